@@ -1,0 +1,1 @@
+//! The host, as the LibOS sees it.

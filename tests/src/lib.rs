@@ -1,0 +1,1 @@
+//! What the conformance suite, the application tests and the benchmarks share.
