@@ -1,1 +1,7 @@
-//! What the conformance suite, the application tests and the benchmarks share.
+//! What Sedge's tests share: the `sedge` binary under test, and manifests to run it with.
+
+mod binary;
+mod manifest;
+
+pub use binary::{sedge_binary, try_sedge_binary};
+pub use manifest::ManifestBuilder;

@@ -1,0 +1,52 @@
+//! Finds or builds the `sedge` binary under test.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+
+/// The `sedge` binary: `$SEDGE`, or else the workspace's, built in the profile of this program.
+///
+/// # Panics
+/// When there is none, so that a test without it cannot pass.
+pub fn sedge_binary() -> &'static Path {
+    static BINARY: OnceLock<PathBuf> = OnceLock::new();
+    BINARY.get_or_init(|| try_sedge_binary().unwrap_or_else(|error| panic!("{error:#}")))
+}
+
+/// [`sedge_binary`] for callers that report errors themselves. The path is absolute.
+pub fn try_sedge_binary() -> Result<PathBuf> {
+    match std::env::var_os("SEDGE") {
+        Some(path) => {
+            std::fs::canonicalize(&path).with_context(|| format!("cannot use SEDGE={path:?}"))
+        }
+        None => build(),
+    }
+}
+
+/// Cargo's directory for the profile of this program, such as `target/debug`.
+pub(crate) fn profile_dir() -> Result<PathBuf> {
+    let program = std::env::current_exe().context("cannot find this program")?;
+    let mut dir = program.parent().context("this program is in no directory")?;
+    if dir.ends_with("deps") {
+        dir = dir.parent().unwrap_or(dir);
+    }
+    Ok(dir.to_owned())
+}
+
+fn build() -> Result<PathBuf> {
+    let dir = profile_dir()?;
+    let profile = dir.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let status = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()))
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .args(["build", "--quiet", "--package", "sedge", "--profile"])
+        .arg(profile)
+        .arg("--target-dir")
+        .arg(dir.parent().unwrap_or(&dir))
+        .stdin(Stdio::null())
+        .status()
+        .context("cannot run cargo to build sedge; set SEDGE to a binary instead")?;
+    ensure!(status.success(), "cargo could not build sedge ({status})");
+    Ok(dir.join("sedge"))
+}
