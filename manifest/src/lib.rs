@@ -1,1 +1,27 @@
-//! Reads and checks manifests.
+//! Reads and checks manifests: bytes, then text, then a typed [`Manifest`].
+//!
+//! ```
+//! use sedge_manifest::{Manifest, Source};
+//!
+//! let source = Source::new("app.manifest", "libos.entrypoint = '/bin/true'\nloader.uid = 7");
+//! let parsed = Manifest::parse(&source);
+//! assert!(parsed.diagnostics.is_empty());
+//! assert_eq!(parsed.into_result().unwrap().uid, 7);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod diagnostic;
+mod exec;
+mod model;
+mod parse;
+pub mod path;
+mod source;
+mod startup;
+mod units;
+
+pub use diagnostic::{Diagnostic, Located, Location, Severity};
+pub use exec::{ExecError, ExecRequest};
+pub use model::*;
+pub use parse::Parsed;
+pub use source::{MAX_SOURCE_BYTES, Source};

@@ -1,0 +1,302 @@
+//! The checked manifest. Defaults are applied, sizes are bytes, and older spellings are gone.
+//!
+//! A host path may be relative, and is then relative to the launcher's working directory.
+//! No path, argument or variable holds a NUL.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::{Located, Location};
+
+/// The world that a guest runs in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest {
+    /// `libos.entrypoint`: a guest path, as written. A relative one starts at `start_dir`.
+    pub entrypoint: Located<PathBuf>,
+    /// Where the arguments come from. [`Manifest::argv`] computes them.
+    pub argv: Located<Argv>,
+    /// `loader.argv0_override`, which [`Manifest::argv`] applies.
+    pub argv0: Option<Vec<u8>>,
+    /// Where the environment comes from. [`Manifest::environment`] computes it.
+    pub env: Env,
+    /// `loader.uid`: the guest's real, effective and saved user id.
+    pub uid: u32,
+    /// `loader.gid`: the guest's real, effective and saved group id.
+    pub gid: u32,
+    /// `loader.log_level`.
+    pub log_level: LogLevel,
+    /// `loader.log_file`: a host path to append the log to, in place of stderr.
+    pub log_file: Option<PathBuf>,
+    /// `loader.insecure__disable_aslr`.
+    pub disable_aslr: bool,
+    /// `libos.check_invalid_pointers`.
+    pub check_invalid_pointers: bool,
+    /// The `fs` table.
+    pub fs: Fs,
+    /// The `sys` table.
+    pub sys: Sys,
+    /// The file lists of the `sgx` table. `None` when both are empty: the mounts alone decide.
+    pub file_policy: Option<FilePolicy>,
+    /// The `sedge` table.
+    pub sedge: Sedge,
+}
+
+/// The source of the first program's arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Argv {
+    /// Just the entrypoint. Launcher arguments are an error.
+    Entrypoint,
+    /// `loader.insecure__use_cmdline_argv`: the entrypoint, then the launcher's arguments.
+    CommandLine,
+    /// `loader.argv`, which is never empty.
+    Fixed(Vec<Vec<u8>>),
+    /// `loader.argv_src_file`: a host file of NUL-terminated strings.
+    File(PathBuf),
+}
+
+/// The sources of the first program's environment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Env {
+    /// The environment that the manifest's variables are laid over.
+    pub outer: OuterEnv,
+    /// Names with `{ passthrough = true }`.
+    pub passthrough: Vec<String>,
+    /// Names and values: plain strings, then `{ value = .. }` tables, each in written order.
+    pub values: Vec<(String, String)>,
+}
+
+/// The environment outside the manifest.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum OuterEnv {
+    /// The host's, of which only passthrough variables are kept.
+    #[default]
+    Filtered,
+    /// `loader.insecure__use_host_env`: all of the host's.
+    Host,
+    /// `loader.env_src_file`: all of a host file of NUL-terminated `NAME=value` strings.
+    File(Located<PathBuf>),
+}
+
+/// How much is logged. Each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LogLevel {
+    None,
+    #[default]
+    Error,
+    Warning,
+    Debug,
+    Trace,
+}
+
+impl LogLevel {
+    /// Every spelling of a level.
+    pub const NAMES: [(&'static str, Self); 6] = [
+        ("none", Self::None),
+        ("error", Self::Error),
+        ("warning", Self::Warning),
+        ("debug", Self::Debug),
+        ("trace", Self::Trace),
+        ("all", Self::Trace),
+    ];
+}
+
+/// The guest's file tree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fs {
+    /// `fs.root`, whose path is `/`. By default, the launcher's working directory.
+    pub root: Mount,
+    /// `fs.mounts`, in order: a later one covers whatever is at or under its path.
+    pub mounts: Vec<Mount>,
+    /// `fs.start_dir`: an absolute guest path.
+    pub start_dir: Located<PathBuf>,
+    /// `fs.insecure__keys`: the keys of encrypted mounts, by name.
+    pub keys: BTreeMap<String, [u8; 16]>,
+}
+
+/// One mount.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mount {
+    /// The guest path: absolute, with no `.`, `..`, or doubled or final slash.
+    pub path: PathBuf,
+    /// What is mounted.
+    pub kind: MountKind,
+    /// The guest cannot change anything in it.
+    pub read_only: bool,
+    /// The user promises that nothing changes it during the run. Implies `read_only`.
+    pub immutable: bool,
+    /// Where it was written.
+    pub location: Location,
+}
+
+/// A mount's type. `source` is the host path of its `uri`, without `file:` or `dev:`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MountKind {
+    /// A host directory, file or device. `device` says that the URI began with `dev:`.
+    Chroot { source: PathBuf, device: bool },
+    /// An empty directory in memory, of at most `size` bytes.
+    Tmpfs { size: Option<u64> },
+    /// Host files in Gramine's encrypted format.
+    Encrypted { source: PathBuf, key_name: String, enable_recovery: bool },
+    /// Host shared memory.
+    UntrustedShm { source: PathBuf },
+}
+
+impl Mount {
+    /// The host path behind the mount, if there is one.
+    pub fn source(&self) -> Option<&Path> {
+        match &self.kind {
+            MountKind::Chroot { source, .. }
+            | MountKind::Encrypted { source, .. }
+            | MountKind::UntrustedShm { source } => Some(source),
+            MountKind::Tmpfs { .. } => None,
+        }
+    }
+}
+
+impl Fs {
+    /// The root, then the other mounts in order.
+    pub fn all_mounts(&self) -> impl DoubleEndedIterator<Item = &Mount> {
+        std::iter::once(&self.root).chain(&self.mounts)
+    }
+
+    /// The mount that holds a clean, absolute guest path. Links are not followed.
+    pub fn mount_of(&self, guest: &Path) -> &Mount {
+        self.mounts.iter().rfind(|mount| guest.starts_with(&mount.path)).unwrap_or(&self.root)
+    }
+}
+
+/// The `sys` table. `None` means "as on Linux".
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sys {
+    /// `sys.stack.size`, rounded up to pages.
+    pub stack_size: Option<u64>,
+    /// `sys.brk.max_size`, a whole number of pages.
+    pub brk_max_size: Option<u64>,
+    /// `sys.fds.limit`: the soft `RLIMIT_NOFILE`.
+    pub fds_limit: Option<u32>,
+    /// `sys.enable_sigterm_injection`: whether the host's SIGTERM reaches the guest.
+    pub sigterm_injection: Option<bool>,
+    /// `sys.disallow_subprocesses`.
+    pub disallow_subprocesses: bool,
+    /// `sys.insecure__allow_eventfd`.
+    pub allow_eventfd: Option<bool>,
+    /// `sys.experimental__enable_flock`.
+    pub enable_flock: Option<bool>,
+    /// `sys.enable_extra_runtime_domain_names_conf`: the host's name and resolver settings.
+    pub host_domain_names: bool,
+    /// `sys.debug__mock_syscalls`. The names are not yet checked against a syscall table.
+    pub mock_syscalls: Vec<MockSyscall>,
+    /// The request codes of `sys.allowed_ioctls`. Layouts are checked but not kept, since the
+    /// host reads the guest's memory directly.
+    pub allowed_ioctls: Vec<u32>,
+}
+
+/// A syscall that does nothing and gives a fixed result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MockSyscall {
+    /// The syscall's name.
+    pub name: Located<String>,
+    /// Its result; a negative one is an errno.
+    pub result: i64,
+}
+
+/// Which host files of `chroot` mounts the guest may use. Paths are lexically clean host paths.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FilePolicy {
+    /// `sgx.allowed_files`: each with all that is beneath it, for reading and writing.
+    pub allowed: Vec<PathBuf>,
+    /// `sgx.trusted_files`: for reading only.
+    pub trusted: Vec<TrustedFile>,
+    /// `sgx.file_check_policy = "allow_all_but_log"`: other files get a warning, not `EACCES`.
+    pub allow_all_but_log: bool,
+}
+
+/// An entry of `sgx.trusted_files`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TrustedFile {
+    /// The host path.
+    pub path: Located<PathBuf>,
+    /// The URI ended in `/`, and so stands for every file beneath it.
+    pub directory: bool,
+    /// The hash that the content must have, if the manifest gives one.
+    pub sha256: Option<[u8; 32]>,
+}
+
+/// The `sedge` table.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sedge {
+    /// `sedge.fork_memory`.
+    pub fork_memory: ForkMemory,
+    /// `sedge.orphans`.
+    pub orphans: Orphans,
+    /// `sedge.net`.
+    pub net: Net,
+    /// `sedge.confinement`.
+    pub confinement: Confinement,
+    /// `sedge.inherit_fds`: the launcher's fds above 2 that the guest gets, sorted and unique.
+    pub inherit_fds: Vec<i32>,
+    /// `sedge.allow_perf_events`.
+    pub allow_perf_events: bool,
+    /// `sedge.hostname`: 1 to 64 bytes.
+    pub hostname: Option<String>,
+    /// `sedge.limits`.
+    pub limits: Limits,
+}
+
+/// How a forked child gets its parent's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ForkMemory {
+    /// Inherited, copy-on-write.
+    #[default]
+    Cow,
+    /// Copied into a fresh process.
+    Copy,
+}
+
+/// What becomes of the other processes when the first one exits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Orphans {
+    #[default]
+    Keep,
+    Kill,
+}
+
+/// The guest's network.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Net {
+    /// The host's, unrestricted.
+    #[default]
+    Host,
+    /// No IP network.
+    None,
+    /// The host's, with only these TCP ports, and UDP only if `udp`.
+    Ports { bind: Vec<u16>, connect: Vec<u16>, udp: bool },
+}
+
+/// What to do when the host lacks a layer of confinement.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Confinement {
+    /// Warn and go on.
+    #[default]
+    BestEffort,
+    /// Refuse to run.
+    Required,
+    /// Use no layer at all.
+    Off,
+}
+
+/// `sedge.limits`. `None` is no limit, and no limit is zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Bytes of memory.
+    pub memory: Option<u64>,
+    /// Processes alive at once.
+    pub processes: Option<u32>,
+    /// The hard `RLIMIT_NOFILE`.
+    pub open_files: Option<u32>,
+    /// Bytes in each `tmpfs` mount that has no `size` of its own.
+    pub tmpfs_size: Option<u64>,
+    /// Time until the instance is killed.
+    pub wall_time: Option<Duration>,
+}

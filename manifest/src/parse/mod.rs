@@ -1,0 +1,90 @@
+//! From text to a [`Manifest`]. Each module reads one top-level table.
+//!
+//! A bad value is reported and then treated as absent, so that one pass finds every mistake.
+
+mod fs;
+mod ioctl;
+mod loader;
+mod reader;
+mod sedge;
+mod sgx;
+mod syntax;
+mod sys;
+mod unknown;
+
+use std::path::PathBuf;
+
+use crate::path::quote;
+use crate::{Diagnostic, Fs, Located, Manifest, Severity, Source};
+use reader::{Reader, Table};
+
+/// The outcome of parsing.
+#[derive(Clone, Debug)]
+pub struct Parsed {
+    /// All that could be read, with defaults in place of mistakes: fit for further checks, but
+    /// not to run while `diagnostics` has an error. `None` if the text is not TOML.
+    pub draft: Option<Manifest>,
+    /// Every finding, in order of line.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Parsed {
+    /// The manifest, or every finding if one of them is an error.
+    pub fn into_result(self) -> Result<Manifest, Vec<Diagnostic>> {
+        let usable = self.diagnostics.iter().all(|found| found.severity < Severity::Error);
+        self.draft.filter(|_| usable).ok_or(self.diagnostics)
+    }
+}
+
+impl Manifest {
+    /// Parses a plain or rendered manifest, without looking at the host.
+    pub fn parse(source: &Source) -> Parsed {
+        let reader = Reader::new(source);
+        let draft = syntax::parse(&reader).map(|document| read(&reader.root(&document)));
+        Parsed { draft, diagnostics: reader.finish() }
+    }
+}
+
+fn read(root: &Table<'_>) -> Manifest {
+    let (libos, loader, sgx) = (root.table("libos"), root.table("loader"), root.table("sgx"));
+    let mut fs = fs::read(&root.table("fs"));
+    sgx::read_protected_files(&sgx, &mut fs);
+    sgx::check_ignored(&sgx);
+    loader::check_ignored(&loader);
+    libos.table("sync").flag("enable");
+    let (log_level, log_file) = loader::log(&loader);
+    Manifest {
+        entrypoint: entrypoint(&libos, &loader, &mut fs),
+        argv: loader::argv(&loader),
+        argv0: loader::argv0(&loader),
+        env: loader::env(&loader),
+        uid: loader::id(&loader, "uid"),
+        gid: loader::id(&loader, "gid"),
+        log_level,
+        log_file,
+        disable_aslr: loader.flag("insecure__disable_aslr").unwrap_or(false),
+        check_invalid_pointers: libos.flag("check_invalid_pointers").unwrap_or(true),
+        fs,
+        sys: sys::read(&root.table("sys")),
+        file_policy: sgx::file_policy(&sgx),
+        sedge: sedge::read(&root.table("sedge")),
+    }
+}
+
+/// The entrypoint, or an empty path after an error.
+fn entrypoint(libos: &Table<'_>, loader: &Table<'_>, fs: &mut Fs) -> Located<PathBuf> {
+    let old = loader.get_old("exec");
+    let Some(node) = libos.get("entrypoint").or(old) else {
+        libos.missing("entrypoint", "name the program, as in libos.entrypoint = \"/usr/bin/app\"");
+        return libos.located(PathBuf::new());
+    };
+    let path = node.nonempty_string().map(|text| {
+        let host = text.strip_prefix("file:");
+        let guest = host.map_or_else(|| text.into(), |host| fs::expose(fs, host.as_ref(), &node));
+        if host.is_some() || node.key() == "loader.exec" {
+            node.outdated(format!("write libos.entrypoint = {}, a guest path", quote(&guest)));
+        }
+        guest
+    });
+    node.located(path.unwrap_or_default())
+}

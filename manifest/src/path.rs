@@ -1,0 +1,38 @@
+//! Paths as text: nothing here asks the host.
+
+use std::path::{Component, Path, PathBuf};
+
+/// Removes `.`, `..`, and doubled and final slashes. A relative path stays relative; the empty
+/// one becomes `.`.
+pub fn clean(path: &Path) -> PathBuf {
+    let mut cleaned = PathBuf::new();
+    for component in path.components() {
+        match (component, cleaned.components().next_back()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(cleaned.pop()),
+            _ => cleaned.push(component),
+        }
+    }
+    if cleaned.as_os_str().is_empty() { ".".into() } else { cleaned }
+}
+
+/// The part of the clean path `path` that lies beneath the clean path `base`. A relative path is
+/// never beneath an absolute one, nor the reverse.
+pub fn beneath<'a>(path: &'a Path, base: &Path) -> Option<&'a Path> {
+    let rest = if base == Path::new(".") { path } else { path.strip_prefix(base).ok()? };
+    (rest.is_relative() && !rest.starts_with("..")).then_some(rest)
+}
+
+/// `text` as a TOML string, quotes included.
+pub fn quote(text: impl AsRef<Path>) -> String {
+    let mut quoted = String::from('"');
+    for c in text.as_ref().to_string_lossy().chars() {
+        match c {
+            '"' | '\\' => quoted.extend(['\\', c]),
+            c if c.is_control() => quoted.push_str(&format!("\\u{:04X}", c as u32)),
+            c => quoted.push(c),
+        }
+    }
+    quoted.push('"');
+    quoted
+}

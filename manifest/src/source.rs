@@ -1,0 +1,111 @@
+//! A manifest's text, from bytes as people save them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::{Diagnostic, Location};
+
+/// The largest manifest that is read. Hashes of whole trees make real ones of several megabytes.
+pub const MAX_SOURCE_BYTES: usize = 32 << 20;
+
+/// The text of a manifest or template, with `\n` line ends.
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: Arc<str>,
+    text: String,
+    /// For rendered text, the template's line behind each line. Otherwise empty.
+    origins: Vec<u32>,
+}
+
+impl Source {
+    /// Text that messages will call `name`.
+    pub fn new(name: &str, text: impl Into<String>) -> Self {
+        let mut text: String = text.into();
+        if text.starts_with('\u{feff}') {
+            text = text.trim_start_matches('\u{feff}').to_owned();
+        }
+        if text.contains('\r') {
+            text = text.replace("\r\n", "\n").replace('\r', "\n");
+        }
+        Self { name: name.into(), text, origins: Vec::new() }
+    }
+
+    /// Reads a file.
+    pub fn open(path: &Path) -> Result<Self, Diagnostic> {
+        let name = path.to_string_lossy();
+        let file = File::open(path).map_err(|error| unreadable(&name, &error))?;
+        Self::read(&name, file)
+    }
+
+    /// Reads a stream to its end, or to the size limit.
+    pub fn read(name: &str, reader: impl Read) -> Result<Self, Diagnostic> {
+        let mut bytes = Vec::with_capacity(8192);
+        let mut reader = reader.take(MAX_SOURCE_BYTES as u64 + 1);
+        reader.read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
+        Self::decode(name, bytes)
+    }
+
+    /// Decodes UTF-8 or UTF-16, with or without a byte order mark.
+    pub fn decode(name: &str, bytes: Vec<u8>) -> Result<Self, Diagnostic> {
+        let refuse = |line: usize, message: &str, fix: &str| {
+            let location = Location { file: name.into(), line: line as u32 };
+            Diagnostic::error(&location, "", message, fix)
+        };
+        let line_after = |good: &[u8]| 1 + good.iter().filter(|&&byte| byte == b'\n').count();
+        const RESAVE: &str = "save the file as UTF-8";
+        if bytes.len() > MAX_SOURCE_BYTES {
+            let message = format!("the file is over the limit of {} MiB", MAX_SOURCE_BYTES >> 20);
+            return Err(refuse(0, &message, "check that this is the manifest, or shorten it"));
+        }
+        let utf16: Option<fn([u8; 2]) -> u16> = match bytes[..] {
+            [0x7f, b'E', b'L', b'F', ..] => {
+                let fix = "give a manifest, or run a program without one: sedge exec -- PROGRAM";
+                return Err(refuse(0, "this is a program, not a manifest", fix));
+            }
+            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
+                return Err(refuse(0, "the file is in UTF-32", RESAVE));
+            }
+            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => Some(u16::from_le_bytes),
+            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => Some(u16::from_be_bytes),
+            _ => None,
+        };
+        let text = if let Some(unit) = utf16 {
+            let (pairs, rest) = bytes.as_chunks();
+            let decoded = char::decode_utf16(pairs.iter().copied().map(unit));
+            let text = decoded.collect::<Result<String, _>>().ok().filter(|_| rest.is_empty());
+            text.ok_or_else(|| refuse(0, "the file starts as UTF-16 but is damaged", RESAVE))?
+        } else {
+            String::from_utf8(bytes).map_err(|error| {
+                let (good, bad) = error.as_bytes().split_at(error.utf8_error().valid_up_to());
+                refuse(line_after(good), &format!("byte {:#04x} is not UTF-8", bad[0]), RESAVE)
+            })?
+        };
+        if let Some((good, _)) = text.split_once('\0') {
+            return Err(refuse(line_after(good.as_bytes()), "the file holds a NUL byte", RESAVE));
+        }
+        Ok(Self::new(name, text))
+    }
+
+    /// The name that messages use.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Where the user wrote the text's line `line`, counted from 1.
+    pub(crate) fn locate(&self, line: usize) -> Location {
+        let origin = line.checked_sub(1).and_then(|index| self.origins.get(index));
+        Location { file: self.name.clone(), line: origin.copied().unwrap_or(line as u32) }
+    }
+}
+
+fn unreadable(name: &str, error: &io::Error) -> Diagnostic {
+    let message = format!("cannot read the file: {error}");
+    Diagnostic::error(&Location::whole(name), "", message, "check its name and permissions")
+}
