@@ -1,0 +1,2 @@
+workload: workload.go
+	CGO_ENABLED=0 go build -o $@ $<

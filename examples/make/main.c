@@ -1,0 +1,3 @@
+#include <stdio.h>
+
+int main(void) { puts("the parts are linked"); }

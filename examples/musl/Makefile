@@ -1,0 +1,2 @@
+workload: workload.c
+	musl-gcc -O2 -Wall -Wextra -o $@ $<
