@@ -1,6 +1,7 @@
 //! What Sedge's tests share: the `sedge` binary under test, and manifests to run it with.
 
 mod binary;
+pub mod conformance;
 mod manifest;
 
 pub use binary::{sedge_binary, try_sedge_binary};

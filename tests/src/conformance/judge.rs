@@ -1,0 +1,133 @@
+//! Runs one case on both sides, and says whether and how they differ.
+
+use anyhow::Result;
+
+use super::Options;
+use super::case::{Case, Standard};
+use super::known::KnownDifferences;
+use super::launch::Launcher;
+use super::process::{self, End, Outcome};
+use super::stage::Slot;
+
+/// How many lines of one kind a failure shows.
+const EXCERPT: usize = 12;
+
+pub enum Verdict {
+    Passed,
+    /// It differs, as the list of known differences says.
+    Known(String),
+    /// An outside program whose native run sets no standard.
+    NotJudged(String),
+    Failed(String),
+}
+
+pub fn judge(
+    case: &Case,
+    options: &Options,
+    launcher: &Launcher,
+    known: &KnownDifferences,
+) -> Result<Verdict> {
+    process::check_interrupt()?;
+    let slot = launcher.stage.slot()?;
+    let verdict = compare_runs(case, options, launcher, known, &slot)
+        .and_then(|verdict| slot.remove().map(|()| verdict));
+    process::check_interrupt()?;
+    Ok(verdict.unwrap_or_else(|error| Verdict::Failed(format!("{error:#}"))))
+}
+
+fn compare_runs(
+    case: &Case,
+    options: &Options,
+    launcher: &Launcher,
+    known: &KnownDifferences,
+    slot: &Slot,
+) -> Result<Verdict> {
+    let native = launcher.run(case, slot, None)?;
+    if options.verbose {
+        print!("---- {} (native)\n{}", case.id, String::from_utf8_lossy(&native.stdout));
+    }
+    match (case.standard, native.end) {
+        (Standard::Transcript, _) if !passes(&native) => {
+            return Ok(Verdict::Failed(format!("native: {}", describe(&native, None))));
+        }
+        (_, End::Status(0)) => {}
+        (Standard::Status, end) | (_, end @ (End::TimedOut | End::Status(126 | 127))) => {
+            return Ok(Verdict::NotJudged(format!("native: {end}")));
+        }
+        _ => {}
+    }
+    if options.native {
+        return Ok(Verdict::Passed);
+    }
+
+    let mut verdict = Verdict::Passed;
+    for &mode in options.mode.as_ref().map_or(case.modes(), std::slice::from_ref) {
+        let guest = launcher.run(case, slot, Some(mode))?;
+        if options.trace {
+            print!("---- {} ({mode})\n{}", case.id, String::from_utf8_lossy(&guest.stderr));
+        }
+        let compared = (case.standard != Standard::Status).then_some(&native);
+        let agrees =
+            guest.end == native.end && compared.is_none_or(|native| native.stdout == guest.stdout);
+        let failure = match (agrees, known.cause(&case.id, mode)) {
+            (true, None) => continue,
+            (false, Some(cause)) => {
+                verdict = Verdict::Known(cause.to_owned());
+                continue;
+            }
+            (true, Some(_)) => "agrees now: remove it from the known differences".to_owned(),
+            (false, None) => describe(&guest, compared),
+        };
+        return Ok(Verdict::Failed(format!("{mode}: {failure}")));
+    }
+    Ok(verdict)
+}
+
+fn lines(bytes: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(bytes).lines().map(str::to_owned).collect()
+}
+
+fn failures(outcome: &Outcome) -> Vec<String> {
+    lines(&outcome.stdout)
+        .into_iter()
+        .filter_map(|line| Some(line.strip_prefix("FAIL ")?.to_owned()))
+        .collect()
+}
+
+fn passes(outcome: &Outcome) -> bool {
+    outcome.end == End::Status(0) && failures(outcome).is_empty()
+}
+
+/// The status, the failed expectations or else the first difference, and the end of stderr.
+fn describe(outcome: &Outcome, native: Option<&Outcome>) -> String {
+    let mut text = vec![match native {
+        Some(native) if native.end != End::Status(0) => {
+            format!("{}, natively {}", outcome.end, native.end)
+        }
+        _ => outcome.end.to_string(),
+    }];
+    let (failures, got) = (failures(outcome), lines(&outcome.stdout));
+    text.extend(failures.iter().take(EXCERPT).cloned());
+    if failures.len() > EXCERPT {
+        text.push(format!("and {} more", failures.len() - EXCERPT));
+    }
+    match native {
+        Some(native) if failures.is_empty() && native.stdout != outcome.stdout => {
+            let want = lines(&native.stdout);
+            let index = want.iter().zip(&got).take_while(|(want, got)| want == got).count();
+            for (side, lines) in [("native", &want), ("sedge ", &got)] {
+                let line = lines.get(index).map_or("(no more output)", String::as_str);
+                text.push(format!("line {}, {side}: {line}", index + 1));
+            }
+        }
+        _ if failures.is_empty() || outcome.end != End::Status(1) => {
+            text.extend(got.last().map(|line| format!("last line: {line}")));
+        }
+        _ => {}
+    }
+    let stderr = lines(&outcome.stderr);
+    text.extend(
+        stderr[stderr.len().saturating_sub(EXCERPT)..].iter().map(|line| format!("stderr: {line}")),
+    );
+    text.join("\n")
+}

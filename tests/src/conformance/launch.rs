@@ -1,0 +1,105 @@
+//! Builds the command that runs a case, natively or under Sedge, in the same surroundings.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::Options;
+use super::case::{Case, Mode};
+use super::process::{self, Outcome};
+use super::stage::{Slot, Stage};
+use crate::ManifestBuilder;
+
+pub struct Launcher<'a> {
+    options: &'a Options,
+    pub stage: &'a Stage,
+    sedge: Option<PathBuf>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(options: &'a Options, stage: &'a Stage, sedge: Option<&Path>) -> Result<Self> {
+        let sedge = sedge.map(|sedge| stage.install(sedge, "sedge")).transpose()?;
+        Ok(Self { options, stage, sedge })
+    }
+
+    /// Runs a case under Sedge, or natively if there is no `mode`.
+    pub fn run(&self, case: &Case, slot: &Slot, mode: Option<Mode>) -> Result<Outcome> {
+        let timeout = Duration::from_secs(self.options.timeout.into());
+        process::run(self.prepare(case, slot, mode)?, self.stage.user, timeout)
+    }
+
+    /// What `run` would do, as a line for the shell.
+    pub fn shell_command(&self, case: &Case, mode: Option<Mode>) -> Result<String> {
+        let command = self.prepare(case, &self.stage.slot()?, mode)?;
+        let text = |word: &OsStr| word.to_string_lossy().into_owned();
+        let user = self.stage.user;
+        let mut words = Vec::<String>::new();
+        if user.switched {
+            let ids = [format!("--reuid={}", user.uid), format!("--regid={}", user.gid)];
+            words.push("setpriv".into());
+            words.extend(ids.into_iter().chain(["--clear-groups".into()]));
+        }
+        words.extend(["env", "-i", "-C"].map(String::from));
+        words.extend(command.get_current_dir().map(|dir| text(dir.as_ref())));
+        for (name, value) in command.get_envs() {
+            words.push(format!("{}={}", text(name), text(value.unwrap_or_default())));
+        }
+        words.push(text(command.get_program()));
+        words.extend(command.get_args().map(text));
+        Ok(shlex::try_join(words.iter().map(String::as_str))?)
+    }
+
+    fn prepare(&self, case: &Case, slot: &Slot, mode: Option<Mode>) -> Result<Command> {
+        let scratch = slot.fresh_scratch()?;
+        // Sorted by name, which is the order in which `Command` passes them.
+        let environment = [
+            ("HOME", scratch.display().to_string()),
+            ("LC_ALL", "C".into()),
+            ("PATH", format!("/usr/bin:/bin:{}", case.home.display())),
+        ];
+        let mut command = match mode {
+            None => Command::new(&case.program),
+            Some(mode) => {
+                let manifest = self.manifest(case, &scratch, mode);
+                let manifest =
+                    environment.iter().fold(manifest, |all, (name, value)| all.env(name, value));
+                manifest.write(slot.manifest())?;
+                fs::set_permissions(slot.manifest(), Permissions::from_mode(0o644))?;
+
+                let mut command = Command::new(self.sedge.as_ref().context("there is no sedge")?);
+                command.arg("run");
+                if self.options.trace {
+                    command.args(["--log-level", "trace"]);
+                }
+                command.arg(slot.manifest());
+                command
+            }
+        };
+        command.args(&case.args).current_dir(scratch).env_clear().envs(environment);
+        if mode == Some(Mode::NoPatch) {
+            command.env("SEDGE_NO_PATCH", "1");
+        }
+        Ok(command)
+    }
+
+    fn manifest(&self, case: &Case, scratch: &Path, mode: Mode) -> ManifestBuilder {
+        let manifest = ManifestBuilder::new(&case.program)
+            .ids(self.stage.user.uid, self.stage.user.gid)
+            .root(self.stage.guest_root())
+            .system_dirs()
+            .tmpfs("/tmp")
+            .tmpfs("/dev/shm")
+            .read_only(&case.home)
+            .read_write(scratch)
+            .start_dir(scratch);
+        match mode {
+            Mode::ForkCopy => manifest.set_str("sedge.fork_memory", "copy"),
+            Mode::Default | Mode::NoPatch => manifest,
+        }
+    }
+}
