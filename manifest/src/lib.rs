@@ -13,15 +13,20 @@
 
 mod diagnostic;
 mod exec;
+mod expand;
 mod model;
 mod parse;
 pub mod path;
+mod runtime;
 mod source;
 mod startup;
+mod template;
 mod units;
 
 pub use diagnostic::{Diagnostic, Located, Location, Severity};
 pub use exec::{ExecError, ExecRequest};
+pub use expand::{expand, hash_file};
 pub use model::*;
 pub use parse::Parsed;
 pub use source::{MAX_SOURCE_BYTES, Source};
+pub use template::Define;

@@ -98,6 +98,11 @@ impl Source {
         &self.text
     }
 
+    /// The text that this template rendered to. `origins` has the template's line for each line.
+    pub(crate) fn rendered(&self, text: String, origins: Vec<u32>) -> Self {
+        Self { name: self.name.clone(), text, origins }
+    }
+
     /// Where the user wrote the text's line `line`, counted from 1.
     pub(crate) fn locate(&self, line: usize) -> Location {
         let origin = line.checked_sub(1).and_then(|index| self.origins.get(index));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::reader::{Node, Table};
 use crate::path::{beneath, clean, quote};
-use crate::{Fs, Located, Location, Mount, MountKind};
+use crate::{Fs, Located, Location, Mount, MountKind, runtime};
 
 /// More mounts than this are refused: each holds a host fd, and lookups walk the list.
 pub(super) const MAX_MOUNTS: usize = 4096;
@@ -130,7 +130,9 @@ fn mount(table: &Table<'_>, is_root: bool) -> Option<Mount> {
         },
         Type::UntrustedShm => MountKind::UntrustedShm { source: source(&["dev:"])?.1 },
     };
-    let read_only = read_only.unwrap_or(immutable);
+    // Every guest of this user shares the runtime directory, so none may change it unasked.
+    let shared = matches!(&kind, MountKind::Chroot { source, .. } if runtime::holds(source));
+    let read_only = read_only.unwrap_or(immutable || shared);
     Some(Mount { path: "/".into(), kind, read_only, immutable, location: table.location() })
 }
 

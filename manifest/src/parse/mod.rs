@@ -34,6 +34,15 @@ impl Parsed {
         let usable = self.diagnostics.iter().all(|found| found.severity < Severity::Error);
         self.draft.filter(|_| usable).ok_or(self.diagnostics)
     }
+
+    /// Makes errors of the warnings, for commands whose job is to find mistakes.
+    #[must_use]
+    pub fn strict(mut self) -> Self {
+        for found in self.diagnostics.iter_mut().filter(|d| d.severity == Severity::Warning) {
+            found.severity = Severity::Error;
+        }
+        self
+    }
 }
 
 impl Manifest {

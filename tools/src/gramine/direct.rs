@@ -1,0 +1,51 @@
+//! `gramine-direct APP [ARG...]`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use sedge_manifest::path::quote;
+use sedge_manifest::{Manifest, Source};
+
+use super::{FAILURE, USAGE};
+use crate::output::{self, Failed, Outcome};
+use crate::run::{self, LogArgs};
+use crate::{check, load};
+
+const NAME: &str = "gramine-direct";
+
+pub(super) fn main(args: &[OsString]) -> i32 {
+    let print = |text: &str, status| output::write(None, text.as_bytes()).map(|()| status);
+    let outcome = match &args[1..] {
+        [] => print("Usage: gramine-direct APP [ARG...]\nRuns APP.manifest.\n", USAGE),
+        [first, ..] if first == "--version" => {
+            print(concat!("Gramine 1.9 (Sedge ", env!("CARGO_PKG_VERSION"), ")\n"), 0)
+        }
+        _ if is_on("GDB") => Err("GDB=1 is not supported".to_owned().into()),
+        _ if is_on("PERF") => {
+            let error = Command::new("perf").arg("stat").args(args).env_remove("PERF").exec();
+            Err(output::cannot("run", Path::new("perf"), &error))
+        }
+        [app, arguments @ ..] => start(&load::with_ending(app.as_ref(), ".manifest"), arguments),
+    };
+    outcome.unwrap_or_else(|failed| failed.report(NAME, FAILURE))
+}
+
+fn is_on(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| value == "1")
+}
+
+fn start(path: &Path, arguments: &[OsString]) -> Outcome<i32> {
+    if !path.is_file() {
+        return Ok(
+            Failed::from(format!("there is no manifest {}", quote(path))).report(NAME, USAGE)
+        );
+    }
+    let manifest = run::accept(Manifest::parse(&Source::open(path)?), &LogArgs::default())?;
+    Ok(match run::start(&manifest, arguments, LogArgs::default())? {
+        // A guest may exit with these itself, so they mean a failed start only if it cannot start.
+        125..=127 if !check::can_start(&manifest) => FAILURE,
+        status => status,
+    })
+}

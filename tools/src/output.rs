@@ -1,0 +1,95 @@
+//! How commands write their results and their failures.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use sedge_manifest::Diagnostic;
+use sedge_manifest::path::quote;
+
+/// The exit status for an error of Sedge's own.
+pub const FAILURE: i32 = 125;
+
+/// Why a command stopped.
+#[derive(Debug)]
+pub enum Failed {
+    /// Mistakes in a manifest.
+    Manifest(Vec<Diagnostic>),
+    Other(String),
+}
+
+pub type Outcome<T> = Result<T, Failed>;
+
+impl Failed {
+    /// Prints the failure on stderr and gives back `status`.
+    pub fn report(&self, program: &str, status: i32) -> i32 {
+        match self {
+            Self::Manifest(diagnostics) => diagnostics.iter().for_each(tell),
+            Self::Other(message) => tell(format_args!("{program}: error: {message}")),
+        }
+        status
+    }
+}
+
+impl From<Vec<Diagnostic>> for Failed {
+    /// The worst come first, so that notes do not push the cause off the top.
+    fn from(mut diagnostics: Vec<Diagnostic>) -> Self {
+        diagnostics.sort_by_key(|found| std::cmp::Reverse(found.severity));
+        Self::Manifest(diagnostics)
+    }
+}
+
+impl From<Diagnostic> for Failed {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Manifest(vec![diagnostic])
+    }
+}
+
+impl From<String> for Failed {
+    fn from(message: String) -> Self {
+        Self::Other(message)
+    }
+}
+
+/// The failure to do something to a file.
+pub fn cannot(verb: &str, path: &Path, error: &io::Error) -> Failed {
+    format!("cannot {verb} {}: {error}", quote(path)).into()
+}
+
+/// Prints a line on stderr in one write. If that fails, there is nowhere left to say so.
+pub fn tell(message: impl Display) {
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+/// Prints help, the version or a usage error, and gives 0 or, for an error, `status`.
+pub fn usage(error: &clap::Error, status: i32) -> i32 {
+    let printed = error.print().and_then(|()| io::stdout().flush());
+    if error.use_stderr() || printed.is_err() { status } else { 0 }
+}
+
+/// Writes to a file, or to stdout for `None` and `-`.
+pub fn write(path: Option<&Path>, bytes: &[u8]) -> Outcome<()> {
+    match path.filter(|path| *path != Path::new("-")) {
+        Some(path) => replace(path, bytes).map_err(|error| cannot("write", path, &error)),
+        None => {
+            let mut stdout = io::stdout().lock();
+            let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+            Ok(written.map_err(|error| format!("cannot write to standard output: {error}"))?)
+        }
+    }
+}
+
+/// A regular file is replaced whole or not at all: `make` would take half of one for up to date.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let old = path.symlink_metadata().ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return fs::write(path, bytes);
+    }
+    let draft = path.with_file_name(format!(".sedge-{}.tmp", std::process::id()));
+    let mut file = fs::File::create_new(&draft)?;
+    old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))
+        .and_then(|()| file.write_all(bytes))
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+}

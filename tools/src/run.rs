@@ -1,0 +1,160 @@
+//! `sedge run` and `sedge exec`, up to the launch.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum, ValueHint};
+use sedge_manifest::{ExecError, ExecRequest, LogLevel, Manifest, Net, Parsed};
+
+use crate::cli::Defines;
+use crate::output::{FAILURE, Failed, Outcome, tell};
+use crate::{launch, load};
+
+/// The shape of log lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    /// Lines with Gramine's prefix
+    #[default]
+    Text,
+    /// JSON Lines, with times and durations
+    Json,
+}
+
+/// The options that choose what is logged, and where.
+#[derive(Args, Default)]
+pub struct LogArgs {
+    /// How much to log, in place of loader.log_level
+    #[arg(long, value_name = "LEVEL", value_parser = level_parser())]
+    log_level: Option<LogLevel>,
+    /// Append the log to FILE, in place of loader.log_file or standard error
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+    /// The shape of log lines
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: LogFormat,
+    /// Trace the syscalls that SELECTOR names; implies --log-level trace
+    #[arg(long, value_name = "SELECTOR")]
+    trace: Option<String>,
+}
+
+fn level_parser() -> impl TypedValueParser<Value = LogLevel> {
+    PossibleValuesParser::new(LogLevel::NAMES.map(|(name, _)| name)).try_map(|text| {
+        let found = LogLevel::NAMES.iter().find(|(name, _)| *name == text);
+        found.map(|&(_, level)| level).ok_or("not a log level")
+    })
+}
+
+impl LogArgs {
+    fn apply(&self, manifest: &mut Manifest) {
+        let implied = self.trace.is_some().then_some(LogLevel::Trace);
+        manifest.log_level = self.log_level.or(implied).unwrap_or(manifest.log_level);
+        if self.log_file.is_some() {
+            manifest.log_file.clone_from(&self.log_file);
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    defines: Defines,
+    /// A manifest, a template, or NAME for NAME.manifest; then the guest's arguments
+    #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["MANIFEST", "ARGS"])]
+    #[arg(value_hint = ValueHint::FilePath)]
+    words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ExecArgs {
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    defines: Defines,
+    /// Mount a host directory or file read-only, at the same path
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::AnyPath)]
+    ro: Vec<PathBuf>,
+    /// Mount a host directory or file for writing, at the same path
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::AnyPath)]
+    rw: Vec<PathBuf>,
+    /// The guest's network
+    #[arg(long, value_parser = ["none", "host"], default_value = "none")]
+    net: String,
+    /// The program, which is looked up in PATH, and its arguments
+    #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["CMD", "ARGS"])]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    words: Vec<OsString>,
+}
+
+/// `sedge run`.
+pub fn run(args: RunArgs) -> Outcome<i32> {
+    let (name, arguments) = args.words.split_first().expect("clap requires a manifest");
+    let arguments = arguments.strip_prefix(&["--".into()]).unwrap_or(arguments);
+    let defines = &args.defines.list;
+    let source = load::find(Path::new(name), !defines.is_empty())?;
+    let manifest = accept(Manifest::load(&source, defines), &args.log)?;
+    start(&manifest, arguments, args.log)
+}
+
+/// `sedge exec`.
+pub fn exec(args: ExecArgs) -> Outcome<i32> {
+    let (command, arguments) = args.words.split_first().expect("clap requires a command");
+    if !args.defines.list.is_empty() {
+        tell("sedge: warning: -D has no effect, since exec has no template");
+    }
+    let cwd = std::env::current_dir();
+    let request = ExecRequest {
+        command: command.clone(),
+        read_only: args.ro,
+        read_write: args.rw,
+        cwd: cwd.map_err(|error| format!("cannot find the working directory: {error}"))?,
+        search_path: std::env::var_os("PATH"),
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+    };
+    let mut manifest = match Manifest::for_exec(&request) {
+        Ok(manifest) => manifest,
+        Err(error) => {
+            let status = match error {
+                ExecError::BadMount(..) => FAILURE,
+                ExecError::NotExecutable(_) => 126,
+                ExecError::NotFound(_) => 127,
+            };
+            return Ok(Failed::from(error.to_string()).report("sedge", status));
+        }
+    };
+    if args.net == "host" {
+        manifest.sedge.net = Net::Host;
+    }
+    args.log.apply(&mut manifest);
+    start(&manifest, arguments, args.log)
+}
+
+/// The manifest with the log options applied, once its warnings and notes are printed.
+pub fn accept(parsed: Parsed, log: &LogArgs) -> Outcome<Manifest> {
+    let remarks = parsed.diagnostics.clone();
+    let mut manifest = parsed.into_result()?;
+    log.apply(&mut manifest);
+    if manifest.log_level != LogLevel::None {
+        remarks.iter().for_each(tell);
+    }
+    Ok(manifest)
+}
+
+/// Runs the guest to its end and gives the exit status.
+pub fn start(manifest: &Manifest, arguments: &[OsString], log: LogArgs) -> Outcome<i32> {
+    let arguments: Vec<_> = arguments.iter().map(|word| word.as_bytes().to_vec()).collect();
+    if manifest.log_level != LogLevel::None {
+        manifest.dropped_arguments(&arguments).iter().for_each(tell);
+    }
+    let options = launch::Options {
+        argv: manifest.argv(&arguments)?,
+        env: manifest.environment(&load::host_environment())?,
+        log_format: log.log_format,
+        trace: log.trace,
+    };
+    Ok(launch::run(manifest, options))
+}
