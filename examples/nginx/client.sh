@@ -13,6 +13,7 @@ get "$url/temp/large" | cmp - temp/large
 get --parallel --no-progress-meter "$url/?[1-200]" | uniq -c
 
 trap 'rm -f temp/added.conf' EXIT
-echo 'location /added { return 200 "reloaded\n"; }' >temp/added.conf
+echo "location /added { return 200 reloaded; }" >temp/added.conf
 kill -HUP "$server"
 until get "$url/added"; do sleep 0.1; done
+echo

@@ -3,6 +3,7 @@
 mod binary;
 pub mod conformance;
 mod manifest;
+pub mod workload;
 
 pub use binary::{sedge_binary, try_sedge_binary};
 pub use manifest::ManifestBuilder;

@@ -1,0 +1,34 @@
+//! `cargo install` gives a binary that works away from the checkout.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sedge_tests::workload::{Job, Runner, repository, scratch_dir};
+
+const BUILD_TIME: Duration = Duration::from_secs(1200);
+
+pub fn from_path() -> Result<()> {
+    install(|cargo| cargo.arg("--path").arg(repository().join("tools")))
+}
+
+/// Installs what is committed, so changes in the work tree do not count.
+pub fn from_git() -> Result<()> {
+    let mut url = std::ffi::OsString::from("file://");
+    url.push(repository());
+    install(|cargo| cargo.arg("--git").arg(&url).arg("sedge"))
+}
+
+fn install(source: impl Fn(&mut Command) -> &mut Command) -> Result<()> {
+    let root = scratch_dir()?;
+    let mut cargo = Command::new("cargo");
+    cargo.current_dir(root.path()).args(["install", "--locked", "--root"]).arg(root.path());
+    // The checkout's target directory already holds the dependencies.
+    source(cargo.arg("--target-dir").arg(repository().join("target")));
+    let mut job = Job::spawn(cargo)?;
+    ensure!(job.finish(BUILD_TIME)?.status.success(), "cargo install failed{}", job.last_words());
+
+    let installed = std::fs::read_dir(root.path().join("bin"))?.count();
+    ensure!(installed == 1, "{installed} binaries were installed");
+    crate::cases::hello(&Runner::sedge(root.path().join("bin/sedge")))
+}

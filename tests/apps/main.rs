@@ -1,0 +1,114 @@
+//! Runs real applications natively and under Sedge, and compares what they print.
+
+mod cases;
+mod install;
+mod pytorch;
+mod scale;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use sedge_tests::workload::{Runner, SedgeCopy, selected};
+
+use cases::{Case, Check};
+
+/// Tests real applications natively and under Sedge. SEDGE=PATH names the binary to test.
+#[derive(Parser)]
+struct Options {
+    /// Run the cases whose names contain one of these
+    filters: Vec<String>,
+    /// Leave out the cases whose names contain this
+    #[arg(long, value_name = "TEXT")]
+    skip: Vec<String>,
+    /// Run only the native half, to check the cases themselves
+    #[arg(long)]
+    native: bool,
+    /// Also train on the PyTorch in this conda prefix
+    #[arg(long, value_name = "DIR")]
+    conda: Option<PathBuf>,
+    /// Name the cases and exit
+    #[arg(long)]
+    list: bool,
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: u32,
+    failed: u32,
+}
+
+impl Tally {
+    fn record<T>(&mut self, name: &str, way: &str, run: impl FnOnce() -> Result<T>) -> Option<T> {
+        let start = Instant::now();
+        let result = run();
+        let verdict = if result.is_ok() { "ok" } else { "FAILED" };
+        println!("{verdict:6} {name} [{way}] {:.1?}", start.elapsed());
+        match &result {
+            Ok(_) => self.passed += 1,
+            Err(error) => {
+                self.failed += 1;
+                format!("{error:#}").lines().for_each(|line| println!("         {line}"));
+            }
+        }
+        result.ok()
+    }
+
+    fn run(&mut self, case: &Case, sedges: &[(&str, Runner)]) {
+        match &case.check {
+            Check::Agrees { expected, transcript } => {
+                let native = self.record(case.name, "native", || {
+                    let text = transcript(&Runner::Native)?;
+                    ensure!(text.contains(expected), "expected {expected:?} in:\n{text}");
+                    Ok(text)
+                });
+                for (way, runner) in sedges {
+                    self.record(case.name, way, || {
+                        let Some(native) = &native else { anyhow::bail!("it fails natively") };
+                        let text = transcript(runner)?;
+                        ensure!(text == *native, "native:\n{native}\nunder Sedge:\n{text}");
+                        Ok(())
+                    });
+                }
+            }
+            Check::BothPaths(check) => {
+                for (way, runner) in sedges {
+                    self.record(case.name, way, || check(runner));
+                }
+            }
+            Check::Once(check) => {
+                if let Some((way, runner)) = sedges.first() {
+                    self.record(case.name, way, || check(runner));
+                }
+            }
+        }
+    }
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let mut cases = cases::all(options.conda.map(std::path::absolute).transpose()?);
+    cases.retain(|case| selected(&options.filters, case.name));
+    cases.retain(|case| !options.skip.iter().any(|text| case.name.contains(text)));
+    ensure!(!cases.is_empty(), "no case is selected; --list names them");
+    if options.list {
+        cases.iter().for_each(|case| println!("{}", case.name));
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let copy = (!options.native).then(SedgeCopy::new).transpose()?;
+    let mut sedges = Vec::new();
+    if let Some(copy) = &copy {
+        let trapping = Runner::Sedge { binary: copy.path(), patch: false, options: Vec::new() };
+        sedges = vec![("sedge", Runner::sedge(copy.path())), ("no patch", trapping)];
+    }
+    let mut tally = Tally::default();
+    for case in &cases {
+        tally.run(case, &sedges);
+    }
+    println!("{} passed, {} failed", tally.passed, tally.failed);
+    Ok(if tally.failed == 0 && tally.passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

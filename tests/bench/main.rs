@@ -1,0 +1,187 @@
+//! Measures Sedge against native Linux and against its peers, in one run.
+
+mod chart;
+mod peers;
+mod report;
+mod rows;
+mod work;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use rustix::thread::{CpuSet, sched_setaffinity};
+use sedge_tests::workload::{Runner, SedgeCopy, Stage, selected};
+
+use report::{Heading, Report, RowResult, RunnerResult, Spread};
+use rows::Row;
+use work::Sample;
+
+const NATIVE: &str = "native";
+const SEDGE: &str = "sedge";
+
+/// Times Sedge against native and every installed peer. SEDGE=PATH names the binary to measure.
+#[derive(Parser)]
+struct Options {
+    /// Run the rows whose names contain one of these
+    filters: Vec<String>,
+    /// Samples for each row and runner
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Run everything, clients included, on this one CPU
+    #[arg(long, value_name = "CPU")]
+    pin: Option<usize>,
+    /// Leave out runsc, proot, bwrap and Gramine
+    #[arg(long)]
+    no_peers: bool,
+    /// Run native a second time in Sedge's place, which shows this machine's noise
+    #[arg(long)]
+    noise: bool,
+    /// Write every sample here
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Draw a chart here
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Name the rows and exit
+    #[arg(long)]
+    list: bool,
+}
+
+/// One runner's sample in one round, with that of the row's lighter work if it has any.
+type Round = (Sample, Option<Sample>);
+
+fn take_rounds(
+    row: &Row,
+    runners: &[(&str, Runner)],
+    rounds: u32,
+) -> Result<Vec<Result<Vec<Round>>>> {
+    let stage = row.work.prepare()?;
+    let light = row.against.map(|work| work.prepare().map(|stage| (work, stage))).transpose()?;
+    let take = |runner: &Runner| -> Result<Round> {
+        let sample_light = |(work, stage): &(work::Work, Stage)| work.sample(runner, stage);
+        Ok((row.work.sample(runner, &stage)?, light.as_ref().map(sample_light).transpose()?))
+    };
+    let mut results: Vec<Result<Vec<Round>>> = runners.iter().map(|_| Ok(Vec::new())).collect();
+    let taking_part = if row.work.excludes_peers() { 2 } else { runners.len() };
+    for round in 0..rounds as usize {
+        // Each round starts with another runner, so that none always finds the caches cold.
+        for index in (0..taking_part).map(|turn| (turn + round) % taking_part) {
+            let Ok(taken) = &mut results[index] else { continue };
+            match take(&runners[index].1) {
+                Ok(sample) => taken.push(sample),
+                Err(error) => results[index] = Err(error),
+            }
+        }
+    }
+    Ok(results)
+}
+
+fn score(
+    row: &Row,
+    name: &'static str,
+    own: &Result<Vec<Round>>,
+    native: &[Round],
+) -> RunnerResult {
+    let mut error = own.as_ref().err().map(|error| format!("{error:#}"));
+    let own = own.as_deref().unwrap_or_default();
+    if let Some(((own, _), (native, _))) =
+        own.iter().zip(native).find(|(a, b)| a.0.result != b.0.result)
+    {
+        error = Some(format!("it gave {:?}, but native gave {:?}", own.result, native.result));
+    }
+    let pairs = || own.iter().zip(native).filter(|_| error.is_none());
+    let scores = pairs().map(|((sample, light), (native, _))| {
+        row.target.score(sample.value, light.as_ref().unwrap_or(native).value)
+    });
+    let cpu = pairs().filter_map(|(own, native)| Some(own.0.server_cpu? / native.0.server_cpu?));
+    RunnerResult {
+        name,
+        samples: own.iter().map(|(sample, _)| sample.value).collect(),
+        score: Spread::of(scores),
+        server_cpu_ratio: Spread::of(cpu),
+        error,
+    }
+}
+
+fn measure(row: &Row, runners: &[(&'static str, Runner)], rounds: u32) -> RowResult {
+    let results = take_rounds(row, runners, rounds).unwrap_or_else(|error| {
+        runners.iter().map(|_| Err(anyhow::anyhow!("in the set-up: {error:#}"))).collect()
+    });
+    let native = results[0].as_deref().unwrap_or_default();
+    let runners =
+        runners.iter().zip(&results).map(|((name, _), own)| score(row, name, own, native));
+    RowResult { name: row.name, target: row.target, runners: runners.collect() }
+}
+
+fn describe_machine(options: &Options) -> Result<Report> {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    Ok(Report {
+        cpu: model.map_or("unknown", |(_, name)| name).to_owned(),
+        cpus: std::thread::available_parallelism()?.get(),
+        kernel: fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().to_owned(),
+        pinned_to: options.pin,
+        rounds: options.rounds,
+        rows: Vec::new(),
+    })
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let mut rows = rows::all();
+    rows.retain(|row| selected(&options.filters, row.name));
+    ensure!(!rows.is_empty(), "no row is selected; --list names them");
+    if options.list {
+        rows.iter().for_each(|row| println!("{}", row.name));
+        return Ok(ExitCode::SUCCESS);
+    }
+    ensure!(
+        options.noise || !cfg!(debug_assertions) || std::env::var_os("SEDGE").is_some(),
+        "this would measure a debug build; use `cargo run --release`, or set SEDGE"
+    );
+
+    let copy = (!options.noise).then(SedgeCopy::new).transpose()?;
+    let second = copy.as_ref().map(|copy| (SEDGE, Runner::sedge(copy.path())));
+    let mut runners = vec![(NATIVE, Runner::Native), second.unwrap_or((NATIVE, Runner::Native))];
+    if !options.no_peers {
+        runners.extend(peers::installed());
+    }
+    let mut report = describe_machine(&options)?;
+    if let Some(cpu) = options.pin {
+        ensure!(cpu < CpuSet::MAX_CPU, "there is no CPU {cpu}");
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        sched_setaffinity(None, &only).with_context(|| format!("cannot pin to CPU {cpu}"))?;
+    }
+
+    println!(
+        "{}, {} CPUs, Linux {}, {} rounds",
+        report.cpu, report.cpus, report.kernel, report.rounds
+    );
+    print!("{}", Heading(&runners[1..].iter().map(|(name, _)| *name).collect::<Vec<_>>()));
+    for row in &rows {
+        let result = measure(row, &runners, options.rounds);
+        print!("{result}");
+        report.rows.push(result);
+    }
+
+    let mut failed = false;
+    for row in &report.rows {
+        for runner in &row.runners {
+            let Some(error) = &runner.error else { continue };
+            eprintln!("{} [{}]: {error}", row.name, runner.name);
+            failed |= [NATIVE, SEDGE].contains(&runner.name);
+        }
+    }
+    if let Some(path) = &options.json {
+        let json = serde_json::to_string_pretty(&report)? + "\n";
+        fs::write(path, json).with_context(|| format!("cannot write {path:?}"))?;
+    }
+    if let Some(path) = &options.svg {
+        svg::save(path, &chart::draw(&report)).with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,183 @@
+//! The kinds of work, and how to take one sample of each.
+
+use anyhow::{Context, Result, ensure};
+use sedge_tests::workload::{Job, Runner, Server, Stage, build_scale, watch_scale};
+use toml::{Table, Value};
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// `micro.c` with these arguments.
+    Micro(&'static str, Mounts),
+    /// A whole command, start-up included, in a copy of the named example.
+    Program(&'static str, Program),
+    /// The same while it is traced to a file: by Sedge, or natively by `strace -f`.
+    Traced(&'static str, Program),
+    Server(Load),
+    Training,
+    /// The resident memory that one more of `scale.c`'s processes or threads takes.
+    Memory(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub enum Mounts {
+    Plain,
+    Immutable,
+    Extra(u32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Program {
+    /// A script for the host, run once.
+    pub setup: &'static str,
+    pub argv: &'static [&'static str],
+    /// How many runs one sample averages.
+    pub runs: u32,
+    /// How its output must end.
+    pub prints: &'static str,
+}
+
+/// Scripts for the host, which find the server's port in `$port`.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub example: &'static str,
+    pub setup: &'static str,
+    /// Prints the number of requests that succeeded.
+    pub requests: &'static str,
+}
+
+#[derive(Default)]
+pub struct Sample {
+    /// Seconds, or KiB for memory.
+    pub value: f64,
+    /// A server's CPU seconds per request.
+    pub server_cpu: Option<f64>,
+    /// Must equal the native one.
+    pub result: String,
+}
+
+impl From<f64> for Sample {
+    fn from(value: f64) -> Self {
+        Self { value, ..Self::default() }
+    }
+}
+
+const MICRO_FILES: &str = "mkdir -p deep/b/c/d; printf 'x%.0s' {1..4096} >deep/b/c/d/file";
+
+impl Work {
+    /// Whether this work needs something that only Sedge has, so that peers sit it out.
+    pub fn excludes_peers(&self) -> bool {
+        matches!(self, Self::Traced(..) | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_)))
+    }
+
+    /// Makes the directory that all samples share.
+    pub fn prepare(&self) -> Result<Stage> {
+        match self {
+            Self::Micro(_, mounts) => {
+                let stage = Stage::empty()?;
+                stage.compile("micro", include_str!("micro.c"))?;
+                stage.shell(MICRO_FILES)?;
+                write_manifest(&stage, "./micro", *mounts)?;
+                Ok(stage)
+            }
+            Self::Program(example, program) | Self::Traced(example, program) => {
+                let stage = Stage::of(example)?;
+                stage.shell(program.setup)?;
+                write_manifest(&stage, program.argv[0], Mounts::Plain)?;
+                Ok(stage)
+            }
+            Self::Server(_) => Stage::empty(),
+            Self::Training => Stage::of("pytorch"),
+            Self::Memory(_) => {
+                let stage = Stage::empty()?;
+                build_scale(&stage)?;
+                Ok(stage)
+            }
+        }
+    }
+
+    pub fn sample(&self, runner: &Runner, stage: &Stage) -> Result<Sample> {
+        match self {
+            Self::Micro(args, _) => {
+                let args: Vec<_> = args.split(' ').collect();
+                let run = Job::run(runner.command(stage, "bench", &args)?)?;
+                Ok((number(&run.stdout)? * 1e-9).into())
+            }
+            Self::Program(_, program) => time(runner, stage, program),
+            Self::Traced(_, program) => traced(runner, stage, program),
+            Self::Server(load) => serve(runner, load),
+            Self::Training => train(runner, stage),
+            Self::Memory(kind) => {
+                const COUNTS: [u32; 2] = [20, 220];
+                let [few, many] = watch_scale(runner, stage, kind, COUNTS)?
+                    .map(|all| all.iter().map(|usage| usage.proportional_kib as f64).sum::<f64>());
+                Ok(((many - few) / f64::from(COUNTS[1] - COUNTS[0])).into())
+            }
+        }
+    }
+}
+
+/// Writes `bench.manifest`: the manifest of the `make` example, with another entrypoint.
+fn write_manifest(stage: &Stage, entrypoint: &str, mounts: Mounts) -> Result<()> {
+    let mut manifest: Table = include_str!("../../examples/make/make.manifest").parse()?;
+    manifest["libos"]["entrypoint"] = entrypoint.into();
+    let list = manifest["fs"]["mounts"].as_array_mut().context("fs.mounts is not an array")?;
+    let mut mount = |path: String, flag: Option<&str>| {
+        let mut mount = toml::toml! { path = path  uri = "file:deep"  read_only = true };
+        mount.extend(flag.map(|flag| (flag.to_owned(), Value::from(true))));
+        list.push(mount.into());
+    };
+    match mounts {
+        Mounts::Plain => {}
+        Mounts::Immutable => mount("/app/deep".to_owned(), Some("immutable")),
+        Mounts::Extra(count) => (0..count).for_each(|n| mount(format!("/extra{n}"), None)),
+    }
+    stage.write("bench.manifest", &manifest.to_string()).map(drop)
+}
+
+fn number(text: &str) -> Result<f64> {
+    let number = text.trim().parse().ok().filter(|number| *number > 0.0);
+    number.with_context(|| format!("expected a positive number, found {text:?}"))
+}
+
+fn time(runner: &Runner, stage: &Stage, program: &Program) -> Result<Sample> {
+    let mut sample = Sample::default();
+    for _ in 0..program.runs {
+        let run = Job::run(runner.command(stage, "bench", &program.argv[1..])?)?;
+        ensure!(run.stdout.ends_with(program.prints), "wrong output: {:?}", run.stdout);
+        sample.value += run.elapsed.as_secs_f64() / f64::from(program.runs);
+        sample.result = run.stdout;
+    }
+    Ok(sample)
+}
+
+fn traced(runner: &Runner, stage: &Stage, program: &Program) -> Result<Sample> {
+    let strace = ["/usr/bin/strace", "-f", "-o", "trace"].map(str::to_owned);
+    let runner = runner
+        .with_options(&["--log-level", "trace", "--log-file", "trace"])
+        .unwrap_or(Runner::Behind(strace.into()));
+    let sample = time(&runner, stage, &Program { runs: 1, ..*program })?;
+    let trace = stage.dir().join("trace");
+    let lines = std::fs::read(&trace)?.split(|&byte| byte == b'\n').count();
+    std::fs::remove_file(trace)?;
+    ensure!(lines > 3000, "the trace has only {lines} lines");
+    Ok(sample)
+}
+
+fn serve(runner: &Runner, load: &Load) -> Result<Sample> {
+    let server = Server::start(runner, load.example)?;
+    let client = |script| server.stage.shell(&format!("port={}\n{script}", server.port));
+    client(load.setup)?;
+    let cpu_before = server.job.cpu_seconds();
+    let run = client(load.requests)?;
+    let cpu = server.job.cpu_seconds() - cpu_before;
+    let requests = number(&run.stdout)?;
+    let per_request = run.elapsed.as_secs_f64() / requests;
+    Ok(Sample { server_cpu: Some(cpu / requests), ..per_request.into() })
+}
+
+fn train(runner: &Runner, stage: &Stage) -> Result<Sample> {
+    let args = ["parameter_server.py", "--epochs", "8"];
+    let run = Job::run(runner.command(stage, "pytorch", &args)?)?;
+    let step = run.stderr.lines().find_map(|line| line.strip_prefix("seconds per step:"));
+    Ok(Sample { result: run.stdout, ..number(step.context("no time per step")?)?.into() })
+}
