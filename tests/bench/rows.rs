@@ -117,7 +117,7 @@ const PGBENCH: Load = Load {
     setup: "export PGHOST=127.0.0.1 PGPORT=$port PGUSER=postgres
         until pg_isready -q; do sleep 0.1; done; pgbench --initialize --quiet",
     requests: r"PGOPTIONS='-c synchronous_commit=off' \
-        pgbench -h 127.0.0.1 -p $port -U postgres --client 2 --transactions 1500 |
+        pgbench -h 127.0.0.1 -p $port -U postgres -c 2 -t 1500 postgres |
             sed -n 's|.*actually processed: 3000/||p'",
 };
 
