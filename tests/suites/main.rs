@@ -131,7 +131,10 @@ fn main() -> Result<ExitCode> {
     let copy = (!options.noise).then(SedgeCopy::new).transpose()?;
     let sedge = copy.as_ref().map_or(Runner::Native, |copy| Runner::sedge(copy.path()));
 
-    let (queue, score) = (Mutex::new(units.iter()), Mutex::new(Score::new(known)));
+    let (queue, score) = (
+        Mutex::new(units.iter()),
+        Mutex::new(if options.noise { Score::default() } else { Score::new(known) }),
+    );
     let next = || queue.lock().expect("no worker panics").next();
     let work = || -> Result<()> {
         while let Some(unit) = next() {
