@@ -13,7 +13,8 @@ use super::report::Report;
 use super::stage::{Stage, entries, file_name};
 use super::{Options, in_parallel, process};
 
-const FLAGS: &[&str] = &["-std=gnu11", "-O1", "-g", "-Wall", "-U_FORTIFY_SOURCE", "-pthread"];
+/// An optimiser assumes that libc calls such as `raise` cannot reach the statics of a handler.
+const FLAGS: &[&str] = &["-std=gnu11", "-O0", "-g", "-Wall", "-U_FORTIFY_SOURCE", "-pthread"];
 
 /// One source file in one link mode.
 struct Program {
