@@ -35,6 +35,9 @@ static inline const char *take(int fd) {
     return text;
 }
 
+// The same as a thread's function.
+static inline void *read_text(void *fd) { return strdup(take((long)fd)); }
+
 // One process posts a byte, and another awaits it.
 static inline void post(struct pipe gate) { put(gate.w, "!"); }
 

@@ -235,8 +235,6 @@ CASE(one_of_several_racing_execs_wins) {
     }
 }
 
-static void *read_text(void *fd) { return strdup(take((long)fd)); }
-
 CASE(a_failed_exec_changes_nothing) {
     write_file("text", "not a program");
     MUST(chmod("text", 0755));

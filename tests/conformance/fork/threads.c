@@ -3,8 +3,6 @@
 
 static atomic_bool stop;
 
-static void *read_text(void *fd) { return strdup(take((long)fd)); }
-
 CASE(only_the_calling_thread_is_copied) {
     struct pipe pipe = new_pipe(0);
     pthread_t reader = start_thread(read_text, (void *)(long)pipe.r);

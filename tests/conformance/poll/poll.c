@@ -72,15 +72,17 @@ CASE(hundreds_of_fds) {
     struct pollfd entries[400];
     fd_set set;
     FD_ZERO(&set);
+    // Two pipes, since hundreds would use up the user's pipe memory and shrink other cases' pipes.
+    struct pipe quiet = new_pipe(0), last = new_pipe(0);
     for (size_t i = 0; i < COUNT(entries); i++) {
-        entries[i] = (struct pollfd){new_pipe(0).r, POLLIN, 0};
+        entries[i] = (struct pollfd){MUST(dup(i < 399 ? quiet.r : last.r)), POLLIN, 0};
         FD_SET(entries[i].fd, &set);
     }
-    SPAWN(sleep_ms(10); put(entries[399].fd + 1, "x"));
+    SPAWN(sleep_ms(10); put(last.w, "x"));
     EXPECT(poll(entries, COUNT(entries), -5), 1);
     EXPECT(entries[399].revents, POLLIN);
     EXPECT(select(FD_SETSIZE, &set, NULL, NULL, NULL), 1);
-    EXPECT_TRUE(FD_ISSET(entries[399].fd, &set) && !FD_ISSET(3, &set));
+    EXPECT_TRUE(FD_ISSET(entries[399].fd, &set) && !FD_ISSET(entries[0].fd, &set));
 }
 
 CASE(timeouts_run_in_full_and_end_at_zero) {

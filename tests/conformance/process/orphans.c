@@ -17,6 +17,17 @@ CASE(an_orphan_gets_a_new_parent_and_can_still_fork) {
     EXPECT_STR(take(report.r), "");
 }
 
+// The orphan's line is missing from the transcript if it dies with the first process.
+CASE(an_orphan_outlives_the_first_process) {
+    struct pipe alive = new_pipe(0);
+    SPAWN({
+        MUST(close(alive.w));
+        take(alive.r);
+        sleep_ms(50);
+        EXPECT(IN_CHILD(_exit(5)), EXITED(5));
+    });
+}
+
 CASE(the_subreaper_flag_is_not_inherited) {
     int flag = -1;
     EXPECT(prctl(PR_GET_CHILD_SUBREAPER, &flag), 0);

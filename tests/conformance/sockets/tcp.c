@@ -173,7 +173,6 @@ INET_CASE(half_close) {
     EXPECT(ready(pair.a), POLLIN | POLLOUT | POLLRDHUP | POLLHUP);
 }
 
-static void *read_text(void *fd) { return strdup(take((long)fd)); }
 static void *accept_error(void *fd) { return (void *)(long)(accept((long)fd, NULL, NULL) < 0 ? errno : 0); }
 
 CASE(shutdown_wakes_readers_and_acceptors) {
