@@ -8,15 +8,21 @@ use crate::path::{clean, quote};
 use crate::{FilePolicy, Fs, Mount, MountKind, TrustedFile};
 
 /// The entries of a list that older manifests wrote as a table with one made-up key per entry.
-fn list<'a>(node: Option<Node<'a>>) -> Vec<Node<'a>> {
-    match node {
-        Some(node) if node.value.is_table() => {
-            node.outdated(format!("write {} = [ \"file:...\", ... ]", node.key()));
-            node.entries().into_iter().map(|(_, entry)| entry).collect()
-        }
-        Some(node) => node.array(),
-        None => Vec::new(),
+fn entries<'a>(node: &Node<'a>) -> Vec<Node<'a>> {
+    if node.value.is_table() {
+        node.entries().into_iter().map(|(_, entry)| entry).collect()
+    } else {
+        node.array()
     }
+}
+
+/// The entries of a current list, with a note if it is written the older way.
+fn list(node: Option<Node<'_>>) -> Vec<Node<'_>> {
+    let Some(node) = node else { return Vec::new() };
+    if node.value.is_table() {
+        node.outdated(format!("write {} = [ \"file:...\", ... ]", node.key()));
+    }
+    entries(&node)
 }
 
 pub(super) fn file_policy(sgx: &Table<'_>) -> Option<FilePolicy> {
@@ -60,7 +66,7 @@ pub(super) fn read_protected_files(sgx: &Table<'_>, fs: &mut Fs) {
         ("protected_mrenclave_files", "_sgx_mrenclave"),
         ("protected_mrsigner_files", "_sgx_mrsigner"),
     ] {
-        for node in list(sgx.get_old(name)) {
+        for node in sgx.get_old(name).as_ref().map(entries).unwrap_or_default() {
             if fs.mounts.len() + mounts.len() >= MAX_MOUNTS {
                 let message = format!("there are more than {MAX_MOUNTS} mounts");
                 return node.error(message, "list directories in place of single files");

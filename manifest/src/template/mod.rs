@@ -9,6 +9,7 @@ mod slash;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{
     AutoEscape, Environment, Error, ErrorKind, OutputSpan, OutputSpanKind, UndefinedBehavior, Value,
@@ -24,6 +25,14 @@ const MAX_STEPS: u64 = 1_000_000;
 
 /// How deep macros and loops may nest while they run.
 const MAX_DEPTH: usize = 100;
+
+/// The longest tag, apart from strings and commas. A chain such as `a + b + c` costs Jinja stack
+/// by its length, and time by the square of that.
+const MAX_TAG_TOKENS: usize = 1000;
+
+/// Room for the longest chain, and for the deepest value that [`MAX_STEPS`] can build. Only the
+/// pages that are used cost memory. A thread would leave traces in the process that runs the guest.
+const STACK_BYTES: usize = 512 << 20;
 
 /// A template variable from the command line: `NAME=VALUE`, or a bare `NAME` for true.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +85,10 @@ fn needs_rendering(plain: &Parsed) -> bool {
 impl Source {
     /// Renders this text as a template. Messages about the result name the template's lines.
     pub fn render(&self, defines: &[Define]) -> Result<Self, Vec<Diagnostic>> {
+        stacker::grow(STACK_BYTES, || self.render_on_this_stack(defines))
+    }
+
+    fn render_on_this_stack(&self, defines: &[Define]) -> Result<Self, Vec<Diagnostic>> {
         let too_large = |what: &str, limit: usize| {
             let message = format!("{what} is over the limit of {} MiB", limit >> 20);
             vec![Diagnostic::error(&self.locate(0), "", message, "shorten the template")]
@@ -88,6 +101,10 @@ impl Source {
             .map(|d| (d.name.clone(), d.value.as_deref().map_or(true.into(), Value::from)))
             .collect();
         let environment = environment();
+        if let Some(line) = overlong_tag(&environment, self.text()) {
+            let message = format!("this tag is over the limit of {MAX_TAG_TOKENS} tokens");
+            return Err(vec![Diagnostic::error(&self.locate(line), "", message, "split it")]);
+        }
         let template = slash::rewrite(&environment, self.text());
         let mut errors = Vec::new();
         // Each pass stops at one undefined name, which the next pass takes as empty.
@@ -137,6 +154,8 @@ fn environment() -> Environment<'static> {
     environment.set_fuel(Some(MAX_STEPS));
     environment.set_recursion_limit(MAX_DEPTH);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    // Jinja2 has no such function, and a forgotten `-D debug` must not count as true.
+    environment.remove_global("debug");
     environment.add_function(slash::FUNCTION, slash::divide);
     environment.add_function("ldd", gramine::ldd);
     environment.add_global("gramine", Value::from_object(gramine::Gramine));
@@ -145,6 +164,20 @@ fn environment() -> Environment<'static> {
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     environment.add_global("env", Value::from_pairs(host));
     environment
+}
+
+/// The line on which a tag grows too long.
+fn overlong_tag(environment: &Environment<'_>, template: &str) -> Option<usize> {
+    let mut length = 0;
+    let mut tokens = tokenize(template, false, environment.syntax().clone()).map_while(Result::ok);
+    tokens.find_map(|(token, span)| {
+        match token {
+            Token::VariableStart | Token::BlockStart => length = 0,
+            Token::Str(_) | Token::String(_) | Token::Comma => {}
+            _ => length += 1,
+        }
+        (length > MAX_TAG_TOKENS).then_some(span.start_line.into())
+    })
 }
 
 /// The variable whose absence caused `error`, if that is the cause.

@@ -43,7 +43,9 @@ pub(super) fn rewrite(environment: &Environment<'_>, template: &str) -> String {
     if slashes.is_empty() {
         return template.into();
     }
-    let Ok(compiled) = environment.template_from_str(template) else { return template.into() };
+    // The compiler keeps no span for an expression that crosses a line.
+    let one_line = template.replace('\n', " ");
+    let Ok(compiled) = environment.template_from_str(&one_line) else { return template.into() };
     let code = &get_compiled_template(&compiled).instructions;
     let divisions = (0..).map_while(|index| Some((code.get(index)?, index)));
     let divisions = divisions.filter(|(instruction, _)| matches!(instruction, Instruction::Div));

@@ -103,7 +103,7 @@ pub(super) fn check(mut program: Program<'_>) -> Vec<Diagnostic> {
                 continue;
             }
             let candidates = (in_guest.candidates(name, &first), on_host.candidates(name, &first));
-            let what = format!("the library {}, needed by {},", quote(name), quote(&owner));
+            let what = format!("the library {}, needed by {},", quote(name), quote(clean(&owner)));
             if let Some((path, library)) = find(&mut program, &candidates.0, &candidates.1, &what) {
                 seen.extend(library.soname.clone());
                 queue.push_back((path, library, inherited.clone()));
@@ -121,7 +121,7 @@ fn find(
     what: &str,
 ) -> Option<(PathBuf, Elf)> {
     if let Some((path, place, elf)) = find_in_guest(&program.tree, in_guest) {
-        program.check_policy(&place, what);
+        program.check_policy(&path, &place, what);
         return Some((path, elf));
     }
     let Some((host, elf)) = on_host.iter().find_map(|path| Some((path, Elf::read(path)?))) else {

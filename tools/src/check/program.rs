@@ -119,7 +119,7 @@ impl<'a> Program<'a> {
         if metadata.permissions().mode() & 0o111 == 0 {
             self.error(format!("{what} is not executable"), "run chmod +x on the host's file");
         }
-        self.check_policy(&place, what);
+        self.check_policy(path, &place, what);
         Some(place)
     }
 
@@ -143,8 +143,8 @@ impl<'a> Program<'a> {
         Err(())
     }
 
-    pub fn check_policy(&mut self, place: &Place, what: &str) {
-        if let Some(host) = self.tree.refused_by_policy(place) {
+    pub fn check_policy(&mut self, path: &Path, place: &Place, what: &str) {
+        if let Some(host) = self.tree.refused_by_policy(path, place) {
             let message = format!("{what} is in neither sgx.trusted_files nor sgx.allowed_files");
             let uri = quote(format!("file:{}", host.display()));
             self.error(message, format!("add {uri} to sgx.trusted_files"));

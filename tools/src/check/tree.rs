@@ -51,11 +51,16 @@ impl<'a> Tree<'a> {
         matches!(self.manifest.fs.mount_of(&place.guest).kind, MountKind::Encrypted { .. })
     }
 
-    /// The host path to list in the file policy, if that keeps the guest from opening `place`.
-    pub fn refused_by_policy(&self, place: &Place) -> Option<PathBuf> {
+    /// The host path to list in the file policy, if that keeps the guest from opening `place` by
+    /// the name `path`. Gramine never sees links, so its users list the name and not the target.
+    pub fn refused_by_policy(&self, path: &Path, place: &Place) -> Option<PathBuf> {
         let policy = self.manifest.file_policy.as_ref().filter(|p| !p.allow_all_but_log)?;
-        let host = clean(place.host.as_ref().filter(|_| !self.is_encrypted(place))?);
-        (!is_listed(policy, &host)).then_some(host)
+        let target = clean(place.host.as_ref().filter(|_| !self.is_encrypted(place))?);
+        let guest = clean(&self.absolute(path));
+        let mount = self.manifest.fs.mount_of(&guest);
+        let name = mount.source().zip(beneath(&guest, &mount.path));
+        let name = name.map_or_else(|| target.clone(), |(source, rest)| clean(&source.join(rest)));
+        (!is_listed(policy, &name) && !is_listed(policy, &target)).then_some(name)
     }
 
     fn root(&self) -> Place {

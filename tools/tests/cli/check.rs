@@ -1,0 +1,87 @@
+//! `sedge check` against trees and programs that are built here.
+
+use crate::{Ran, Scratch};
+
+const RUNTIME: &str = "{ path = '/lib', uri = 'file:{{ gramine.runtimedir() }}' }";
+
+/// Checks a manifest whose root is the scratch directory.
+fn check(scratch: &Scratch, entrypoint: &str, mounts: &str, rest: &str) -> Ran {
+    let text = format!("libos.entrypoint = '{entrypoint}'\nfs.mounts = [{mounts}]\n{rest}");
+    scratch.write("m.template", &text);
+    scratch.run(&["sedge", "check", "m.template"])
+}
+
+/// `/app` needs `/own/libone.so` through its run path, which needs `/more/libtwo.so`.
+fn built() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("more/two.c", "int two(void) { return 0; }");
+    scratch.write("own/one.c", "int two(void); int one(void) { return two(); }");
+    scratch.write("app.c", "int one(void); int main(void) { return one(); }");
+    for command in [
+        "cc -shared -fPIC more/two.c -o more/libtwo.so",
+        "cc -shared -fPIC own/one.c -o own/libone.so -Lmore -ltwo",
+        "cc app.c -o app -Lown -lone -Wl,-rpath-link,more,-rpath,$ORIGIN/own,--enable-new-dtags",
+    ] {
+        scratch.run(&command.split(' ').collect::<Vec<_>>()).expect(0, "");
+    }
+    scratch
+}
+
+const PATH: &str = "loader.env.LD_LIBRARY_PATH = '/lib:/more'\n";
+
+#[test]
+fn libraries_are_followed_as_the_loader_does() {
+    let scratch = built();
+    check(&scratch, "/app", RUNTIME, PATH).expect(0, "");
+    check(&scratch, "/app", RUNTIME, "").expect(125, "\"libtwo.so\", needed by \"/own/libone.so\"");
+    let bare = check(&scratch, "/app", "", PATH).expect(125, "the ELF interpreter");
+    assert!(bare.stderr.contains("\"libc.so.6\", needed by \"/app\", exists on the host but"));
+    let policy =
+        format!("{PATH}sgx.trusted_files = ['file:app', 'file:{{{{ gramine.runtimedir() }}}}/']");
+    check(&scratch, "/app", RUNTIME, &policy).expect(125, "add \"file:own/libone.so\"");
+}
+
+#[test]
+fn links_resolve_in_the_guests_tree() {
+    let scratch = built();
+    scratch.link("inside", "/app");
+    scratch.link("outside", "/bin/sh");
+    scratch.link("circle", "circle");
+    check(&scratch, "inside", RUNTIME, PATH).expect(0, "");
+    let listed = "sgx.allowed_files = ['file:inside', 'file:own', 'file:more', 'file:{{ gramine.pkglibdir }}']";
+    check(&scratch, "inside", RUNTIME, &format!("{PATH}{listed}")).expect(0, "");
+    check(&scratch, "/outside", RUNTIME, PATH).expect(125, "leads to \"/bin/sh\"");
+    check(&scratch, "/circle", RUNTIME, PATH).expect(125, "does not exist in the guest");
+    let elsewhere = format!("{RUNTIME}, {{ path = '/x', uri = 'file:/bin/sh' }}");
+    let followed = check(&scratch, "/outside", &elsewhere, PATH);
+    assert!(!followed.stderr.contains("the program"), "{followed:#?}");
+}
+
+#[test]
+fn the_cause_comes_first() {
+    let scratch = Scratch::new();
+    scratch.write("script", "#!/bin/sh\n");
+    scratch.write("windows", "#!/bin/sh\r\n");
+    scratch.write("text", "echo\n");
+    scratch.write("self", "#!/self\n");
+    let host = "fs.root.uri = 'file:/'\n";
+    let hash = format!("sgx.trusted_files = [{{ uri = 'file:text', sha256 = '{:064}' }}]", 0);
+    for (entrypoint, mounts, rest, told) in [
+        ("/script", "", "", "{ path = \"/bin/sh\", uri = \"file:/bin/sh\", read_only = true }"),
+        ("/windows", "", "", "carriage return"),
+        ("/text", "", "", "neither an x86-64 ELF program nor"),
+        ("/self", "", "", "#! lines in a row"),
+        ("/bin", "", "", "not a regular file"),
+        ("python3", "", "", "no PATH search"),
+        ("/bin/sh", "{ path = '/d', uri = 'file:~/d' }", host, "m.template:2: error: fs.mounts"),
+        ("/script", "", "fs.start_dir = '/none'", "fs.start_dir: \"/none\" does not exist"),
+        ("/script", "", "loader.env_src_file = 'file:none'", "loader.env_src_file"),
+        ("/script", "", "loader.log_file = 'none/log'", "loader.log_file"),
+        ("/script", "", "sgx.thread_num = 1\nloader.uidd = 1", "did you mean loader.uid?"),
+    ] {
+        check(&scratch, entrypoint, mounts, rest).expect(125, told);
+    }
+    assert!(check(&scratch, "/text", "", &hash).stderr.contains("does not have this hash"));
+    let hidden = "{ path = '/t/a', type = 'tmpfs' }, { path = '/t', type = 'tmpfs' }";
+    check(&scratch, "/bin/sh", hidden, host).expect(0, "hidden by the later mount");
+}

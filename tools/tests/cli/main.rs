@@ -1,0 +1,69 @@
+//! The `sedge` binary's commands, apart from running guests.
+
+mod check;
+mod gramine;
+mod usage;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// A working directory with its own cache, and with Gramine's commands in `bin/`.
+struct Scratch(tempfile::TempDir);
+
+#[derive(Debug)]
+struct Ran {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Scratch {
+    fn new() -> Self {
+        let scratch = Self(tempfile::tempdir().unwrap());
+        scratch.run(&["sedge", "gramine-links", "bin"]).expect(0, "");
+        scratch
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Writes an executable file.
+    fn write(&self, name: &str, text: &str) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    fn link(&self, name: &str, target: &str) {
+        std::os::unix::fs::symlink(target, self.path(name)).unwrap();
+    }
+
+    fn run(&self, words: &[&str]) -> Ran {
+        let program = match words[0] {
+            "sedge" => env!("CARGO_BIN_EXE_sedge").into(),
+            name if name.starts_with("gramine-") => self.path("bin").join(name),
+            name => name.into(),
+        };
+        let mut command = Command::new(program);
+        command.args(&words[1..]).current_dir(&self.0).env("SEDGE_CACHE_DIR", self.path("cache"));
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let status = output.status.code().unwrap();
+        Ran { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Ran {
+    /// Asserts the status, and that stderr has `told` in its first three lines, or for "" is empty.
+    #[track_caller]
+    fn expect(self, status: i32, told: &str) -> Self {
+        let top: Vec<_> = self.stderr.lines().take(3).collect();
+        let is_told = if told.is_empty() { top.is_empty() } else { top.join("\n").contains(told) };
+        assert!(self.status == status && is_told, "expected {status} and {told:?}: {self:#?}");
+        self
+    }
+}

@@ -1,0 +1,43 @@
+//! Options, exit statuses and generated text.
+
+use crate::Scratch;
+
+#[test]
+fn sedges_own_errors_are_125_and_leave_stdout_alone() {
+    let scratch = Scratch::new();
+    scratch.write("bad.manifest", "libos.entrypoint = 'a'\nloader.uid = 'x'");
+    scratch.write("good.manifest", "libos.entrypoint = 'a'");
+    for (words, status, told) in [
+        (&["sedge"][..], 125, "Usage"),
+        (&["sedge", "run", "--log-level", "loud", "good"], 125, "invalid value"),
+        (&["sedge", "run", "none"], 125, "none: error: cannot read"),
+        (&["sedge", "run", "/bin/sh"], 125, "not a manifest"),
+        (&["sedge", "run", "bad"], 125, "bad.manifest:2: error: loader.uid"),
+        (&["sedge", "run", "good", "--help"], 125, "the manifest takes none"),
+        (&["sedge", "exec", "--ro", "none", "--", "sh"], 125, "cannot mount \"none\""),
+        (&["sedge", "exec", "./bin"], 126, "not an executable file"),
+        (&["sedge", "exec", "no-such-command", "--help"], 127, "command not found"),
+    ] {
+        assert_eq!(scratch.run(words).expect(status, told).stdout, "");
+    }
+}
+
+#[test]
+fn help_completions_and_man_pages_name_the_commands() {
+    let scratch = Scratch::new();
+    for words in [&["sedge", "--help"][..], &["sedge", "completions", "bash"], &["sedge", "man"]] {
+        assert!(scratch.run(words).expect(0, "").stdout.contains("render"));
+    }
+    scratch.run(&["sedge", "man", "-o", "man1"]).expect(0, "");
+    assert!(scratch.path("man1/sedge-run.1").is_file());
+}
+
+#[test]
+fn render_keeps_comments_and_a_failure_keeps_the_old_file() {
+    let scratch = Scratch::new();
+    scratch.write("app.manifest.template", "# note\na = '{{ a }}'\n");
+    scratch.run(&["sedge", "render", "-Da=b", "-o", "app.manifest", "app"]).expect(0, "");
+    scratch.run(&["sedge", "render", "-o", "app.manifest", "app"]).expect(125, "-D a=VALUE");
+    let rendered = std::fs::read_to_string(scratch.path("app.manifest")).unwrap();
+    assert_eq!(rendered, "# note\na = 'b'\n");
+}
