@@ -159,6 +159,30 @@ CASE(an_entry_is_an_fd_and_its_open_file) {
     EXPECT(epoll_wait(epoll, events, 4, 0), 0);
 }
 
+CASE(an_entry_is_found_after_dup2_puts_its_file_back) {
+    struct pipe pipe = readable_pipe();
+    int epoll = watching(pipe.r, EPOLLIN), saved = MUST(dup(pipe.r));
+    MUST(dup2(saved, pipe.r));
+    struct pipe other = new_pipe(0);
+    EXPECT(control(epoll, EPOLL_CTL_MOD, pipe.r, EPOLLRDNORM), 0);
+    EXPECT(next(epoll, 0), EPOLLRDNORM);
+    EXPECT(IN_CHILD(EXPECT(control(epoll, EPOLL_CTL_DEL, pipe.r, 0), 0)), 0);
+    EXPECT(next(epoll, 0), 0);
+    put(other.w, "untouched");
+    EXPECT_STR(take(other.r), "untouched");
+}
+
+CASE(the_entry_of_a_closed_fd_is_not_taken_for_another) {
+    struct pipe pipe = readable_pipe();
+    int epoll = watching(pipe.r, EPOLLIN), saved = MUST(dup(pipe.r));
+    MUST(close(pipe.r));
+    MUST(dup2(saved, 40));
+    EXPECT(control(epoll, EPOLL_CTL_ADD, 40, EPOLLRDNORM), 0);
+    EXPECT_ERR(control(epoll, EPOLL_CTL_ADD, 40, EPOLLRDNORM), EEXIST);
+    EXPECT(control(epoll, EPOLL_CTL_DEL, 40, 0), 0);
+    EXPECT(next(epoll, 0), EPOLLIN);
+}
+
 CASE(epoll_fds_nest_but_do_not_loop) {
     struct pipe pipe = new_pipe(0);
     int inner = watching(pipe.r, EPOLLIN), outer = watching(inner, EPOLLIN);
