@@ -1,1 +1,39 @@
 //! Linux, as the guest sees it.
+//!
+//! This crate is safe Rust without `std`, and reaches the host only through the PAL. It runs with
+//! the guest's vector state still loaded, so it uses no floating point; see
+//! [`sedge_pal::cpu::with_vector_registers`]. docs/architecture.md is the guide to it.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+#[macro_use]
+mod abi;
+#[macro_use]
+mod syscall;
+
+mod checkpoint;
+pub mod config;
+mod fd;
+mod futex;
+mod loader;
+mod log;
+mod memory;
+mod patch;
+mod prelude;
+mod process;
+mod pseudo;
+mod registry;
+mod signal;
+mod start;
+mod task;
+mod trace;
+mod vfs;
+mod world;
+
+pub use registry::Registry;
+pub use start::{Resources, StartError, resume, start};
+pub use syscall::{Support, SyscallInfo, syscalls};
+pub use trace::{Selection, SelectionError};

@@ -1,0 +1,94 @@
+//! What the launcher decides for an instance. It never changes afterwards.
+
+use crate::prelude::*;
+use crate::trace::Selection;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Config {
+    /// The root first. A later mount covers whatever is at or under its path.
+    pub mounts: Vec<MountSpec>,
+    /// The guest's first user and group, who own what the host's own.
+    pub uid: u32,
+    pub gid: u32,
+    pub host_uid: u32,
+    pub host_gid: u32,
+    pub hostname: Vec<u8>,
+    /// Tells this instance from every other.
+    pub instance_id: [u8; 16],
+    pub log_level: LogLevel,
+    pub log_format: LogFormat,
+    pub trace: Selection,
+    pub randomize_addresses: bool,
+    pub patch_syscalls: bool,
+    pub fork_memory: ForkMemory,
+    pub allow_subprocesses: bool,
+    pub max_processes: Option<u32>,
+    pub max_brk: Option<u64>,
+    /// Syscall numbers that do nothing, with what they return.
+    pub mocked_syscalls: Vec<(u64, i64)>,
+    /// Requests that reach devices and sockets beyond the built-in ones.
+    pub allowed_ioctls: Vec<u32>,
+    pub allow_perf_events: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MountSpec {
+    /// Absolute, without `.`, `..` or doubled slashes.
+    pub path: Vec<u8>,
+    pub source: MountSource,
+    pub read_only: bool,
+    /// The user's promise that nothing in it changes.
+    pub immutable: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MountSource {
+    /// A file or directory, by its canonical host path.
+    Host(Vec<u8>),
+    /// A directory that the launcher made for this instance, by its canonical host path.
+    Tmpfs(Vec<u8>),
+    Proc,
+    Dev,
+    Sys,
+}
+
+impl MountSource {
+    pub fn host_path(&self) -> Option<&[u8]> {
+        match self {
+            Self::Host(path) | Self::Tmpfs(path) => Some(path),
+            Self::Proc | Self::Dev | Self::Sys => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LogLevel {
+    None,
+    Error,
+    Warning,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ForkMemory {
+    CopyOnWrite,
+    Copy,
+}
+
+/// The first program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entrypoint {
+    pub path: Vec<u8>,
+    pub arguments: Vec<Vec<u8>>,
+    pub environment: Vec<Vec<u8>>,
+    pub directory: Vec<u8>,
+    /// The soft and hard `RLIMIT_NOFILE`.
+    pub open_files: (u64, u64),
+}

@@ -1,0 +1,63 @@
+//! File descriptors. The LibOS owns the numbers, and the host owns what is behind them.
+
+mod table;
+
+pub(crate) use table::{FdTable, SavedFd};
+
+use crate::abi::Return;
+use crate::prelude::*;
+use crate::pseudo::PseudoNode;
+use crate::vfs::{Node, Origin};
+
+constants! {
+    /// A guest's file descriptor.
+    Fd: i32 { AT_FDCWD }
+}
+
+impl Return for Fd {
+    #[inline]
+    fn into_register(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+/// What one guest fd refers to. Each has a host fd of its own, which is never renumbered.
+///
+/// Nothing here changes. Offsets, status flags and the like are the host's, so that `dup`, fork and
+/// `SCM_RIGHTS` share them as on Linux. A checkpoint holds a file by serializing it, and the new
+/// process inherits every [`HostFd`] that it finds in there.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct File {
+    pub host: HostFd,
+    pub kind: Kind,
+    pub origin: Origin,
+}
+
+/// What the LibOS must know about a file beyond what the host does.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    /// The host's object is all there is to it.
+    Plain,
+    /// Something in `/proc`, `/dev` or `/sys`, or an invented directory.
+    Pseudo(PseudoNode),
+}
+
+impl File {
+    /// A file that no path leads to, such as a pipe.
+    pub fn new(host: HostFd, kind: Kind) -> Self {
+        Self { host, kind, origin: Origin::default() }
+    }
+
+    /// Another fd on the same open file.
+    pub fn duplicate(&self) -> Result<Self> {
+        Ok(Self { host: self.host.duplicate()?, kind: self.kind.clone(), origin: self.origin })
+    }
+
+    /// The file as a place in the tree, for the calls that work on a path or an fd alike.
+    pub fn node(self: Arc<Self>) -> Node {
+        match &self.kind {
+            Kind::Pseudo(node) => Node::Pseudo(node.clone()),
+            _ => Node::Host(self),
+        }
+    }
+}

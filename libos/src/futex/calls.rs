@@ -1,0 +1,132 @@
+//! `futex`, and the calls that register a robust list.
+
+use core::fmt::{self, Formatter};
+use core::sync::atomic::Ordering::Relaxed;
+
+use sedge_pal::clock::Timespec;
+use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
+
+use super::{robust, timeout_after};
+use crate::abi::{Arg, Call, Hex};
+use crate::prelude::*;
+use crate::syscall::unsupported;
+
+constants! {
+    Command: u32 {
+        FUTEX_WAIT, FUTEX_WAKE, FUTEX_FD, FUTEX_REQUEUE, FUTEX_CMP_REQUEUE, FUTEX_WAKE_OP,
+        FUTEX_LOCK_PI, FUTEX_UNLOCK_PI, FUTEX_TRYLOCK_PI, FUTEX_WAIT_BITSET, FUTEX_WAKE_BITSET,
+        FUTEX_WAIT_REQUEUE_PI, FUTEX_CMP_REQUEUE_PI, FUTEX_LOCK_PI2,
+    }
+}
+
+flags! { Operation: u32, with Command = 0x7f { FUTEX_PRIVATE_FLAG, FUTEX_CLOCK_REALTIME } }
+
+impl Operation {
+    fn command(self) -> Command {
+        Command(self.0 & !Self::all().0)
+    }
+}
+
+/// A pointer to a timeout, or a second count, as the command has it.
+#[derive(Clone, Copy)]
+struct TimeoutOrCount(u64);
+
+impl TimeoutOrCount {
+    fn is_timeout(command: Command) -> bool {
+        matches!(
+            command,
+            Command::FUTEX_WAIT
+                | Command::FUTEX_WAIT_BITSET
+                | Command::FUTEX_LOCK_PI
+                | Command::FUTEX_LOCK_PI2
+                | Command::FUTEX_WAIT_REQUEUE_PI
+        )
+    }
+
+    #[inline]
+    fn timeout(self, operation: Operation) -> Result<Option<Timeout>> {
+        let command = operation.command();
+        if self.0 == 0 || !Self::is_timeout(command) {
+            return Ok(None);
+        }
+        let at: Timespec = In::new(GuestAddr(self.0)).read()?;
+        let realtime = operation.contains(Operation::FUTEX_CLOCK_REALTIME)
+            || command == Command::FUTEX_LOCK_PI;
+        match command {
+            Command::FUTEX_WAIT => timeout_after(at).map(Some),
+            _ if at.is_valid() => Ok(Some(Timeout { at, realtime })),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
+impl Arg for TimeoutOrCount {
+    fn from_register(register: u64) -> Self {
+        Self(register)
+    }
+
+    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
+        match Self::is_timeout(call.neighbour::<Operation>(-2).command()) {
+            true => call.neighbour::<In<Timespec>>(0).show_in(call, f),
+            false => write!(f, "{}", self.0 as u32),
+        }
+    }
+}
+
+syscalls! { Ipc:
+    futex(word: GuestAddr, operation: Operation, value: u32, timeout: TimeoutOrCount, other: GuestAddr, third: Hex),
+        blocking;
+    set_robust_list(head: GuestAddr, size: usize),
+        partial("a process that SIGKILL ends does not release its robust futexes");
+    get_robust_list(tid: Pid, head: Out<GuestAddr>, size: Out<usize>),
+        partial("only for threads of the calling process");
+}
+
+fn futex(
+    task: &Task,
+    address: GuestAddr,
+    operation: Operation,
+    value: u32,
+    fourth: TimeoutOrCount,
+    other: GuestAddr,
+    Hex(third): Hex,
+) -> Result<u64> {
+    let (command, timeout) = (operation.command(), fourth.timeout(operation)?);
+    let takes_clock = matches!(
+        command,
+        Command::FUTEX_WAIT_BITSET | Command::FUTEX_WAIT_REQUEUE_PI | Command::FUTEX_LOCK_PI2
+    );
+    if operation.contains(Operation::FUTEX_CLOCK_REALTIME) && !takes_clock {
+        return Err(ENOSYS);
+    }
+    let futex = Futex { address, private: operation.contains(Operation::FUTEX_PRIVATE_FLAG) };
+    let (count, third) = (fourth.0 as u32, third as u32);
+    let wait = |bits| task.block(|| futex.wait(value, bits, timeout.as_ref())).map(|()| 0);
+    match command {
+        Command::FUTEX_WAIT => wait(ANY_BIT),
+        Command::FUTEX_WAIT_BITSET => wait(third),
+        Command::FUTEX_WAKE => futex.wake(value, ANY_BIT),
+        Command::FUTEX_WAKE_BITSET => futex.wake(value, third),
+        Command::FUTEX_REQUEUE => futex.requeue(value, count, other, None),
+        Command::FUTEX_CMP_REQUEUE => futex.requeue(value, count, other, Some(third)),
+        Command::FUTEX_WAKE_OP => futex.wake_and_change(value, count, other, third),
+        _ if command == Command::FUTEX_FD || command.name().is_none() => Err(ENOSYS),
+        _ => Err(unsupported(task, format_args!("futex operation {command}"), ENOSYS)),
+    }
+}
+
+fn set_robust_list(task: &Task, head: GuestAddr, size: usize) -> Result<()> {
+    if size != size_of::<robust::Head>() {
+        return Err(EINVAL);
+    }
+    task.thread.robust_list.store(head.0, Relaxed);
+    Ok(())
+}
+
+fn get_robust_list(task: &Task, tid: Pid, head: Out<GuestAddr>, size: Out<usize>) -> Result<()> {
+    let tid = if tid == 0 { task.tid() } else { tid };
+    task.registry().thread(tid)?;
+    let list = task.process.threads.lock().get(&tid).ok_or(EPERM)?.robust_list.load(Relaxed);
+    size.write(&size_of::<robust::Head>())?;
+    head.write(&GuestAddr(list))
+}

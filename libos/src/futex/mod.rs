@@ -1,0 +1,20 @@
+//! Futexes. Plain ones are the host's; those whose words hold thread ids are the LibOS's.
+
+pub(crate) mod calls;
+pub(crate) mod robust;
+
+use sedge_pal::clock::{self, Timespec};
+use sedge_pal::futex::Timeout;
+
+use crate::prelude::*;
+
+/// The moment at which a guest's relative timeout ends.
+#[inline]
+pub(crate) fn timeout_after(duration: Timespec) -> Result<Timeout> {
+    if !duration.is_valid() {
+        return Err(EINVAL);
+    }
+    let at =
+        Timespec::from_nanoseconds(clock::monotonic().saturating_add(duration.as_nanoseconds()));
+    Ok(Timeout { at, realtime: false })
+}

@@ -1,0 +1,186 @@
+//! Programs: finding and checking one while `execve` can still fail, and then loading it.
+
+mod elf;
+mod load;
+mod stack;
+
+use elf::Elf;
+pub(crate) use load::load;
+use sedge_pal::guest::Sink;
+use sedge_pal::path::OpenHow;
+
+use crate::abi::Quoted;
+use crate::prelude::*;
+use crate::vfs;
+
+/// How much of a `#!` line counts, and how many interpreters may be scripts themselves.
+const SCRIPT_LINE: usize = 256;
+const SCRIPT_DEPTH: usize = 5;
+
+/// A checked program, ready to load.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Image {
+    program: Elf,
+    interpreter: Option<(File, Elf)>,
+    /// The path as it was given, for `AT_EXECFN`.
+    path: Vec<u8>,
+    arguments: Vec<Vec<u8>>,
+    environment: Vec<Vec<u8>>,
+}
+
+/// What `execve` was asked to run.
+pub(crate) struct Request {
+    pub file: File,
+    pub path: Vec<u8>,
+    /// Whether an interpreter could open `path`, which it cannot if that names a closing fd.
+    pub is_path_usable: bool,
+    pub arguments: Vec<Vec<u8>>,
+    pub environment: Vec<Vec<u8>>,
+}
+
+/// How to open a program. Not waiting matters only for a FIFO, which is then refused.
+pub(crate) const FOR_EXECUTION: OpenHow =
+    OpenHow::new(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY);
+
+fn open(task: &Task, path: &[u8]) -> Result<File> {
+    task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION)).and_then(executable)
+}
+
+/// Refuses what Linux would not execute.
+pub(crate) fn executable(file: File) -> Result<File> {
+    if file.host.stat()?.file_type() != libc::S_IFREG
+        || !matches!(file.kind, crate::fd::Kind::Plain)
+    {
+        return Err(EACCES);
+    }
+    file.host.check_access(libc::X_OK as u32).map(|()| file)
+}
+
+/// The start of a file, which as a rule holds all that is needed of it.
+struct Head<'a>(&'a HostFd, Vec<u8>);
+
+impl<'a> Head<'a> {
+    fn read(file: &'a File) -> Result<Self> {
+        let mut bytes = vec![0; 1024];
+        let len = file.host.read_at(Sink::own(&mut bytes), 0)?;
+        bytes.truncate(len);
+        Ok(Self(&file.host, bytes))
+    }
+
+    fn parse(&self) -> Result<Elf> {
+        Elf::parse(|offset, len| {
+            if let Some(bytes) = self.1.get(offset as usize..).and_then(|rest| rest.get(..len)) {
+                return Ok(bytes.to_vec());
+            }
+            let mut bytes = vec![0; len];
+            if self.0.read_at(Sink::own(&mut bytes), offset as i64)? < len {
+                Err(EIO)
+            } else {
+                Ok(bytes)
+            }
+        })
+    }
+}
+
+/// The interpreter of a `#!` line, and its one optional argument.
+fn parse_script(head: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn trim_start(text: &[u8]) -> &[u8] {
+        &text[text.iter().take_while(|byte| is_blank(byte)).count()..]
+    }
+    fn is_blank(byte: &u8) -> bool {
+        matches!(byte, b' ' | b'\t')
+    }
+    let text = &head[2..head.len().min(SCRIPT_LINE)];
+    let end = text.iter().position(|byte| matches!(byte, b'\n' | 0));
+    let is_cut = end.is_none() && head.len() >= SCRIPT_LINE;
+    let line = trim_start(&text[..end.unwrap_or(text.len() - usize::from(is_cut))]);
+    let (name, rest) = line.split_at(line.iter().position(is_blank).unwrap_or(line.len()));
+    if name.is_empty() || is_cut && rest.is_empty() {
+        return Err(ENOEXEC);
+    }
+    let rest = trim_start(rest);
+    let argument =
+        &rest[..rest.len() - rest.iter().rev().take_while(|byte| is_blank(byte)).count()];
+    Ok([name, argument].into_iter().filter(|part| !part.is_empty()).map(<[u8]>::to_vec).collect())
+}
+
+/// Opens an ELF interpreter as written, or else as Gramine does: by its name, in the library path.
+fn open_interpreter(task: &Task, path: &[u8], environment: &[Vec<u8>]) -> Result<(File, Elf)> {
+    let search = || {
+        let name = path.rsplit(|&byte| byte == b'/').next()?;
+        let given = environment.iter().find_map(|entry| entry.strip_prefix(b"LD_LIBRARY_PATH="));
+        let mut directories = given.unwrap_or(b"/lib:/lib64").split(|&byte| byte == b':');
+        directories.find_map(|directory| open(task, &vfs::join(directory, name)).ok())
+    };
+    let file = open(task, path)
+        .or_else(|error| if error == ENOENT { search().ok_or(error) } else { Err(error) });
+    let file = file.inspect_err(|&error| report_interpreter(task, path, error))?;
+    let head = Head::read(&file)?;
+    let elf = head.parse().map_err(|_| if head.1.len() < 64 { EIO } else { ELIBBAD })?;
+    Ok((file, elf))
+}
+
+/// `execve` gives the same error for a program and for its interpreter, which misleads everyone.
+fn report_interpreter(task: &Task, path: &[u8], error: Errno) {
+    let path = Quoted(path);
+    if task.process.executable.is_none() {
+        tracing::error!(interpreter = %path, "cannot open the entrypoint's interpreter {path}: {error}");
+    } else {
+        tracing::warn!(interpreter = %path, "cannot open the program's interpreter {path}: {error}");
+    }
+}
+
+/// The room for arguments and the environment, with their pointers.
+pub(crate) fn argument_room() -> Result<usize> {
+    let stack = pal::process::limit(0, libc::RLIMIT_STACK, None)?.soft;
+    Ok((stack / 4).clamp(128 << 10, 6 << 20) as usize)
+}
+
+impl Image {
+    /// Follows `#!` lines to an ELF file, and returns that file too.
+    pub fn prepare(task: &Task, request: Request) -> Result<(Self, File)> {
+        let Request { mut file, path, is_path_usable, mut arguments, environment } = request;
+        if arguments.is_empty() {
+            arguments.push(Vec::new());
+        }
+        let mut script = path.clone();
+        for _ in 0..=SCRIPT_DEPTH {
+            let head = Head::read(&file)?;
+            if !head.1.starts_with(b"#!") {
+                let program = head.parse()?;
+                let interpreter = program
+                    .interpreter
+                    .as_ref()
+                    .map(|path| open_interpreter(task, path, &environment));
+                let interpreter = interpreter.transpose()?;
+                return Ok((Self { program, interpreter, path, arguments, environment }, file));
+            }
+            let mut line = parse_script(&head.1)?;
+            if !is_path_usable {
+                return Err(ENOENT);
+            }
+            file = open(task, &line[0])
+                .inspect_err(|&error| report_interpreter(task, &line[0], error))?;
+            let interpreter = line[0].clone();
+            line.push(core::mem::replace(&mut script, interpreter));
+            arguments.splice(..1, line);
+        }
+        Err(ELOOP)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_line_has_at_most_one_argument() {
+        assert_eq!(
+            parse_script(b"#! /bin/sh  -e -x \t\nrest"),
+            Ok(vec![b"/bin/sh".to_vec(), b"-e -x".to_vec()])
+        );
+        assert_eq!(parse_script(b"#!/bin/sh"), Ok(vec![b"/bin/sh".to_vec()]));
+        assert_eq!(parse_script(b"#!  \n"), Err(ENOEXEC));
+        assert_eq!(parse_script(&[&b"#!"[..], &[b'x'; 300]].concat()), Err(ENOEXEC));
+    }
+}

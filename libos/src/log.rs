@@ -1,0 +1,159 @@
+//! Writes `tracing` events to the log, as text or JSON Lines. Each is one line and one host write.
+
+use core::fmt::{self, Write};
+
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, span};
+
+use crate::config::{LogFormat, LogLevel};
+use crate::prelude::*;
+
+/// It has no state, since nothing static may point into the heap: the current task has it all.
+struct Subscriber<const LEVEL: u8>;
+
+/// Starts logging in a process that has just executed Sedge. A forked child inherits it.
+pub(crate) fn install(level: LogLevel) {
+    use tracing::subscriber::set_global_default;
+    if tracing::dispatcher::has_been_set() {
+        return;
+    }
+    let _ = match level {
+        LogLevel::None => set_global_default(Subscriber::<0>),
+        LogLevel::Error => set_global_default(Subscriber::<1>),
+        LogLevel::Warning => set_global_default(Subscriber::<2>),
+        LogLevel::Debug => set_global_default(Subscriber::<3>),
+        LogLevel::Trace => set_global_default(Subscriber::<4>),
+    };
+    tracing::callsite::rebuild_interest_cache();
+}
+
+impl<const LEVEL: u8> Subscriber<LEVEL> {
+    const FILTER: LevelFilter = {
+        use LevelFilter as Filter;
+        [Filter::OFF, Filter::ERROR, Filter::WARN, Filter::DEBUG, Filter::TRACE][LEVEL as usize]
+    };
+}
+
+impl<const LEVEL: u8> tracing::Subscriber for Subscriber<LEVEL> {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() <= Self::FILTER
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(Self::FILTER)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        pal::thread::with_guest(|task: Option<&Task>| task.map(|task| write_line(task, event)));
+    }
+
+    // The LibOS opens no spans.
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+fn write_line(task: &Task, event: &Event<'_>) {
+    let level = match *event.metadata().level() {
+        Level::ERROR => "error",
+        Level::WARN => "warning",
+        Level::TRACE => "trace",
+        _ => "debug",
+    };
+    let (pid, tid, name) = (task.pid(), task.tid(), &task.program_name);
+    let mut line = Line { text: String::with_capacity(256), format: task.config().log_format };
+    let _ = match line.format {
+        LogFormat::Text => write!(line.text, "[P{pid}:T{tid}:{name}] {level}: "),
+        LogFormat::Json => {
+            let now = pal::clock::now(libc::CLOCK_REALTIME).unwrap_or_default();
+            let (seconds, nanoseconds, name) = (now.seconds, now.nanoseconds, Json(name));
+            write!(line.text, r#"{{"time":{seconds}.{nanoseconds:09},"pid":{pid},"tid":{tid},"#)
+                .and_then(|()| write!(line.text, r#""exe":{name},"level":"{level}""#))
+        }
+    };
+    event.record(&mut line);
+    line.text.push_str(if line.format == LogFormat::Json { "}\n" } else { "\n" });
+    // A log that cannot be written must not change what the guest sees.
+    let _ = task.world().log.write_all(line.text.as_bytes());
+}
+
+/// Text shows an event's message. JSON shows every field; one whose name begins with `json_` is
+/// JSON already, and loses that prefix.
+struct Line {
+    text: String,
+    format: LogFormat,
+}
+
+impl Line {
+    fn json_field(&mut self, name: &str, value: impl fmt::Display) {
+        if self.format == LogFormat::Json {
+            let _ = write!(self.text, r#","{name}":{value}"#);
+        }
+    }
+}
+
+impl Visit for Line {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let value = format_args!("{value:?}");
+        if let Some(name) = field.name().strip_prefix("json_") {
+            self.json_field(name, value);
+        } else if self.format == LogFormat::Text && field.name() == "message" {
+            let _ = write!(Escaping { to: &mut self.text, quotes: false }, "{value}");
+        } else {
+            self.json_field(field.name(), Json(value));
+        }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.json_field(field.name(), Json(value));
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.json_field(field.name(), value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.json_field(field.name(), value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.json_field(field.name(), value);
+    }
+}
+
+/// Shows a value as a JSON string.
+pub(crate) struct Json<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Json<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_char('"')?;
+        write!(Escaping { to: f, quotes: true }, "{}", self.0)?;
+        f.write_char('"')
+    }
+}
+
+/// Escapes control characters, and perhaps quotes and backslashes, as JSON does.
+struct Escaping<'a> {
+    to: &'a mut dyn Write,
+    quotes: bool,
+}
+
+impl Write for Escaping<'_> {
+    fn write_str(&mut self, mut text: &str) -> fmt::Result {
+        let is_special = |byte: u8| byte < b' ' || self.quotes && matches!(byte, b'"' | b'\\');
+        while let Some(at) = text.bytes().position(is_special) {
+            self.to.write_str(&text[..at])?;
+            match text.as_bytes()[at] {
+                byte @ (b'"' | b'\\') => write!(self.to, "\\{}", byte as char)?,
+                byte => write!(self.to, "\\u{byte:04x}")?,
+            }
+            text = &text[at + 1..];
+        }
+        self.to.write_str(text)
+    }
+}

@@ -1,0 +1,266 @@
+//! The guest's address space: what is mapped where, and where new mappings go.
+//!
+//! The host knows the rest (files, offsets, dirty pages), and `/proc` and snapshots ask it.
+
+pub(crate) mod calls;
+mod flags;
+mod placement;
+
+use core::ops::{Deref, DerefMut, Range};
+
+pub(crate) use flags::{MapFlags, Protection};
+pub(crate) use placement::{Layout, Placement, random_pages};
+use rangemap::{RangeMap, RangeSet};
+use sedge_pal::heap::SharedHeap;
+pub(crate) use sedge_pal::memory::{GuestPages, PAGE, USER_END};
+use sedge_pal::sync::MutexGuard;
+use smallvec::SmallVec;
+use x86_64::{align_down, align_up};
+
+use crate::patch::Patches;
+use crate::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Content {
+    Anonymous,
+    File,
+    Heap,
+    Stack,
+    Vdso,
+    /// Sedge's own. To the guest these pages are not mapped.
+    Trampolines,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Area {
+    pub content: Content,
+    pub protection: Protection,
+    pub is_shared: bool,
+    /// The host extends it downwards on its own; see [`AddressSpace::settle`].
+    pub grows_down: bool,
+    pub is_left_out_of_fork: bool,
+}
+
+pub(crate) fn page_floor(address: u64) -> u64 {
+    align_down(address, PAGE)
+}
+
+/// Lengths beyond the address space give `ENOMEM`.
+pub(crate) fn page_ceiling(len: u64) -> Result<u64> {
+    if len > USER_END { Err(ENOMEM) } else { Ok(align_up(len, PAGE)) }
+}
+
+/// The pages that hold `len` bytes from `start`, which must be aligned.
+pub(crate) fn page_range(start: GuestAddr, len: u64) -> Result<Range<u64>> {
+    if !start.0.is_multiple_of(PAGE) {
+        return Err(EINVAL);
+    }
+    Ok(start.0..start.0.checked_add(page_ceiling(len)?).ok_or(ENOMEM)?)
+}
+
+/// An address space, which a vfork child has in common with its parent.
+pub(crate) struct Memory(Mutex<AddressSpace>);
+
+pub(crate) struct MemoryGuard<'a>(MutexGuard<'a, AddressSpace>, #[expect(dead_code)] SharedHeap);
+
+impl Memory {
+    pub fn new(space: AddressSpace) -> Self {
+        Self(Mutex::new(space))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MemoryGuard<'_> {
+        MemoryGuard(self.0.lock(), SharedHeap::enter())
+    }
+}
+
+impl Deref for MemoryGuard<'_> {
+    type Target = AddressSpace;
+
+    fn deref(&self) -> &AddressSpace {
+        &self.0
+    }
+}
+
+impl DerefMut for MemoryGuard<'_> {
+    fn deref_mut(&mut self) -> &mut AddressSpace {
+        &mut self.0
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct AddressSpace {
+    pub areas: RangeMap<u64, Area>,
+    /// What is neither an area nor reserved. Neighbouring mappings leave no gap, so it is short.
+    #[serde(skip)]
+    free: RangeSet<u64>,
+    pub layout: Layout,
+    /// From where `brk` began to where it is.
+    pub heap: Range<u64>,
+    pub patches: Patches,
+}
+
+impl AddressSpace {
+    /// Completes an address space that is new, or has come out of a checkpoint.
+    pub fn rebuild(&mut self) {
+        self.free = self.areas.gaps(&(0..USER_END)).collect();
+        for reserved in pal::memory::reserved() {
+            self.free.remove(reserved);
+        }
+    }
+
+    /// Forgets what the host has left out of a forked child.
+    pub fn forked(&mut self) {
+        let left_out = self.areas.iter().filter(|(_, area)| area.is_left_out_of_fork);
+        for range in left_out.map(|(range, _)| range.clone()).collect::<Vec<_>>() {
+            self.forget(range);
+        }
+    }
+
+    /// Notes a mapping that the host has just made.
+    pub fn record(&mut self, range: Range<u64>, area: Area) {
+        self.patches.forget(&range);
+        self.free.remove(range.clone());
+        self.areas.insert(range, area);
+    }
+
+    /// Notes that the host has just unmapped `range`, which is not reserved.
+    fn forget(&mut self, range: Range<u64>) {
+        self.patches.forget(&range);
+        self.areas.remove(range.clone());
+        self.free.insert(range);
+    }
+
+    /// The areas in `range`, cut to it.
+    pub fn areas_in(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &Area)> {
+        let Range { start, end } = *range;
+        let overlapping = self.areas.overlapping(start..end);
+        overlapping.map(move |(whole, area)| (whole.start.max(start)..whole.end.min(end), area))
+    }
+
+    /// Applies `change` to the areas in `range`.
+    pub fn update(&mut self, range: &Range<u64>, change: impl Fn(&mut Area)) {
+        let areas = self.areas_in(range).map(|(range, area)| (range, area.clone()));
+        for (range, mut area) in areas.collect::<SmallVec<[_; 4]>>() {
+            change(&mut area);
+            self.areas.insert(range, area);
+        }
+    }
+
+    /// Learns how far the host has grown any stack into `range`.
+    pub fn settle(&mut self, range: &Range<u64>) {
+        let is_stack =
+            |gap: &&Range<u64>| self.areas.get(&gap.end).is_some_and(|area| area.grows_down);
+        let gaps: Vec<_> = self.free.overlapping(range).filter(is_stack).cloned().collect();
+        for gap in gaps {
+            let is_mapped =
+                |start| GuestPages::new(start..gap.end).and_then(|pages| pages.sync(0)).is_ok();
+            let (mut low, mut high, mut step) = (gap.start, gap.end, PAGE);
+            while low < high {
+                let probe = high - step.min(page_floor((high - low) / 2).max(PAGE));
+                if is_mapped(probe) {
+                    (high, step) = (probe, step * 2);
+                } else {
+                    low = probe + PAGE;
+                }
+            }
+            if let Some(area) = self.areas.get(&gap.end).filter(|_| high < gap.end) {
+                self.record(high..gap.end, area.clone());
+            }
+        }
+    }
+
+    /// The runs of pages in `range` that the guest has mapped.
+    pub fn mapped_runs(&mut self, range: &Range<u64>) -> SmallVec<[Range<u64>; 2]> {
+        let mut runs = SmallVec::<[Range<u64>; 2]>::new();
+        if range.is_empty() {
+            return runs;
+        }
+        self.settle(range);
+        for (range, _) in
+            self.areas_in(range).filter(|(_, area)| area.content != Content::Trampolines)
+        {
+            match runs.last_mut() {
+                Some(run) if run.end == range.start => run.end = range.end,
+                _ => runs.push(range),
+            }
+        }
+        runs
+    }
+
+    /// Makes a mapping and returns its address. `len` is a whole number of pages, and not zero.
+    pub fn map(
+        &mut self,
+        placement: Placement,
+        len: u64,
+        protection: Protection,
+        flags: MapFlags,
+        content: Content,
+        file: Option<(&HostFd, u64)>,
+    ) -> Result<u64> {
+        let placing = MapFlags::MAP_FIXED | MapFlags::MAP_FIXED_NOREPLACE | MapFlags::MAP_32BIT;
+        let start = self.place(placement, len)?;
+        let range = start..start + len;
+        GuestPages::new(range.clone())?.map(protection.0, flags.0 & !placing.0, file)?;
+        let grows_down = flags.contains(MapFlags::MAP_GROWSDOWN);
+        let (protection, is_shared) = (protection.access(), flags.is_shared());
+        self.record(
+            range,
+            Area { content, protection, is_shared, grows_down, is_left_out_of_fork: false },
+        );
+        Ok(start)
+    }
+
+    /// Makes a private mapping of zeros.
+    pub fn map_zeros(
+        &mut self,
+        placement: Placement,
+        len: u64,
+        protection: Protection,
+        content: Content,
+    ) -> Result<u64> {
+        self.map(
+            placement,
+            len,
+            protection,
+            MapFlags::PRIVATE | MapFlags::MAP_ANONYMOUS,
+            content,
+            None,
+        )
+    }
+
+    pub fn unmap(&mut self, range: &Range<u64>) -> Result<()> {
+        for run in self.mapped_runs(range) {
+            GuestPages::new(run.clone())?.unmap()?;
+            self.forget(run);
+        }
+        Ok(())
+    }
+
+    /// Changes the pages up to the first hole, as Linux does, and gives `ENOMEM` if there is one.
+    pub fn protect(&mut self, range: &Range<u64>, protection: Protection) -> Result<()> {
+        let runs = self.mapped_runs(range);
+        let mut run = runs.first().filter(|run| run.start == range.start).ok_or(ENOMEM)?.clone();
+        let pages = GuestPages::new(run.clone())?;
+        if protection.contains(Protection::PROT_GROWSDOWN) {
+            self.settle(&(0..run.start));
+            run.start =
+                self.areas.get_key_value(&run.start).map_or(run.start, |(area, _)| area.start);
+        }
+        if protection.contains(Protection::PROT_WRITE) {
+            self.unpatch(&run);
+        }
+        pages.protect(protection.0)?;
+        self.update(&run, |area| area.protection = protection.access());
+        if run.end < range.end { Err(ENOMEM) } else { Ok(()) }
+    }
+
+    /// Unmaps everything, for a new program.
+    pub fn clear(&mut self) {
+        let mut guests = RangeSet::from_iter(core::iter::once(0..USER_END));
+        pal::memory::reserved().into_iter().for_each(|reserved| guests.remove(reserved));
+        for range in guests {
+            let _ = GuestPages::new(range).and_then(|pages| pages.unmap());
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The instance's processes and threads, in memory that all of them share.
+//!
+//! There is no lock. Each change is one atomic store, so a process that is killed halfway leaves at
+//! worst an entry that nobody uses, which is taken back when the table fills up. A guest can write
+//! anything here, so every index that is read from it is checked.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+
+use sedge_pal::thread::HostPid;
+use zerocopy::FromBytes;
+
+use crate::prelude::*;
+
+/// A guest's process, thread, group or session id.
+pub(crate) type Pid = i32;
+
+/// One more than the highest id, as in `/proc/sys/kernel/pid_max`.
+pub(crate) const PID_MAX: Pid = 32768;
+/// Where ids start again after `PID_MAX`, as on Linux.
+const FIRST_REUSED: Pid = 300;
+const MAX_PROCESSES: usize = 8192;
+
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct Registry {
+    /// How many ids have been tried.
+    counter: AtomicU64,
+    /// No record at or above this index has been used.
+    records_used: AtomicU32,
+    supervisor: AtomicI32,
+    records: [Record; MAX_PROCESSES],
+    ids: [AtomicU64; PID_MAX as usize],
+}
+
+/// A process, group or session, by the guest's id and the host's.
+#[derive(FromBytes)]
+#[repr(transparent)]
+pub(crate) struct IdPair(AtomicU64);
+
+fn pack(guest: Pid, host: HostPid) -> u64 {
+    u64::from(guest as u32) << 32 | u64::from(host as u32)
+}
+
+impl IdPair {
+    #[inline]
+    pub fn get(&self) -> (Pid, HostPid) {
+        let both = self.0.load(Acquire);
+        ((both >> 32) as Pid, both as HostPid)
+    }
+
+    pub fn set(&self, (guest, host): (Pid, HostPid)) {
+        self.0.store(pack(guest, host), Release);
+    }
+
+    fn replace(&self, old: (Pid, HostPid), new: (Pid, HostPid)) -> bool {
+        self.0.compare_exchange(pack(old.0, old.1), pack(new.0, new.1), SeqCst, Relaxed).is_ok()
+    }
+}
+
+/// What other processes need to know about a process, from its fork until it is reaped.
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct Record {
+    /// Zero if the record is free. The host's id is zero until the fork has happened.
+    ids: IdPair,
+    pub group: IdPair,
+    pub session: IdPair,
+    pub parent: IdPair,
+    /// Not zero once it has executed a program.
+    pub has_executed: AtomicU32,
+    /// Real, effective and saved.
+    pub uids: [AtomicU32; 3],
+    pub gids: [AtomicU32; 3],
+}
+
+/// A process of the instance, as it was when it was looked up.
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    pub pid: Pid,
+    pub host: HostPid,
+    pub index: usize,
+    pub record: &'static Record,
+}
+
+/// Who has an id. It is void once the record holds another process, so nobody need clear it.
+struct Holder {
+    /// Zero for a process's first thread, whose host id is the process's.
+    host_tid: HostPid,
+    index: usize,
+    pid: Pid,
+}
+
+impl Holder {
+    fn pack(&self) -> u64 {
+        pack(self.pid << 16 | self.index as i32, self.host_tid)
+    }
+
+    fn unpack(word: u64) -> Self {
+        Self {
+            host_tid: word as HostPid,
+            index: usize::from((word >> 32) as u16),
+            pid: (word >> 48) as Pid,
+        }
+    }
+}
+
+impl Registry {
+    /// The size of the file that holds one. A file of zeros is an empty registry.
+    pub const SIZE: usize = size_of::<Self>();
+
+    /// Names the host process that adopts the instance's orphans.
+    pub fn set_supervisor(&self, host: HostPid) {
+        self.supervisor.store(host, Relaxed);
+    }
+
+    pub(crate) fn supervisor(&self) -> HostPid {
+        self.supervisor.load(Relaxed)
+    }
+
+    /// Forgets the process that the caller has reaped.
+    pub fn reaped(&'static self, host: HostPid) {
+        if let Some(member) = self.by_host(host) {
+            self.remove(&member);
+        }
+    }
+
+    /// The guest and host id of every process.
+    pub fn process_ids(&'static self) -> impl Iterator<Item = (Pid, HostPid)> {
+        self.members().map(|member| (member.pid, member.host))
+    }
+
+    pub(crate) fn remove(&self, member: &Member) {
+        member.record.ids.replace((member.pid, member.host), (0, 0));
+    }
+
+    pub(crate) fn member_at(&'static self, index: usize) -> Option<Member> {
+        let record = self.records.get(index)?;
+        let (pid, host) = record.ids.get();
+        (pid > 0 && host >= 0).then_some(Member { pid, host, index, record })
+    }
+
+    /// Every process that exists on the host, zombies included.
+    pub(crate) fn members(&'static self) -> impl Iterator<Item = Member> {
+        let used = (self.records_used.load(Acquire) as usize).min(MAX_PROCESSES);
+        (0..used).filter_map(|index| self.member_at(index)).filter(|member| member.host != 0)
+    }
+
+    pub(crate) fn by_host(&'static self, host: HostPid) -> Option<Member> {
+        self.members().find(|member| member.host == host)
+    }
+
+    /// The guest's id for a host process, or 0 for one outside the instance.
+    pub(crate) fn guest_pid(&'static self, host: HostPid) -> Pid {
+        self.by_host(host).map_or(0, |member| member.pid)
+    }
+
+    fn holder(&'static self, word: u64) -> Option<(Member, HostPid)> {
+        let holder = Holder::unpack(word);
+        let member = self.member_at(holder.index).filter(|member| member.pid == holder.pid)?;
+        Some((member, if holder.host_tid == 0 { member.host } else { holder.host_tid }))
+    }
+
+    /// The process that a thread belongs to, and the thread's host id.
+    pub(crate) fn thread(&'static self, tid: Pid) -> Result<(Member, HostPid)> {
+        let word = self.ids.get(tid as usize).ok_or(ESRCH)?.load(Acquire);
+        self.holder(word).filter(|(member, host_tid)| member.host > 0 && *host_tid > 0).ok_or(ESRCH)
+    }
+
+    /// The process with this id, or the one that has a thread with this id.
+    pub(crate) fn process(&'static self, pid: Pid) -> Result<Member> {
+        self.thread(pid).map(|(member, _)| member)
+    }
+
+    /// The processes of a group.
+    pub(crate) fn group(&'static self, group: Pid) -> impl Iterator<Item = Member> {
+        self.members().filter(move |member| member.record.group.get().0 == group)
+    }
+
+    /// Takes the next free id for `holder`, which is given the id to describe itself.
+    fn allocate(&'static self, holder: impl Fn(Pid) -> Holder) -> Result<Pid> {
+        for _ in 0..PID_MAX {
+            let count = self.counter.fetch_add(1, Relaxed).saturating_add(1);
+            let wrapped = count.checked_sub(PID_MAX as u64);
+            let reused = |count| FIRST_REUSED + (count % (PID_MAX - FIRST_REUSED) as u64) as Pid;
+            let id = wrapped.map_or(count as Pid, reused);
+            let names_a_group = |member: Member| {
+                member.record.group.get().0 == id || member.record.session.get().0 == id
+            };
+            let entry = &self.ids[id as usize];
+            let old = entry.load(Acquire);
+            if self.holder(old).is_none()
+                && !(wrapped.is_some() && self.members().any(names_a_group))
+                && entry.compare_exchange(old, holder(id).pack(), SeqCst, Relaxed).is_ok()
+            {
+                return Ok(id);
+            }
+        }
+        Err(EAGAIN)
+    }
+
+    /// Makes room for a process that is about to be forked. It is invisible until [`Self::started`].
+    pub(crate) fn add_process(&'static self, limit: Option<u32>) -> Result<Member> {
+        const CLAIMED: (Pid, HostPid) = (-1, 0);
+        let limit = limit.map_or(MAX_PROCESSES, |limit| MAX_PROCESSES.min(limit as usize));
+        let claim = || {
+            let is_claimed =
+                |record: &Record| record.ids.get() == (0, 0) && record.ids.replace((0, 0), CLAIMED);
+            self.records[..limit].iter().position(is_claimed)
+        };
+        let index = claim().or_else(|| self.remove_vanished().then(claim)?).ok_or(EAGAIN)?;
+        self.records_used.fetch_max(index as u32 + 1, SeqCst);
+        let record = &self.records[index];
+        let pid = self.allocate(|pid| Holder { host_tid: 0, index, pid });
+        record.ids.set((pid.unwrap_or(0), 0));
+        Ok(Member { pid: pid?, host: 0, index, record })
+    }
+
+    /// Removes the processes whose reaper was killed before it could say so.
+    fn remove_vanished(&'static self) -> bool {
+        let vanished =
+            self.members().filter(|member| pal::process::group_of(member.host) == Err(ESRCH));
+        vanished.inspect(|member| self.remove(member)).count() > 0
+    }
+
+    /// Both the parent and the child say this, since either may run first.
+    pub(crate) fn started(&self, member: &Member, host: HostPid) -> Member {
+        member.record.ids.replace((member.pid, 0), (member.pid, host));
+        Member { host, ..*member }
+    }
+
+    /// Gives a thread of `process` an id. It is invisible until [`Self::thread_started`].
+    pub(crate) fn add_thread(&'static self, process: &Member) -> Result<Pid> {
+        self.allocate(|_| Holder { host_tid: -1, index: process.index, pid: process.pid })
+    }
+
+    /// Both the thread and its creator say this, since either may run first.
+    pub(crate) fn thread_started(&self, process: &Member, tid: Pid, host_tid: HostPid) {
+        let holder = |host_tid| Holder { host_tid, index: process.index, pid: process.pid }.pack();
+        let _ =
+            self.ids[tid as usize].compare_exchange(holder(-1), holder(host_tid), SeqCst, Relaxed);
+    }
+
+    pub(crate) fn remove_thread(&self, tid: Pid) {
+        self.ids[tid as usize].store(0, Release);
+    }
+}

@@ -1,0 +1,169 @@
+//! The calls that send signals.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use sedge_pal::signal::SigInfo;
+
+use super::abi::{FullSigInfo, plain_info, sender_field};
+use super::{SigSet, Signal, route};
+use crate::prelude::*;
+use crate::registry::Member;
+
+syscalls! { Signal:
+    kill(pid: Pid, signal: Signal);
+    tkill(tid: Pid, signal: Signal);
+    tgkill(pid: Pid, tid: Pid, signal: Signal);
+    rt_sigqueueinfo(pid: Pid, signal: Signal, info: In<FullSigInfo>);
+    rt_tgsigqueueinfo(pid: Pid, tid: Pid, signal: Signal, info: In<FullSigInfo>);
+}
+
+/// A signal that says that this process sent it.
+pub(crate) fn from_caller(task: &Task, signal: Signal, code: i32) -> SigInfo {
+    let uid = task.process.member.record.uids[0].load(Relaxed);
+    SigInfo { fields: [sender_field(task.pid(), uid), 0, 0, 0], ..plain_info(signal.0, code) }
+}
+
+/// A guest's own `siginfo`. Only to itself may it pose as the kernel or as `kill`.
+pub(crate) fn from_guest(
+    task: &Task,
+    target: Pid,
+    signal: Signal,
+    info: In<FullSigInfo>,
+) -> Result<SigInfo> {
+    let info = SigInfo { signal: signal.0, ..In::new(info.0).read()? };
+    if (info.code >= 0 || info.code == libc::SI_TKILL) && target != task.tid() {
+        Err(EPERM)
+    } else {
+        Ok(info)
+    }
+}
+
+fn check_permission(task: &Task, target: &Member, signal: Signal) -> Result<()> {
+    signal.or_none()?;
+    let (ours, theirs) = (task.process.member.record, target.record);
+    let [real, effective, _] = ours.uids.each_ref().map(|id| id.load(Relaxed));
+    let is_theirs = |id| id == theirs.uids[0].load(Relaxed) || id == theirs.uids[2].load(Relaxed);
+    let continues_session = signal.0 == libc::SIGCONT && ours.session.get() == theirs.session.get();
+    let is_allowed =
+        target.pid == task.pid() || effective == 0 || is_theirs(real) || is_theirs(effective);
+    if is_allowed || continues_session { Ok(()) } else { Err(EPERM) }
+}
+
+/// Whether the LibOS queues this for its own process. The host does what no process can prevent.
+fn is_local(task: &Task, target: &Member, signal: i32) -> bool {
+    target.pid == task.pid() && signal != 0 && !SigSet::UNBLOCKABLE.has(signal)
+}
+
+/// `RLIMIT_SIGPENDING` bounds the real-time signals that a process queues for itself.
+fn check_room(task: &Task, queue: &super::Pending, info: &SigInfo) -> Result<()> {
+    if !Signal(info.signal).is_real_time() || info.code == libc::SI_USER {
+        return Ok(());
+    }
+    let shared = &task.process.signals.pending;
+    let queued = shared.len() + if core::ptr::eq(queue, shared) { 0 } else { queue.len() };
+    if queued as u64 >= pal::process::limit(0, libc::RLIMIT_SIGPENDING, None)?.soft {
+        Err(EAGAIN)
+    } else {
+        Ok(())
+    }
+}
+
+/// Sends a signal, or with signal 0 only checks that it could.
+pub(crate) fn send_to_process(task: &Task, target: &Member, info: &SigInfo) -> Result<()> {
+    check_permission(task, target, Signal(info.signal))?;
+    if !is_local(task, target, info.signal) {
+        return pal::signal::send(target.host, None, info);
+    }
+    check_room(task, &task.process.signals.pending, info)?;
+    route::to_process(task, info);
+    Ok(())
+}
+
+/// Sends to the thread `tid`, which must belong to the process `pid` if that is given.
+pub(crate) fn send_to_thread(
+    task: &Task,
+    pid: Option<Pid>,
+    tid: Pid,
+    info: &SigInfo,
+) -> Result<()> {
+    if tid <= 0 || pid.is_some_and(|pid| pid <= 0) {
+        return Err(EINVAL);
+    }
+    let (target, host_tid) = task.registry().thread(tid)?;
+    if pid.is_some_and(|pid| pid != target.pid) {
+        return Err(ESRCH);
+    }
+    check_permission(task, &target, Signal(info.signal))?;
+    if !is_local(task, &target, info.signal) {
+        return pal::signal::send(target.host, Some(host_tid), info);
+    }
+    // A main thread that has exited is still there to be signalled, to no effect.
+    let Some(thread) = task.process.threads.lock().get(&tid).cloned() else {
+        return if tid == task.pid() { Ok(()) } else { Err(ESRCH) };
+    };
+    check_room(task, &thread.signals.pending, info)?;
+    route::to_thread(task, &thread, info);
+    Ok(())
+}
+
+/// Succeeds if any of the processes takes the signal. The caller comes last, as it may die of it.
+fn send_to_all(task: &Task, targets: impl Iterator<Item = Member>, info: &SigInfo) -> Result<()> {
+    let mut targets: Vec<_> = targets.collect();
+    targets.sort_by_key(|target| target.pid == task.pid());
+    let results = targets.iter().map(|target| send_to_process(task, target, info));
+    results.fold(
+        Err(ESRCH),
+        |so_far, result| if result == Err(ESRCH) { so_far } else { so_far.or(result) },
+    )
+}
+
+pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<()> {
+    let (registry, signal) = (task.registry(), Signal(info.signal));
+    // On the host, group 1 has the launcher in it, and whoever started that.
+    let is_forced = signal.is_valid() && SigSet::UNBLOCKABLE.has(signal.0) && group != 1;
+    if is_forced
+        && registry.group(group).all(|member| check_permission(task, &member, signal).is_ok())
+    {
+        let host = crate::process::groups::host_group(task, group)?;
+        return pal::signal::send_to_group(host, signal.0);
+    }
+    send_to_all(task, registry.group(group), info)
+}
+
+fn kill(task: &Task, pid: Pid, signal: Signal) -> Result<()> {
+    let (registry, info) = (task.registry(), from_caller(task, signal, libc::SI_USER));
+    match pid {
+        1.. => send_to_process(task, &registry.process(pid)?, &info),
+        0 => send_to_group(task, task.process.member.record.group.get().0, &info),
+        -1 => {
+            send_to_all(task, registry.members().filter(|member| member.pid != task.pid()), &info)
+        }
+        _ => send_to_group(task, pid.checked_neg().ok_or(ESRCH)?, &info),
+    }
+}
+
+fn tkill(task: &Task, tid: Pid, signal: Signal) -> Result<()> {
+    send_to_thread(task, None, tid, &from_caller(task, signal, libc::SI_TKILL))
+}
+
+fn tgkill(task: &Task, pid: Pid, tid: Pid, signal: Signal) -> Result<()> {
+    send_to_thread(task, Some(pid), tid, &from_caller(task, signal, libc::SI_TKILL))
+}
+
+fn rt_sigqueueinfo(task: &Task, pid: Pid, signal: Signal, info: In<FullSigInfo>) -> Result<()> {
+    let info = from_guest(task, pid, signal, info)?;
+    send_to_process(task, &task.registry().process(pid)?, &info)
+}
+
+fn rt_tgsigqueueinfo(
+    task: &Task,
+    pid: Pid,
+    tid: Pid,
+    signal: Signal,
+    info: In<FullSigInfo>,
+) -> Result<()> {
+    if pid <= 0 || tid <= 0 {
+        return Err(EINVAL);
+    }
+    send_to_thread(task, Some(pid), tid, &from_guest(task, tid, signal, info)?)
+}

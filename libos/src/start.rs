@@ -1,0 +1,189 @@
+//! How an instance's first process begins, and what every thread does before its first instruction.
+
+use core::convert::Infallible;
+use core::sync::atomic::Ordering::SeqCst;
+
+use sedge_pal::path::OpenHow;
+
+use crate::abi::Quoted;
+use crate::checkpoint::{self, Checkpoint, ProcessImage, ThreadImage};
+use crate::config::{Config, Entrypoint};
+use crate::fd::{Kind, SavedFd};
+use crate::loader::{self, FOR_EXECUTION, Image, Request};
+use crate::log;
+use crate::prelude::*;
+use crate::process::attributes::{Credentials, Ids};
+use crate::process::clone::Birth;
+use crate::process::{Attributes, exec, exit};
+use crate::registry::Registry;
+use crate::signal::abi::plain_info;
+use crate::signal::{Action, Handler, SigSet, Signal};
+use crate::vfs::{self, Mounts};
+use crate::world::World;
+
+/// What the launcher hands to the first process.
+pub struct Resources {
+    /// A file of [`Registry::SIZE`] zeros.
+    pub registry: HostFd,
+    /// A directory in memory that ends with the instance.
+    pub directory: HostFd,
+    /// Sedge's own executable.
+    pub binary: HostFd,
+    pub log: HostFd,
+    /// The guest gets each under its own number. Every other host fd is closed.
+    pub inherited: Vec<HostFd>,
+    /// The signals that the launcher's caller had ignored and blocked, one bit each from 1.
+    pub ignored_signals: u64,
+    pub blocked_signals: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot mount {}: {error}", Quoted(path))]
+    Mount { path: Vec<u8>, error: Errno },
+    #[error("cannot set up the instance's process table: {0}")]
+    Registry(#[from] Errno),
+}
+
+/// Turns the calling process, which has one thread, into an instance's first process.
+pub fn start(
+    config: Config,
+    entrypoint: Entrypoint,
+    resources: Resources,
+) -> core::result::Result<Infallible, StartError> {
+    let Resources { registry, directory, binary, log, inherited, ignored_signals, blocked_signals } =
+        resources;
+    let mounts = Mounts::new(&config.mounts).map_err(|(index, error)| StartError::Mount {
+        path: config.mounts[index].path.clone(),
+        error,
+    })?;
+    let table: &'static Registry = pal::shared::attach(&registry)?;
+    let first = table.add_process(None)?;
+    first.record.parent.set((0, table.supervisor()));
+    first.record.group.set((first.pid, pal::process::group_of(0)?));
+    first.record.session.set((first.pid, pal::process::session_of(0)?));
+
+    let inherit = |host: HostFd| SavedFd {
+        fd: Fd(host.number()),
+        file: Arc::new(File::new(host, Kind::Plain)),
+        close_on_exec: false,
+    };
+    let ignored = (1..=64).filter(|&signal| SigSet(ignored_signals).has(signal));
+    let credentials = Credentials::new(Ids::all(config.uid), Ids::all(config.gid));
+    let process = ProcessImage {
+        index: first.index,
+        files: inherited.into_iter().map(inherit).collect(),
+        open_files_limit: entrypoint.open_files.0,
+        actions: ignored
+            .map(|signal| {
+                (Signal(signal), Action { handler: Handler::IGNORE, ..Action::default() })
+            })
+            .collect(),
+        attributes: Attributes {
+            credentials,
+            open_files_hard: entrypoint.open_files.1,
+            ..Attributes::default()
+        },
+        ..ProcessImage::default()
+    };
+    let thread = ThreadImage { mask: SigSet(blocked_signals), ..ThreadImage::default() };
+    let world = World { config, mounts, registry, directory, binary, log };
+    let beginning = Beginning::Entrypoint(entrypoint);
+    let checkpoint = Checkpoint { world: &world, memory: None, process, thread, beginning };
+    let (bytes, fds) = checkpoint.to_bytes();
+    pal::process::become_guest(bytes, Some(fds), checkpoint::restore)
+}
+
+/// Goes on from the checkpoint in `file`, in a Sedge that a guest's `execve` has executed again.
+pub fn resume(file: HostFd) -> ! {
+    match file.read_all() {
+        Ok(bytes) => {
+            drop(file);
+            pal::process::become_guest(bytes, None, checkpoint::restore)
+        }
+        Err(error) => pal::process::fail_with(format_args!("cannot read the checkpoint: {error}")),
+    }
+}
+
+/// What a thread has yet to do when it starts.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Beginning {
+    Entrypoint(Entrypoint),
+    Program(Image),
+    Child(Birth),
+    Thread(Birth),
+}
+
+impl Beginning {
+    pub fn run(self, task: &Task) {
+        if let Self::Entrypoint(_) | Self::Program(_) = self {
+            log::install(task.config().log_level);
+        }
+        if !matches!(self, Self::Thread(_)) {
+            pal::signal::watch_parent();
+            exit::refresh_parent(task);
+        }
+        match self {
+            Self::Entrypoint(entrypoint) => run_entrypoint(task, entrypoint),
+            Self::Program(image) => load_program(task, &image),
+            Self::Child(birth) => birth.run(task),
+            Self::Thread(birth) => {
+                let host_tid = pal::thread::host_tid();
+                task.thread.host_tid.store(host_tid, SeqCst);
+                task.registry().thread_started(&task.process.member, task.tid(), host_tid);
+                birth.run(task);
+            }
+        }
+        // Signals may be pending already.
+        pal::thread::want_attention();
+    }
+}
+
+fn load_program(task: &Task, image: &Image) {
+    pal::thread::set_name(&{ task.thread.attributes.lock().name });
+    let program = task.process.executable.as_deref().ok_or(ENOEXEC);
+    if let Err(error) = program.and_then(|program| loader::load(task, image, program)) {
+        tracing::error!("cannot load the program: {error}");
+        exit::die_of(task, &plain_info(libc::SIGSEGV, libc::SI_KERNEL));
+    }
+}
+
+fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
+    const CANNOT_RUN: u8 = 126;
+    const MISSING: u8 = 127;
+    let Entrypoint { path, arguments, environment, directory, .. } = entrypoint;
+    let open = |path, how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
+    match open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY)) {
+        Ok(file) => *task.process.directory.lock() = Arc::new(file).node(),
+        Err(error) => {
+            let directory = Quoted(&directory);
+            pal::process::fail_with(format_args!(
+                "fs.start_dir: cannot enter {directory} in the guest's tree: {error}"
+            ))
+        }
+    }
+    let prepared = open(&path, FOR_EXECUTION).and_then(loader::executable).and_then(|file| {
+        Image::prepare(
+            task,
+            Request { file, path: path.clone(), is_path_usable: true, arguments, environment },
+        )
+    });
+    match prepared {
+        Ok((image, file)) => {
+            exec::replace_program(task, image, Arc::new(file), exec::base_name(&path))
+        }
+        Err(error) => {
+            let reason = match error {
+                ENOENT => "it, or its interpreter, is not in any mount",
+                EACCES => "it is not an executable file that can be read",
+                ENOEXEC => "it is neither an x86-64 ELF program nor a #! script",
+                _ => "it cannot be loaded",
+            };
+            pal::process::report(format_args!(
+                "cannot run the entrypoint {}: {reason} ({error})",
+                Quoted(&path)
+            ));
+            pal::process::exit(if error == ENOENT { MISSING } else { CANNOT_RUN })
+        }
+    }
+}

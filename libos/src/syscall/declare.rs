@@ -1,0 +1,30 @@
+//! The one declaration of a syscall, which gives its dispatch, its trace line and its support row.
+
+/// Declares `SYSCALLS` for a module, which `syscall/table.rs` lists.
+///
+/// Each row names a handler of the same name in scope, which takes `&Task` and these arguments and
+/// returns `Result<impl Return>`. The options are the `const fn`s of [`super::Syscall`].
+///
+/// ```text
+/// syscalls! { File:
+///     read(fd: Fd, buffer: OutBytes, len: usize), blocking;
+///     flock(fd: Fd, operation: LockOperation), blocking, partial("no LOCK_MAND");
+/// }
+/// ```
+macro_rules! syscalls {
+    ($class:ident: $($name:ident($($arg:ident: $type:ty),* $(,)?)
+        $(, $option:ident $(($($value:expr),*))?)*;)*) => {
+        pub(crate) const SYSCALLS: &[$crate::syscall::Syscall] = &[$(
+            $crate::syscall::Syscall::new(
+                syscalls::Sysno::$name,
+                $crate::syscall::Class::$class,
+                |task, registers| {
+                    let [$($arg,)* ..] = *registers;
+                    $name(task $(, <$type as $crate::abi::Arg>::from_register($arg))*)
+                        .map($crate::abi::Return::into_register)
+                },
+                |_visitor| {$(_visitor.parameter($crate::syscall::Parameter::of::<$type>(stringify!($arg)));)*},
+            )$(.$option($($($value),*)?))*
+        ),*];
+    };
+}

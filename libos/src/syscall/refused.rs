@@ -1,0 +1,36 @@
+//! The calls that stay out, each with the error on which programs fall back.
+
+use syscalls::Sysno;
+
+use super::{Class, Support, Syscall, unsupported};
+use crate::prelude::*;
+
+fn refuse(task: &Task, call: Sysno, error: Errno) -> Result<u64> {
+    Err(unsupported(task, format_args!("system call {}", call.name()), error))
+}
+
+macro_rules! refused {
+    ($($class:ident, $error:ident, $reason:literal: $($name:ident)*;)*) => {
+        pub(super) const SYSCALLS: &[Syscall] = &[$($(Syscall {
+            support: Support::Refused($error, $reason),
+            ..Syscall::new(Sysno::$name, Class::$class, |task, _| refuse(task, Sysno::$name, $error), |_| ())
+        },)*)*];
+    };
+}
+
+refused! {
+    Process, ENOSYS, "the host would restart a sequence in Sedge's code, not the guest's": rseq;
+    Desc, ENOSYS, "its requests would reach the host without passing the LibOS":
+        io_uring_setup io_uring_enter io_uring_register;
+    Process, EPERM, "a debugger attaches from outside the instance": ptrace;
+    File, EPERM, "the manifest alone decides the mounts":
+        mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick
+        mount_setattr swapon swapoff quotactl quotactl_fd;
+    System, EPERM, "it needs a privilege on the host":
+        init_module finit_module delete_module kexec_load kexec_file_load reboot acct iopl ioperm
+        vhangup bpf;
+    System, ENOSYS, "Linux has removed it or never had it":
+        uselib _sysctl create_module get_kernel_syms query_module nfsservctl getpmsg putpmsg
+        afs_syscall tuxcall security lookup_dcookie epoll_ctl_old epoll_wait_old vserver
+        set_thread_area get_thread_area;
+}

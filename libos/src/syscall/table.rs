@@ -1,0 +1,33 @@
+//! The table of all syscalls, gathered from the modules that declare them.
+
+use super::Syscall;
+use crate::*;
+
+const MODULES: &[&[Syscall]] = &[
+    futex::calls::SYSCALLS,
+    memory::calls::SYSCALLS,
+    process::clone::SYSCALLS,
+    process::exec::SYSCALLS,
+    process::exit::SYSCALLS,
+    process::groups::SYSCALLS,
+    process::thread::SYSCALLS,
+    process::wait::SYSCALLS,
+    signal::calls::SYSCALLS,
+    signal::kill::SYSCALLS,
+    syscall::refused::SYSCALLS,
+];
+
+pub(super) static TABLE: [Option<&Syscall>; 512] = {
+    let mut table = [None; _];
+    let mut modules = MODULES;
+    while let [calls, other_modules @ ..] = modules {
+        let mut calls = *calls;
+        while let [call, other_calls @ ..] = calls {
+            assert!(table[call.number as usize].is_none(), "a syscall is declared twice");
+            table[call.number as usize] = Some(call);
+            calls = other_calls;
+        }
+        modules = other_modules;
+    }
+    table
+};

@@ -1,0 +1,165 @@
+//! A guest thread, as its own host thread sees it. Every handler is given one.
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+use sedge_pal::signal::Fault;
+
+use crate::config::{Config, LogLevel};
+use crate::prelude::*;
+use crate::process::{Process, Thread};
+use crate::registry::Registry;
+use crate::start::Beginning;
+use crate::world::World;
+use crate::{patch, signal, syscall, trace};
+
+pub(crate) struct Task {
+    pub process: &'static Process,
+    /// The part that the process's other threads can see.
+    pub thread: Arc<Thread>,
+    pub signals: signal::TaskSignals,
+    /// The program's base name, as the log shows it.
+    pub program_name: Arc<str>,
+    /// Whether calls are traced, counted or mocked.
+    pub is_observed: bool,
+    /// What is left to do on the thread itself before its first instruction.
+    pub beginning: Cell<Option<Box<Beginning>>>,
+    /// The count of patches at which this thread last retried a faulting instruction.
+    pub retried_at: Cell<u64>,
+    is_exiting: Cell<bool>,
+}
+
+impl Task {
+    pub fn new(process: &'static Process, thread: Arc<Thread>, program_name: Arc<str>) -> Self {
+        let config = &process.world.config;
+        Self {
+            process,
+            thread,
+            signals: signal::TaskSignals::default(),
+            program_name,
+            is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
+            beginning: Cell::new(None),
+            retried_at: Cell::new(0),
+            is_exiting: Cell::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn pid(&self) -> Pid {
+        self.process.member.pid
+    }
+
+    #[inline]
+    pub fn tid(&self) -> Pid {
+        self.thread.tid
+    }
+
+    #[inline]
+    pub fn world(&self) -> &'static World {
+        self.process.world
+    }
+
+    #[inline]
+    pub fn config(&self) -> &'static Config {
+        &self.process.world.config
+    }
+
+    #[inline]
+    pub fn registry(&self) -> &'static Registry {
+        self.process.registry
+    }
+
+    /// The open file behind `fd`. It stays open while the result lives.
+    #[inline]
+    pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
+        self.process.files.get(fd)
+    }
+
+    /// Ends the thread when its handler returns.
+    pub fn exit_on_return(&self, status: u8) {
+        self.is_exiting.set(true);
+        pal::thread::exit_on_return(status);
+    }
+
+    pub fn is_exiting(&self) -> bool {
+        self.is_exiting.get()
+    }
+
+    /// Repeats a PAL call that may sleep until it finishes, or a signal handler is due.
+    ///
+    /// The host interrupts a call for many things that the guest must not notice: a blocked or
+    /// ignored signal, one for another thread, a stop. So a call with a timeout must work out the
+    /// time left on each turn. Return an interruption as it is, and the guest sees `EINTR` or a
+    /// restart as on Linux.
+    #[inline]
+    pub fn block<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        let mut cause = Errno::ERESTARTNOINTR;
+        loop {
+            match call() {
+                Err(error) if error.is_interruption() => {
+                    if error != Errno::ERESTARTNOINTR {
+                        cause = error;
+                    }
+                    if self.is_interrupted() {
+                        return Err(cause);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Whether the current call must return, so that a signal handler can run. Signals that need no
+    /// handler are dealt with here: the process may stop or end. Hold no lock when you ask.
+    ///
+    /// A host call that moved part of its data was cut short for the guest's sake only if this is
+    /// true. Otherwise the rest must follow.
+    pub fn is_interrupted(&self) -> bool {
+        signal::is_handler_due(self)
+    }
+}
+
+impl pal::thread::Guest for Task {
+    fn started(&self) {
+        if let Some(beginning) = self.beginning.take() {
+            beginning.run(self);
+        }
+    }
+
+    fn syscall(&self, number: u64, registers: &[u64; 6]) -> u64 {
+        let result = if self.is_observed {
+            self.process.syscalls.fetch_add(1, Relaxed);
+            trace::observe(self, number, registers)
+        } else {
+            syscall::dispatch(self, number, registers)
+        };
+        result.unwrap_or_else(|error| {
+            if error.is_interruption() {
+                self.signals.note_interruption(number, error);
+            }
+            error.to_register()
+        })
+    }
+
+    fn foreign_syscall(&self, number: u64) -> u64 {
+        let what = format_args!("32-bit system call {}", number as u32);
+        syscall::unsupported(self, what, ENOSYS).to_register()
+    }
+
+    fn trapped(&self, site: GuestAddr) {
+        self.process.trapped_syscalls.fetch_add(1, Relaxed);
+        if self.config().patch_syscalls {
+            patch::trapped(self, site.0);
+        }
+    }
+
+    fn fault(&self, fault: &Fault) {
+        if !patch::explains(self, fault) {
+            signal::fault(self, fault);
+        }
+    }
+
+    fn attention(&self) {
+        signal::deliver(self);
+    }
+}

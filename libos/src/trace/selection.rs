@@ -1,0 +1,91 @@
+//! Which calls the trace shows.
+
+use core::str::FromStr;
+
+use crate::prelude::*;
+use crate::syscall::{self, Class};
+
+/// Parsed from a list such as `file,!stat,failed`: names and classes to show, `!` before those to
+/// leave out, and `failed` for only the calls that fail. With nothing to show named, it is all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    hidden: [u64; 8],
+    hides_unknown: bool,
+    pub(crate) hides_signals: bool,
+    pub(crate) failed_only: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a syscall, `failed`, or one of the classes {classes}", classes = class_names())]
+pub struct SelectionError(String);
+
+fn class_names() -> String {
+    Class::ALL.map(Class::name).join(", ")
+}
+
+impl Selection {
+    pub(crate) fn shows(&self, number: u64) -> bool {
+        match self.hidden.get(number as u32 as usize / 64) {
+            Some(word) => word >> (number % 64) & 1 == 0,
+            None => !self.hides_unknown,
+        }
+    }
+
+    fn set(&mut self, word: &str, hidden: bool) -> core::result::Result<(), SelectionError> {
+        // strace writes its classes with a percent sign.
+        let class = word.strip_prefix('%').unwrap_or(word);
+        let matches = |call: &syscall::SyscallInfo| {
+            call.name == word || call.class_and_support.is_some_and(|(name, _)| name == class)
+        };
+        let mut calls = syscall::syscalls().filter(matches).peekable();
+        calls.peek().ok_or_else(|| SelectionError(word.into()))?;
+        for call in calls {
+            let (word, bit) =
+                (&mut self.hidden[call.number as usize / 64], 1 << (call.number % 64));
+            *word = if hidden { *word | bit } else { *word & !bit };
+        }
+        if class == Class::Signal.name() {
+            self.hides_signals = hidden;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Selection {
+    type Err = SelectionError;
+
+    fn from_str(text: &str) -> core::result::Result<Self, SelectionError> {
+        let words = || text.split(',').map(str::trim);
+        let named =
+            || words().filter(|word| !matches!(*word, "failed" | "all") && !word.starts_with('!'));
+        let mut selection =
+            Self { failed_only: words().any(|word| word == "failed"), ..Self::default() };
+        if named().next().is_some() {
+            selection.hidden = [u64::MAX; _];
+            (selection.hides_unknown, selection.hides_signals) = (true, true);
+        }
+        named().try_for_each(|word| selection.set(word, false))?;
+        words()
+            .filter_map(|word| word.strip_prefix('!'))
+            .try_for_each(|word| selection.set(word, true))?;
+        Ok(selection)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selects_by_name_and_class_with_exceptions() {
+        let selection: Selection = "memory, kill, !brk, failed".parse().unwrap();
+        let shown = [libc::SYS_mmap, libc::SYS_kill, libc::SYS_brk, libc::SYS_futex, 9999];
+        assert_eq!(
+            shown.map(|call| selection.shows(call as u64)),
+            [true, true, false, false, false]
+        );
+        assert!(selection.failed_only);
+        let error = "memory,opne".parse::<Selection>().unwrap_err();
+        assert!(format!("{error}").starts_with("`opne` is not a syscall"));
+    }
+}

@@ -1,0 +1,88 @@
+//! The guest's tree of files: its mounts, and how a path is resolved in it.
+
+mod mounts;
+mod walk;
+
+pub(crate) use mounts::{Anchor, Mounts, Origin};
+use sedge_pal::fd::Stat;
+pub(crate) use walk::{locate, lookup, open, open_node};
+
+use crate::config::MountSpec;
+use crate::prelude::*;
+use crate::pseudo::PseudoNode;
+
+/// Something that a path or an fd leads to.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Node {
+    /// Its host fd may be an `O_PATH` one.
+    Host(Arc<File>),
+    Pseudo(PseudoNode),
+}
+
+impl Node {
+    #[inline]
+    pub fn origin(&self) -> Origin {
+        match self {
+            Self::Host(file) => file.origin,
+            Self::Pseudo(node) => node.origin,
+        }
+    }
+
+    /// The mount that it lies in, unless it is a pipe or such, or came from outside.
+    pub fn mount(&self, task: &Task) -> Option<&'static MountSpec> {
+        self.origin().mount(&task.config().mounts)
+    }
+
+    /// Its status, with the guest's owners.
+    pub fn stat(&self, task: &Task) -> Result<Stat> {
+        match self {
+            Self::Host(file) => file.host.stat().map(|stat| with_guest_owners(task, stat)),
+            Self::Pseudo(node) => node.stat(task),
+        }
+    }
+
+    /// What `/proc/self/fd` calls it: its guest path as of now, perhaps followed by ` (deleted)`,
+    /// or a name such as `pipe:[N]`.
+    pub fn name(&self, task: &Task) -> Result<Vec<u8>> {
+        let world = task.world();
+        match self {
+            Self::Pseudo(node) => Ok(node.path.clone()),
+            Self::Host(file) => match world.mounts.anchor(file.origin) {
+                Some(anchor) => Ok(anchor.path.clone()),
+                None => {
+                    let name = file.host.host_name()?;
+                    Ok(guest_path(task, &name, self.mount(task)).unwrap_or(name))
+                }
+            },
+        }
+    }
+}
+
+pub(crate) fn with_guest_owners(task: &Task, stat: Stat) -> Stat {
+    Stat { uid: task.world().guest_uid(stat.uid), gid: task.world().guest_gid(stat.gid), ..stat }
+}
+
+/// The guest's path for a canonical host path: in `likely` if it lies there, or else in the mount
+/// with the longest source that holds it.
+pub(crate) fn guest_path(task: &Task, host: &[u8], likely: Option<&MountSpec>) -> Option<Vec<u8>> {
+    let inside = |mount: &MountSpec| {
+        let rest = strip_directory(host, mount.source.host_path()?)?;
+        Some((rest.len(), join(&mount.path, rest)))
+    };
+    let best =
+        || task.config().mounts.iter().rev().filter_map(inside).min_by_key(|(left, _)| *left);
+    likely.and_then(inside).or_else(best).map(|(_, path)| path)
+}
+
+/// What follows `directory` in `path`, without a leading slash, if `path` is at or under it.
+pub(crate) fn strip_directory<'a>(path: &'a [u8], directory: &[u8]) -> Option<&'a [u8]> {
+    match path.strip_prefix(directory.strip_suffix(b"/").unwrap_or(directory))? {
+        rest @ [] | [b'/', rest @ ..] => Some(rest),
+        _ => None,
+    }
+}
+
+pub(crate) fn join(directory: &[u8], rest: &[u8]) -> Vec<u8> {
+    let needs_slash = !rest.is_empty() && !directory.ends_with(b"/");
+    [directory, if needs_slash { b"/" } else { b"" }, rest].concat()
+}

@@ -1,0 +1,30 @@
+//! What is the same for every process of an instance.
+
+use crate::config::Config;
+use crate::prelude::*;
+use crate::vfs::Mounts;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct World {
+    pub config: Config,
+    pub mounts: Mounts,
+    /// The file that holds the [`crate::Registry`].
+    pub registry: HostFd,
+    /// A directory in memory for what the instance's processes share besides. The guest cannot
+    /// name it, and it ends with the instance.
+    pub directory: HostFd,
+    /// Sedge itself, to execute again.
+    pub binary: HostFd,
+    pub log: HostFd,
+}
+
+impl World {
+    /// The owner that the guest sees for something that `host` owns.
+    pub fn guest_uid(&self, host: u32) -> u32 {
+        if host == self.config.host_uid { self.config.uid } else { host }
+    }
+
+    pub fn guest_gid(&self, host: u32) -> u32 {
+        if host == self.config.host_gid { self.config.gid } else { host }
+    }
+}

@@ -1,0 +1,177 @@
+//! The guest's processor state while its thread is inside the LibOS.
+//!
+//! The general registers and xmm0-15 are in the thread block. Everything else (x87, MXCSR, the AVX
+//! and AVX-512 state, the FS base) stays in the processor, since no code of Sedge's touches it.
+
+use core::arch::asm;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use x86_64::registers::rflags::RFlags;
+use x86_64::registers::xcontrol::{XCr0, XCr0Flags};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::errno::Result;
+use crate::guest::{self, GuestAddr};
+use crate::thread;
+
+/// The general registers, in the order of Linux's `struct sigcontext`.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    Serialize,
+    Deserialize,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(C)]
+pub struct Registers {
+    pub r8: u64,
+    pub r9: u64,
+    pub r10: u64,
+    pub r11: u64,
+    pub r12: u64,
+    pub r13: u64,
+    pub r14: u64,
+    pub r15: u64,
+    pub rdi: u64,
+    pub rsi: u64,
+    pub rbp: u64,
+    pub rbx: u64,
+    pub rdx: u64,
+    pub rax: u64,
+    pub rcx: u64,
+    pub rsp: u64,
+    pub rip: u64,
+    pub rflags: u64,
+}
+
+/// The flags that must be clear while Rust runs.
+pub(crate) const UNUSUAL_FLAGS: RFlags =
+    RFlags::DIRECTION_FLAG.union(RFlags::TRAP_FLAG).union(RFlags::ALIGNMENT_CHECK);
+
+/// The registers with which the current thread's guest will go on.
+#[inline]
+pub fn registers() -> Registers {
+    thread::current().registers.get()
+}
+
+#[inline]
+pub fn set_registers(registers: &Registers) {
+    let block = thread::current();
+    block.registers.set(*registers);
+    block.resume.set(registers.rip);
+}
+
+/// Makes the guest go on at `address`, in a trampoline that stands in for the code at its rip.
+pub fn resume_at(address: GuestAddr) {
+    thread::current().resume.set(address.0);
+}
+
+pub(crate) const ARCH_SET_GS: u32 = 0x1001;
+const ARCH_SET_FS: u32 = 0x1002;
+const ARCH_GET_FS: u32 = 0x1003;
+
+pub fn fs_base() -> GuestAddr {
+    let mut base = GuestAddr::NULL;
+    // SAFETY: writes eight bytes to `base`, and cannot fail.
+    let _ = unsafe { host!(SYS_arch_prctl, ARCH_GET_FS, &raw mut base) };
+    base
+}
+
+pub fn set_fs_base(base: GuestAddr) -> Result<()> {
+    // SAFETY: nothing in the LibOS or the PAL reads through FS.
+    unsafe { host!(SYS_arch_prctl, ARCH_SET_FS, base) }.map(drop)
+}
+
+/// All vector and floating-point state, in the standard `xsave` format of a signal frame.
+#[derive(Clone, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, align(64))]
+pub struct ExtendedState {
+    x87_control: [u8; 24],
+    mxcsr: u32,
+    mxcsr_mask: u32,
+    x87: [u8; 128],
+    xmm: [u128; 16],
+    reserved: [u8; 48],
+    /// Left to software by the processor. A signal frame describes itself here.
+    pub software: [u32; 12],
+    /// Which parts are not in their initial state.
+    pub in_use: u64,
+    header: [u64; 7],
+    rest: [u8; 2176],
+}
+
+const DEFAULT_MXCSR: u32 = 0x1f80;
+
+impl ExtendedState {
+    /// The state with which a program or a signal handler starts.
+    pub fn initial() -> Self {
+        Self { mxcsr: DEFAULT_MXCSR, ..Self::new_zeroed() }
+    }
+
+    /// The parts that are saved, and their size in bytes. AMX is never enabled for a guest.
+    pub fn layout() -> (u64, usize) {
+        static LAYOUT: AtomicU64 = AtomicU64::new(0);
+        const UP_TO_PKRU_AND_APX: u64 = 0x8_02ff;
+        let mut layout = LAYOUT.load(Relaxed);
+        if layout == 0 {
+            let features = XCr0::read_raw() & UP_TO_PKRU_AND_APX;
+            let end = |part| {
+                let leaf = core::arch::x86_64::__cpuid_count(0xd, part);
+                leaf.ebx + leaf.eax
+            };
+            let parts = (2..32).filter(|part| features >> part & 1 == 1);
+            layout = u64::from(parts.map(end).max().unwrap_or(576)) << 32 | features;
+            LAYOUT.store(layout, Relaxed);
+        }
+        (layout & 0xffff_ffff, (layout >> 32) as usize)
+    }
+
+    /// The current thread's guest's state.
+    pub fn save() -> Self {
+        let mut state = Self::new_zeroed();
+        // SAFETY: the area is aligned, and has room for every part that `layout` selects.
+        unsafe {
+            asm!("xsave64 [{}]", in(reg) &raw mut state, in("eax") Self::layout().0 as u32,
+                in("edx") 0, options(nostack, preserves_flags));
+        }
+        state.xmm = thread::current().xmm.get();
+        state.in_use |= XCr0Flags::SSE.bits();
+        state
+    }
+
+    /// Makes this the guest's state. Contents that the processor refuses give `EFAULT`.
+    pub fn load(&self) -> Result<()> {
+        self.load_parts(Self::layout().0)
+    }
+
+    /// Gives the guest the initial state. Its protection keys stay as they are.
+    pub fn reset() {
+        const LEGACY: u64 = 0x8_00ff;
+        let _ = Self::initial().load_parts(XCr0::read_raw() & LEGACY);
+    }
+
+    fn load_parts(&self, features: u64) -> Result<()> {
+        // SAFETY: only reads the aligned area. Vector registers are not preserved across a call.
+        guest::outcome(unsafe { guest::sedge_xrstor(self.as_bytes().as_ptr(), features as u32) })?;
+        let has_xmm = self.in_use & XCr0Flags::SSE.bits() != 0;
+        thread::current().xmm.set(if has_xmm { self.xmm } else { [0; 16] });
+        Ok(())
+    }
+}
+
+/// Runs code that may use AVX or floating point, such as a crate that picks its own instructions.
+/// It costs about as much as a host call.
+pub fn with_vector_registers<T>(work: impl FnOnce() -> T) -> T {
+    let saved = ExtendedState::save();
+    ExtendedState::reset();
+    let result = work();
+    let _ = saved.load();
+    result
+}

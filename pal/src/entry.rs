@@ -1,0 +1,189 @@
+//! The ways into and out of the LibOS, and the one host call that can be interrupted.
+//!
+//! A thread comes in at `sedge_syscall_entry` from a patched site, or at `sedge_event_entry` when
+//! the host signal handler redirects it. It always leaves through `sedge_exit`. The thread block,
+//! found through GS, holds the guest's registers, and the LibOS's stack lies just below it.
+//!
+//! [`crate::signal`] lists the places where a host signal can land, and what happens at each.
+
+use core::arch::{asm, global_asm};
+use core::sync::atomic::Ordering::Relaxed;
+
+use memoffset::offset_of;
+use x86_64::registers::rflags::RFlags;
+
+use crate::cpu::UNUSUAL_FLAGS;
+use crate::errno::{Errno, Result};
+use crate::guest::GuestAddr;
+use crate::thread::{self, Block, Event};
+
+global_asm!(
+    ".pushsection .text.sedge_entry,\"ax\",@progbits",
+    ".globl sedge_gramine_entry, sedge_syscall_entry, sedge_event_entry, sedge_exit",
+    ".globl sedge_exit_end, sedge_blocking, sedge_blocking_end, sedge_blocking_refused",
+    ".macro sedge_each_register operation",
+    ".set sedge_offset, {registers}",
+    ".irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx",
+    "\\operation \\register, sedge_offset",
+    ".set sedge_offset, sedge_offset + 8",
+    ".endr",
+    ".endm",
+    ".macro sedge_store register, offset",
+    "mov [rsp + \\offset], \\register",
+    ".endm",
+    ".macro sedge_load register, offset",
+    "mov \\register, [rsp + \\offset]",
+    ".endm",
+    ".macro sedge_save_xmm",
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+    "movaps [rsp + {xmm} + 16 * \\n], xmm\\n",
+    ".endr",
+    ".endm",
+    //
+    // rcx: the guest's next instruction. r11: where to go on if nothing else happens.
+    ".p2align 6",
+    "sedge_gramine_entry:",
+    "mov r11, rcx",
+    "sedge_syscall_entry:",
+    "mov gs:[{rsp}], rsp",
+    "mov rsp, gs:[0]",
+    "mov [rsp + {resume}], r11",
+    "pushfq",
+    "pop r11",
+    "mov [rsp + {rip}], rcx",
+    "mov [rsp + {rflags}], r11",
+    "sedge_each_register sedge_store",
+    "sedge_save_xmm",
+    "test r11d, {unusual_flags}",
+    "jz 2f",
+    "push 0",
+    "popfq",
+    "2: mov rdi, rsp",
+    "call {on_syscall}",
+    //
+    // Up to `sedge_exit_end` nothing but registers changes, so a signal can start this part again.
+    "sedge_exit:",
+    "mov rsp, gs:[0]",
+    "cmp dword ptr [rsp + {attention}], 0",
+    "jne 4f",
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+    "movaps xmm\\n, [rsp + {xmm} + 16 * \\n]",
+    ".endr",
+    "sedge_each_register sedge_load",
+    "test dword ptr [rsp + {rflags}], {trap_flag}",
+    "jnz 3f",
+    "push qword ptr [rsp + {rflags}]",
+    "popfq",
+    "mov rsp, [rsp + {rsp}]",
+    "jmp qword ptr gs:[{resume}]",
+    // Single-stepping must begin with the guest's instruction, which only iretq arranges.
+    "3: push 0x2b",
+    "push qword ptr gs:[{rsp}]",
+    "push qword ptr gs:[{rflags}]",
+    "push 0x33",
+    "push qword ptr gs:[{resume}]",
+    "iretq",
+    "sedge_exit_end:",
+    "4: mov rdi, rsp",
+    "call {on_attention}",
+    "jmp sedge_exit",
+    //
+    // The signal handler has filled in the general registers and moved rsp to the block.
+    "sedge_event_entry:",
+    "sedge_save_xmm",
+    "mov rdi, rsp",
+    "call {on_event}",
+    "jmp sedge_exit",
+    //
+    // rcx is zero until the syscall instruction has run once.
+    "sedge_blocking:",
+    "cmp dword ptr gs:[{attention}], 0",
+    "jne sedge_blocking_refused",
+    "syscall",
+    "sedge_blocking_end:",
+    "ret",
+    "sedge_blocking_refused:",
+    "mov rax, -{not_begun}",
+    "test rcx, rcx",
+    "jz 2f",
+    "mov rax, -{was_asleep}",
+    "2: ret",
+    ".popsection",
+    registers = const offset_of!(Block, registers),
+    rsp = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rsp),
+    rip = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rip),
+    rflags = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rflags),
+    xmm = const offset_of!(Block, xmm),
+    resume = const offset_of!(Block, resume),
+    attention = const offset_of!(Block, attention),
+    unusual_flags = const UNUSUAL_FLAGS.bits(),
+    trap_flag = const RFlags::TRAP_FLAG.bits(),
+    not_begun = const Errno::ERESTARTNOINTR.0,
+    was_asleep = const Errno::ERESTARTSYS.0,
+    on_syscall = sym on_syscall,
+    on_attention = sym on_attention,
+    on_event = sym on_event,
+);
+
+unsafe extern "C" {
+    pub(crate) fn sedge_gramine_entry();
+    pub(crate) fn sedge_syscall_entry();
+    pub(crate) fn sedge_event_entry();
+    pub(crate) fn sedge_exit() -> !;
+    pub(crate) fn sedge_exit_end();
+    pub(crate) fn sedge_blocking();
+    pub(crate) fn sedge_blocking_end();
+    pub(crate) fn sedge_blocking_refused();
+}
+
+extern "C" fn on_syscall(block: &Block) {
+    let registers = block.registers.as_ptr();
+    // SAFETY: only this thread uses its registers, and no reference to them is kept.
+    let (number, args) = unsafe {
+        let r = &*registers;
+        (r.rax, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9])
+    };
+    let result = block.guest().syscall(number, &args);
+    // SAFETY: as above.
+    unsafe { (*registers).rax = result };
+}
+
+extern "C" fn on_attention(block: &Block) {
+    block.attention.swap(0, Relaxed);
+    if block.exit_status.get().is_none() {
+        block.guest().attention();
+    }
+    if let Some(status) = block.exit_status.get() {
+        thread::exit(block, status);
+    }
+}
+
+extern "C" fn on_event(block: &Block) {
+    match block.event.take() {
+        Event::Interrupt => {}
+        Event::Fault(fault) => block.guest().fault(&fault),
+        Event::Syscall => {
+            block.guest().trapped(GuestAddr(block.resume.get().wrapping_sub(2)));
+            on_syscall(block);
+        }
+        Event::ForeignSyscall => {
+            let mut registers = block.registers.get();
+            registers.rax = block.guest().foreign_syscall(registers.rax);
+            block.registers.set(registers);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`crate::host::call`], and the thread must have a block.
+#[inline(always)]
+pub(crate) unsafe fn blocking_call(number: i64, args: [u64; 6]) -> Result<u64> {
+    let result;
+    // SAFETY: the caller vouches for the call; the stub clobbers only what `syscall` does.
+    unsafe {
+        asm!("call {}", sym sedge_blocking, inlateout("rax") number as u64 => result,
+            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2], in("r10") args[3],
+            in("r8") args[4], in("r9") args[5], inout("rcx") 0u64 => _, out("r11") _);
+    }
+    Errno::check(result)
+}

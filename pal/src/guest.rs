@@ -1,0 +1,211 @@
+//! Guest memory. It is only ever copied, and a fault in a copy becomes `EFAULT`.
+//!
+//! No Rust reference points into guest memory, which is why these functions are safe. A guest that
+//! names Sedge's own pages can damage them, as it can with a plain store: see docs/security.md.
+
+use core::marker::PhantomData;
+use core::{fmt, ops};
+
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::errno::{EFAULT, Result};
+use crate::host::Word;
+
+/// An address that the guest chose. It may be anything.
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(transparent)]
+pub struct GuestAddr(pub u64);
+
+impl GuestAddr {
+    pub const NULL: Self = Self(0);
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Wraps, like the CPU's address arithmetic: the access then faults.
+impl ops::Add<usize> for GuestAddr {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, offset: usize) -> Self {
+        Self(self.0.wrapping_add(offset as u64))
+    }
+}
+
+impl fmt::Debug for GuestAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_null() { f.write_str("NULL") } else { write!(f, "{:#x}", self.0) }
+    }
+}
+
+impl Word for GuestAddr {
+    #[inline(always)]
+    fn word(self) -> u64 {
+        self.0
+    }
+}
+
+// Leaf functions that return 0, or 1 when the signal handler sends them to `sedge_access_failed`.
+core::arch::global_asm!(
+    ".pushsection .text.sedge_access,\"ax\",@progbits",
+    ".globl sedge_access_begin, sedge_access_failed, sedge_copy, sedge_copy_string",
+    ".globl sedge_compare_exchange, sedge_xrstor",
+    "sedge_access_begin:",
+    "sedge_copy:",
+    "cmp rdx, 256",
+    "ja 5f",
+    "sub rdx, 8",
+    "jb 3f",
+    "2: mov rax, [rsi]",
+    "mov [rdi], rax",
+    "add rsi, 8",
+    "add rdi, 8",
+    "sub rdx, 8",
+    "jae 2b",
+    "3: test dl, 4",
+    "jz 32f",
+    "mov eax, [rsi]",
+    "mov [rdi], eax",
+    "add rsi, 4",
+    "add rdi, 4",
+    "32: and edx, 3",
+    "jz 6f",
+    "5: mov rcx, rdx",
+    "rep movsb",
+    "6: xor eax, eax",
+    "ret",
+    // (to, from, limit, &mut len): stops at a NUL, which it does not count.
+    "sedge_copy_string:",
+    "xor r8d, r8d",
+    "2: cmp r8, rdx",
+    "jae 3f",
+    "movzx eax, byte ptr [rsi + r8]",
+    "test al, al",
+    "jz 3f",
+    "mov [rdi + r8], al",
+    "inc r8",
+    "jmp 2b",
+    "3: mov [rcx], r8",
+    "xor eax, eax",
+    "ret",
+    // (word, &mut expected, new)
+    "sedge_compare_exchange:",
+    "mov eax, [rsi]",
+    "lock cmpxchg [rdi], edx",
+    "mov [rsi], eax",
+    "xor eax, eax",
+    "ret",
+    // (area, features)
+    "sedge_xrstor:",
+    "mov eax, esi",
+    "xor edx, edx",
+    "xrstor64 [rdi]",
+    "xor eax, eax",
+    "ret",
+    "sedge_access_failed:",
+    "mov eax, 1",
+    "ret",
+    ".popsection",
+);
+
+unsafe extern "C" {
+    pub(crate) fn sedge_access_begin();
+    pub(crate) fn sedge_access_failed();
+    pub(crate) fn sedge_xrstor(area: *const u8, features: u32) -> u32;
+    fn sedge_copy(to: u64, from: u64, len: usize) -> u32;
+    fn sedge_copy_string(to: *mut u8, from: u64, limit: usize, len: &mut usize) -> u32;
+    fn sedge_compare_exchange(word: u64, expected: &mut u32, new: u32) -> u32;
+}
+
+#[inline]
+pub(crate) fn outcome(failed: u32) -> Result<()> {
+    if failed == 0 { Ok(()) } else { Err(EFAULT) }
+}
+
+#[inline]
+pub fn read(from: GuestAddr, to: &mut [u8]) -> Result<()> {
+    // SAFETY: writes only `to`; a fault on the guest's side is recovered.
+    outcome(unsafe { sedge_copy(to.as_mut_ptr() as u64, from.0, to.len()) })
+}
+
+/// An aligned value of 4 or 8 bytes is stored at once.
+#[inline]
+pub fn write(to: GuestAddr, from: &[u8]) -> Result<()> {
+    // SAFETY: writes only guest memory; a fault there is recovered.
+    outcome(unsafe { sedge_copy(to.0, from.as_ptr() as u64, from.len()) })
+}
+
+/// Copies up to a NUL and returns the length without it, which is `to.len()` if none was found.
+#[inline]
+pub fn read_string(from: GuestAddr, to: &mut [u8]) -> Result<usize> {
+    let mut len = 0;
+    // SAFETY: writes at most `to.len()` bytes to `to`; a fault on the guest's side is recovered.
+    outcome(unsafe { sedge_copy_string(to.as_mut_ptr(), from.0, to.len(), &mut len) })?;
+    Ok(len)
+}
+
+/// Atomically stores `new` if the word holds `expected`. Returns what it held.
+pub fn compare_exchange(word: GuestAddr, mut expected: u32, new: u32) -> Result<u32> {
+    if !word.0.is_multiple_of(4) {
+        return Err(EFAULT);
+    }
+    // SAFETY: writes only guest memory and `expected`; a fault is recovered.
+    outcome(unsafe { sedge_compare_exchange(word.0, &mut expected, new) })?;
+    Ok(expected)
+}
+
+macro_rules! buffer {
+    ($(#[$doc:meta])* $name:ident, $slice:ty) => {
+        $(#[$doc])*
+        ///
+        /// It is the guest's memory, which goes to the host without a copy, or the LibOS's own.
+        /// The layout is that of `struct iovec`.
+        #[repr(C)]
+        pub struct $name<'a> {
+            pub(crate) start: u64,
+            pub(crate) len: usize,
+            borrow: PhantomData<$slice>,
+        }
+
+        impl<'a> $name<'a> {
+            #[inline]
+            pub fn guest(start: GuestAddr, len: usize) -> Self {
+                Self { start: start.0, len, borrow: PhantomData }
+            }
+
+            #[inline]
+            pub fn own(bytes: $slice) -> Self {
+                let len = bytes.len();
+                let start = core::ptr::NonNull::from(bytes).cast::<u8>().as_ptr() as u64;
+                Self { start, len, borrow: PhantomData }
+            }
+        }
+    };
+}
+
+buffer!(
+    /// Bytes that a host call reads.
+    Source, &'a [u8]
+);
+buffer!(
+    /// Room that a host call fills.
+    Sink, &'a mut [u8]
+);

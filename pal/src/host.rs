@@ -1,0 +1,105 @@
+//! Raw host syscalls. Nothing outside this crate can name a syscall number.
+
+use alloc::vec::Vec;
+use core::arch::asm;
+
+use crate::errno::{EINVAL, Errno, Result};
+
+/// Makes a host call that does not sleep: `host!(SYS_close, fd)`. Unsafe, as the call may be.
+macro_rules! host {
+    ($number:ident $(, $arg:expr)* $(,)?) => {
+        $crate::host::call(libc::$number, $crate::host::pad([$($crate::host::Word::word($arg)),*]))
+    };
+}
+
+/// Like [`host!`], for a call that may sleep and must end when the thread's attention is wanted.
+/// Only a guest's thread may make one.
+macro_rules! host_blocking {
+    ($number:ident $(, $arg:expr)* $(,)?) => {
+        $crate::entry::blocking_call(
+            libc::$number,
+            $crate::host::pad([$($crate::host::Word::word($arg)),*]),
+        )
+    };
+}
+
+/// What fits in an argument register.
+pub(crate) trait Word {
+    fn word(self) -> u64;
+}
+
+macro_rules! integer_words {
+    ($($integer:ty)*) => {$(
+        impl Word for $integer {
+            #[inline(always)]
+            fn word(self) -> u64 {
+                self as u64
+            }
+        }
+    )*};
+}
+integer_words!(bool u8 u16 i32 u32 i64 u64 isize usize);
+
+impl<T> Word for *const T {
+    #[inline(always)]
+    fn word(self) -> u64 {
+        self as u64
+    }
+}
+
+impl<T> Word for *mut T {
+    #[inline(always)]
+    fn word(self) -> u64 {
+        self as u64
+    }
+}
+
+/// `None` is a null pointer.
+impl<T> Word for Option<&T> {
+    #[inline(always)]
+    fn word(self) -> u64 {
+        self.map_or(0, |value| core::ptr::from_ref(value) as u64)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn pad<const N: usize>(given: [u64; N]) -> [u64; 6] {
+    let mut args = [0; 6];
+    args[..N].copy_from_slice(&given);
+    args
+}
+
+/// # Safety
+/// The call must not invalidate memory that Rust refers to, and each pointer in `args` must be
+/// valid for what the call does with it, or else point into guest memory.
+#[inline(always)]
+pub(crate) unsafe fn call(number: i64, args: [u64; 6]) -> Result<u64> {
+    let result;
+    // SAFETY: the caller vouches for the call; the instruction clobbers only rcx and r11.
+    unsafe {
+        asm!("syscall", inlateout("rax") number as u64 => result, in("rdi") args[0],
+            in("rsi") args[1], in("rdx") args[2], in("r10") args[3], in("r8") args[4],
+            in("r9") args[5], lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    Errno::check(result)
+}
+
+/// Lends `text` with a terminating NUL. Text that holds a NUL gives `EINVAL`.
+#[inline]
+pub(crate) fn with_c_string<T>(
+    text: &[u8],
+    call: impl FnOnce(*const u8) -> Result<T>,
+) -> Result<T> {
+    if text.contains(&0) {
+        return Err(EINVAL);
+    }
+    let mut short = [0; 192];
+    let long: Vec<u8>;
+    call(if text.len() < short.len() {
+        short[..text.len()].copy_from_slice(text);
+        short.as_ptr()
+    } else {
+        long = [text, b"\0"].concat();
+        long.as_ptr()
+    })
+}

@@ -1,0 +1,121 @@
+//! Finding and opening host files. The LibOS resolves guest paths with these.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use zerocopy::FromZeros;
+
+use crate::errno::{ENAMETOOLONG, Result};
+use crate::fd::{HostFd, Stat};
+use crate::host::with_c_string;
+
+/// The arguments of `openat2`, which refuses what `openat` would ignore.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct OpenHow {
+    pub flags: u64,
+    pub mode: u64,
+    pub resolve: u64,
+}
+
+impl OpenHow {
+    pub const fn new(flags: i32) -> Self {
+        Self { flags: flags as u64, mode: 0, resolve: 0 }
+    }
+}
+
+/// Opens `path` from `directory`. May sleep, as on a FIFO, unless the flags hold `O_PATH`.
+#[inline]
+pub fn open_at(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<HostFd> {
+    open_from(directory.0, path, how, how.flags & libc::O_PATH as u64 == 0)
+}
+
+/// Like [`open_at`], for a file of the LibOS's own: it is not interrupted.
+pub fn open_own_at(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<HostFd> {
+    open_from(directory.0, path, how, false)
+}
+
+/// Opens a path of the host's own tree, such as a mount's source. It is not interrupted.
+pub fn open_host(path: &[u8], flags: i32) -> Result<HostFd> {
+    open_from(libc::AT_FDCWD, path, OpenHow::new(flags), false)
+}
+
+#[inline]
+fn open_from(directory: i32, path: &[u8], how: OpenHow, may_sleep: bool) -> Result<HostFd> {
+    let how = OpenHow { flags: how.flags | libc::O_CLOEXEC as u64, ..how };
+    let (how, size) = (&raw const how, size_of::<OpenHow>());
+    with_c_string(path, |path| {
+        // SAFETY: reads the path and a struct open_how.
+        HostFd::opened(unsafe {
+            if may_sleep {
+                host_blocking!(SYS_openat2, directory, path, how, size)
+            } else {
+                host!(SYS_openat2, directory, path, how, size)
+            }
+        })
+    })
+}
+
+/// The status of the entry `name` in `directory`. A link is not followed.
+#[inline]
+pub fn stat_entry(directory: &HostFd, name: &[u8]) -> Result<Stat> {
+    let mut stat = Stat::new_zeroed();
+    with_c_string(name, |name| {
+        // SAFETY: reads the name and writes a struct stat.
+        unsafe { host!(SYS_newfstatat, directory, name, &raw mut stat, libc::AT_SYMLINK_NOFOLLOW) }
+    })?;
+    Ok(stat)
+}
+
+/// The target of the link `name` in `directory`, or with an empty name of `directory` itself.
+pub fn read_link(directory: &HostFd, name: &[u8]) -> Result<Vec<u8>> {
+    read_link_from(directory.0, name)
+}
+
+fn read_link_from(directory: i32, name: &[u8]) -> Result<Vec<u8>> {
+    for room in [256, libc::PATH_MAX as usize + 1] {
+        let mut target = alloc::vec![0; room];
+        let len = with_c_string(name, |name| {
+            // SAFETY: reads the name and writes at most `room` bytes.
+            unsafe { host!(SYS_readlinkat, directory, name, target.as_mut_ptr(), room) }
+        })? as usize;
+        if len < room {
+            target.truncate(len);
+            return Ok(target);
+        }
+    }
+    Err(ENAMETOOLONG)
+}
+
+impl HostFd {
+    /// A host path that leads to this very file, for the calls that take no fd.
+    pub(crate) fn magic_path(&self) -> String {
+        format!("/proc/thread-self/fd/{}", self.0)
+    }
+
+    /// Opens the same file again, with other flags and an offset of its own. May sleep.
+    pub fn reopen(&self, how: OpenHow) -> Result<HostFd> {
+        let flags = how.flags & !(libc::O_NOFOLLOW as u64);
+        let may_sleep = flags & libc::O_PATH as u64 == 0;
+        let how = OpenHow { flags, resolve: 0, ..how };
+        open_from(libc::AT_FDCWD, self.magic_path().as_bytes(), how, may_sleep)
+    }
+
+    /// Like [`HostFd::reopen`], for the LibOS's own use: it is not interrupted.
+    pub fn reopen_own(&self, flags: i32) -> Result<HostFd> {
+        open_host(self.magic_path().as_bytes(), flags)
+    }
+
+    /// What the host calls this file now: a path, perhaps with ` (deleted)`, or `pipe:[N]` and such.
+    pub fn host_name(&self) -> Result<Vec<u8>> {
+        read_link_from(libc::AT_FDCWD, self.magic_path().as_bytes())
+    }
+
+    /// Whether the host grants the `R_OK`, `W_OK` and `X_OK` bits in `mode`.
+    pub fn check_access(&self, mode: u32) -> Result<()> {
+        let flags = libc::AT_EMPTY_PATH | libc::AT_EACCESS;
+        // SAFETY: reads the empty path.
+        unsafe { host!(SYS_faccessat2, self, c"".as_ptr(), mode, flags) }.map(drop)
+    }
+}

@@ -1,0 +1,391 @@
+//! Host signals. Every one is caught; the LibOS decides what it means for the guest.
+//!
+//! Where a signal lands decides what the handler does:
+//!
+//! | the thread is | a fault | any other signal is noted, and |
+//! |---|---|---|
+//! | in guest code | enters the LibOS | enters the LibOS |
+//! | copying guest memory | fails the copy | waits for the way out |
+//! | about to sleep, or asleep | | ends the call |
+//! | on the way out | is the guest's bad rip | starts the way out again |
+//! | elsewhere in the LibOS | ends the process | waits for the way out |
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use serde::{Deserialize, Serialize};
+use x86_64::registers::rflags::RFlags;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::cpu::{self, Registers, UNUSUAL_FLAGS};
+use crate::errno::{Errno, Result};
+use crate::guest::{self, GuestAddr};
+use crate::thread::{self, Block, Event, HostPid};
+use crate::{entry, process};
+
+/// Asks for a thread's attention and means nothing else. Being a standard signal, it never queues.
+const DOORBELL: i32 = libc::SIGSTKFLT;
+/// Carries the guest signals that cannot travel under their own number.
+const CARRIER: i32 = 64;
+/// Marks a signal that a process of the instance sent.
+const FROM_GUEST: u32 = 0x5ed6_e516;
+const SYS_USER_DISPATCH: i32 = 2;
+const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
+
+const fn bit(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
+/// What an instruction can raise. The host kills a thread that has one of these blocked.
+const SYNCHRONOUS: u64 = bit(libc::SIGSEGV)
+    | bit(libc::SIGBUS)
+    | bit(libc::SIGILL)
+    | bit(libc::SIGFPE)
+    | bit(libc::SIGTRAP)
+    | bit(libc::SIGSYS);
+
+/// The 48 bytes of `siginfo_t` that Linux uses. What `fields` means depends on the signal and code.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    Serialize,
+    Deserialize,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+)]
+#[repr(C)]
+pub struct SigInfo {
+    pub signal: i32,
+    pub errno: i32,
+    pub code: i32,
+    /// Padding to Linux. Between the instance's processes, 1 if the signal is for one thread.
+    pub for_thread: i32,
+    pub fields: [u64; 4],
+}
+
+/// A signal that reached this thread.
+pub enum Received {
+    /// From [`send`], with the guest's ids.
+    FromGuest(SigInfo),
+    /// From the host kernel or from outside the instance, with the host's ids.
+    FromHost(SigInfo),
+    /// The thread that forked this process has ended.
+    ParentEnded,
+}
+
+/// A fault of a guest instruction, with what the processor said about it.
+#[derive(Clone, Copy)]
+pub struct Fault {
+    pub info: SigInfo,
+    pub error_code: u64,
+    pub trap_number: u64,
+    pub address: u64,
+}
+
+/// The signals that the handler has noted and the LibOS has not yet taken.
+pub(crate) struct Inbox {
+    added: AtomicU32,
+    taken: AtomicU32,
+    /// The inbox was full, so the host holds further signals back.
+    throttled: AtomicBool,
+    /// What [`hold_terminal_signals`] has blocked.
+    held: AtomicU64,
+    slots: [Cell<SigInfo>; 4],
+}
+
+impl Inbox {
+    pub(crate) fn new() -> Self {
+        Self {
+            added: AtomicU32::new(0),
+            taken: AtomicU32::new(0),
+            throttled: AtomicBool::new(false),
+            held: AtomicU64::new(0),
+            slots: Default::default(),
+        }
+    }
+
+    fn slot(&self, count: u32) -> &Cell<SigInfo> {
+        &self.slots[count as usize % self.slots.len()]
+    }
+
+    /// Returns whether there is room for more.
+    fn add(&self, info: &SigInfo) -> bool {
+        let added = self.added.load(Relaxed);
+        let room = self.slots.len() as u32 - added.wrapping_sub(self.taken.load(Acquire));
+        if room > 0 {
+            self.slot(added).set(*info);
+            self.added.store(added.wrapping_add(1), Release);
+        }
+        room > 1
+    }
+
+    fn take(&self) -> Option<SigInfo> {
+        let taken = self.taken.load(Relaxed);
+        (taken != self.added.load(Acquire)).then(|| {
+            let info = self.slot(taken).get();
+            self.taken.store(taken.wrapping_add(1), Release);
+            info
+        })
+    }
+}
+
+/// The next signal that reached this thread.
+pub fn receive() -> Option<Received> {
+    let block = thread::current();
+    let info = block.inbox.take().or_else(|| {
+        block.inbox.throttled.swap(false, Relaxed).then(|| unblock(block))?;
+        block.inbox.take()
+    })?;
+    let [first, second, third, mark] = info.fields;
+    Some(if info.code == libc::SI_QUEUE && (mark >> 32) as u32 == FROM_GUEST {
+        let (signal, code) = (i32::from(mark as u8), mark as i32 >> 8);
+        Received::FromGuest(SigInfo { signal, code, fields: [first, second, third, 0], ..info })
+    } else if info.signal == DOORBELL {
+        Received::ParentEnded
+    } else {
+        Received::FromHost(info)
+    })
+}
+
+/// Sends a guest's signal to another process of the instance, or to one of its threads.
+///
+/// It travels under its own number where it can, so that the host merges, cancels and continues as
+/// Linux does. The last word of `info.fields`, which no sender may fill, says what it is.
+pub fn send(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
+    let mut wire = SigInfo { code: libc::SI_QUEUE, for_thread: thread.is_some().into(), ..*info };
+    wire.fields[3] = u64::from(FROM_GUEST) << 32 | u64::from((info.code << 8 | info.signal) as u32);
+    if info.signal != 0 && bit(info.signal) & (SYNCHRONOUS | bit(DOORBELL)) != 0 {
+        wire.signal = CARRIER;
+    }
+    let (signal, wire) = (wire.signal, &raw const wire);
+    // SAFETY: for this code the host reads the first 48 bytes of a siginfo_t.
+    unsafe {
+        match thread {
+            Some(thread) => host!(SYS_rt_tgsigqueueinfo, process, thread, signal, wire),
+            None => host!(SYS_rt_sigqueueinfo, process, signal, wire),
+        }
+    }
+    .map(drop)
+}
+
+/// Sends SIGKILL or SIGSTOP to a host process group. Unlike a loop, this misses no new child.
+pub fn send_to_group(group: HostPid, signal: i32) -> Result<()> {
+    // SAFETY: takes no pointer.
+    unsafe { host!(SYS_kill, -group.max(2), signal) }.map(drop)
+}
+
+/// Interrupts a thread, so that its [`thread::Guest::attention`] runs.
+pub fn ring(process: HostPid, thread: HostPid) {
+    // SAFETY: takes no pointer. A thread that is gone needs no attention.
+    let _ = unsafe { host!(SYS_tgkill, process, thread, DOORBELL) };
+}
+
+/// Asks for [`Received::ParentEnded`].
+pub fn watch_parent() {
+    // SAFETY: takes no pointer.
+    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PDEATHSIG, DOORBELL) };
+}
+
+/// Ends the process as the default action of `signal` does.
+pub fn die_of(signal: i32) -> ! {
+    set_mask(!bit(signal));
+    let _ = set_action(signal, libc::SIG_DFL, 0);
+    // SAFETY: takes no pointer.
+    let _ = unsafe { host!(SYS_tgkill, process::host_pid(), thread::host_tid(), signal) };
+    process::exit(128 + signal as u8)
+}
+
+/// Stops the process as the default action of `signal` does, until it is continued. It counts as
+/// sleeping, so that it does not happen if a SIGCONT has come in meanwhile.
+pub fn stop_for(signal: i32) -> Result<()> {
+    let _ = set_action(signal, libc::SIG_DFL, 0);
+    // SAFETY: takes no pointer.
+    let result =
+        unsafe { host_blocking!(SYS_tgkill, process::host_pid(), thread::host_tid(), signal) };
+    catch(signal, 0);
+    result.map(drop)
+}
+
+/// Whether the host reports children that stop and continue.
+pub fn report_child_stops(report: bool) {
+    catch(libc::SIGCHLD, if report { 0 } else { libc::SA_NOCLDSTOP });
+}
+
+/// Blocks those of SIGTTIN and SIGTTOU that are in `signals` on this thread. A terminal looks at
+/// that to decide between stopping a background process and letting it go on.
+#[inline]
+pub fn hold_terminal_signals(signals: u64) {
+    let block = thread::current();
+    let held = signals & (bit(libc::SIGTTIN) | bit(libc::SIGTTOU));
+    if block.inbox.held.load(Relaxed) != held {
+        block_all();
+        block.inbox.held.store(held, Relaxed);
+        unblock(block);
+    }
+}
+
+fn set_mask(mask: u64) {
+    // SAFETY: reads the mask, and cannot fail.
+    let _ = unsafe { host!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, 0, 8) };
+}
+
+/// Leaves further signals with the host, for a thread that is ending or executing Sedge again.
+/// Those in the inbox can still be taken.
+pub fn stop_receiving() {
+    block_all();
+    thread::current().inbox.throttled.store(false, Relaxed);
+}
+
+pub(crate) fn block_all() {
+    set_mask(!SYNCHRONOUS);
+}
+
+/// The caller has all signals blocked, so the inbox cannot fill between the look and the change.
+pub(crate) fn unblock(block: &Block) {
+    if !block.inbox.throttled.load(Relaxed) {
+        set_mask(block.inbox.held.load(Relaxed));
+    }
+}
+
+/// Installs the handler for every signal that can have one.
+pub(crate) fn catch_all() {
+    for signal in (1..=64).filter(|&signal| signal != libc::SIGKILL && signal != libc::SIGSTOP) {
+        catch(signal, 0);
+    }
+}
+
+fn catch(signal: i32, flags: i32) {
+    // With SA_RESTART the host rewinds exactly those calls that Linux would start again.
+    let flags = flags | libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+    let _ = set_action(signal, handle as *const () as usize, flags);
+}
+
+fn set_action(signal: i32, handler: usize, flags: i32) -> Result<u64> {
+    const SA_RESTORER: u64 = 0x0400_0000;
+    #[unsafe(naked)]
+    extern "C" fn restore() {
+        core::arch::naked_asm!("mov eax, {}", "syscall", const libc::SYS_rt_sigreturn);
+    }
+    let restorer = restore as *const () as u64;
+    let action = [handler as u64, u64::from(flags as u32) | SA_RESTORER, restorer, u64::MAX];
+    // SAFETY: `action` has the kernel's layout, and the handler is the default or `handle`.
+    unsafe { host!(SYS_rt_sigaction, signal, action.as_ptr(), 0, 8) }
+}
+
+/// The start of the kernel's `struct ucontext`.
+#[repr(C)]
+struct Context {
+    flags_link_and_stack: [u64; 5],
+    registers: Registers,
+    segments: u64,
+    error_code: u64,
+    trap_number: u64,
+    old_mask: u64,
+    fault_address: u64,
+    extended_state_and_reserved: [u64; 9],
+    mask: u64,
+}
+
+macro_rules! address {
+    ($label:path) => {
+        $label as *const () as u64
+    };
+}
+
+/// Runs on the block's signal stack with every signal blocked. It must not allocate or lock.
+extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Context) {
+    let block = thread::current();
+    let Registers { rip, rsp, .. } = context.registers;
+    let synchronous = bit(signal) & SYNCHRONOUS != 0 && info.code > 0;
+    let leaving = (address!(entry::sedge_exit)..address!(entry::sedge_exit_end)).contains(&rip);
+    let entering =
+        (address!(entry::sedge_gramine_entry)..address!(entry::sedge_exit)).contains(&rip);
+    let in_libos = leaving || entering || block.stack_holds(rsp);
+
+    if !synchronous {
+        let is_doorbell = signal == DOORBELL && info.code == libc::SI_TKILL;
+        if !is_doorbell && !block.inbox.add(info) {
+            block.inbox.throttled.store(true, Relaxed);
+            context.mask = !SYNCHRONOUS;
+        }
+        block.attention.store(1, Relaxed);
+        if !in_libos {
+            enter_libos(block, context, Event::Interrupt);
+        } else if leaving {
+            redirect(block, context, address!(entry::sedge_exit));
+        } else if (address!(entry::sedge_blocking)..address!(entry::sedge_blocking_end))
+            .contains(&rip)
+        {
+            context.registers.rip = address!(entry::sedge_blocking_refused);
+        }
+        return;
+    }
+
+    let is_syscall = signal == libc::SIGSYS && info.code == SYS_USER_DISPATCH;
+    let fault = Event::Fault(Fault {
+        info: *info,
+        error_code: context.error_code,
+        trap_number: context.trap_number,
+        address: context.fault_address,
+    });
+    if !in_libos {
+        let event = match (is_syscall, info.fields[1] >> 32) {
+            (true, AUDIT_ARCH_X86_64) => Event::Syscall,
+            (true, _) => Event::ForeignSyscall,
+            (false, _) => fault,
+        };
+        enter_libos(block, context, event);
+    } else if is_syscall {
+        // The host's vDSO, called by the LibOS, fell back on a syscall.
+        let Registers { rax, rdi, rsi, rdx, .. } = context.registers;
+        // SAFETY: these are the arguments that `clock` gave to the vDSO.
+        let result = unsafe { crate::host::call(rax as i64, [rdi, rsi, rdx, 0, 0, 0]) };
+        context.registers.rax = result.unwrap_or_else(Errno::to_register);
+    } else if (address!(guest::sedge_access_begin)..address!(guest::sedge_access_failed))
+        .contains(&rip)
+    {
+        context.registers.rip = address!(guest::sedge_access_failed);
+    } else if leaving {
+        // The guest asked to go on at an address that is not canonical. Its xmm registers are
+        // loaded by then, and the block still holds the rest.
+        block.event.set(fault);
+        redirect(block, context, address!(entry::sedge_event_entry));
+    } else if signal == libc::SIGTRAP && entering {
+        // A guest that single-steps has stepped into a patched site. Its flags are saved a few
+        // instructions on, and the trap flag is then cleared.
+    } else {
+        internal_fault(signal, info, rip);
+    }
+}
+
+fn enter_libos(block: &Block, context: &mut Context, event: Event) {
+    block.registers.set(context.registers);
+    block.resume.set(context.registers.rip);
+    block.event.set(event);
+    redirect(block, context, address!(entry::sedge_event_entry));
+}
+
+fn redirect(block: &Block, context: &mut Context, rip: u64) {
+    context.registers.rip = rip;
+    context.registers.rsp = block.stack_top();
+    context.registers.rflags &= !(UNUSUAL_FLAGS | RFlags::RESUME_FLAG).bits();
+}
+
+/// A fault in Sedge's own code is a bug, with one exception: a panic reads thread-local storage,
+/// through what is still the guest's FS base. So try once more with the host's.
+fn internal_fault(signal: i32, info: &SigInfo, rip: u64) {
+    let host = process::host_fs_base();
+    if cpu::fs_base() != host && cpu::set_fs_base(host).is_ok() {
+        return;
+    }
+    let offset = rip.wrapping_sub(crate::memory::own_code().start);
+    let address = GuestAddr(info.fields[0]);
+    process::fail_with(format_args!(
+        "internal error: signal {signal} at sedge+{offset:#x}, address {address:?}"
+    ));
+}

@@ -1,0 +1,57 @@
+//! Facts about the host that the process was given at start, and random bytes.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::errno::Result;
+use crate::guest::Sink;
+
+/// The host's auxiliary vector, by key.
+static AUXILIARY: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+static STACK: AtomicU64 = AtomicU64::new(0);
+static HEAP: AtomicU64 = AtomicU64::new(0);
+
+/// Reads what the host left on the initial stack. Call it before anything else in this crate.
+///
+/// # Safety
+/// `environment` must be the third argument of the C `main`, with its list unchanged.
+pub unsafe fn initialize(environment: *const *const u8) {
+    // SAFETY: the auxiliary vector follows the null that ends the environment, and ends in key 0.
+    unsafe {
+        let mut word = environment.cast::<u64>();
+        while *word != 0 {
+            word = word.add(1);
+        }
+        word = word.add(1);
+        while *word != libc::AT_NULL {
+            if let Some(slot) = AUXILIARY.get(*word as usize) {
+                slot.store(*word.add(1), Relaxed);
+            }
+            word = word.add(2);
+        }
+        HEAP.store(host!(SYS_brk, 0).unwrap_or(0), Relaxed);
+    }
+    STACK.store(environment as u64, Relaxed);
+}
+
+/// A value of the host's auxiliary vector, or 0.
+pub fn auxiliary(key: u64) -> u64 {
+    AUXILIARY.get(key as usize).map_or(0, |value| value.load(Relaxed))
+}
+
+/// Where the host put this process's first stack and heap.
+pub(crate) struct Start {
+    pub(crate) stack: u64,
+    pub(crate) heap: u64,
+}
+
+#[inline]
+pub(crate) fn start() -> Start {
+    Start { stack: STACK.load(Relaxed), heap: HEAP.load(Relaxed) }
+}
+
+/// `getrandom`. A large request comes back short when a signal arrives.
+pub fn random(to: Sink<'_>, flags: u32) -> Result<usize> {
+    // SAFETY: a sink may be written for its length.
+    unsafe { host!(SYS_getrandom, to.start, to.len, flags) }.map(|len| len as usize)
+}

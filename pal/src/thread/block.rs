@@ -1,0 +1,277 @@
+//! What each thread has of its own: one mapping of `guard | stack | Block | signal stack`.
+
+use alloc::boxed::Box;
+use core::arch::asm;
+use core::cell::{Cell, UnsafeCell};
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+
+use memoffset::offset_of;
+
+use super::Guest;
+use crate::cpu::{ARCH_SET_GS, Registers};
+use crate::errno::Result;
+use crate::heap::Heap;
+use crate::memory::{map_own, unmap_own};
+use crate::signal::{Fault, Inbox};
+use crate::sync::Mutex;
+use crate::{clock, entry};
+
+const GUARD: usize = 4096;
+/// The block shares its page with the top of the stack, so that a shallow call touches one page.
+const BLOCK_AT: usize = (512 << 10) - size_of::<Block>();
+const SIGNAL_STACK: usize = 32 << 10;
+const MAPPING: usize = BLOCK_AT + size_of::<Block>() + SIGNAL_STACK;
+/// How many blocks of ended threads are kept for new ones.
+const KEPT: usize = 16;
+
+/// Guest code makes a syscall by jumping through this offset from GS, with the address of its next
+/// instruction in rcx and the address to go on at in r11.
+pub const SYSCALL_ENTRY_SLOT: u32 = offset_of!(Block, syscall_entry) as u32;
+/// The offset from GS of the addresses of [`clock::VDSO_FUNCTIONS`].
+pub(crate) const VDSO_SLOTS: u32 = offset_of!(Block, vdso) as u32;
+
+/// Why the signal handler sent a thread into the LibOS.
+#[derive(Default)]
+pub(crate) enum Event {
+    #[default]
+    Interrupt,
+    Syscall,
+    ForeignSyscall,
+    Fault(Fault),
+}
+
+/// Only its own thread and that thread's signal handler use a block, once it has started.
+#[repr(C, align(64))]
+pub(crate) struct Block {
+    this: *const Block,
+    syscall_entry: unsafe extern "C" fn(),
+    pub(crate) resume: Cell<u64>,
+    /// The C libraries that Gramine patches jump through offset 24.
+    gramine_entry: unsafe extern "C" fn(),
+    pub(crate) attention: AtomicU32,
+    /// Cleared by the host when the thread is gone, or has executed a program.
+    pub(crate) occupied: AtomicU32,
+    pub(crate) registers: Cell<Registers>,
+    pub(crate) xmm: Cell<[u128; 16]>,
+    pub(crate) vdso: Cell<[u64; clock::VDSO_FUNCTIONS.len()]>,
+    guest: UnsafeCell<Option<Box<dyn Guest>>>,
+    pub(crate) event: Cell<Event>,
+    pub(crate) exit_status: Cell<Option<u8>>,
+    pub(crate) is_vfork_child: Cell<bool>,
+    pub(crate) uses_shared_heap: Cell<bool>,
+    pub(crate) recorded_fds: Cell<Option<alloc::vec::Vec<i32>>>,
+    pub(crate) heap: Heap,
+    next_retired: Cell<Option<&'static Block>>,
+    pub(crate) inbox: Inbox,
+}
+
+const _: () = assert!(offset_of!(Block, this) == 0 && offset_of!(Block, gramine_entry) == 24);
+
+/// The one block that a forked child inherits, and moves to.
+static HOME: AtomicPtr<Block> = AtomicPtr::new(ptr::null_mut());
+
+struct Retired(Cell<Option<&'static Block>>);
+
+// SAFETY: of a retired block, only the link (under the lock) and the atomic word are used.
+unsafe impl Send for Retired {}
+
+static mut RETIRED: Mutex<Retired> = Mutex::new(Retired(Cell::new(None)));
+
+fn retired() -> &'static Mutex<Retired> {
+    let retired = &raw const RETIRED;
+    // SAFETY: only `Block::forget_others` writes it, in a process with one thread.
+    unsafe { &*retired }
+}
+
+pub(super) fn exists() -> bool {
+    !HOME.load(Relaxed).is_null()
+}
+
+/// The calling thread's block. On a thread that runs no guest this faults.
+#[inline(always)]
+pub(crate) fn current() -> &'static Block {
+    let block: *const Block;
+    // SAFETY: GS points at the thread's block, which starts with its own address and outlives the
+    // thread. `Block` is not `Sync`, so the reference stays on this thread.
+    unsafe {
+        asm!("mov {}, gs:[0]", out(reg) block, options(nostack, preserves_flags, readonly, pure));
+        &*block
+    }
+}
+
+impl Block {
+    /// Writes a new block over whatever was there, without dropping it.
+    ///
+    /// # Safety
+    /// `this` must be the place of a block in a mapping that no other thread uses.
+    unsafe fn write(this: *mut Self) -> &'static Self {
+        let block = Self {
+            this,
+            syscall_entry: entry::sedge_syscall_entry,
+            resume: Cell::new(0),
+            gramine_entry: entry::sedge_gramine_entry,
+            attention: AtomicU32::new(0),
+            occupied: AtomicU32::new(1),
+            registers: Cell::default(),
+            xmm: Cell::default(),
+            vdso: Cell::new(clock::vdso_functions()),
+            guest: UnsafeCell::new(None),
+            event: Cell::default(),
+            exit_status: Cell::new(None),
+            is_vfork_child: Cell::new(false),
+            uses_shared_heap: Cell::new(false),
+            recorded_fds: Cell::new(None),
+            heap: Heap::new(ptr::null_mut()),
+            next_retired: Cell::new(None),
+            inbox: Inbox::new(),
+        };
+        // SAFETY: the caller gives a place that is ours to write.
+        unsafe {
+            this.write(block);
+            &*this
+        }
+    }
+
+    fn map() -> Result<&'static Self> {
+        let start = map_own(MAPPING)?;
+        // SAFETY: the mapping is fresh, and the block lies inside it, aligned.
+        unsafe {
+            host!(SYS_mprotect, start, GUARD, libc::PROT_NONE)
+                .inspect_err(|_| unmap_own(start, MAPPING))?;
+            Ok(Self::write(start.add(BLOCK_AT).cast()))
+        }
+    }
+
+    /// The block of the process's first thread, which is made on first use.
+    pub(crate) fn home() -> Result<&'static Self> {
+        if !exists() {
+            HOME.store(Self::map()?.this.cast_mut(), Relaxed);
+        }
+        // SAFETY: the home block is never unmapped.
+        Ok(unsafe { &*HOME.load(Relaxed) })
+    }
+
+    /// Empties the home block for a process that starts anew, and forgets all other blocks.
+    ///
+    /// # Safety
+    /// The process must have one thread, which uses nothing that the block held.
+    pub(crate) unsafe fn forget_others(&self) -> &'static Self {
+        // SAFETY: no other thread exists. A fork does not inherit the other blocks' mappings.
+        unsafe {
+            (&raw mut RETIRED).write(Mutex::new(Retired(Cell::new(None))));
+            Self::write(self.this.cast_mut())
+        }
+    }
+
+    /// A block for a new thread or vfork child: that of an ended one, if there is any.
+    pub(crate) fn obtain() -> Result<&'static Self> {
+        if let Some(block) = Self::take_vacant(0) {
+            // SAFETY: its thread is gone, and it has left the list.
+            return Ok(unsafe { Self::write(block.this.cast_mut()) });
+        }
+        let block = Self::map()?;
+        // SAFETY: changes only what a fork inherits.
+        let _ = unsafe { host!(SYS_madvise, block.start(), MAPPING, libc::MADV_DONTFORK) };
+        Ok(block)
+    }
+
+    /// Takes a block whose thread is gone off the list, unless there are only `keep` such blocks.
+    fn take_vacant(mut keep: usize) -> Option<&'static Self> {
+        let list = retired().lock();
+        let mut link = &list.0;
+        while let Some(block) = link.get() {
+            if block.occupied.load(Acquire) == 0 {
+                if keep == 0 {
+                    link.set(block.next_retired.get());
+                    // SAFETY: what a vfork child allocated for itself has ended with it.
+                    unsafe { block.heap.clear(ptr::null_mut()).release() };
+                    return Some(block);
+                }
+                keep -= 1;
+            }
+            link = &block.next_retired;
+        }
+        None
+    }
+
+    /// Unmaps the blocks of ended threads, except for the first `keep`. Returns whether none is left.
+    pub(crate) fn trim(keep: usize) -> bool {
+        while let Some(block) = Self::take_vacant(keep) {
+            // SAFETY: its thread is gone, and it has left the list.
+            unsafe { unmap_own(block.start(), MAPPING) };
+        }
+        retired().lock().0.get().is_none()
+    }
+
+    /// Offers the block for reuse as soon as its thread is gone.
+    pub(crate) fn retire(&self) {
+        if !ptr::eq(self, HOME.load(Relaxed)) {
+            Self::trim(KEPT);
+            let list = retired().lock();
+            // SAFETY: the mapping stays until the block is taken off the list again.
+            self.next_retired.set(list.0.replace(Some(unsafe { &*self.this })));
+        }
+    }
+
+    /// Gives back a block whose thread never started.
+    pub(crate) fn abandon(&self) {
+        self.drop_guest();
+        self.occupied.store(0, Relaxed);
+        self.retire();
+    }
+
+    fn start(&self) -> *mut u8 {
+        self.this.cast::<u8>().cast_mut().wrapping_sub(BLOCK_AT)
+    }
+
+    pub(crate) fn stack_top(&self) -> u64 {
+        self.this as u64
+    }
+
+    pub(crate) fn stack_holds(&self, rsp: u64) -> bool {
+        (self.start() as u64..=self.stack_top()).contains(&rsp)
+    }
+
+    pub(crate) fn prepare(&self, registers: &Registers, xmm: [u128; 16]) {
+        self.registers.set(*registers);
+        self.resume.set(registers.rip);
+        self.xmm.set(xmm);
+    }
+
+    /// Makes this the calling thread's block.
+    pub(crate) fn bind(&self) {
+        let stack = libc::stack_t {
+            ss_sp: self.this.wrapping_add(1).cast_mut().cast(),
+            ss_flags: 0,
+            ss_size: SIGNAL_STACK,
+        };
+        // SAFETY: both point into the mapping, which outlives the thread. Neither call can fail.
+        unsafe {
+            let _ = host!(SYS_arch_prctl, ARCH_SET_GS, self.this);
+            let _ = host!(SYS_sigaltstack, &raw const stack, 0);
+        }
+    }
+
+    pub(crate) fn set_guest(&self, guest: Box<dyn Guest>) {
+        // SAFETY: called before the guest runs, when nothing borrows the cell.
+        unsafe { *self.guest.get() = Some(guest) };
+    }
+
+    pub(super) fn drop_guest(&self) {
+        // SAFETY: called when no method of the guest is running, so nothing borrows the cell.
+        drop(unsafe { (*self.guest.get()).take() });
+    }
+
+    #[inline(always)]
+    pub(super) fn try_guest(&self) -> Option<&dyn Guest> {
+        // SAFETY: the cell changes only while no method of the guest is running.
+        unsafe { (*self.guest.get()).as_deref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn guest(&self) -> &dyn Guest {
+        self.try_guest().expect("guest code runs only after `set_guest`")
+    }
+}

@@ -1,0 +1,121 @@
+//! Host threads that run guest code.
+
+mod block;
+pub(crate) mod spawn;
+
+use alloc::boxed::Box;
+use core::any::Any;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub use block::SYSCALL_ENTRY_SLOT;
+pub(crate) use block::VDSO_SLOTS;
+pub(crate) use block::{Block, Event, current};
+pub(crate) use spawn::exit;
+
+use crate::cpu::Registers;
+use crate::errno::Result;
+use crate::guest::GuestAddr;
+use crate::signal::Fault;
+
+/// A process or thread id of the host's.
+pub type HostPid = i32;
+
+/// What the LibOS does when a guest's thread needs it. Each runs on the LibOS's stack, where
+/// [`crate::cpu`] reads and changes the guest's registers.
+pub trait Guest: Any + Send {
+    /// The thread is about to run its first guest instruction. It starts with no signal handled.
+    fn started(&self);
+
+    /// Answers a syscall with the new value of rax.
+    fn syscall(&self, number: u64, args: &[u64; 6]) -> u64;
+
+    /// Answers `int 0x80`, whose numbers are those of another architecture.
+    fn foreign_syscall(&self, number: u64) -> u64;
+
+    /// The syscall that follows came the slow way, from the instruction at `site`.
+    fn trapped(&self, site: GuestAddr);
+
+    /// A guest instruction faulted.
+    fn fault(&self, fault: &Fault);
+
+    /// The thread is on its way back to the guest, and its attention was wanted.
+    fn attention(&self);
+}
+
+/// Starts a thread that runs `guest` with the caller's vector state and these registers.
+pub fn spawn(
+    guest: Box<dyn Guest>,
+    registers: &Registers,
+    fs: Option<GuestAddr>,
+) -> Result<HostPid> {
+    let block = Block::obtain()?;
+    block.prepare(registers, current().xmm.get());
+    block.set_guest(guest);
+    let tls = fs.map_or(0, |_| libc::CLONE_SETTLS);
+    let flags = libc::CLONE_VM
+        | libc::CLONE_FS
+        | libc::CLONE_FILES
+        | libc::CLONE_SIGHAND
+        | libc::CLONE_THREAD
+        | libc::CLONE_SYSVSEM
+        | libc::CLONE_CHILD_CLEARTID
+        | tls;
+    extern "C" fn run(block: &'static Block, _: *const ()) -> ! {
+        block.bind();
+        spawn::enter_guest(block)
+    }
+    spawn::RUNNING.fetch_add(1, Relaxed);
+    // SAFETY: the block is unused, and the new thread takes nothing else from this one.
+    let spawned = unsafe { spawn::clone(flags, block, fs, run, core::ptr::null()) };
+    spawned.inspect_err(|_| {
+        block.abandon();
+        spawn::RUNNING.fetch_sub(1, Relaxed);
+    })
+}
+
+/// Ends the current thread once the LibOS has returned, instead of going back to the guest.
+pub fn exit_on_return(status: u8) {
+    current().exit_status.set(Some(status));
+    want_attention();
+}
+
+/// Has [`Guest::attention`] called before the guest runs again, and refuses to sleep until then.
+#[inline]
+pub fn want_attention() {
+    current().attention.store(1, Relaxed);
+}
+
+/// Whether attention was wanted. Clears the request, so the caller must act on every cause.
+#[inline]
+pub fn take_attention() -> bool {
+    current().attention.swap(0, Relaxed) != 0
+}
+
+/// Lends the current thread's guest, if it has one of that type yet.
+pub fn with_guest<G: Guest, T>(work: impl FnOnce(Option<&G>) -> T) -> T {
+    let guest = block::exists().then(|| current().try_guest()).flatten();
+    work(guest.and_then(|guest| (guest as &dyn Any).downcast_ref()))
+}
+
+/// Gives the launcher's thread a block, if it has none yet.
+pub(crate) fn ensure_block() {
+    if !block::exists() {
+        Block::home().unwrap_or_else(|_| crate::process::fail(b"out of memory")).bind();
+    }
+}
+
+pub fn host_tid() -> HostPid {
+    // SAFETY: takes no argument and cannot fail.
+    unsafe { host!(SYS_gettid) }.unwrap_or(0) as HostPid
+}
+
+pub fn yield_now() {
+    // SAFETY: takes no argument and cannot fail.
+    let _ = unsafe { host!(SYS_sched_yield) };
+}
+
+/// Names the host thread, for the host's `ps` and debuggers. The name ends at the first NUL.
+pub fn set_name(name: &[u8; 16]) {
+    // SAFETY: reads at most 16 bytes.
+    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_NAME, name.as_ptr()) };
+}
