@@ -214,7 +214,7 @@ fn build(
     let signals = ThreadSignals::new(thread.mask, thread.pending);
     let first = Arc::new(Thread::new(member.pid, signals, thread.attributes, thread.clear_on_exit));
     first.host_tid.store(member.host, Relaxed);
-    let process = Box::leak(Box::new(Process {
+    let process: &'static Process = Box::leak(Box::new(Process {
         world,
         registry,
         member,
@@ -230,9 +230,11 @@ fn build(
         thread_count: AtomicU32::new(1),
         executing_thread: AtomicU32::new(0),
         warnings: Mutex::default(),
+        exhibit: Mutex::default(),
         syscalls: AtomicU64::new(0),
         trapped_syscalls: AtomicU64::new(0),
     }));
+    process.open_exhibit(&first);
     let task = Task::new(process, first, image.program_name.into());
     task.signals.alt_stack.set(thread.alt_stack);
     task.beginning.set(Some(Box::new(beginning)));

@@ -72,6 +72,8 @@ pub(crate) struct Record {
     /// Real, effective and saved.
     pub uids: [AtomicU32; 3],
     pub gids: [AtomicU32; 3],
+    /// The address of its [`crate::process::exhibit::Exhibit`], in its own memory.
+    pub exhibit: AtomicU64,
 }
 
 /// A process of the instance, as it was when it was looked up.
@@ -103,6 +105,12 @@ impl Holder {
             pid: (word >> 48) as Pid,
         }
     }
+}
+
+/// The id to try at this count.
+fn nth_id(count: u64) -> Pid {
+    let reused = |count| FIRST_REUSED + (count % (PID_MAX - FIRST_REUSED) as u64) as Pid;
+    count.checked_sub(PID_MAX as u64).map_or(count as Pid, reused)
 }
 
 impl Registry {
@@ -172,6 +180,17 @@ impl Registry {
         self.thread(pid).map(|(member, _)| member)
     }
 
+    /// The ids of a process's threads.
+    pub(crate) fn threads(&'static self, pid: Pid) -> impl Iterator<Item = Pid> {
+        let highest = self.counter.load(Relaxed).min(PID_MAX as u64 - 1) as Pid;
+        (1..=highest).filter(move |&tid| self.process(tid).is_ok_and(|member| member.pid == pid))
+    }
+
+    /// The id that was handed out last.
+    pub(crate) fn last_id(&self) -> Pid {
+        nth_id(self.counter.load(Relaxed))
+    }
+
     /// The processes of a group.
     pub(crate) fn group(&'static self, group: Pid) -> impl Iterator<Item = Member> {
         self.members().filter(move |member| member.record.group.get().0 == group)
@@ -181,16 +200,14 @@ impl Registry {
     fn allocate(&'static self, holder: impl Fn(Pid) -> Holder) -> Result<Pid> {
         for _ in 0..PID_MAX {
             let count = self.counter.fetch_add(1, Relaxed).saturating_add(1);
-            let wrapped = count.checked_sub(PID_MAX as u64);
-            let reused = |count| FIRST_REUSED + (count % (PID_MAX - FIRST_REUSED) as u64) as Pid;
-            let id = wrapped.map_or(count as Pid, reused);
+            let id = nth_id(count);
             let names_a_group = |member: Member| {
                 member.record.group.get().0 == id || member.record.session.get().0 == id
             };
             let entry = &self.ids[id as usize];
             let old = entry.load(Acquire);
             if self.holder(old).is_none()
-                && !(wrapped.is_some() && self.members().any(names_a_group))
+                && !(count >= PID_MAX as u64 && self.members().any(names_a_group))
                 && entry.compare_exchange(old, holder(id).pack(), SeqCst, Relaxed).is_ok()
             {
                 return Ok(id);

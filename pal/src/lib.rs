@@ -23,6 +23,7 @@ pub mod fd;
 pub mod futex;
 pub mod guest;
 pub mod heap;
+pub mod kernel;
 pub mod memory;
 pub mod path;
 pub mod process;

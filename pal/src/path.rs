@@ -42,7 +42,12 @@ pub fn open_host(path: &[u8], flags: i32) -> Result<HostFd> {
 }
 
 #[inline]
-fn open_from(directory: i32, path: &[u8], how: OpenHow, may_sleep: bool) -> Result<HostFd> {
+pub(crate) fn open_from(
+    directory: i32,
+    path: &[u8],
+    how: OpenHow,
+    may_sleep: bool,
+) -> Result<HostFd> {
     let how = OpenHow { flags: how.flags | libc::O_CLOEXEC as u64, ..how };
     let (how, size) = (&raw const how, size_of::<OpenHow>());
     with_c_string(path, |path| {
@@ -73,7 +78,7 @@ pub fn read_link(directory: &HostFd, name: &[u8]) -> Result<Vec<u8>> {
     read_link_from(directory.0, name)
 }
 
-fn read_link_from(directory: i32, name: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn read_link_from(directory: i32, name: &[u8]) -> Result<Vec<u8>> {
     for room in [256, libc::PATH_MAX as usize + 1] {
         let mut target = alloc::vec![0; room];
         let len = with_c_string(name, |name| {

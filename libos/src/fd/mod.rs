@@ -1,7 +1,9 @@
 //! File descriptors. The LibOS owns the numbers, and the host owns what is behind them.
 
+mod label;
 mod table;
 
+pub(crate) use label::Label;
 pub(crate) use table::{FdTable, SavedFd};
 
 use crate::abi::Return;

@@ -4,15 +4,31 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
+use zerocopy::{FromBytes, IntoBytes};
 
+use super::label::{Label, LabelCell};
 use crate::prelude::*;
+use crate::process::exhibit::address_of;
 
 /// Each chunk of slots is twice the size of the one before, and never moves.
 const FIRST_CHUNK: usize = 16;
+const CHUNKS: usize = 28;
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Slot(Mutex<Option<Entry>>);
+struct Slot(Mutex<Option<Entry>>, LabelCell);
+
+impl Slot {
+    /// Changes the entry, and the label by which other processes see it.
+    #[inline]
+    fn change<T>(&self, work: impl FnOnce(&mut Option<Entry>) -> T) -> T {
+        let mut entry = self.0.lock();
+        let result = work(&mut entry);
+        let label = entry.as_ref().map(|entry| Label::of_file(&entry.file, entry.close_on_exec));
+        self.1.set(label.unwrap_or_default());
+        result
+    }
+}
 
 struct Entry {
     file: Arc<File>,
@@ -68,7 +84,9 @@ impl Taken {
 
 #[derive(Default)]
 pub(crate) struct FdTable {
-    chunks: [OnceBox<Box<[Slot]>>; 28],
+    chunks: [OnceBox<Box<[Slot]>>; CHUNKS],
+    /// The address of each chunk, or 0.
+    addresses: [AtomicU64; CHUNKS],
     taken: Mutex<Taken>,
     /// The soft `RLIMIT_NOFILE`.
     pub limit: AtomicU64,
@@ -84,7 +102,7 @@ impl Reserved<'_> {
     pub fn install(self, file: File, close_on_exec: bool) -> Fd {
         let this = core::mem::ManuallyDrop::new(self);
         let entry = Entry { file: Arc::new(file), close_on_exec };
-        *this.table.make_slot(this.fd).0.lock() = Some(entry);
+        this.table.make_slot(this.fd).change(|slot| *slot = Some(entry));
         this.fd
     }
 }
@@ -105,7 +123,7 @@ impl FdTable {
         let table = Self { limit: limit.into(), ..Self::default() };
         for SavedFd { fd, file, close_on_exec } in fds {
             table.taken.lock().take(fd.0 as usize);
-            *table.make_slot(fd).0.lock() = Some(Entry { file, close_on_exec });
+            table.make_slot(fd).change(|slot| *slot = Some(Entry { file, close_on_exec }));
         }
         table
     }
@@ -144,7 +162,11 @@ impl FdTable {
     fn make_slot(&self, fd: Fd) -> &Slot {
         let (chunk, index) = position(fd);
         let make = || Box::new((0..FIRST_CHUNK << chunk).map(|_| Slot::default()).collect());
-        &self.chunks[chunk].get_or_init(make)[index]
+        let slots = self.chunks[chunk].get_or_init(make);
+        if self.addresses[chunk].load(Relaxed) == 0 {
+            self.addresses[chunk].store(address_of(&slots[0]), Relaxed);
+        }
+        &slots[index]
     }
 
     #[inline]
@@ -162,7 +184,8 @@ impl FdTable {
     }
 
     pub fn set_close_on_exec(&self, fd: Fd, close_on_exec: bool) -> Result<()> {
-        self.with_entry(fd, |entry| entry.close_on_exec = close_on_exec)
+        let set = |entry: &mut Entry| entry.close_on_exec = close_on_exec;
+        self.slot(fd)?.change(|slot| slot.as_mut().map(set)).ok_or(EBADF)
     }
 
     /// Takes the lowest free number that is at least `min`.
@@ -191,18 +214,66 @@ impl FdTable {
             return Err(EBADF);
         }
         let mut taken = self.taken.lock();
-        let mut slot = self.make_slot(fd).0.lock();
-        if !taken.take(fd.0 as usize) && slot.is_none() {
-            return Err(EBUSY);
-        }
-        Ok(slot.replace(Entry { file: Arc::new(file), close_on_exec }).map(|old| old.file))
+        self.make_slot(fd).change(|slot| {
+            if !taken.take(fd.0 as usize) && slot.is_none() {
+                return Err(EBUSY);
+            }
+            Ok(slot.replace(Entry { file: Arc::new(file), close_on_exec }).map(|old| old.file))
+        })
     }
 
     /// Frees the number. The host fd closes when the last call that uses the file has returned.
     pub fn remove(&self, fd: Fd) -> Result<Arc<File>> {
         let mut taken = self.taken.lock();
-        let entry = self.slot(fd)?.0.lock().take().ok_or(EBADF)?;
+        let entry = self.slot(fd)?.change(Option::take).ok_or(EBADF)?;
         taken.free(fd.0 as usize);
         Ok(entry.file)
+    }
+}
+
+/// Reading a table from outside. `peek` copies from the memory of the process that has it.
+impl FdTable {
+    /// The address that a reader starts from.
+    pub fn labels(&self) -> u64 {
+        address_of(&self.addresses)
+    }
+
+    pub fn read_label(
+        labels: u64,
+        fd: Fd,
+        peek: impl Fn(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Label> {
+        let (mut addresses, mut label) = ([0u64; CHUNKS], Label::default());
+        peek(labels, addresses.as_mut_bytes())?;
+        let (chunk, index) = position(fd);
+        let slots = addresses.get(chunk).filter(|&&slots| slots != 0).ok_or(ENOENT)?;
+        let offset = index * size_of::<Slot>() + core::mem::offset_of!(Slot, 1);
+        peek(slots.wrapping_add(offset as u64), label.as_mut_bytes())?;
+        if label.is_set() { Ok(label) } else { Err(ENOENT) }
+    }
+
+    pub fn read_labels(
+        labels: u64,
+        peek: impl Fn(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<Vec<(Fd, Label)>> {
+        let (mut addresses, mut found) = ([0u64; CHUNKS], Vec::new());
+        peek(labels, addresses.as_mut_bytes())?;
+        for (chunk, &address) in addresses.iter().enumerate().filter(|(_, address)| **address != 0)
+        {
+            for first in (0..FIRST_CHUNK << chunk).step_by(FIRST_CHUNK) {
+                let mut slots = [[0u8; size_of::<Slot>()]; FIRST_CHUNK];
+                peek(
+                    address.wrapping_add((first * size_of::<Slot>()) as u64),
+                    slots.as_mut_bytes(),
+                )?;
+                for (number, slot) in (FIRST_CHUNK * ((1 << chunk) - 1) + first..).zip(&slots) {
+                    let label =
+                        Label::read_from_prefix(&slot[core::mem::offset_of!(Slot, 1)..]).ok();
+                    let label = label.map(|(label, _)| label).filter(Label::is_set);
+                    found.extend(label.map(|label| (Fd(number as i32), label)));
+                }
+            }
+        }
+        Ok(found)
     }
 }

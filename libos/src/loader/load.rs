@@ -81,7 +81,9 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
         rflags,
         ..Registers::default()
     });
-    task.process.attributes.lock().layout = layout;
+    let mut attributes = task.process.attributes.lock();
+    attributes.layout = layout;
+    task.process.show_attributes(&attributes);
     ExtendedState::reset();
     cpu::set_fs_base(GuestAddr::NULL)
 }

@@ -19,6 +19,7 @@ use x86_64::{align_down, align_up};
 
 use crate::patch::Patches;
 use crate::prelude::*;
+use crate::process::exhibit::{MemoryExhibit, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Content {
@@ -64,13 +65,26 @@ pub(crate) struct Memory(Mutex<AddressSpace>);
 pub(crate) struct MemoryGuard<'a>(MutexGuard<'a, AddressSpace>, #[expect(dead_code)] SharedHeap);
 
 impl Memory {
-    pub fn new(space: AddressSpace) -> Self {
+    pub fn new(mut space: AddressSpace) -> Self {
+        space.show();
         Self(Mutex::new(space))
+    }
+
+    /// The address of its [`MemoryExhibit`].
+    pub fn exhibit(&self) -> u64 {
+        (self.0.data_ptr() as usize + core::mem::offset_of!(AddressSpace, exhibit)) as u64
     }
 
     #[inline]
     pub fn lock(&self) -> MemoryGuard<'_> {
         MemoryGuard(self.0.lock(), SharedHeap::enter())
+    }
+}
+
+impl Drop for MemoryGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.show();
     }
 }
 
@@ -98,9 +112,17 @@ pub(crate) struct AddressSpace {
     /// From where `brk` began to where it is.
     pub heap: Range<u64>,
     pub patches: Patches,
+    #[serde(skip)]
+    pub exhibit: MemoryExhibit,
 }
 
 impl AddressSpace {
+    #[inline]
+    fn show(&mut self) {
+        self.exhibit =
+            MemoryExhibit { heap: (&self.heap).into(), pools: Span::of(&self.patches.pools) };
+    }
+
     /// Completes an address space that is new, or has come out of a checkpoint.
     pub fn rebuild(&mut self) {
         self.free = self.areas.gaps(&(0..USER_END)).collect();

@@ -23,7 +23,7 @@ const TRAPS_BEFORE_PATCH: u8 = 3;
 const JUMPS_TOLERATED: u8 = 16;
 const SLOT: u64 = 64;
 /// Large enough for any second byte of a jump's distance.
-const POOL: u64 = 64 << 10;
+pub(crate) const POOL: u64 = 64 << 10;
 const MAX_POOLS: usize = 64;
 const REACH: u64 = (1 << 31) - (1 << 20);
 
@@ -46,7 +46,7 @@ pub(crate) struct Patches {
     sites: BTreeMap<u64, Site>,
     /// By trampoline. One is never reused, since a thread may still return to it.
     slots: BTreeMap<u64, Patch>,
-    pools: Vec<u64>,
+    pub pools: Vec<u64>,
     /// How often code has been changed.
     generation: u64,
 }

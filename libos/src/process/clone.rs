@@ -268,6 +268,8 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     child.record.group.set(parent.record.group.get());
     child.record.session.set(parent.record.session.get());
     child.record.has_executed.store(0, Relaxed);
+    // Until the child has built its own, it has a copy of its parent's.
+    child.record.exhibit.store(parent.record.exhibit.load(Relaxed), Relaxed);
     task.process.attributes.lock().credentials.publish(child.record);
 
     let kinship = Kinship { exit_signal: args.exit_signal as u8, is_sibling };

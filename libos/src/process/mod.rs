@@ -6,6 +6,7 @@
 pub(crate) mod attributes;
 pub(crate) mod clone;
 pub(crate) mod exec;
+pub(crate) mod exhibit;
 pub(crate) mod exit;
 pub(crate) mod groups;
 pub(crate) mod thread;
@@ -42,6 +43,8 @@ pub(crate) struct Process {
     pub borrowers: AtomicU32,
     pub signals: ProcessSignals,
     pub attributes: Mutex<Attributes>,
+    /// No other lock is taken while this one is held.
+    pub exhibit: Mutex<exhibit::Exhibit>,
     pub threads: Mutex<BTreeMap<Pid, Arc<Thread>>>,
     /// How many threads there are. It is a futex, which `execve` waits on.
     pub thread_count: AtomicU32,

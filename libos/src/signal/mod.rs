@@ -22,6 +22,7 @@ use sedge_pal::signal::{Fault, SigInfo};
 use sedge_pal::thread::HostPid;
 
 use crate::prelude::*;
+use crate::process::exhibit::address_of;
 
 pub(crate) struct ProcessSignals {
     actions: Mutex<[Action; 64]>,
@@ -60,6 +61,11 @@ impl ProcessSignals {
             .zip(actions.iter().copied())
             .filter(|(_, action)| *action != Action::default())
             .collect()
+    }
+
+    /// The addresses of the actions and of the pending set, for `/proc`.
+    pub fn exhibit(&self) -> [u64; 2] {
+        [self.actions.data_ptr() as u64, self.pending.exhibit()]
     }
 
     /// The signal must be valid.
@@ -107,6 +113,11 @@ impl ThreadSignals {
     #[inline]
     pub fn mask(&self) -> SigSet {
         SigSet(self.mask.load(SeqCst))
+    }
+
+    /// The addresses of the mask and of the pending set, for `/proc`.
+    pub fn exhibit(&self) -> [u64; 2] {
+        [address_of(&self.mask), self.pending.exhibit()]
     }
 
     fn wanted(&self) -> SigSet {

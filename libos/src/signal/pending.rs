@@ -22,6 +22,10 @@ impl Pending {
         SigSet(self.set.load(SeqCst))
     }
 
+    pub(super) fn exhibit(&self) -> u64 {
+        crate::process::exhibit::address_of(&self.set)
+    }
+
     pub fn len(&self) -> usize {
         self.queue.lock().len()
     }

@@ -18,6 +18,17 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// As one word, for other processes to read.
+    #[inline]
+    pub fn pack(self) -> u64 {
+        let half = |index: Option<u32>| index.map_or(0, |index| u64::from(index) + 1);
+        half(self.mount) << 32 | half(self.anchor)
+    }
+
+    pub fn unpack(word: u64) -> Self {
+        Self { mount: ((word >> 32) as u32).checked_sub(1), anchor: (word as u32).checked_sub(1) }
+    }
+
     /// The origin of something found inside this, other than an anchor.
     #[inline]
     pub fn below(self) -> Self {

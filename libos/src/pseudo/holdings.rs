@@ -1,0 +1,31 @@
+//! The host objects that the instance holds open, which tells them from those of other programs.
+
+use sedge_pal::fd::Stat;
+use sedge_pal::kernel::{HostTask, Source};
+
+use crate::prelude::*;
+
+pub(super) struct Holding {
+    pub owner: HostTask,
+    /// The host's number.
+    pub fd: i32,
+    pub stat: Stat,
+}
+
+/// The instance's processes, the caller's first.
+pub(super) fn processes(task: &Task) -> impl Iterator<Item = HostTask> {
+    let others = task.registry().members().filter(|member| member.pid != task.pid());
+    [0].into_iter()
+        .chain(others.map(|member| member.host))
+        .map(|process| HostTask { process, thread: None })
+}
+
+pub(super) fn of_instance(task: &Task) -> impl Iterator<Item = Holding> {
+    processes(task).flat_map(|owner| {
+        let names = Source::Fds(owner).list().unwrap_or_default();
+        names.into_iter().rev().filter_map(move |name| {
+            let fd = name.parse().ok()?;
+            Some(Holding { owner, fd, stat: Source::Fd(owner, fd).stat().ok()? })
+        })
+    })
+}

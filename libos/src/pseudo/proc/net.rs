@@ -1,0 +1,69 @@
+//! `/proc/PID/net`. The interfaces are the host's, and the sockets only the instance's own.
+
+use alloc::collections::BTreeSet;
+
+use sedge_pal::kernel::{NETWORK_FILES, Source};
+
+use crate::prelude::*;
+use crate::pseudo::holdings;
+use crate::pseudo::item::Item;
+use crate::pseudo::text::{self, Text};
+
+pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
+    let name = match *names {
+        [] => return Ok(Item::directory_of(NETWORK_FILES.0)),
+        [name] => name,
+        _ => return Err(ENOENT),
+    };
+    let source = Source::Network(name);
+    source.stat()?;
+    Ok(match name {
+        "tcp" | "tcp6" | "udp" | "udp6" => {
+            Item::text(move || sockets(task, source, 9, push_internet))
+        }
+        "unix" => Item::text(move || sockets(task, source, 6, push_unix)),
+        _ => Item::copy_of(source),
+    })
+}
+
+/// The heading of a table of sockets, and the rows whose inode is one that the instance holds.
+fn sockets(
+    task: &Task,
+    source: Source<'_>,
+    inode_column: usize,
+    push: fn(&Task, &mut Text, &[u8]),
+) -> Result<Text> {
+    let held =
+        holdings::of_instance(task).filter(|holding| holding.stat.file_type() == libc::S_IFSOCK);
+    let inodes: BTreeSet<_> = held.map(|holding| holding.stat.inode).collect();
+    let mut out = Text::default();
+    for (index, line) in text::lines(&source.read()?).enumerate() {
+        match text::words(line).nth(inode_column).and_then(text::decimal) {
+            _ if index == 0 => out.push_line(line),
+            Some(inode) if inodes.contains(&inode) => push(task, &mut out, line),
+            _ => {}
+        }
+    }
+    Ok(out)
+}
+
+fn push_internet(task: &Task, out: &mut Text, line: &[u8]) {
+    const UID: usize = 7;
+    let uid = text::words(line).nth(UID).and_then(text::decimal).unwrap_or(0);
+    out.push_replacing(line, UID, task.world().guest_uid(uid));
+}
+
+fn push_unix(task: &Task, out: &mut Text, line: &[u8]) {
+    let name = (0..7).fold(line, |rest, _| text::first_word(rest).1);
+    out.push(line[..line.len() - name.len()].trim_ascii_end());
+    let shown = if name.starts_with(b"@") {
+        Some(name.to_vec())
+    } else {
+        crate::vfs::guest_path(task, name, None)
+    };
+    if let Some(shown) = shown.filter(|_| !name.is_empty()) {
+        out.push(b" ");
+        out.push(&shown);
+    }
+    out.push(b"\n");
+}

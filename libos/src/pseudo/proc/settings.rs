@@ -1,0 +1,31 @@
+//! `/proc/sys`. Nothing in it can be changed.
+
+use sedge_pal::kernel::{Names, SETTINGS, Source};
+
+use crate::prelude::*;
+use crate::pseudo::item::Item;
+use crate::pseudo::mirror::Mirror;
+use crate::registry::PID_MAX;
+
+const OWN: Names =
+    Names("kernel/core_pattern kernel/hostname kernel/pid_max kernel/random/boot_id");
+
+pub(super) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
+    Ok(match names {
+        // The host's may name a path or a program.
+        ["kernel", "core_pattern"] => Item::text(|| Ok("core\n")),
+        ["kernel", "hostname"] => Item::text(|| Ok([&task.config().hostname[..], b"\n"].concat())),
+        ["kernel", "pid_max"] => Item::text(|| Ok(format!("{PID_MAX}\n"))),
+        ["kernel", "random", "boot_id"] => Item::text(|| Ok(uuid(task.config().instance_id))),
+        _ => Mirror { shown: SETTINGS, added: OWN, source: |path| Source::Setting(path) }
+            .find(names.join("/"))?,
+    })
+}
+
+/// Random bytes as a UUID of version 4.
+fn uuid(mut bytes: [u8; 16]) -> String {
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
+    let digits = format!("{:032x}", u128::from_be_bytes(bytes));
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-") + "\n"
+}

@@ -1,0 +1,149 @@
+//! `stat`, `statm` and `status`: the host's text, with the guest's ids, sizes and signals put in.
+
+use alloc::string::ToString;
+
+use sedge_pal::kernel::{HostTask, Source};
+use sedge_pal::memory::PAGE;
+
+use super::maps::Sizes;
+use super::subject::Subject;
+use crate::prelude::*;
+use crate::pseudo::text::{self, Text};
+
+/// The host's `stat` line. Its fields are numbered as in proc(5).
+pub(in crate::pseudo) struct HostStat {
+    line: Vec<u8>,
+    /// Where the name ends. It may hold anything, parentheses included.
+    name_end: usize,
+}
+
+impl HostStat {
+    pub fn read(task: HostTask) -> Result<Self> {
+        let line = Source::Task(task, "stat").read()?;
+        Ok(Self { name_end: line.iter().rposition(|&byte| byte == b')').ok_or(EIO)? + 1, line })
+    }
+
+    fn fields(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        (3..).zip(text::words(&self.line[self.name_end..]))
+    }
+
+    fn id(&self, number: usize) -> i32 {
+        self.fields()
+            .find(|field| field.0 == number)
+            .and_then(|field| text::decimal(field.1))
+            .unwrap_or(0)
+    }
+
+    /// The device number of the controlling terminal, or 0.
+    pub fn terminal(&self) -> u64 {
+        u64::from(self.id(7) as u32)
+    }
+}
+
+pub(super) fn stat(subject: Subject<'_>) -> Result<Text> {
+    let host = HostStat::read(subject.host())?;
+    let (record, signals, sizes) = (subject.member.record, subject.signals(), Sizes::of(subject));
+    let layout = if subject.may_inspect() { subject.exhibit() } else { Default::default() };
+    let name_start = host.line.iter().position(|&byte| byte == b' ').unwrap_or(0);
+    // These fields have room for the standard signals only.
+    let standard = |set: u64| (set & 0x7fff_ffff) as i64;
+    let mut out = Text::default();
+    write!(out, "{}", subject.tid);
+    out.push(&host.line[name_start..host.name_end]);
+    for (number, field) in host.fields() {
+        let value = match number {
+            4 => subject.parent(host.id(4)).into(),
+            5 => record.group.get().0.into(),
+            6 => record.session.get().0.into(),
+            8 if host.id(8) > 0 => {
+                crate::process::groups::guest_group(subject.task, host.id(8)).into()
+            }
+            23 => sizes.total as i64,
+            24 => sizes.clamp_resident(text::decimal(field).unwrap_or(0), PAGE) as i64,
+            26 => layout.code.start as i64,
+            27 => layout.code.end as i64,
+            28 => layout.stack_start as i64,
+            31 => standard(signals.pending),
+            32 => standard(signals.blocked),
+            33 => standard(signals.ignored),
+            34 => standard(signals.caught),
+            45 => layout.data.start as i64,
+            46 => layout.data.end as i64,
+            47 if subject.may_inspect() => sizes.heap_start as i64,
+            47 => 0,
+            48 => layout.arguments.start as i64,
+            49 => layout.arguments.end as i64,
+            50 => layout.environment.start as i64,
+            51 => layout.environment.end as i64,
+            _ => {
+                out.push(b" ");
+                out.push(field);
+                continue;
+            }
+        };
+        write!(out, " {value}");
+    }
+    out.push(b"\n");
+    Ok(out)
+}
+
+pub(super) fn statm(subject: Subject<'_>) -> Result<String> {
+    let (host, sizes) = (subject.file("statm").read()?, Sizes::of(subject));
+    let resident = |index| {
+        sizes.clamp_resident(
+            text::words(&host).nth(index).and_then(text::decimal).unwrap_or(0),
+            PAGE,
+        )
+    };
+    let [total, code, data] =
+        [sizes.total, sizes.program, sizes.data + sizes.stack].map(|bytes| bytes / PAGE);
+    Ok(format!("{total} {} {} {code} 0 {data} 0\n", resident(1), resident(2)))
+}
+
+pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
+    let host = subject.file("status").read()?;
+    let (record, signals, sizes) = (subject.member.record, subject.signals(), Sizes::of(subject));
+    let number = |key| text::value(&host, key).unwrap_or(0);
+    let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
+    let set = |bits: u64| format!("{bits:016x}");
+    let ids =
+        |[real, effective, saved]: [u32; 3]| format!("{real}\t{effective}\t{saved}\t{effective}");
+    let mut out = Text::default();
+    for line in text::lines(&host) {
+        let key = text::split(line, b':').map_or(line, |(key, _)| key);
+        let value = match key {
+            b"Tgid" | b"NStgid" => subject.member.pid.to_string(),
+            b"Pid" | b"NSpid" => subject.tid.to_string(),
+            b"PPid" => subject.parent(number("PPid") as i32).to_string(),
+            b"NSpgid" => record.group.get().0.to_string(),
+            b"NSsid" => record.session.get().0.to_string(),
+            b"Ngid" | b"TracerPid" | b"Seccomp" | b"Seccomp_filters" => "0".into(),
+            b"Uid" => ids(subject.uids()),
+            b"Gid" => ids(subject.gids()),
+            b"Groups" => {
+                subject.groups().iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + " "
+            }
+            b"VmPeak" => {
+                size(sizes.total + number("VmPeak").saturating_sub(number("VmSize")) * 1024)
+            }
+            b"VmSize" => size(sizes.total),
+            b"VmRSS" => size(sizes.clamp_resident(number("VmRSS"), 1024) * 1024),
+            b"VmData" => size(sizes.data),
+            b"VmStk" => size(sizes.stack),
+            b"VmExe" => size(sizes.program),
+            b"VmLib" => size(sizes.libraries),
+            b"SigPnd" => set(signals.pending),
+            b"ShdPnd" => set(signals.shared_pending),
+            b"SigBlk" => set(signals.blocked),
+            b"SigIgn" => set(signals.ignored),
+            b"SigCgt" => set(signals.caught),
+            _ => {
+                out.push_line(line);
+                continue;
+            }
+        };
+        out.push(key);
+        writeln!(out, ":\t{value}");
+    }
+    Ok(out)
+}

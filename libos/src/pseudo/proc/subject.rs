@@ -1,0 +1,262 @@
+//! The process or thread that a directory of `/proc` is about, and how to look into it.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use sedge_pal::kernel::{self, HostTask, Source};
+use sedge_pal::memory::PAGE;
+use sedge_pal::thread::HostPid;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::fd::{FdTable, Kind, Label};
+use crate::prelude::*;
+use crate::process::exhibit::{Exhibit, MemoryExhibit, Span};
+use crate::pseudo::text;
+use crate::registry::Member;
+use crate::signal::{Action, Handler};
+use crate::vfs::Node;
+
+/// More than any list or command line holds. It bounds what a stale exhibit makes us allocate.
+const LONGEST_SPAN: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    /// Who is looking.
+    pub task: &'a Task,
+    pub member: Member,
+    pub tid: Pid,
+    host_tid: HostPid,
+    /// Whether it is under `task/`, where the counts are the thread's alone.
+    pub is_thread: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Signals {
+    pub pending: u64,
+    pub shared_pending: u64,
+    pub blocked: u64,
+    pub ignored: u64,
+    pub caught: u64,
+}
+
+/// What the host's list of mappings does not tell.
+pub(super) struct Landmarks {
+    /// Sedge's own, in order.
+    pub hidden: Vec<Range<u64>>,
+    pub heap: Range<u64>,
+    pub vdso: Range<u64>,
+    pub stack: u64,
+}
+
+impl<'a> Subject<'a> {
+    pub fn process(task: &'a Task, tid: Pid) -> Result<Self> {
+        let (member, host_tid) = task.registry().thread(tid).or(Err(ENOENT))?;
+        Ok(Self { task, member, tid, host_tid, is_thread: false })
+    }
+
+    pub fn thread(self, tid: Pid) -> Result<Self> {
+        let thread = Self { is_thread: true, ..Self::process(self.task, tid)? };
+        if thread.member.pid == self.member.pid { Ok(thread) } else { Err(ENOENT) }
+    }
+
+    pub fn threads(self) -> impl Iterator<Item = Pid> {
+        self.task.registry().threads(self.member.pid)
+    }
+
+    fn is_own(self) -> bool {
+        self.member.pid == self.task.pid()
+    }
+
+    pub fn host(self) -> HostTask {
+        let process = if self.is_own() { 0 } else { self.member.host };
+        let is_process = !self.is_thread && self.tid == self.member.pid;
+        HostTask { process, thread: (!is_process).then_some(self.host_tid) }
+    }
+
+    pub fn file(self, name: &str) -> Source<'_> {
+        Source::Task(self.host(), name)
+    }
+
+    /// Real, effective and saved.
+    pub fn uids(self) -> [u32; 3] {
+        self.member.record.uids.each_ref().map(|id| id.load(Relaxed))
+    }
+
+    pub fn gids(self) -> [u32; 3] {
+        self.member.record.gids.each_ref().map(|id| id.load(Relaxed))
+    }
+
+    pub fn groups(self) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// A stopped process or a zombie has not noticed that its parent has ended.
+    pub fn parent(self, host_parent: HostPid) -> Pid {
+        match self.member.record.parent.get() {
+            (parent, host) if host == host_parent => parent,
+            (lost, _) => self
+                .task
+                .registry()
+                .by_host(host_parent)
+                .map_or(Pid::from(lost != 1), |adopter| adopter.pid),
+        }
+    }
+
+    pub fn may_inspect(self) -> bool {
+        let uid = self.task.process.member.record.uids[1].load(Relaxed);
+        self.is_own() || uid == 0 || self.uids() == [uid; 3]
+    }
+
+    pub fn inspected(self) -> Result<Self> {
+        if self.may_inspect() { Ok(self) } else { Err(EACCES) }
+    }
+
+    /// Gives `ENOENT` if the process has no memory any more.
+    fn peek_into(self, address: u64, to: &mut [u8]) -> Result<()> {
+        let copied = match self.is_own() {
+            true => pal::guest::read(GuestAddr(address), to),
+            false => kernel::peek(self.host_tid, address, to),
+        };
+        copied.map_err(|error| if error == EPERM { EACCES } else { ENOENT })
+    }
+
+    fn peek<T: FromBytes + IntoBytes>(self, address: u64) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.peek_into(address, value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// The items in `span`, or none if they cannot be read.
+    pub fn items<T: FromBytes + IntoBytes + Clone>(self, span: Span) -> Vec<T> {
+        let len = span.end.saturating_sub(span.start).min(LONGEST_SPAN) as usize;
+        let mut items = vec![T::new_zeroed(); len / size_of::<T>()];
+        self.peek_into(span.start, items.as_mut_bytes()).map(|()| items).unwrap_or_default()
+    }
+
+    fn try_exhibit(self) -> Result<Exhibit> {
+        self.peek(self.member.record.exhibit.load(Acquire))
+    }
+
+    /// All zero for a zombie.
+    pub fn exhibit(self) -> Exhibit {
+        self.try_exhibit().unwrap_or_default()
+    }
+
+    pub fn open_files_limit(self) -> Result<(u64, u64)> {
+        let exhibit = self.try_exhibit()?;
+        Ok((self.peek(exhibit.open_files_soft)?, exhibit.open_files_hard))
+    }
+
+    /// Of another process, only the first thread's own sets can be seen.
+    pub fn signals(self) -> Signals {
+        let Exhibit { process_signals: [actions, shared], thread_signals, .. } = self.exhibit();
+        let Ok(actions) = self.peek::<[Action; 64]>(actions) else { return Signals::default() };
+        let set = |is_in: fn(Handler) -> bool| {
+            (0..64).filter(|&bit| is_in(actions[bit].handler)).map(|bit| 1 << bit).sum()
+        };
+        let word = |address| self.peek(address).unwrap_or(0);
+        let [blocked, pending] = if self.is_own() {
+            let thread = self.task.process.threads.lock().get(&self.tid).cloned();
+            thread
+                .map_or([0; 2], |thread| [thread.signals.mask().0, thread.signals.pending.set().0])
+        } else if self.tid == self.member.pid {
+            thread_signals.map(word)
+        } else {
+            [0; 2]
+        };
+        Signals {
+            pending,
+            shared_pending: word(shared),
+            blocked,
+            ignored: set(|handler| handler == Handler::IGNORE),
+            caught: set(|handler| handler != Handler::IGNORE && handler != Handler::DEFAULT),
+        }
+    }
+
+    /// The host's `maps` or `smaps`, and what is needed to make the guest's of it.
+    pub fn memory_map(self, file: &str) -> Result<(Vec<u8>, Landmarks)> {
+        // Pools only ever come, so one that is in the text is also in the list that is read after it.
+        let host = self.file(file).read()?;
+        let exhibit = if host.is_empty() { self.exhibit() } else { self.try_exhibit()? };
+        let memory: MemoryExhibit = match self.is_own() {
+            true => self.task.process.memory.lock().exhibit,
+            false => self.peek(exhibit.memory).unwrap_or_default(),
+        };
+        let pools = self
+            .items::<u64>(memory.pools)
+            .into_iter()
+            .map(|pool| pool..pool.saturating_add(crate::patch::POOL));
+        let mut hidden: Vec<_> =
+            exhibit.reserved.map(Span::range).into_iter().chain(pools).collect();
+        hidden.sort_unstable_by_key(|range| range.start);
+        let vdso = self
+            .items::<[u64; 2]>(exhibit.auxiliary)
+            .into_iter()
+            .find(|[key, _]| *key == libc::AT_SYSINFO_EHDR);
+        let vdso = vdso.map_or(0..0, |[_, start]| start..start.saturating_add(PAGE));
+        Ok((
+            host,
+            Landmarks { hidden, heap: memory.heap.range(), vdso, stack: exhibit.stack_start },
+        ))
+    }
+
+    /// The open fds, in order.
+    pub fn fds(self) -> Result<Vec<(Fd, Label)>> {
+        match self.try_exhibit() {
+            Err(ENOENT) => Ok(Vec::new()),
+            exhibit => {
+                FdTable::read_labels(exhibit?.fd_labels, |address, to| self.peek_into(address, to))
+            }
+        }
+    }
+
+    pub fn fd(self, fd: Fd) -> Result<Label> {
+        FdTable::read_label(self.try_exhibit()?.fd_labels, fd, |address, to| {
+            self.peek_into(address, to)
+        })
+    }
+
+    pub fn status_flags(self, fd: Fd) -> Result<u32> {
+        if self.is_own() {
+            return self.task.file(fd).or(Err(ENOENT))?.host.status_flags();
+        }
+        let info = Source::FdInfo(self.host(), self.fd(fd)?.host_fd()).read()?;
+        let flags = text::lines(&info)
+            .find_map(|line| str::from_utf8(line.strip_prefix(b"flags:\t")?).ok());
+        flags.and_then(|flags| u32::from_str_radix(flags, 8).ok()).ok_or(EIO)
+    }
+
+    pub fn fd_node(self, fd: Fd) -> Result<Node> {
+        if self.is_own() {
+            self.task.file(fd).or(Err(ENOENT)).map(File::node)
+        } else {
+            self.reach(self.fd(fd)?)
+        }
+    }
+
+    pub fn directory(self) -> Result<Node> {
+        if self.is_own() {
+            Ok(self.task.process.directory.lock().clone())
+        } else {
+            self.reach(self.try_exhibit()?.directory)
+        }
+    }
+
+    pub fn executable(self) -> Result<Node> {
+        match self.is_own() {
+            true => self.task.process.executable.clone().map(Node::Host).ok_or(ENOENT),
+            false => self.reach(self.try_exhibit()?.executable),
+        }
+    }
+
+    /// One of another process's files.
+    fn reach(self, label: Label) -> Result<Node> {
+        if !label.is_set() {
+            return Err(ENOENT);
+        }
+        if let Some(node) = label.pseudo(self.items(label.path)) {
+            return Ok(Node::Pseudo(node));
+        }
+        let host = Source::Fd(self.host(), label.host_fd()).open(libc::O_PATH)?;
+        Ok(Node::Host(Arc::new(File { host, kind: Kind::Plain, origin: label.origin() })))
+    }
+}

@@ -1,0 +1,236 @@
+//! The host's own `/proc`, `/sys` and `/dev`. [`Source`] is the closed list of what Sedge uses there.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use zerocopy::FromZeros;
+
+use crate::errno::{EFAULT, ENOENT, Result};
+use crate::fd::{HostFd, Stat};
+use crate::guest::Sink;
+use crate::host::with_c_string;
+use crate::path::{self, OpenHow};
+use crate::thread::HostPid;
+
+/// Names with spaces between them.
+#[derive(Clone, Copy)]
+pub struct Names(pub &'static str);
+
+impl Names {
+    pub fn iter(self) -> impl Iterator<Item = &'static str> {
+        self.0.split_ascii_whitespace()
+    }
+
+    pub fn contains(self, name: &str) -> bool {
+        self.iter().any(|known| known == name)
+    }
+}
+
+/// The files in `/proc`.
+pub const SYSTEM_FILES: Names = Names(
+    "buddyinfo cpuinfo devices diskstats filesystems interrupts loadavg locks meminfo partitions \
+     softirqs stat swaps uptime version vmstat zoneinfo",
+);
+
+/// The files in `/proc/PID` and `/proc/PID/task/TID`.
+pub const TASK_FILES: Names = Names(
+    "children comm coredump_filter io limits maps oom_adj oom_score oom_score_adj schedstat smaps \
+     stat statm status timerslack_ns wchan",
+);
+
+/// The files in `/proc/net`.
+pub const NETWORK_FILES: Names = Names(
+    "dev if_inet6 ipv6_route netstat protocols route snmp snmp6 sockstat sockstat6 tcp tcp6 udp \
+     udp6 unix",
+);
+
+/// The files and whole directories in `/proc/sys`.
+pub const SETTINGS: Names = Names(
+    "fs/aio-max-nr fs/aio-nr fs/epoll fs/file-max fs/file-nr fs/inotify fs/lease-break-time \
+     fs/leases-enable fs/mqueue fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
+     fs/pipe-user-pages-hard fs/pipe-user-pages-soft fs/protected_fifos fs/protected_hardlinks \
+     fs/protected_regular fs/protected_symlinks fs/suid_dumpable \
+     kernel/arch kernel/cap_last_cap kernel/core_uses_pid kernel/dmesg_restrict kernel/domainname \
+     kernel/kptr_restrict kernel/msgmax kernel/msgmnb kernel/msgmni kernel/ngroups_max \
+     kernel/numa_balancing kernel/osrelease kernel/ostype kernel/overflowgid kernel/overflowuid \
+     kernel/perf_event_max_sample_rate kernel/perf_event_mlock_kb kernel/perf_event_paranoid \
+     kernel/printk kernel/pty/max kernel/random/entropy_avail kernel/random/poolsize \
+     kernel/random/uuid kernel/randomize_va_space kernel/sched_rr_timeslice_ms \
+     kernel/sched_rt_period_us kernel/sched_rt_runtime_us kernel/sem kernel/shmall kernel/shmmax \
+     kernel/shmmni kernel/tainted kernel/threads-max kernel/version kernel/yama \
+     net/core/netdev_max_backlog net/core/optmem_max net/core/rmem_default net/core/rmem_max \
+     net/core/somaxconn net/core/wmem_default net/core/wmem_max net/ipv4/ip_default_ttl \
+     net/ipv4/ip_forward net/ipv4/ip_local_port_range net/ipv4/ip_local_reserved_ports \
+     net/ipv4/ip_unprivileged_port_start net/ipv4/ping_group_range \
+     net/ipv4/tcp_available_congestion_control net/ipv4/tcp_congestion_control \
+     net/ipv4/tcp_fastopen net/ipv4/tcp_fin_timeout net/ipv4/tcp_keepalive_intvl \
+     net/ipv4/tcp_keepalive_probes net/ipv4/tcp_keepalive_time net/ipv4/tcp_max_syn_backlog \
+     net/ipv4/tcp_mem net/ipv4/tcp_rmem net/ipv4/tcp_syncookies net/ipv4/tcp_tw_reuse \
+     net/ipv4/tcp_wmem net/ipv6/bindv6only net/ipv6/conf/all/disable_ipv6 \
+     net/ipv6/conf/default/disable_ipv6 net/ipv6/conf/lo/disable_ipv6 net/unix \
+     vm/admin_reserve_kbytes vm/dirty_background_ratio vm/dirty_ratio vm/max_map_count \
+     vm/memfd_noexec vm/min_free_kbytes vm/mmap_min_addr vm/nr_hugepages \
+     vm/nr_overcommit_hugepages vm/overcommit_kbytes vm/overcommit_memory vm/overcommit_ratio \
+     vm/swappiness vm/user_reserve_kbytes vm/vfs_cache_pressure vm/zone_reclaim_mode",
+);
+
+/// The whole directories in `/sys`.
+pub const HARDWARE: Names = Names(
+    "devices/system/clocksource devices/system/cpu devices/system/node kernel/mm/hugepages \
+     kernel/mm/transparent_hugepage",
+);
+
+/// The devices in `/dev`, besides those in `/dev/pts`.
+pub const DEVICES: Names = Names("full null ptmx random tty urandom zero");
+
+/// A process, or one of its threads. Process 0 is the caller's.
+#[derive(Clone, Copy)]
+pub struct HostTask {
+    pub process: HostPid,
+    pub thread: Option<HostPid>,
+}
+
+impl HostTask {
+    fn path(self) -> String {
+        match (self.process, self.thread) {
+            (0, None) => "/proc/self".into(),
+            (0, Some(thread)) => format!("/proc/self/task/{thread}"),
+            (process, None) => format!("/proc/{process}"),
+            (process, Some(thread)) => format!("/proc/{process}/task/{thread}"),
+        }
+    }
+}
+
+/// Something in the host's `/proc`, `/sys` or `/dev`. A name that is not on its list gives `ENOENT`.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// One of [`SYSTEM_FILES`].
+    System(&'a str),
+    /// One of [`TASK_FILES`].
+    Task(HostTask, &'a str),
+    /// The directory of a task's host fds.
+    Fds(HostTask),
+    /// What a host fd of a task refers to.
+    Fd(HostTask, i32),
+    FdInfo(HostTask, i32),
+    /// One of [`NETWORK_FILES`].
+    Network(&'a str),
+    /// At or under one of [`SETTINGS`].
+    Setting(&'a str),
+    /// At or under one of [`HARDWARE`].
+    Hardware(&'a str),
+    /// One of [`DEVICES`].
+    Device(&'a str),
+    /// `/dev/pts`.
+    Terminals,
+    Terminal(u32),
+}
+
+impl Source<'_> {
+    fn path(self) -> Result<String> {
+        let is_under = |roots: Names, path: &str| {
+            let holds = |root| {
+                path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            };
+            roots.iter().any(holds) && path.split('/').all(|name| name != "..")
+        };
+        Ok(match self {
+            Self::System(name) if SYSTEM_FILES.contains(name) => format!("/proc/{name}"),
+            Self::Task(task, name) if TASK_FILES.contains(name) => {
+                format!("{}/{name}", task.path())
+            }
+            Self::Fds(task) => format!("{}/fd", task.path()),
+            Self::Fd(task, fd) => format!("{}/fd/{fd}", task.path()),
+            Self::FdInfo(task, fd) => format!("{}/fdinfo/{fd}", task.path()),
+            Self::Network(name) if NETWORK_FILES.contains(name) => {
+                format!("/proc/thread-self/net/{name}")
+            }
+            Self::Setting(path) if is_under(SETTINGS, path) => format!("/proc/sys/{path}"),
+            Self::Hardware(path) if is_under(HARDWARE, path) => format!("/sys/{path}"),
+            Self::Device(name) if DEVICES.contains(name) => format!("/dev/{name}"),
+            Self::Terminals => "/dev/pts".into(),
+            Self::Terminal(index) => format!("/dev/pts/{index}"),
+            _ => return Err(ENOENT),
+        })
+    }
+
+    /// The links in `/sys` lead out of the listed directories, so they are not followed.
+    fn follows_links(self) -> bool {
+        !matches!(self, Self::Hardware(_))
+    }
+
+    /// It is not interrupted.
+    pub fn open(self, flags: i32) -> Result<HostFd> {
+        let resolve = if self.follows_links() { 0 } else { libc::RESOLVE_NO_SYMLINKS };
+        let how = OpenHow { resolve, ..OpenHow::new(flags) };
+        path::open_from(libc::AT_FDCWD, self.path()?.as_bytes(), how, false)
+    }
+
+    pub fn stat(self) -> Result<Stat> {
+        let mut stat = Stat::new_zeroed();
+        let flags = if self.follows_links() { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
+        with_c_string(self.path()?.as_bytes(), |path| {
+            // SAFETY: reads the path and writes a struct stat.
+            unsafe { host!(SYS_newfstatat, libc::AT_FDCWD, path, &raw mut stat, flags) }
+        })?;
+        Ok(stat)
+    }
+
+    pub fn read(self) -> Result<Vec<u8>> {
+        self.open(libc::O_RDONLY)?.read_all()
+    }
+
+    pub fn read_link(self) -> Result<Vec<u8>> {
+        path::read_link_from(libc::AT_FDCWD, self.path()?.as_bytes())
+    }
+
+    /// The names in a directory, without `.` and `..`.
+    pub fn list(self) -> Result<Vec<String>> {
+        const LEN: usize = memoffset::offset_of!(libc::dirent64, d_reclen);
+        const NAME: usize = memoffset::offset_of!(libc::dirent64, d_name);
+        let directory = self.open(libc::O_RDONLY | libc::O_DIRECTORY)?;
+        let (mut names, mut buffer) = (Vec::new(), alloc::vec![0u8; 4096]);
+        loop {
+            // SAFETY: writes at most the buffer's length.
+            let len =
+                unsafe { host!(SYS_getdents64, &directory, buffer.as_mut_ptr(), buffer.len()) }?;
+            let mut entries = &buffer[..len as usize];
+            if entries.is_empty() {
+                return Ok(names);
+            }
+            while !entries.is_empty() {
+                let entry;
+                (entry, entries) =
+                    entries.split_at(u16::from_ne_bytes([entries[LEN], entries[LEN + 1]]).into());
+                let name = core::ffi::CStr::from_bytes_until_nul(&entry[NAME..]).ok();
+                let name = name.and_then(|name| name.to_str().ok());
+                names.extend(name.filter(|name| !matches!(*name, "." | "..")).map(String::from));
+            }
+        }
+    }
+}
+
+/// Changes one of a task's [`TASK_FILES`], and returns how many bytes the host took.
+pub fn write_task_file(task: HostTask, name: &str, bytes: &[u8]) -> Result<usize> {
+    let file = Source::Task(task, name).open(libc::O_WRONLY)?;
+    // SAFETY: reads the slice.
+    unsafe { host!(SYS_write, &file, bytes.as_ptr(), bytes.len()) }.map(|len| len as usize)
+}
+
+/// Copies from the memory of another process of the instance, which need not be running.
+pub fn peek(thread: HostPid, address: u64, to: &mut [u8]) -> Result<()> {
+    let len = to.len();
+    let (local, remote) = (Sink::own(to), [address, len as u64]);
+    // SAFETY: reads two struct iovecs, and writes only what the first describes.
+    let copied =
+        unsafe { host!(SYS_process_vm_readv, thread, &raw const local, 1, remote.as_ptr(), 1, 0) }?;
+    if copied as usize == len { Ok(()) } else { Err(EFAULT) }
+}
+
+/// Lets the descendants of `ancestor` [`peek`] at this process on a host with Yama. Other hosts
+/// refuse the call, and have no need of it.
+pub fn allow_peeking(ancestor: HostPid) {
+    // SAFETY: takes no pointer.
+    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PTRACER, ancestor) };
+}
