@@ -219,6 +219,7 @@ fn build(
         registry,
         member,
         files: FdTable::restore(image.files, image.open_files_limit),
+        aio: Default::default(),
         directory: Mutex::new(image.directory.unwrap_or_else(|| world.mounts.root().node.clone())),
         executable: image.executable,
         memory,

@@ -17,6 +17,7 @@ mod syscall;
 mod checkpoint;
 pub mod config;
 mod fd;
+mod file;
 mod futex;
 mod loader;
 mod log;

@@ -14,17 +14,22 @@ extern crate alloc;
 #[macro_use]
 mod host;
 
+pub mod aio;
 mod builtins;
 pub mod clock;
+pub mod control;
 pub mod cpu;
+pub mod directory;
 mod entry;
 pub mod errno;
 pub mod fd;
 pub mod futex;
 pub mod guest;
 pub mod heap;
+pub mod ioctl;
 pub mod kernel;
 pub mod memory;
+pub mod metadata;
 pub mod path;
 pub mod process;
 pub mod shared;
@@ -32,6 +37,7 @@ pub mod signal;
 pub mod sync;
 pub mod system;
 pub mod thread;
+pub mod transfer;
 pub mod vdso;
 
 pub use errno::{Errno, Result};

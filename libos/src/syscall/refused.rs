@@ -26,6 +26,9 @@ refused! {
     File, EPERM, "the manifest alone decides the mounts":
         mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick
         mount_setattr swapon swapoff quotactl quotactl_fd;
+    File, EOPNOTSUPP, "a handle names a file without regard to the mounts": name_to_handle_at;
+    File, EPERM, "a handle names a file without regard to the mounts": open_by_handle_at;
+    File, ENOSYS, "its events carry the host's fds and pids; inotify works": fanotify_init fanotify_mark;
     System, EPERM, "it needs a privilege on the host":
         init_module finit_module delete_module kexec_load kexec_file_load reboot acct iopl ioperm
         vhangup bpf;

@@ -4,6 +4,22 @@ use super::Syscall;
 use crate::*;
 
 const MODULES: &[&[Syscall]] = &[
+    file::aio::SYSCALLS,
+    file::descriptors::SYSCALLS,
+    file::entries::SYSCALLS,
+    file::fcntl::SYSCALLS,
+    file::inotify::SYSCALLS,
+    file::io::SYSCALLS,
+    file::ioctl::SYSCALLS,
+    file::listing::SYSCALLS,
+    file::locks::SYSCALLS,
+    file::metadata::SYSCALLS,
+    file::open::SYSCALLS,
+    file::pipe::SYSCALLS,
+    file::status::SYSCALLS,
+    file::storage::SYSCALLS,
+    file::working_directory::SYSCALLS,
+    file::xattr::SYSCALLS,
     futex::calls::SYSCALLS,
     memory::calls::SYSCALLS,
     process::clone::SYSCALLS,

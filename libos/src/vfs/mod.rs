@@ -5,7 +5,7 @@ mod walk;
 
 pub(crate) use mounts::{Anchor, Mounts, Origin};
 use sedge_pal::fd::Stat;
-pub(crate) use walk::{locate, lookup, open, open_node};
+pub(crate) use walk::{Entry, locate, lookup, open, open_node, start, with_near_entry};
 
 use crate::config::MountSpec;
 use crate::prelude::*;

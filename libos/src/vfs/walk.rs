@@ -100,7 +100,36 @@ fn has(how: OpenHow, flags: i32) -> bool {
     how.flags & flags as u64 == flags as u64
 }
 
-fn start(task: &Task, directory: Fd) -> Result<Node> {
+/// If anchors alone lead to the last name of `path`, and that is a plain entry of a host directory,
+/// lets `ask` put one question about it to the host. The entry may be a link.
+#[inline]
+pub(crate) fn with_near_entry<T>(
+    task: &Task,
+    directory: Fd,
+    path: &[u8],
+    ask: impl FnOnce(&File, &[u8]) -> T,
+) -> Option<T> {
+    let mounts = &task.world().mounts;
+    let mut at: Place = match path {
+        [] | [.., b'/'] => return None,
+        [b'/', ..] => Cow::Borrowed(&mounts.root().node),
+        _ => Cow::Owned(start(task, directory).ok()?),
+    };
+    let (mut name, mut after) = split_first(path);
+    while let Some(child) = mounts.anchor(at.origin()).and_then(|anchor| mounts.child(anchor, name))
+    {
+        (at, (name, after)) = (Cow::Borrowed(&child.node), split_first(after));
+    }
+    match (&*at, name, after) {
+        (_, b"" | b"." | b"..", _) => None,
+        (Node::Host(parent), _, []) => Some(ask(parent, name)),
+        _ => None,
+    }
+}
+
+/// Where a relative path starts.
+#[inline]
+pub(crate) fn start(task: &Task, directory: Fd) -> Result<Node> {
     match directory {
         Fd::AT_FDCWD => Ok(task.process.directory.lock().clone()),
         _ => task.file(directory).map(File::node),

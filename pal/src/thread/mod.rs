@@ -85,6 +85,12 @@ pub fn want_attention() {
     current().attention.store(1, Relaxed);
 }
 
+/// Whether attention is wanted, as it is after a signal has cut a host call short.
+#[inline]
+pub fn wants_attention() -> bool {
+    current().attention.load(Relaxed) != 0
+}
+
 /// Whether attention was wanted. Clears the request, so the caller must act on every cause.
 #[inline]
 pub fn take_attention() -> bool {

@@ -1,0 +1,88 @@
+//! Closing and duplicating fds.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::prelude::*;
+use crate::syscall::unsupported;
+
+syscalls! { Desc:
+    close(fd: Fd);
+    close_range(first: u32, last: u32, flags: CloseRangeFlags),
+        partial("CLOSE_RANGE_UNSHARE needs a process with one thread");
+    dup(fd: Fd);
+    dup2(old: Fd, new: Fd);
+    dup3(old: Fd, new: Fd, flags: DuplicateFlags);
+}
+
+flags! { CloseRangeFlags: u32 { CLOSE_RANGE_UNSHARE, CLOSE_RANGE_CLOEXEC } }
+flags! { DuplicateFlags: u32 { O_CLOEXEC } }
+
+fn close(task: &Task, fd: Fd) -> Result<()> {
+    match Arc::into_inner(task.process.files.remove(fd)?).map(|file| file.host.close()) {
+        // The fd is gone whatever the host says, so the call must not start again.
+        Some(Err(error)) if !error.is_interruption() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn close_range(task: &Task, first: u32, last: u32, flags: CloseRangeFlags) -> Result<()> {
+    if flags.known().is_err() || first > last {
+        return Err(EINVAL);
+    }
+    if flags.contains(CloseRangeFlags::CLOSE_RANGE_UNSHARE)
+        && task.process.thread_count.load(Relaxed) > 1
+    {
+        return Err(unsupported(
+            task,
+            format_args!("CLOSE_RANGE_UNSHARE in a process with threads"),
+            EINVAL,
+        ));
+    }
+    let files = &task.process.files;
+    for fd in (first..=last.min(files.capacity() as u32)).map(|number| Fd(number as i32)) {
+        // Numbers that are not open are passed over.
+        let _ = match flags.contains(CloseRangeFlags::CLOSE_RANGE_CLOEXEC) {
+            true => files.set_close_on_exec(fd, true),
+            false => files.remove(fd).map(drop),
+        };
+    }
+    Ok(())
+}
+
+fn dup(task: &Task, fd: Fd) -> Result<Fd> {
+    duplicate_from(task, &*task.file(fd)?, 0, false)
+}
+
+/// The number is taken first: to close a duplicate again would drop the process's record locks.
+pub(super) fn duplicate_from(
+    task: &Task,
+    file: &File,
+    min: u32,
+    close_on_exec: bool,
+) -> Result<Fd> {
+    let reserved = task.process.files.reserve_from(min)?;
+    Ok(reserved.install(file.duplicate()?, close_on_exec))
+}
+
+pub(super) fn is_below_limit(task: &Task, number: u32) -> bool {
+    u64::from(number) < task.process.files.limit.load(Relaxed)
+}
+
+fn dup2(task: &Task, old: Fd, new: Fd) -> Result<Fd> {
+    if old == new {
+        task.file(old).map(|_| new)
+    } else {
+        dup3(task, old, new, DuplicateFlags::empty())
+    }
+}
+
+fn dup3(task: &Task, old: Fd, new: Fd, flags: DuplicateFlags) -> Result<Fd> {
+    if flags.known().is_err() || old == new {
+        return Err(EINVAL);
+    }
+    if !is_below_limit(task, new.0 as u32) {
+        return Err(EBADF);
+    }
+    let file = task.file(old)?.duplicate()?;
+    task.process.files.replace(new, file, flags.contains(DuplicateFlags::O_CLOEXEC)).map(|_| new)
+}

@@ -1,0 +1,134 @@
+//! `fcntl`.
+
+use core::fmt::{self, Formatter};
+
+use sedge_pal::control::{Control, LockCommand, Owner, RecordLock};
+
+use super::descriptors::{duplicate_from, is_below_limit};
+use super::locks::{LockType, lock_record};
+use super::open::OpenFlags;
+use super::owner;
+use super::target::{opened, pseudo_node};
+use crate::abi::{Arg, Call, Hex, Return};
+use crate::prelude::*;
+use crate::signal::Signal;
+
+syscalls! { Desc:
+    fcntl(fd: Fd, command: Command, argument: Argument), blocking;
+}
+
+constants! {
+    Command: u32 {
+        F_DUPFD, F_DUPFD_CLOEXEC, F_DUPFD_QUERY = 1027, F_CREATED_QUERY = 1028, F_GETFD, F_SETFD, F_GETFL,
+        F_SETFL, F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_SETOWN, F_GETOWN,
+        F_SETSIG = 10, F_GETSIG = 11, F_SETOWN_EX = 15, F_GETOWN_EX = 16, F_SETLEASE, F_GETLEASE, F_NOTIFY,
+        F_SETPIPE_SZ, F_GETPIPE_SZ, F_ADD_SEALS, F_GET_SEALS, F_GET_RW_HINT = 1035, F_SET_RW_HINT = 1036,
+    }
+}
+
+flags! { DescriptorFlags: u32 { FD_CLOEXEC } }
+
+flags! {
+    Seals: u32 { F_SEAL_SEAL, F_SEAL_SHRINK, F_SEAL_GROW, F_SEAL_WRITE, F_SEAL_FUTURE_WRITE, F_SEAL_EXEC = 0x20 }
+}
+
+flags! {
+    NotifyEvents: u32 {
+        DN_ACCESS = 1, DN_MODIFY = 2, DN_CREATE = 4, DN_DELETE = 8, DN_RENAME = 0x10, DN_ATTRIB = 0x20,
+        DN_MULTISHOT = 1 << 31,
+    }
+}
+
+/// What it is depends on the command before it.
+#[derive(Clone, Copy)]
+struct Argument(u64);
+
+impl Argument {
+    #[inline]
+    fn of<T: Arg>(self) -> T {
+        T::from_register(self.0)
+    }
+}
+
+impl Arg for Argument {
+    const IS_OUTPUT: bool = true;
+
+    #[inline]
+    fn from_register(register: u64) -> Self {
+        Self(register)
+    }
+
+    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
+        use Command as C;
+        match call.neighbour(-1) {
+            C::F_SETFD => self.of::<DescriptorFlags>().show_in(call, f),
+            C::F_SETFL => self.of::<OpenFlags>().show_in(call, f),
+            C::F_GETLK
+            | C::F_SETLK
+            | C::F_SETLKW
+            | C::F_OFD_GETLK
+            | C::F_OFD_SETLK
+            | C::F_OFD_SETLKW => self.of::<In<RecordLock>>().show_in(call, f),
+            C::F_SETOWN_EX => self.of::<In<Owner>>().show_in(call, f),
+            C::F_GETOWN_EX => self.of::<Out<Owner>>().show_in(call, f),
+            C::F_SETSIG => self.of::<Signal>().show_in(call, f),
+            C::F_SETLEASE => self.of::<LockType>().show_in(call, f),
+            C::F_NOTIFY => self.of::<NotifyEvents>().show_in(call, f),
+            C::F_ADD_SEALS => self.of::<Seals>().show_in(call, f),
+            C::F_SET_RW_HINT => self.of::<In<u64>>().show_in(call, f),
+            C::F_GET_RW_HINT => self.of::<Out<u64>>().show_in(call, f),
+            C::F_DUPFD | C::F_DUPFD_CLOEXEC | C::F_DUPFD_QUERY | C::F_SETOWN | C::F_SETPIPE_SZ => {
+                self.of::<i32>().show_in(call, f)
+            }
+            known if known.name().is_some() => f.write_str("_"),
+            _ => self.of::<Hex>().show_in(call, f),
+        }
+    }
+}
+
+fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u64> {
+    use Command as C;
+    let (file, files) = (task.file(fd)?, &task.process.files);
+    let control = |control| file.host.control(control, argument.0);
+    let lock = |command| lock_record(task, &file, command, argument.of()).map(|()| 0);
+    match command {
+        C::F_DUPFD | C::F_DUPFD_CLOEXEC if !is_below_limit(task, argument.of()) => Err(EINVAL),
+        C::F_DUPFD | C::F_DUPFD_CLOEXEC => {
+            duplicate_from(task, &file, argument.of(), command == C::F_DUPFD_CLOEXEC)
+                .map(Return::into_register)
+        }
+        C::F_DUPFD_QUERY => {
+            file.host.is_duplicate_of(&task.file(argument.of())?.host).map(u64::from)
+        }
+        C::F_CREATED_QUERY => control(Control::WasCreated),
+        C::F_GETFD => files.close_on_exec(fd).map(u64::from),
+        C::F_SETFD => {
+            let flags: DescriptorFlags = argument.of();
+            files.set_close_on_exec(fd, flags.contains(DescriptorFlags::FD_CLOEXEC)).map(|()| 0)
+        }
+        C::F_GETFL => file.host.status_flags().map(u64::from),
+        C::F_SETFL => control(Control::SetStatusFlags),
+        C::F_GETLK => lock(LockCommand::Test),
+        C::F_SETLK => lock(LockCommand::Set),
+        C::F_SETLKW => lock(LockCommand::Wait),
+        C::F_OFD_GETLK => lock(LockCommand::TestOpenFile),
+        C::F_OFD_SETLK => lock(LockCommand::SetOpenFile),
+        C::F_OFD_SETLKW => lock(LockCommand::WaitOpenFile),
+        C::F_GETOWN => owner::get_signed(task, &file).map(Return::into_register),
+        C::F_SETOWN => owner::set_signed(task, &file, argument.of()).map(|()| 0),
+        C::F_GETOWN_EX => argument.of::<Out<Owner>>().write(&owner::get(task, &file)?).map(|()| 0),
+        C::F_SETOWN_EX => owner::set(task, &file, argument.of::<In<Owner>>().read()?).map(|()| 0),
+        C::F_GETSIG => control(Control::GetSignal),
+        C::F_SETSIG => control(Control::SetSignal),
+        C::F_GETLEASE => control(Control::GetLease),
+        C::F_SETLEASE => control(Control::SetLease),
+        C::F_NOTIFY => control(Control::Notify),
+        C::F_GETPIPE_SZ => control(Control::GetPipeSize),
+        C::F_SETPIPE_SZ => control(Control::SetPipeSize),
+        C::F_GET_SEALS if pseudo_node(&file).is_none() => control(Control::GetSeals),
+        C::F_ADD_SEALS if pseudo_node(&file).is_none() => control(Control::AddSeals),
+        C::F_GET_RW_HINT => argument.of::<Out<u64>>().write(&file.host.write_hint()?).map(|()| 0),
+        C::F_SET_RW_HINT => file.host.set_write_hint(argument.of::<In<u64>>().read()?).map(|()| 0),
+        _ => opened(task, fd).and(Err(EINVAL)),
+    }
+}

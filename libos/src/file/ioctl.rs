@@ -1,0 +1,141 @@
+//! `ioctl`. A request is translated here, is in the PAL's table, is in the manifest, or is refused.
+
+use core::fmt::{self, Formatter};
+
+use sedge_pal::ioctl::{Argument as Shape, Request};
+
+use super::open::OpenFlags;
+use super::target::{changeable, opened};
+use super::terminal::{self, Modes, Window};
+use crate::abi::{Arg, Call, Hex, Return, Show};
+use crate::prelude::*;
+use crate::signal;
+use crate::syscall::unsupported;
+
+syscalls! { Desc:
+    ioctl(fd: Fd, request: Code, argument: Argument),
+        partial("no TIOCSTI; a device's own requests need `sys.allowed_ioctls`");
+}
+
+constants! {
+    /// The requests that cannot go to the host as they are.
+    Translated: u32 {
+        FIOCLEX, FIONCLEX, TIOCGPGRP, TIOCSPGRP, TIOCGSID, TIOCGPTPEER, TIOCSETD, TIOCSTI, FICLONE, FICLONERANGE,
+    }
+}
+
+constants! { FlowAction: i32 { TCOOFF, TCOON, TCIOFF, TCION } }
+constants! { Queue: i32 { TCIFLUSH, TCOFLUSH, TCIOFLUSH } }
+abi_struct! { CloneRange { src_fd: i64, src_offset: u64, src_length: u64, dest_offset: u64 } }
+
+#[derive(Clone, Copy)]
+struct Code(u32);
+
+impl Show for Code {
+    fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match Translated(self.0).name().or_else(|| Request::known(self.0)?.name()) {
+            Some(name) => f.write_str(name),
+            None => Hex(self.0.into()).show(f),
+        }
+    }
+}
+value_arg!(Code, |register| Code(register as u32));
+
+/// What it is depends on the request before it.
+#[derive(Clone, Copy)]
+struct Argument(u64);
+
+impl Argument {
+    fn of<T: Arg>(self) -> T {
+        T::from_register(self.0)
+    }
+}
+
+impl Arg for Argument {
+    const IS_OUTPUT: bool = true;
+
+    #[inline]
+    fn from_register(register: u64) -> Self {
+        Self(register)
+    }
+
+    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
+        let code: u32 = call.neighbour(-1);
+        let shape = match Translated(code) {
+            Translated::FIOCLEX | Translated::FIONCLEX => Shape::Nothing,
+            Translated::TIOCGPGRP | Translated::TIOCGSID => Shape::IntOut,
+            Translated::TIOCSPGRP | Translated::TIOCSETD => Shape::IntIn,
+            Translated::FICLONE => Shape::Value,
+            Translated::TIOCGPTPEER => return self.of::<OpenFlags>().show_in(call, f),
+            Translated::FICLONERANGE => return self.of::<In<CloneRange>>().show_in(call, f),
+            _ if code == libc::TCXONC as u32 => return self.of::<FlowAction>().show_in(call, f),
+            _ if code == libc::TCFLSH as u32 => return self.of::<Queue>().show_in(call, f),
+            _ => Request::known(code).map_or(Shape::Pointer, |request| request.argument),
+        };
+        match shape {
+            Shape::Nothing => f.write_str("_"),
+            Shape::Value => self.of::<i32>().show_in(call, f),
+            Shape::IntIn => self.of::<In<i32>>().show_in(call, f),
+            Shape::IntOut => self.of::<Out<i32>>().show_in(call, f),
+            Shape::TermiosIn => self.of::<In<Modes>>().show_in(call, f),
+            Shape::TermiosOut => self.of::<Out<Modes>>().show_in(call, f),
+            Shape::WindowIn => self.of::<In<Window>>().show_in(call, f),
+            Shape::WindowOut => self.of::<Out<Window>>().show_in(call, f),
+            Shape::Pointer => self.of::<GuestAddr>().show_in(call, f),
+        }
+    }
+}
+
+fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
+    signal::before_terminal_call(task);
+    if let Some(request) = Request::known(code.0) {
+        return ask_host(task, task.file(fd)?, request, argument);
+    }
+    let (file, request) = (opened(task, fd)?, Translated(code.0));
+    match request {
+        Translated::FIOCLEX | Translated::FIONCLEX => {
+            task.process.files.set_close_on_exec(fd, request == Translated::FIOCLEX)
+        }
+        Translated::TIOCGPGRP => {
+            argument.of::<Out<Pid>>().write(&terminal::foreground_group(task, &file)?)
+        }
+        Translated::TIOCSPGRP => terminal::set_foreground_group(task, &file, argument.of()),
+        Translated::TIOCGSID => argument.of::<Out<Pid>>().write(&terminal::session(task, &file)?),
+        Translated::TIOCGPTPEER => {
+            return terminal::open_peer(task, &file, argument.of()).map(Return::into_register);
+        }
+        Translated::TIOCSETD => terminal::set_discipline(task, &file, argument.of()),
+        Translated::TIOCSTI => Err(terminal::refuse_faked_input(task, &file)),
+        Translated::FICLONE => file.host.clone_blocks(&task.file(argument.of())?.host, None),
+        Translated::FICLONERANGE => {
+            let range = argument.of::<In<CloneRange>>().read()?;
+            let source = task.file(Fd(range.src_fd as i32))?;
+            file.host.clone_blocks(
+                &source.host,
+                Some([range.src_offset, range.src_length, range.dest_offset]),
+            )
+        }
+        _ => return unlisted(task, file, code, argument),
+    }
+    .map(|()| 0)
+}
+
+fn ask_host(task: &Task, file: Arc<File>, request: Request, argument: Argument) -> Result<u64> {
+    if request.changes_file() {
+        changeable(task, &file.clone().node())?;
+    }
+    task.block(|| file.host.request(request, argument.0))
+}
+
+fn unlisted(task: &Task, file: Arc<File>, code: Code, argument: Argument) -> Result<u64> {
+    if let Some(request) = Request::allowed(code.0, &task.config().allowed_ioctls) {
+        return ask_host(task, file, request, argument);
+    }
+    // Programs try requests on any fd to learn what it is. Only a device is likely to have known it.
+    match file.host.stat()?.file_type() {
+        libc::S_IFCHR | libc::S_IFBLK => {
+            Err(unsupported(task, format_args!("ioctl {:#x}", code.0), ENOTTY))
+        }
+        _ => Err(ENOTTY),
+    }
+}

@@ -1,0 +1,153 @@
+//! Opening files.
+
+use core::fmt::{self, Formatter};
+
+use sedge_pal::path::OpenHow;
+
+use super::Mode;
+use super::target::read_extensible;
+use crate::abi::{Show, read_string};
+use crate::fd::Kind;
+use crate::prelude::*;
+use crate::vfs;
+
+syscalls! { File:
+    open(path: PathArg, flags: OpenFlags, mode: Mode);
+    creat(path: PathArg, mode: Mode);
+    openat(directory: Fd, path: PathArg, flags: OpenFlags, mode: Mode);
+    openat2(directory: Fd, path: PathArg, how: In<GuestOpenHow>, size: usize);
+    memfd_create(name: PathArg, flags: MemoryFileFlags);
+}
+
+constants! { AccessMode: u32 { O_RDONLY, O_WRONLY, O_RDWR, O_ACCMODE = 3 } }
+
+flags! {
+    OpenFlags: u32, with AccessMode = 3 {
+        O_CREAT, O_EXCL, O_NOCTTY, O_TRUNC, O_APPEND, O_NONBLOCK, O_SYNC, O_DSYNC, O_ASYNC, O_DIRECT,
+        O_LARGEFILE = 0o100000, O_TMPFILE, O_DIRECTORY, O_NOFOLLOW, O_NOATIME, O_CLOEXEC, O_PATH,
+    }
+}
+
+flags! {
+    ResolveFlags: u64 {
+        RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH, RESOLVE_IN_ROOT,
+        RESOLVE_CACHED,
+    }
+}
+
+flags! {
+    MemoryFileFlags: u32 {
+        MFD_CLOEXEC, MFD_ALLOW_SEALING, MFD_HUGETLB, MFD_NOEXEC_SEAL, MFD_EXEC, MFD_HUGE_1GB, MFD_HUGE_2MB,
+    }
+}
+
+#[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+#[repr(C)]
+struct GuestOpenHow {
+    flags: u64,
+    mode: u64,
+    resolve: ResolveFlags,
+}
+
+impl Show for GuestOpenHow {
+    fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (flags, mode) = (OpenFlags(self.flags as u32), Mode(self.mode as u32));
+        let fields: &[(&str, &dyn Show)] =
+            &[("flags", &flags), ("mode", &mode), ("resolve", &self.resolve)];
+        fields.show(f)
+    }
+}
+
+const PERMISSIONS: u32 = 0o7777;
+/// The bit that sets `O_TMPFILE` apart from `O_DIRECTORY`.
+const UNNAMED: OpenFlags = OpenFlags::O_TMPFILE.difference(OpenFlags::O_DIRECTORY);
+const CREATING: OpenFlags = OpenFlags::O_CREAT.union(UNNAMED);
+/// All that means anything beside `O_PATH`.
+const FOR_PATH: OpenFlags =
+    OpenFlags((libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW | libc::O_CLOEXEC) as u32);
+
+impl OpenFlags {
+    fn check_combination(self) -> Result<()> {
+        let is_read_only = self.0 & AccessMode::O_ACCMODE.0 == AccessMode::O_RDONLY.0;
+        let is_wrong = self.contains(Self::O_CREAT | Self::O_DIRECTORY)
+            || self.contains(UNNAMED) && (is_read_only || !self.contains(Self::O_DIRECTORY))
+            || self.contains(Self::O_PATH) && !FOR_PATH.contains(self);
+        if is_wrong { Err(EINVAL) } else { Ok(()) }
+    }
+}
+
+fn open(task: &Task, path: PathArg, flags: OpenFlags, mode: Mode) -> Result<Fd> {
+    openat(task, Fd::AT_FDCWD, path, flags, mode)
+}
+
+fn creat(task: &Task, path: PathArg, mode: Mode) -> Result<Fd> {
+    open(task, path, OpenFlags((libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC) as u32), mode)
+}
+
+/// Unlike `openat2`, it ignores whatever has no meaning.
+fn openat(task: &Task, directory: Fd, path: PathArg, flags: OpenFlags, mode: Mode) -> Result<Fd> {
+    let meaningful = match flags.contains(OpenFlags::O_PATH) {
+        true => FOR_PATH.0,
+        false => OpenFlags::all().0 | AccessMode::O_ACCMODE.0,
+    };
+    let flags = OpenFlags(flags.0 & meaningful);
+    let mode = if flags.intersects(CREATING) { mode.0 & PERMISSIONS } else { 0 };
+    install(task, directory, path, flags, mode, ResolveFlags::empty())
+}
+
+fn openat2(
+    task: &Task,
+    directory: Fd,
+    path: PathArg,
+    how: In<GuestOpenHow>,
+    size: usize,
+) -> Result<Fd> {
+    let how = read_extensible(how, size)?;
+    let flags = OpenFlags(how.flags.try_into().map_err(|_| EINVAL)?).known()?;
+    let resolve = how.resolve.known()?;
+    let largest_mode = if flags.intersects(CREATING) { PERMISSIONS } else { 0 };
+    if resolve.contains(ResolveFlags::RESOLVE_BENEATH | ResolveFlags::RESOLVE_IN_ROOT)
+        || how.mode > largest_mode.into()
+    {
+        return Err(EINVAL);
+    }
+    if resolve.contains(ResolveFlags::RESOLVE_CACHED)
+        && flags.intersects(CREATING | OpenFlags::O_TRUNC)
+    {
+        return flags.check_combination().and(Err(EAGAIN));
+    }
+    install(task, directory, path, flags, how.mode as u32, resolve)
+}
+
+fn install(
+    task: &Task,
+    directory: Fd,
+    path: PathArg,
+    flags: OpenFlags,
+    mode: u32,
+    resolve: ResolveFlags,
+) -> Result<Fd> {
+    flags.check_combination()?;
+    let path = path.read()?;
+    if path.is_empty() {
+        return Err(ENOENT);
+    }
+    let reserved = task.process.files.reserve()?;
+    let how = OpenHow {
+        flags: flags.difference(OpenFlags::O_CLOEXEC).0.into(),
+        mode: mode.into(),
+        resolve: resolve.0,
+    };
+    let file = task.block(|| vfs::open(task, directory, &path, how))?;
+    Ok(reserved.install(file, flags.contains(OpenFlags::O_CLOEXEC)))
+}
+
+fn memfd_create(task: &Task, name: PathArg, flags: MemoryFileFlags) -> Result<Fd> {
+    const NAME_ROOM: usize = 250;
+    let name = read_string(name.0, NAME_ROOM)
+        .map_err(|error| if error == ENAMETOOLONG { EINVAL } else { error })?;
+    let host = pal::fd::memory_file(&name, (flags | MemoryFileFlags::MFD_CLOEXEC).0)?;
+    task.process
+        .files
+        .install(File::new(host, Kind::Plain), flags.contains(MemoryFileFlags::MFD_CLOEXEC))
+}

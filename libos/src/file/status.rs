@@ -1,0 +1,297 @@
+//! Asking about a file: its status, its file system, access to it, and where a link leads.
+
+use core::fmt::{self, Formatter};
+
+use sedge_pal::fd::Stat;
+use sedge_pal::metadata::{ExtendedStat, FilesystemStat};
+use sedge_pal::path;
+
+use super::Mode;
+use super::target::{AtFlags, find, is_read_only, resolve};
+use crate::abi::{Hex, OutBytes, Show};
+use crate::prelude::*;
+use crate::vfs::{self, Node, Origin};
+
+syscalls! { File:
+    stat(path: PathArg, status: Out<Stat>);
+    lstat(path: PathArg, status: Out<Stat>);
+    fstat(fd: Fd, status: Out<Stat>);
+    newfstatat(directory: Fd, path: PathArg, status: Out<Stat>, flags: StatFlags);
+    statx(directory: Fd, path: PathArg, flags: StatFlags, mask: StatMask, status: Out<ExtendedStat>);
+    statfs(path: PathArg, status: Out<FilesystemStat>);
+    fstatfs(fd: Fd, status: Out<FilesystemStat>);
+    access(path: PathArg, mode: Access);
+    faccessat(directory: Fd, path: PathArg, mode: Access);
+    faccessat2(directory: Fd, path: PathArg, mode: Access, flags: AccessFlags);
+    readlink(path: PathArg, buffer: OutBytes, len: i32);
+    readlinkat(directory: Fd, path: PathArg, buffer: OutBytes, len: i32);
+}
+
+flags! {
+    StatFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_NO_AUTOMOUNT, AT_EMPTY_PATH, AT_STATX_FORCE_SYNC, AT_STATX_DONT_SYNC }
+}
+
+flags! {
+    StatMask: u32 {
+        STATX_BASIC_STATS, STATX_TYPE, STATX_MODE, STATX_NLINK, STATX_UID, STATX_GID, STATX_ATIME,
+        STATX_MTIME, STATX_CTIME, STATX_INO, STATX_SIZE, STATX_BLOCKS, STATX_BTIME, STATX_MNT_ID,
+        STATX_DIOALIGN, STATX_MNT_ID_UNIQUE = 0x4000, STATX_SUBVOL = 0x8000,
+        STATX_WRITE_ATOMIC = 0x10000, STATX_DIO_READ_ALIGN = 0x20000, STATX__RESERVED = 1 << 31,
+    }
+}
+
+flags! {
+    MountFlags: u64 {
+        ST_RDONLY, ST_NOSUID, ST_NODEV, ST_NOEXEC, ST_SYNCHRONOUS, ST_VALID = 0x20, ST_MANDLOCK,
+        ST_NOATIME, ST_NODIRATIME, ST_RELATIME = 0x1000, ST_NOSYMFOLLOW = 0x2000,
+    }
+}
+
+flags! { Access: u32, zero = "F_OK" { R_OK, W_OK, X_OK } }
+flags! { AccessFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_EACCESS, AT_EMPTY_PATH } }
+
+impl Show for Stat {
+    fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let fields: &[(&str, &dyn Show)] =
+            &[("st_mode", &Mode(self.mode)), ("st_size", &self.size), ("st_ino", &self.inode)];
+        fields.show(f)
+    }
+}
+
+impl Show for ExtendedStat {
+    fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (mask, mode) = (StatMask(self.mask), Mode(self.mode.into()));
+        let fields: &[(&str, &dyn Show)] =
+            &[("stx_mask", &mask), ("stx_mode", &mode), ("stx_size", &self.size)];
+        fields.show(f)
+    }
+}
+
+impl Show for FilesystemStat {
+    fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (magic, flags) = (Hex(self.magic), MountFlags(self.flags));
+        let fields: &[(&str, &dyn Show)] = &[
+            ("f_type", &magic),
+            ("f_bsize", &self.block_size),
+            ("f_bavail", &self.available_blocks),
+            ("f_flags", &flags),
+        ];
+        fields.show(f)
+    }
+}
+
+fn stat(task: &Task, path: PathArg, status: Out<Stat>) -> Result<()> {
+    newfstatat(task, Fd::AT_FDCWD, path, status, StatFlags::empty())
+}
+
+fn lstat(task: &Task, path: PathArg, status: Out<Stat>) -> Result<()> {
+    newfstatat(task, Fd::AT_FDCWD, path, status, StatFlags::AT_SYMLINK_NOFOLLOW)
+}
+
+fn fstat(task: &Task, fd: Fd, status: Out<Stat>) -> Result<()> {
+    status.write(&task.file(fd)?.node().stat(task)?)
+}
+
+fn newfstatat(
+    task: &Task,
+    directory: Fd,
+    path: PathArg,
+    status: Out<Stat>,
+    flags: StatFlags,
+) -> Result<()> {
+    let at = AtFlags::among(flags.0);
+    let path = at.read_nullable(path)?;
+    // Linux takes a short cut for an fd, and does not look at the other flags.
+    if !(path.is_empty() && at.contains(AtFlags::AT_EMPTY_PATH) && directory.0 >= 0) {
+        flags.known()?;
+    }
+    status.write(&stat_path(task, directory, &path, at)?)
+}
+
+#[inline]
+fn stat_path(task: &Task, directory: Fd, path: &[u8], at: AtFlags) -> Result<Stat> {
+    let near = vfs::with_near_entry(task, directory, path, |parent, name| {
+        path::stat_entry(&parent.host, name)
+    });
+    match near.transpose()? {
+        Some(stat) if stat.file_type() != libc::S_IFLNK || !at.follows() => {
+            Ok(vfs::with_guest_owners(task, stat))
+        }
+        _ => resolve(task, directory, path, at)?.stat(task),
+    }
+}
+
+fn statx(
+    task: &Task,
+    directory: Fd,
+    path: PathArg,
+    flags: StatFlags,
+    mask: StatMask,
+    status: Out<ExtendedStat>,
+) -> Result<()> {
+    const SYNC: StatFlags = StatFlags::AT_STATX_FORCE_SYNC.union(StatFlags::AT_STATX_DONT_SYNC);
+    if flags.known()?.contains(SYNC) || mask.contains(StatMask::STATX__RESERVED) {
+        return Err(EINVAL);
+    }
+    let at = AtFlags::among(flags.0);
+    let path = at.read_nullable(path)?;
+    let ask_host = |file: &File, name: &[u8], origin: Origin| {
+        let stat = file.host.extended_stat(name, (flags & SYNC).0, mask.0)?;
+        let (uid, gid) = (task.world().guest_uid(stat.uid), task.world().guest_gid(stat.gid));
+        Ok((ExtendedStat { uid, gid, ..stat }, origin))
+    };
+    let near = vfs::with_near_entry(task, directory, &path, |parent, name| {
+        ask_host(parent, name, parent.origin.below())
+    });
+    let (stat, origin) = match near.transpose()? {
+        Some(found) if u32::from(found.0.mode) & libc::S_IFMT != libc::S_IFLNK || !at.follows() => {
+            found
+        }
+        _ => match resolve(task, directory, &path, at)? {
+            Node::Host(file) => ask_host(&file, b"", file.origin)?,
+            Node::Pseudo(node) => (extend(&node.stat(task)?), node.origin),
+        },
+    };
+    status.write(&in_guest_mount(task, stat, origin, mask))
+}
+
+fn extend(stat: &Stat) -> ExtendedStat {
+    let split = |device: u64| [libc::major(device), libc::minor(device)];
+    ExtendedStat {
+        mask: StatMask::STATX_BASIC_STATS.0,
+        block_size: stat.block_size as u32,
+        links: stat.links as u32,
+        uid: stat.uid,
+        gid: stat.gid,
+        mode: stat.mode as u16,
+        inode: stat.inode,
+        size: stat.size as u64,
+        blocks: stat.blocks as u64,
+        accessed: stat.accessed,
+        changed: stat.changed,
+        modified: stat.modified,
+        special_device: split(stat.special_device),
+        device: split(stat.device),
+        ..ExtendedStat::default()
+    }
+}
+
+/// Replaces what the host says of its own mounts. The id is that of `/proc/self/mountinfo`.
+fn in_guest_mount(
+    task: &Task,
+    mut stat: ExtendedStat,
+    origin: Origin,
+    asked: StatMask,
+) -> ExtendedStat {
+    const MOUNT_ROOT: u64 = libc::STATX_ATTR_MOUNT_ROOT as u64;
+    let (Some(index), Some(mount)) = (origin.mount, origin.mount(&task.config().mounts)) else {
+        return stat;
+    };
+    let is_root =
+        task.world().mounts.anchor(origin).is_some_and(|anchor| anchor.path == mount.path);
+    stat.attributes = stat.attributes & !MOUNT_ROOT | if is_root { MOUNT_ROOT } else { 0 };
+    stat.attributes_mask |= MOUNT_ROOT;
+    let is_unique = asked.contains(StatMask::STATX_MNT_ID_UNIQUE);
+    stat.mask |= if is_unique { StatMask::STATX_MNT_ID_UNIQUE } else { StatMask::STATX_MNT_ID }.0;
+    stat.mount_id = u64::from(index) + 1 + (u64::from(is_unique) << 31);
+    stat
+}
+
+fn statfs(task: &Task, path: PathArg, status: Out<FilesystemStat>) -> Result<()> {
+    status.write(&filesystem_of(task, &find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?)?)
+}
+
+fn fstatfs(task: &Task, fd: Fd, status: Out<FilesystemStat>) -> Result<()> {
+    status.write(&filesystem_of(task, &task.file(fd)?.node())?)
+}
+
+fn filesystem_of(task: &Task, node: &Node) -> Result<FilesystemStat> {
+    let mut stat = match node {
+        Node::Host(file) => file.host.filesystem_stat()?,
+        Node::Pseudo(node) => FilesystemStat {
+            magic: node.filesystem_magic().cast_unsigned(),
+            block_size: 4096,
+            fragment_size: 4096,
+            longest_name: 255,
+            flags: (MountFlags::ST_VALID | MountFlags::ST_NOSUID | MountFlags::ST_RELATIME).0,
+            ..FilesystemStat::default()
+        },
+    };
+    if is_read_only(task, node) {
+        stat.flags |= MountFlags::ST_RDONLY.0;
+    }
+    Ok(stat)
+}
+
+fn access(task: &Task, path: PathArg, mode: Access) -> Result<()> {
+    faccessat(task, Fd::AT_FDCWD, path, mode)
+}
+
+fn faccessat(task: &Task, directory: Fd, path: PathArg, mode: Access) -> Result<()> {
+    faccessat2(task, directory, path, mode, AccessFlags::empty())
+}
+
+/// The host knows one identity for all of a guest's, so `AT_EACCESS` gives the same answer.
+fn faccessat2(
+    task: &Task,
+    directory: Fd,
+    path: PathArg,
+    mode: Access,
+    flags: AccessFlags,
+) -> Result<()> {
+    let (mode, at) = (mode.known()?, AtFlags::among(flags.known()?.0));
+    let path = path.read()?;
+    if mode.is_empty() {
+        return stat_path(task, directory, &path, at).map(drop);
+    }
+    let node = resolve(task, directory, &path, at)?;
+    match &node {
+        Node::Host(file) => file.host.check_access(mode.0)?,
+        Node::Pseudo(node) => {
+            let stat = node.stat(task)?;
+            let user = task.process.attributes.lock().credentials.uid.effective;
+            let granted = if user == stat.uid || user == 0 { stat.mode >> 6 } else { stat.mode };
+            if mode.0 & !granted != 0 {
+                return Err(EACCES);
+            }
+        }
+    }
+    let is_stored =
+        |stat: Stat| matches!(stat.file_type(), libc::S_IFREG | libc::S_IFDIR | libc::S_IFLNK);
+    if mode.contains(Access::W_OK) && is_read_only(task, &node) && is_stored(node.stat(task)?) {
+        return Err(EROFS);
+    }
+    Ok(())
+}
+
+fn readlink(task: &Task, path: PathArg, buffer: OutBytes, len: i32) -> Result<usize> {
+    readlinkat(task, Fd::AT_FDCWD, path, buffer, len)
+}
+
+fn readlinkat(
+    task: &Task,
+    directory: Fd,
+    path: PathArg,
+    buffer: OutBytes,
+    len: i32,
+) -> Result<usize> {
+    if len <= 0 {
+        return Err(EINVAL);
+    }
+    let path = path.read()?;
+    let near = vfs::with_near_entry(task, directory, &path, |parent, name| {
+        path::read_link(&parent.host, name)
+    });
+    let not_a_link = if path.is_empty() { ENOENT } else { EINVAL };
+    let target = match near {
+        Some(target) => target?,
+        None => match resolve(task, directory, &path, AtFlags::all())? {
+            Node::Pseudo(node) if node.is_link() => node.read_link(task)?,
+            Node::Pseudo(_) => return Err(not_a_link),
+            Node::Host(file) => path::read_link(&file.host, b"")
+                .map_err(|error| if error == ENOENT { not_a_link } else { error })?,
+        },
+    };
+    let shown = &target[..target.len().min(len as usize)];
+    pal::guest::write(buffer.0, shown).map(|()| shown.len())
+}

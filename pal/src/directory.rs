@@ -1,0 +1,90 @@
+//! Listing, changing and watching host directories. A name here is one entry, never a path.
+
+use crate::errno::Result;
+use crate::fd::HostFd;
+use crate::guest::Sink;
+use crate::host::with_c_string;
+
+/// An entry of a directory, which need not exist.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub directory: &'a HostFd,
+    pub name: &'a [u8],
+}
+
+impl Name<'_> {
+    fn with(self, call: impl FnOnce(*const u8) -> Result<u64>) -> Result<()> {
+        with_c_string(self.name, call).map(drop)
+    }
+
+    pub fn make_directory(self, mode: u32) -> Result<()> {
+        // SAFETY: reads the name.
+        self.with(|name| unsafe { host!(SYS_mkdirat, self.directory, name, mode) })
+    }
+
+    pub fn make_node(self, mode: u32, device: u32) -> Result<()> {
+        // SAFETY: reads the name.
+        self.with(|name| unsafe { host!(SYS_mknodat, self.directory, name, mode, device) })
+    }
+
+    pub fn make_symlink(self, target: &[u8]) -> Result<()> {
+        with_c_string(target, |target| {
+            // SAFETY: reads both strings.
+            self.with(|name| unsafe { host!(SYS_symlinkat, target, self.directory, name) })
+        })
+    }
+
+    /// Gives `file` this name too.
+    pub fn make_link(self, file: &HostFd) -> Result<()> {
+        with_c_string(file.magic_path().as_bytes(), |old| {
+            // SAFETY: reads both strings.
+            self.with(|new| unsafe {
+                host!(SYS_linkat, libc::AT_FDCWD, old, self.directory, new, libc::AT_SYMLINK_FOLLOW)
+            })
+        })
+    }
+
+    pub fn remove(self, is_directory: bool) -> Result<()> {
+        let flags = if is_directory { libc::AT_REMOVEDIR } else { 0 };
+        // SAFETY: reads the name.
+        self.with(|name| unsafe { host!(SYS_unlinkat, self.directory, name, flags) })
+    }
+
+    pub fn rename(self, to: Self, flags: u32) -> Result<()> {
+        with_c_string(self.name, |old| {
+            // SAFETY: reads both names.
+            to.with(|new| unsafe {
+                host!(SYS_renameat2, self.directory, old, to.directory, new, flags)
+            })
+        })
+    }
+}
+
+/// A new inotify instance.
+pub fn watcher(flags: u32) -> Result<HostFd> {
+    // SAFETY: takes no pointer.
+    HostFd::opened(unsafe { host!(SYS_inotify_init1, flags | libc::IN_CLOEXEC as u32) })
+}
+
+impl HostFd {
+    /// Fills `to` with the next `struct linux_dirent64` records.
+    pub fn read_entries(&self, to: Sink<'_>) -> Result<usize> {
+        // SAFETY: a sink may be written for its length.
+        unsafe { host!(SYS_getdents64, self, to.start, to.len) }.map(|len| len as usize)
+    }
+
+    /// Makes this inotify instance watch `file`, and returns the watch's number.
+    pub fn add_watch(&self, file: &HostFd, mask: u32) -> Result<i32> {
+        let mask = mask & !libc::IN_DONT_FOLLOW;
+        // SAFETY: reads the path.
+        with_c_string(file.magic_path().as_bytes(), |path| unsafe {
+            host!(SYS_inotify_add_watch, self, path, mask)
+        })
+        .map(|watch| watch as i32)
+    }
+
+    pub fn remove_watch(&self, watch: i32) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { host!(SYS_inotify_rm_watch, self, watch) }.map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! A host file's status, owner, times and extended attributes. An `O_PATH` fd serves for all of it.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::clock::Timespec;
+use crate::errno::Result;
+use crate::fd::HostFd;
+use crate::guest::{Sink, Source};
+use crate::host::with_c_string;
+
+/// Linux's `struct statx`. A time's nanoseconds are 32 bits followed by 32 zeros, as in a [`Timespec`].
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct ExtendedStat {
+    pub mask: u32,
+    pub block_size: u32,
+    pub attributes: u64,
+    pub links: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u16,
+    pub padding: u16,
+    pub inode: u64,
+    pub size: u64,
+    pub blocks: u64,
+    pub attributes_mask: u64,
+    pub accessed: Timespec,
+    pub born: Timespec,
+    pub changed: Timespec,
+    pub modified: Timespec,
+    /// Major and minor.
+    pub special_device: [u32; 2],
+    pub device: [u32; 2],
+    pub mount_id: u64,
+    /// Alignments, limits of atomic writes, and whatever later kernels add.
+    pub rest: [u64; 13],
+}
+
+/// Linux's `struct statfs`.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct FilesystemStat {
+    pub magic: u64,
+    pub block_size: u64,
+    pub blocks: u64,
+    pub free_blocks: u64,
+    pub available_blocks: u64,
+    pub files: u64,
+    pub free_files: u64,
+    pub id: u64,
+    pub longest_name: u64,
+    pub fragment_size: u64,
+    pub flags: u64,
+    pub reserved: [u64; 4],
+}
+
+const _: () = assert!(size_of::<ExtendedStat>() == 256 && size_of::<FilesystemStat>() == 120);
+
+impl HostFd {
+    /// The status of the entry `name`, or with an empty name of this file. A link is not followed.
+    #[inline]
+    pub fn extended_stat(&self, name: &[u8], sync: u32, mask: u32) -> Result<ExtendedStat> {
+        let flags = sync | (libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) as u32;
+        let mut stat = ExtendedStat::new_zeroed();
+        // SAFETY: reads the name and writes a struct statx.
+        with_c_string(name, |name| unsafe {
+            host!(SYS_statx, self, name, flags, mask, &raw mut stat)
+        })?;
+        Ok(stat)
+    }
+
+    pub fn filesystem_stat(&self) -> Result<FilesystemStat> {
+        let mut stat = FilesystemStat::new_zeroed();
+        // SAFETY: writes a struct statfs.
+        unsafe { host!(SYS_fstatfs, self, &raw mut stat) }?;
+        Ok(stat)
+    }
+
+    fn by_path(&self, call: impl FnOnce(*const u8) -> Result<u64>) -> Result<usize> {
+        with_c_string(self.magic_path().as_bytes(), call).map(|result| result as usize)
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<()> {
+        // SAFETY: reads the path.
+        self.by_path(|path| unsafe { host!(SYS_fchmodat, libc::AT_FDCWD, path, mode) }).map(drop)
+    }
+
+    /// `u32::MAX` leaves an id as it is.
+    pub fn set_owners(&self, uid: u32, gid: u32) -> Result<()> {
+        // SAFETY: reads the empty path.
+        unsafe { host!(SYS_fchownat, self, c"".as_ptr(), uid, gid, libc::AT_EMPTY_PATH) }.map(drop)
+    }
+
+    /// The times of last access and change, as for `utimensat`.
+    pub fn set_times(&self, times: Option<&[Timespec; 2]>) -> Result<()> {
+        // SAFETY: reads the empty path and the times.
+        unsafe { host!(SYS_utimensat, self, c"".as_ptr(), times, libc::AT_EMPTY_PATH) }.map(drop)
+    }
+
+    /// Like [`HostFd::set_len`], by the file's permissions and not the fd's. May sleep on a lease.
+    pub fn truncate(&self, len: i64) -> Result<()> {
+        // SAFETY: reads the path.
+        self.by_path(|path| unsafe { host_blocking!(SYS_truncate, path, len) }).map(drop)
+    }
+
+    pub fn attribute(&self, name: &[u8], to: Sink<'_>) -> Result<usize> {
+        with_c_string(name, |name| {
+            // SAFETY: reads both strings; a sink may be written for its length.
+            self.by_path(|path| unsafe { host!(SYS_getxattr, path, name, to.start, to.len) })
+        })
+    }
+
+    pub fn set_attribute(&self, name: &[u8], value: Source<'_>, flags: u32) -> Result<()> {
+        with_c_string(name, |name| {
+            // SAFETY: reads both strings; a source may be read for its length.
+            self.by_path(|path| unsafe {
+                host!(SYS_setxattr, path, name, value.start, value.len, flags)
+            })
+        })
+        .map(drop)
+    }
+
+    pub fn list_attributes(&self, to: Sink<'_>) -> Result<usize> {
+        // SAFETY: reads the path; a sink may be written for its length.
+        self.by_path(|path| unsafe { host!(SYS_listxattr, path, to.start, to.len) })
+    }
+
+    pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
+        with_c_string(name, |name| {
+            // SAFETY: reads both strings.
+            self.by_path(|path| unsafe { host!(SYS_removexattr, path, name) })
+        })
+        .map(drop)
+    }
+}

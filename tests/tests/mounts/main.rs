@@ -1,0 +1,94 @@
+//! The guest's mount tree, which a native run has no counterpart of.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use sedge_tests::{ManifestBuilder, sedge_binary};
+use tempfile::TempDir;
+
+/// Runs a command that must succeed, and returns what it printed.
+fn output(command: &mut Command) -> String {
+    let result = command.stdin(Stdio::null()).output().unwrap();
+    let [stdout, stderr] =
+        [result.stdout, result.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(result.status.success(), "{command:?}: {}\n{stdout}{stderr}", result.status);
+    stdout
+}
+
+/// A directory, by its canonical path, that holds `program` compiled from these sources.
+fn build(sources: &[&str]) -> (TempDir, PathBuf) {
+    let (dir, tests) =
+        (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), env!("CARGO_MANIFEST_DIR"));
+    let path = dir.path().canonicalize().unwrap();
+    let mut compiler = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
+    output(
+        compiler
+            .current_dir(tests)
+            .args(["-static", "-Iconformance", "-o"])
+            .arg(path.join("program"))
+            .args(sources),
+    );
+    (dir, path)
+}
+
+fn under_sedge(dir: &Path, manifest: &ManifestBuilder, arguments: &[&str]) -> String {
+    let path = dir.join("manifest");
+    manifest.write(&path).unwrap();
+    output(Command::new(sedge_binary()).arg("run").arg(path).args(arguments))
+}
+
+#[test]
+fn mounts_act_as_bind_mounts_do() {
+    let (_dir, dir) = build(&["tests/mounts/cases.c", "conformance/harness.c"]);
+    let program = dir.join("program");
+    let cases = output(Command::new(&program).arg("--list"));
+    assert!(!cases.is_empty());
+    for case in cases.lines() {
+        let host = |name: &str| dir.join(case).join(name);
+        for name in ["top/rw", "ro/directory", "rw", "down"] {
+            fs::create_dir_all(host(name)).unwrap();
+        }
+        fs::write(host("ro/file"), "text").unwrap();
+        symlink("../rw/made", host("ro/outward")).unwrap();
+        let manifest = ManifestBuilder::new(&program)
+            .ids(0, 0)
+            .read_only(&program)
+            .mount("/top", host("top"), false)
+            .mount("/top/ro", host("ro"), true)
+            .mount("/top/rw", host("rw"), false)
+            .mount("/top/single", host("ro/file"), true)
+            .mount("/top/way/down", host("down"), false)
+            .start_dir("/top");
+        under_sedge(&dir, &manifest, &[case]);
+    }
+}
+
+/// A directory that is mounted on itself changes nothing that a path leads to, so the host is the
+/// model for every way of cutting the tree into mounts.
+#[test]
+fn paths_resolve_as_on_the_host_in_random_trees() {
+    const LAYOUTS: [&[&str]; 3] = [&[], &["."], &["a/b", "b/a", "c", "c/a", "b/f"]];
+    let (_dir, dir) = build(&["tests/mounts/model.c"]);
+    let program = dir.join("program");
+    for seed in (1..=6).map(|seed| seed.to_string()) {
+        let tree = dir.join(&seed);
+        fs::create_dir(&tree).unwrap();
+        let native = |step| output(Command::new(&program).args([step, &seed]).current_dir(&tree));
+        native("build");
+        let expected = native("probe");
+        assert!(expected.contains("cwd=") && expected.contains("ELOOP"));
+
+        for layout in LAYOUTS {
+            let manifest = ManifestBuilder::new(&program).root("/").start_dir(&tree);
+            let point = |name| tree.join(name).canonicalize().unwrap();
+            let manifest = layout.iter().map(point).fold(manifest, ManifestBuilder::read_write);
+            let found = under_sedge(&dir, &manifest, &["probe", &seed]);
+            for (found, expected) in found.lines().zip(expected.lines()) {
+                assert_eq!(found, expected, "seed {seed}, mounts {layout:?}");
+            }
+            assert_eq!(found.len(), expected.len());
+        }
+    }
+}
