@@ -34,7 +34,7 @@ fn enter(task: &Task, node: Node) -> Result<()> {
         Node::Pseudo(node) if node.is_directory() => Node::Pseudo(node),
         Node::Pseudo(_) => return Err(ENOTDIR),
     };
-    *task.process.directory.lock() = node;
+    task.process.set_directory(node);
     Ok(())
 }
 

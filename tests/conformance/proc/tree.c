@@ -2,6 +2,7 @@
 #include "proc.h"
 
 #include <linux/magic.h>
+#include <sys/prctl.h>
 #include <sys/vfs.h>
 
 CASE(self_links) {
@@ -65,6 +66,8 @@ CASE(a_read_from_the_start_is_fresh) {
     MUST(write(writer, "new", 3));
     EXPECT(read(fd, text + 5, 20), 6);
     EXPECT_STR(text, "first-name\n");
+    MUST(prctl(PR_GET_NAME, text));
+    EXPECT_STR(text, "new");
     MUST(lseek(fd, 0, SEEK_SET));
     EXPECT(read(fd, text, sizeof text), 4);
     EXPECT_MEM(text, "new\n", 4);

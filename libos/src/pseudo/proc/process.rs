@@ -16,8 +16,7 @@ const ENTRIES: &str = "auxv cgroup children cmdline comm coredump_filter cwd env
     task timerslack_ns wchan";
 /// The host's are right as they are.
 const COPIED: Names = Names("oom_score schedstat wchan");
-const COPIED_AND_WRITABLE: Names =
-    Names("comm coredump_filter oom_adj oom_score_adj timerslack_ns");
+const COPIED_AND_WRITABLE: Names = Names("coredump_filter oom_adj oom_score_adj timerslack_ns");
 
 pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'a>> {
     let task = subject.task;
@@ -72,6 +71,7 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         // As in a cgroup namespace of its own.
         ["cgroup"] => Item::text(|| Ok("0::/\n")),
 
+        ["comm"] => copy(subject, "comm")?.with_writer(move |name| rename(subject, name)),
         ["io"] => private(copy(subject, "io")?, 0o400),
         [name] if COPIED.contains(name) => copy(subject, name)?,
         [name] if COPIED_AND_WRITABLE.contains(name) => {
@@ -87,6 +87,15 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
 
 fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {
     subject.file(name).stat().map(|_| Item::copy_of(subject.file(name)))
+}
+
+/// The host refuses unless the thread is one of the caller's process.
+fn rename(subject: Subject<'_>, name: &[u8]) -> Result<usize> {
+    let len = kernel::write_task_file(subject.host(), "comm", name)?;
+    if let Some(thread) = subject.own_thread() {
+        thread.attributes.lock().rename(text::split(name, 0).map_or(name, |(name, _)| name));
+    }
+    Ok(len)
 }
 
 /// A program that has overwritten the last NUL has set a title, which may reach into the environment.

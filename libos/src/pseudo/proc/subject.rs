@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::fd::{FdTable, Kind, Label};
 use crate::prelude::*;
+use crate::process::Thread;
 use crate::process::exhibit::{Exhibit, MemoryExhibit, Span};
 use crate::pseudo::text;
 use crate::registry::Member;
@@ -65,6 +66,10 @@ impl<'a> Subject<'a> {
 
     fn is_own(self) -> bool {
         self.member.pid == self.task.pid()
+    }
+
+    pub fn own_thread(self) -> Option<Arc<Thread>> {
+        self.task.process.threads.lock().get(&self.tid).cloned()
     }
 
     pub fn host(self) -> HostTask {
@@ -155,8 +160,7 @@ impl<'a> Subject<'a> {
         };
         let word = |address| self.peek(address).unwrap_or(0);
         let [blocked, pending] = if self.is_own() {
-            let thread = self.task.process.threads.lock().get(&self.tid).cloned();
-            thread
+            self.own_thread()
                 .map_or([0; 2], |thread| [thread.signals.mask().0, thread.signals.pending.set().0])
         } else if self.tid == self.member.pid {
             thread_signals.map(word)
