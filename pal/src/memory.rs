@@ -17,12 +17,12 @@ const OWN_ROOM: u64 = 64 << 30;
 
 unsafe extern "C" {
     static __ehdr_start: u8;
-    static __etext: u8;
+    static _etext: u8;
 }
 
 /// Sedge's own code, whose syscalls go to the host.
 pub(crate) fn own_code() -> Range<u64> {
-    (&raw const __ehdr_start) as u64..(&raw const __etext) as u64
+    (&raw const __ehdr_start) as u64..(&raw const _etext) as u64
 }
 
 /// The addresses that are not the guest's: around Sedge's image, the C library's first allocation,

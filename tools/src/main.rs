@@ -1,4 +1,9 @@
 //! The `sedge` command.
+//!
+//! It has a C `main`, since Rust's would ignore SIGPIPE, catch SIGSEGV and reopen closed standard
+//! fds, and a guest must find all of those as its caller left them.
+
+#![cfg_attr(not(test), no_main)]
 
 mod check;
 mod cli;
@@ -8,6 +13,40 @@ mod load;
 mod output;
 mod run;
 
-fn main() {
-    std::process::exit(cli::main(std::env::args_os().collect()));
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+
+use sedge_pal::{HostFd, process};
+
+#[global_allocator]
+static ALLOCATOR: sedge_pal::heap::Allocator = sedge_pal::heap::Allocator;
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, expect(dead_code))]
+extern "C" fn main(
+    count: c_int,
+    words: *const *const c_char,
+    environment: *const *const u8,
+) -> c_int {
+    // SAFETY: these are the C library's arguments to `main`: `count` strings, and the environment.
+    let arguments: Vec<OsString> = unsafe {
+        sedge_pal::system::initialize(environment);
+        let words = std::slice::from_raw_parts(words, count as usize);
+        words
+            .iter()
+            .map(|&word| OsStr::from_bytes(CStr::from_ptr(word).to_bytes()).into())
+            .collect()
+    };
+    // The hook has no state, so it outlives the heap that it was set from.
+    std::panic::set_hook(Box::new(|panic| {
+        process::fail_with(format_args!("internal error: {panic}"))
+    }));
+    if let [_, flag, fd] = &arguments[..]
+        && flag == process::RESUME_ARGUMENT
+        && let Some(fd) = fd.to_str().and_then(|fd| fd.parse().ok())
+    {
+        sedge_libos::resume(HostFd::adopt(fd));
+    }
+    launch::note_caller();
+    cli::main(arguments)
 }

@@ -1,0 +1,24 @@
+//! Links `sedge` as a static PIE, which starts faster and needs no host library in a confined
+//! process. It is done here because `cargo install --git` ignores `.cargo/config.toml`.
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+/// Linker scripts that stand in for the shared libraries that Rust's `std` asks for.
+const STAND_INS: [(&str, &str); 3] = [
+    ("libc.so", "GROUP(-l:libc.a -l:libgcc_eh.a -l:libgcc.a)"),
+    ("libm.so", "GROUP(-l:libm.a)"),
+    ("libgcc_s.so", "GROUP(-l:libgcc_eh.a -l:libgcc.a)"),
+];
+
+fn main() -> io::Result<()> {
+    let directory = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    for (name, script) in STAND_INS {
+        fs::write(directory.join(name), script)?;
+    }
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
+    println!("cargo::rustc-link-arg-bins=-static-pie");
+    println!("cargo::rustc-link-arg-bins=-Wl,--no-dynamic-linker");
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! Turns a manifest into the LibOS's configuration.
+
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sedge_libos::config::{self, Config, Entrypoint, MountSource, MountSpec};
+use sedge_manifest::path::quote;
+use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount, MountKind};
+
+use super::directory::InstanceDirectory;
+use super::{Options, failed_to};
+use crate::output::Outcome;
+use crate::run::LogFormat;
+
+fn bytes(path: &Path) -> Vec<u8> {
+    path.as_os_str().as_bytes().to_vec()
+}
+
+pub fn build(
+    manifest: &Manifest,
+    options: Options,
+    directory: &InstanceDirectory,
+) -> Outcome<(Config, Entrypoint)> {
+    if manifest.file_policy.is_some() {
+        return Err(
+            String::from("sgx.allowed_files and sgx.trusted_files are not supported").into()
+        );
+    }
+    let trace = options.trace.as_deref().map(str::parse).transpose();
+    let hostname = match &manifest.sedge.hostname {
+        Some(name) => name.clone().into_bytes(),
+        None if manifest.sys.host_domain_names => {
+            rustix::system::uname().nodename().to_bytes().to_vec()
+        }
+        None => b"localhost".to_vec(),
+    };
+    let config = Config {
+        mounts: mounts(manifest, directory)?,
+        uid: manifest.uid,
+        gid: manifest.gid,
+        host_uid: rustix::process::geteuid().as_raw(),
+        host_gid: rustix::process::getegid().as_raw(),
+        hostname,
+        instance_id: directory.id,
+        log_level: match manifest.log_level {
+            LogLevel::None => config::LogLevel::None,
+            LogLevel::Error => config::LogLevel::Error,
+            LogLevel::Warning => config::LogLevel::Warning,
+            LogLevel::Debug => config::LogLevel::Debug,
+            LogLevel::Trace => config::LogLevel::Trace,
+        },
+        log_format: match options.log_format {
+            LogFormat::Text => config::LogFormat::Text,
+            LogFormat::Json => config::LogFormat::Json,
+        },
+        trace: trace.map_err(|error| format!("--trace: {error}"))?.unwrap_or_default(),
+        randomize_addresses: !manifest.disable_aslr,
+        patch_syscalls: std::env::var_os("SEDGE_NO_PATCH")
+            .is_none_or(|value| value.is_empty() || value == "0"),
+        fork_memory: match manifest.sedge.fork_memory {
+            ForkMemory::Cow => config::ForkMemory::CopyOnWrite,
+            ForkMemory::Copy => config::ForkMemory::Copy,
+        },
+        allow_subprocesses: !manifest.sys.disallow_subprocesses,
+        max_processes: manifest.sedge.limits.processes,
+        max_brk: manifest.sys.brk_max_size,
+        mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
+        allowed_ioctls: manifest.sys.allowed_ioctls.clone(),
+        allow_perf_events: manifest.sedge.allow_perf_events,
+    };
+    let entrypoint = Entrypoint {
+        path: bytes(&manifest.entrypoint.value),
+        arguments: options.argv,
+        environment: options.env,
+        directory: bytes(&manifest.fs.start_dir.value),
+        open_files: open_files(manifest),
+    };
+    Ok((config, entrypoint))
+}
+
+fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
+    let known = sedge_libos::syscalls().find(|known| known.name == call.name.value);
+    known.map(|known| (known.number, call.result)).ok_or_else(|| {
+        let message = format!("Linux has no syscall named {:?}", call.name.value);
+        Diagnostic::error(
+            &call.name.location,
+            "sys.debug__mock_syscalls",
+            message,
+            "use a name that `sedge syscalls` lists",
+        )
+    })
+}
+
+/// The root, the built-in mounts, and then the manifest's others.
+fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<MountSpec>> {
+    let tmpfs = |index| Outcome::Ok(MountSource::Tmpfs(bytes(&directory.make_tmpfs(index)?)));
+    let built_in = |path: &str, source| MountSpec {
+        path: path.into(),
+        source,
+        read_only: false,
+        immutable: false,
+    };
+    let (mut specs, mut mistakes) = (Vec::new(), Vec::new());
+    for mount in manifest.fs.all_mounts() {
+        let source = match host_source(mount) {
+            Ok(Some(source)) => source,
+            Ok(None) => tmpfs(specs.len())?,
+            Err(mistake) => {
+                mistakes.push(mistake);
+                continue;
+            }
+        };
+        specs.push(MountSpec {
+            path: bytes(&mount.path),
+            source,
+            read_only: mount.read_only,
+            immutable: mount.immutable,
+        });
+        if specs.len() == 1 {
+            specs.extend([
+                built_in("/proc", MountSource::Proc),
+                built_in("/dev", MountSource::Dev),
+                built_in("/sys", MountSource::Sys),
+            ]);
+            if manifest.fs.mount_of("/dev/shm".as_ref()) == &manifest.fs.root {
+                specs.push(built_in("/dev/shm", tmpfs(specs.len())?));
+            }
+        }
+    }
+    if mistakes.is_empty() { Ok(specs) } else { Err(mistakes.into()) }
+}
+
+/// `None` for a mount that has no source on the host.
+fn host_source(mount: &Mount) -> Result<Option<MountSource>, Diagnostic> {
+    let key = if mount.path == Path::new("/") { "fs.root" } else { "fs.mounts" };
+    let mistake = |message, fix| Diagnostic::error(&mount.location, key, message, fix);
+    if matches!(mount.kind, MountKind::Encrypted { .. }) {
+        return Err(mistake("encrypted mounts are not supported".into(), "use a chroot mount"));
+    }
+    let resolve = |source: &Path| match source.canonicalize() {
+        Ok(path) if key == "fs.root" && !path.is_dir() => Err(mistake(
+            format!("{} is not a directory", quote(source)),
+            "give the root a directory",
+        )),
+        Ok(path) => Ok(MountSource::Host(path.into_os_string().into_vec())),
+        Err(error) => Err(mistake(
+            format!("cannot mount the host's {}: {error}", quote(source)),
+            "correct the uri, or create the path; a relative one starts at the working directory",
+        )),
+    };
+    mount.source().map(resolve).transpose()
+}
+
+/// The guest's soft and hard `RLIMIT_NOFILE`.
+fn open_files(manifest: &Manifest) -> (u64, u64) {
+    const LINUX_MAXIMUM: u64 = 1 << 30;
+    let host = getrlimit(Resource::Nofile);
+    let hard = host
+        .maximum
+        .unwrap_or(LINUX_MAXIMUM)
+        .min(manifest.sedge.limits.open_files.map_or(LINUX_MAXIMUM, u64::from));
+    (manifest.sys.fds_limit.map(u64::from).or(host.current).unwrap_or(hard).min(hard), hard)
+}
+
+/// Sets the first process's host limits. The LibOS holds the guest to its own limit on fds.
+pub fn apply_limits(manifest: &Manifest) -> Outcome<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+        .map_err(failed_to("raise the limit on open files"))?;
+    if let Some(size) = manifest.sys.stack_size {
+        let limit = Rlimit { current: Some(size), ..getrlimit(Resource::Stack) };
+        setrlimit(Resource::Stack, limit)
+            .map_err(failed_to("set sys.stack.size within the host's hard limit"))?;
+    }
+    Ok(())
+}

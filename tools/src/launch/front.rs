@@ -1,0 +1,59 @@
+//! The process that the user started. It stands in for the guest's first process.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, WaitOptions};
+use sedge_manifest::Manifest;
+
+use super::directory::InstanceDirectory;
+use super::{failed_to, host};
+use crate::output::Outcome;
+
+/// Sends the supervisor one byte for each signal, until it answers with the exit status and
+/// whether it is about to exit too.
+pub fn wait(
+    manifest: &Manifest,
+    mut channel: UnixStream,
+    supervisor: Pid,
+    mut directory: InstanceDirectory,
+) -> Outcome<i32> {
+    host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
+    let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
+    loop {
+        let mut fds = [PollFd::new(&channel, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
+        if poll(&mut fds, None).is_ok() && !fds[0].revents().is_empty() {
+            break;
+        }
+        while let Some(info) = signals.take() {
+            if is_for_guest(manifest, &info, supervisor) {
+                let _ = channel.write_all(&[info.ssi_signo as u8]);
+            }
+        }
+    }
+    let mut answer = [0; 2];
+    if channel.read_exact(&mut answer).is_err() {
+        host::kill_descendants();
+        return Err(String::from("the supervisor ended early, and the guest with it").into());
+    }
+    directory.disown();
+    let [status, is_over] = answer;
+    if is_over == 1 {
+        // This makes the guest's use of the processor count towards this process's children.
+        let _ = rustix::process::waitpid(Some(supervisor), WaitOptions::empty());
+    }
+    Ok(status.into())
+}
+
+/// What a terminal sends has reached the guest already, except that a hangup goes to the leader of
+/// the session alone.
+fn is_for_guest(manifest: &Manifest, info: &libc::signalfd_siginfo, supervisor: Pid) -> bool {
+    let is_sent = info.ssi_code <= 0
+        && ![supervisor.as_raw_pid() as u32, std::process::id()].contains(&info.ssi_pid);
+    match info.ssi_signo as i32 {
+        libc::SIGTERM if manifest.sys.sigterm_injection == Some(false) => false,
+        libc::SIGHUP => true,
+        _ => is_sent,
+    }
+}

@@ -1,0 +1,126 @@
+//! The host calls that the front and the supervisor make.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+
+use rustix::process::{Pid, Signal, WaitOptions};
+
+/// Returns the child's id in the parent. The process has one thread.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: with one thread, the child inherits no held lock.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// Blocks every signal, and returns those that were blocked before.
+pub fn block_signals() -> u64 {
+    let (all, mut before) = (u64::MAX, 0u64);
+    // SAFETY: reads and writes one word each.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            libc::SIG_SETMASK,
+            &raw const all,
+            &raw mut before,
+            8,
+        )
+    };
+    before
+}
+
+/// The signals that this process ignores, one bit each from 1.
+pub fn ignored_signals() -> u64 {
+    let is_ignored = |signal: &i32| {
+        let mut action = [0usize; 4];
+        // SAFETY: writes the kernel's struct sigaction, which is four words with the handler first.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, *signal, 0, action.as_mut_ptr(), 8) };
+        action[0] == libc::SIG_IGN
+    };
+    (1..=64).filter(is_ignored).fold(0, |set, signal| set | 1 << (signal - 1))
+}
+
+/// Sends any signal, real-time ones too.
+pub fn kill(process: Pid, signal: i32) {
+    // SAFETY: takes no pointer.
+    unsafe { libc::kill(process.as_raw_pid(), signal) };
+}
+
+/// The blocked signals of this process, as a stream.
+pub struct Signals(File);
+
+impl Signals {
+    pub fn open() -> io::Result<Self> {
+        let all = u64::MAX;
+        // SAFETY: reads one word; the result is a new fd, or -1.
+        unsafe {
+            match libc::syscall(
+                libc::SYS_signalfd4,
+                -1,
+                &raw const all,
+                8,
+                libc::SFD_CLOEXEC | libc::SFD_NONBLOCK,
+            ) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(File::from_raw_fd(fd as i32))),
+            }
+        }
+    }
+
+    pub fn take(&self) -> Option<libc::signalfd_siginfo> {
+        let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
+        (&self.0).read_exact(&mut bytes).ok()?;
+        // SAFETY: the struct is plain integers, and has just been filled.
+        Some(unsafe {
+            std::mem::transmute::<[u8; _], MaybeUninit<libc::signalfd_siginfo>>(bytes).assume_init()
+        })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Lets go of these fds, so that only the guest keeps them open.
+pub fn release_fds(fds: impl IntoIterator<Item = i32>) {
+    let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
+    for fd in fds {
+        // SAFETY: the fd stays open, on another file, and nothing of Sedge's owns it.
+        unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), fd) };
+    }
+}
+
+fn children() -> Vec<Pid> {
+    let own = std::process::id().to_string();
+    let child = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        (after_name.split(|&byte| byte == b' ').nth(2)? == own.as_bytes()).then_some(pid)
+    };
+    fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
+}
+
+/// Kills and reaps every descendant. Their orphans come to this process, generation by generation.
+pub fn kill_descendants() {
+    let any_child = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    while rustix::process::wait(any_child | WaitOptions::NOHANG).is_ok() {
+        let children = children();
+        for &child in &children {
+            let _ = rustix::process::kill_process(child, Signal::KILL);
+        }
+        for child in children {
+            let _ = rustix::process::waitpid(Some(child), any_child);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Starts an instance from a checked manifest. Three processes take part:
+//!
+//! - the **front** is the one that the user started. It passes signals on and gives the exit status;
+//! - its child, the **supervisor**, adopts orphans and removes the instance when all have ended;
+//! - the supervisor's child becomes the guest's **first process**.
+//!
+//! If the front or the supervisor is killed, the other ends every guest process.
+
+mod caller;
+mod config;
+mod directory;
+mod front;
+mod host;
+mod supervisor;
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::{IntoRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixStream;
+
+pub use caller::note_caller;
+use directory::InstanceDirectory;
+use sedge_libos::config::{Config, Entrypoint};
+use sedge_libos::{Registry, Resources};
+use sedge_manifest::{LogLevel, Manifest};
+use sedge_pal::HostFd;
+
+use crate::output::{FAILURE, Failed, Outcome, cannot};
+use crate::run::LogFormat;
+
+/// What the command line adds to a manifest.
+pub struct Options {
+    /// The first program's whole argv.
+    pub argv: Vec<Vec<u8>>,
+    /// Its whole environment, as `NAME=value` strings.
+    pub env: Vec<Vec<u8>>,
+    pub log_format: LogFormat,
+    /// The selector of `--trace`.
+    pub trace: Option<String>,
+}
+
+/// Runs the guest and gives the exit status.
+pub fn run(manifest: &Manifest, options: Options) -> i32 {
+    launch(manifest, options).unwrap_or_else(|failed| failed.report("sedge", FAILURE))
+}
+
+/// Names the step that a host error belongs to.
+fn failed_to<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> Failed {
+    move |error| format!("cannot {step}: {}", error.into()).into()
+}
+
+fn launch(manifest: &Manifest, options: Options) -> Outcome<i32> {
+    let inherited = caller::inherited_fds(manifest)?;
+    let blocked = host::block_signals();
+    let directory = InstanceDirectory::create()?;
+    let (config, entrypoint) = config::build(manifest, options, &directory)?;
+    let (log, relay) = open_log(manifest)?;
+    let first = FirstProcess { manifest, config, entrypoint, log, inherited, blocked };
+
+    let (front_end, supervisor_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
+    host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
+    match host::fork().map_err(failed_to("start the supervisor"))? {
+        Some(supervisor) => {
+            drop((first, relay, supervisor_end));
+            front::wait(manifest, front_end, supervisor, directory)
+        }
+        None => {
+            drop(front_end);
+            supervisor::run(first, directory, supervisor_end, relay)
+        }
+    }
+}
+
+/// The fd that guests log to, and perhaps one from which the supervisor copies that to stderr.
+///
+/// A guest that held stderr itself would keep a caller's pipe open after closing its own, as
+/// daemons do. So it gets stderr only when the user has asked for more than errors.
+fn open_log(manifest: &Manifest) -> Outcome<(OwnedFd, Option<OwnedFd>)> {
+    match (&manifest.log_file, manifest.log_level) {
+        (Some(path), level) if level > LogLevel::None => {
+            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+            Ok((file.map_err(|error| cannot("open the log file", path, &error))?.into(), None))
+        }
+        (_, LogLevel::None | LogLevel::Error) => {
+            let (reader, writer) = io::pipe().map_err(failed_to("make a pipe"))?;
+            Ok((writer.into(), Some(reader.into())))
+        }
+        _ => Ok((
+            rustix::io::fcntl_dupfd_cloexec(io::stderr(), 0).map_err(failed_to("log to stderr"))?,
+            None,
+        )),
+    }
+}
+
+/// All that the first process needs.
+struct FirstProcess<'a> {
+    manifest: &'a Manifest,
+    config: Config,
+    entrypoint: Entrypoint,
+    log: OwnedFd,
+    inherited: Vec<i32>,
+    /// The signals that the caller had blocked.
+    blocked: u64,
+}
+
+fn for_guest(fd: impl Into<OwnedFd>) -> HostFd {
+    HostFd::adopt(fd.into().into_raw_fd())
+}
+
+/// Makes the registry's file and maps it.
+fn create_registry(directory: &InstanceDirectory) -> Outcome<(HostFd, &'static Registry)> {
+    let create = || -> io::Result<_> {
+        let file = File::create_new(directory.registry_path())?;
+        file.set_len(Registry::SIZE as u64)?;
+        let file = for_guest(file);
+        let registry = sedge_pal::shared::attach(&file)
+            .map_err(|error| io::Error::from_raw_os_error(error.number()))?;
+        Ok((file, registry))
+    };
+    create().map_err(failed_to("set up the instance's process table"))
+}
+
+impl FirstProcess<'_> {
+    /// Returns only on failure.
+    fn start(
+        self,
+        directory: &InstanceDirectory,
+        registry: HostFd,
+    ) -> Outcome<std::convert::Infallible> {
+        let open = |path: &std::path::Path| {
+            let file = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path);
+            file.map(for_guest).map_err(|error| cannot("open", path, &error))
+        };
+        config::apply_limits(self.manifest)?;
+        let resources = Resources {
+            registry,
+            directory: open(&directory.shared_path())?,
+            binary: open("/proc/self/exe".as_ref())?,
+            log: for_guest(self.log),
+            inherited: self.inherited.into_iter().map(HostFd::adopt).collect(),
+            ignored_signals: host::ignored_signals() | caller::ignored_signals(),
+            blocked_signals: self.blocked,
+        };
+        sedge_libos::start(self.config, self.entrypoint, resources)
+            .map_err(|error| error.to_string().into())
+    }
+}
