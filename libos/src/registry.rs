@@ -29,6 +29,10 @@ pub struct Registry {
     /// No record at or above this index has been used.
     records_used: AtomicU32,
     supervisor: AtomicI32,
+    /// Futexes on which IPC objects announce their changes.
+    pub(crate) bells: [AtomicU32; 256],
+    /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
+    departed: [IdPair; 4096],
     records: [Record; MAX_PROCESSES],
     ids: [AtomicU64; PID_MAX as usize],
 }
@@ -138,7 +142,17 @@ impl Registry {
         self.members().map(|member| (member.pid, member.host))
     }
 
+    /// The id that a host process had until it was reaped, or 0 if that is not known.
+    pub(crate) fn departed_pid(&self, host: HostPid) -> Pid {
+        let (pid, was) = self.departed[host as usize % self.departed.len()].get();
+        if was == host { pid } else { 0 }
+    }
+
     pub(crate) fn remove(&self, member: &Member) {
+        if member.host > 0 {
+            self.departed[member.host as usize % self.departed.len()]
+                .set((member.pid, member.host));
+        }
         member.record.ids.replace((member.pid, member.host), (0, 0));
     }
 

@@ -42,6 +42,10 @@ pub(crate) enum Kind {
     Plain,
     /// Something in `/proc`, `/dev` or `/sys`, or an invented directory.
     Pseudo(PseudoNode),
+    /// A netlink socket, whose port ids are translated.
+    Netlink,
+    /// A POSIX message queue.
+    Queue(crate::ipc::queue::Handle),
 }
 
 impl File {

@@ -92,6 +92,14 @@ impl Buffers {
         Ok(self.parts()?.into_iter().filter_map(rest).collect())
     }
 
+    /// Fills the buffers with as much of `bytes` as fits, and says how much that was.
+    pub fn scatter(self, bytes: &[u8]) -> Result<usize> {
+        self.parts()?.iter().try_fold(0, |done, part| {
+            let len = part.iov_len.min(bytes.len() - done);
+            pal::guest::write(part.iov_base, &bytes[done..][..len]).map(|()| done + len)
+        })
+    }
+
     /// A copy of up to `limit` bytes from the start.
     pub fn gather(self, limit: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();

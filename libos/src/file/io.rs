@@ -6,6 +6,8 @@ use super::buffers::{Buffers, Iovec, Vector};
 use super::target::is_open_for_writing;
 use crate::abi::{InBytes, OutBytes};
 use crate::fd::Kind;
+use crate::ipc;
+use crate::net::{self, Direction};
 use crate::prelude::*;
 use crate::pseudo::PseudoNode;
 use crate::signal;
@@ -109,15 +111,18 @@ fn read_file(
     flags: TransferFlags,
 ) -> Result<usize> {
     let file = task.file(fd)?;
-    if let Kind::Pseudo(node) = &file.kind {
-        before_pseudo_read(task, &file, node, offset)?;
+    match &file.kind {
+        Kind::Pseudo(node) => before_pseudo_read(task, &file, node, offset)?,
+        Kind::Netlink if offset.is_none() => return net::netlink::read(task, &file, to),
+        Kind::Queue(_) => return ipc::queue::read(task, &file, to, offset),
+        _ => {}
     }
     let host = &file.host;
     if let (Buffers::One(start, len), Some(offset)) = (to, offset) {
         return host.read_at(Sink::guest(start, len), offset);
     }
     signal::before_terminal_call(task);
-    let done = task.block(|| match to {
+    let done = net::block(task, host, Direction::Receive, || match to {
         Buffers::One(start, len) => host.read(Sink::guest(start, len)),
         Buffers::Many(vector, count) => host.read_vector(vector, count, offset, flags.0),
     })?;
@@ -175,15 +180,18 @@ fn write_file(
     flags: TransferFlags,
 ) -> Result<usize> {
     let file = task.file(fd)?;
-    if let Kind::Pseudo(node) = &file.kind {
-        return write_pseudo(task, &file, node, from);
+    match &file.kind {
+        Kind::Pseudo(node) => return write_pseudo(task, &file, node, from),
+        Kind::Netlink if offset.is_none() => return net::netlink::write(task, &file, from),
+        Kind::Queue(_) => return Err(EINVAL),
+        _ => {}
     }
     let host = &file.host;
     if let (Buffers::One(start, len), Some(offset)) = (from, offset) {
         return host.write_at(Source::guest(start, len), offset);
     }
     signal::before_terminal_call(task);
-    let done = task.block(|| match from {
+    let done = net::block(task, host, Direction::Send, || match from {
         Buffers::One(start, len) => host.write(Source::guest(start, len)),
         Buffers::Many(vector, count) => host.write_vector(vector, count, offset, flags.0),
     })?;

@@ -8,6 +8,7 @@ use super::open::OpenFlags;
 use super::target::{changeable, opened};
 use super::terminal::{self, Modes, Window};
 use crate::abi::{Arg, Call, Hex, Return, Show};
+use crate::net::{self, SocketRequest};
 use crate::prelude::*;
 use crate::signal;
 use crate::syscall::unsupported;
@@ -33,7 +34,11 @@ struct Code(u32);
 
 impl Show for Code {
     fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match Translated(self.0).name().or_else(|| Request::known(self.0)?.name()) {
+        match Translated(self.0)
+            .name()
+            .or(SocketRequest(self.0).name())
+            .or_else(|| Request::known(self.0)?.name())
+        {
             Some(name) => f.write_str(name),
             None => Hex(self.0.into()).show(f),
         }
@@ -114,6 +119,9 @@ fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
                 &source.host,
                 Some([range.src_offset, range.src_length, range.dest_offset]),
             )
+        }
+        _ if SocketRequest(code.0).name().is_some() => {
+            return net::ioctl(task, &file, SocketRequest(code.0), argument.of());
         }
         _ => return unlisted(task, file, code, argument),
     }

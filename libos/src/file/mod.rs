@@ -12,7 +12,7 @@ pub(crate) mod listing;
 pub(crate) mod locks;
 pub(crate) mod metadata;
 pub(crate) mod open;
-mod owner;
+pub(crate) mod owner;
 pub(crate) mod pipe;
 pub(crate) mod status;
 pub(crate) mod storage;
@@ -22,6 +22,8 @@ pub(crate) mod working_directory;
 pub(crate) mod xattr;
 
 use core::fmt::{self, Formatter};
+
+pub(crate) use buffers::Buffers;
 
 use crate::abi::{Show, Shown};
 

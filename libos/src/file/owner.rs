@@ -42,13 +42,13 @@ pub(super) fn set(task: &Task, file: &File, owner: Owner) -> Result<()> {
 }
 
 /// A process, or a group as its negated id.
-pub(super) fn get_signed(task: &Task, file: &File) -> Result<Pid> {
+pub(crate) fn get_signed(task: &Task, file: &File) -> Result<Pid> {
     get(task, file).map(|owner| {
         if OwnerType(owner.kind) == OwnerType::F_OWNER_PGRP { -owner.pid } else { owner.pid }
     })
 }
 
-pub(super) fn set_signed(task: &Task, file: &File, id: Pid) -> Result<()> {
+pub(crate) fn set_signed(task: &Task, file: &File, id: Pid) -> Result<()> {
     let kind = if id < 0 { OwnerType::F_OWNER_PGRP } else { OwnerType::F_OWNER_PID };
     set(task, file, Owner { kind: kind.0, pid: id.checked_abs().ok_or(EINVAL)? })
 }

@@ -13,6 +13,7 @@ pub(crate) struct Attributes {
     pub parent_death_signal: i32,
     pub personality: u32,
     pub layout: Layout,
+    pub epoll_registrations: crate::poll::registrations::Registrations,
 }
 
 impl Attributes {

@@ -17,9 +17,10 @@ use sedge_pal::kernel::{Names, SYSTEM_FILES, Source};
 use self::subject::Subject;
 use super::item::Item;
 use super::text::{self, Text};
+use crate::ipc;
 use crate::prelude::*;
 
-const OWN_FILES: Names = Names("cmdline mounts net self sys thread-self");
+const OWN_FILES: Names = Names("cmdline mounts net self sys sysvipc thread-self");
 
 pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     Ok(match *names {
@@ -34,6 +35,10 @@ pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
         ["loadavg"] => Item::text(|| load_average(task)),
         ["locks"] => Item::text(|| locks(task)),
         ["sys", ref rest @ ..] => settings::find(task, rest)?,
+        ["sysvipc"] => Item::directory_of("msg sem shm"),
+        ["sysvipc", "msg"] => Item::text(|| ipc::messages::listing(task)),
+        ["sysvipc", "sem"] => Item::text(|| ipc::semaphores::listing(task)),
+        ["sysvipc", "shm"] => Item::text(|| ipc::memory::listing(task)),
         [name, ref rest @ ..] if name.starts_with(|first: char| first.is_ascii_digit()) => {
             process::find(Subject::process(task, text::numbered(name)?)?, rest)?
         }

@@ -1,0 +1,49 @@
+//! System V IPC and POSIX message queues, private to the instance.
+//!
+//! None of it uses the host's IPC. Each object is a value in a file of the instance's directory,
+//! and [`store`] changes such a value so that a process may be killed at any point. Nothing has to
+//! run when a process ends: whoever next looks at an object notices, and tidies up.
+
+pub(crate) mod memory;
+pub(crate) mod messages;
+pub(crate) mod notify;
+mod permissions;
+pub(crate) mod queue;
+mod semaphore_set;
+pub(crate) mod semaphores;
+mod store;
+mod sysv;
+
+use sedge_pal::thread::HostPid;
+
+use crate::prelude::*;
+
+/// A process that an object remembers.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Party {
+    pid: Pid,
+    host: HostPid,
+}
+
+impl Party {
+    fn of(task: &Task) -> Self {
+        Self { pid: task.pid(), host: task.process.member.host }
+    }
+
+    /// A zombie has ended.
+    fn has_ended(self, task: &Task) -> bool {
+        let is_known =
+            || task.registry().process(self.pid).is_ok_and(|member| member.host == self.host);
+        self != Self::of(task) && (!is_known() || pal::ipc::has_ended(self.host))
+    }
+}
+
+/// Seconds on the real-time clock.
+fn now() -> i64 {
+    pal::clock::now(libc::CLOCK_REALTIME_COARSE).unwrap_or_default().seconds
+}
+
+/// For the calls that never start again after a signal handler.
+fn without_restart(error: Errno) -> Errno {
+    if error.is_interruption() { EINTR } else { error }
+}

@@ -1,0 +1,191 @@
+//! What the three kinds of System V object share: keys, ids and their table.
+//!
+//! A table is locked before an object. An object is written before its entry and destroyed before
+//! it, so an entry without an object is one whose remover was killed.
+
+use alloc::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+
+use super::now;
+use super::permissions::{Permissions, READ};
+use super::store::Locked;
+use crate::file::Mode;
+use crate::prelude::*;
+
+/// An id is an index into the table, plus this times a sequence number.
+const SEQUENCE_STEP: i32 = 32768;
+
+constants! { Key: i32 { IPC_PRIVATE } }
+
+flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
+
+/// The part of an object that depends on its kind.
+pub(super) trait Body: Serialize + DeserializeOwned {
+    const KIND: &str;
+    /// How many there may be.
+    const MOST: usize;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Object<T> {
+    pub id: i32,
+    pub permissions: Permissions,
+    pub changed: i64,
+    pub body: T,
+}
+
+impl<T: Body> Object<T> {
+    pub fn name(id: i32) -> String {
+        format!("{}.{id}", T::KIND)
+    }
+
+    pub fn lock(task: &Task, id: i32) -> Result<Locked<Self>> {
+        Locked::open(task, Self::name(id))
+    }
+
+    pub fn lock_for(task: &Task, id: i32, rights: u32) -> Result<Locked<Self>> {
+        let object = Self::lock(task, id)?;
+        object.permissions.check(task, rights).map(|()| object)
+    }
+
+    /// For a caller that has been waiting for the object.
+    pub fn lock_again(task: &Task, id: i32) -> Result<Locked<Self>> {
+        Self::lock(task, id).map_err(|error| if error == EINVAL { EIDRM } else { error })
+    }
+
+    /// For the `*_STAT` commands, which name an object by its index. `*_STAT_ANY` needs no right.
+    pub fn lock_at(task: &Task, index: i32, is_any: bool) -> Result<Locked<Self>> {
+        let id = Table::lock::<T>(task)?.entries.get(&(index % SEQUENCE_STEP)).ok_or(EINVAL)?.id;
+        Self::lock_for(task, id, if is_any { 0 } else { READ })
+    }
+
+    /// `IPC_SET`, to be committed.
+    pub fn change(&mut self, task: &Task, new: &Permissions) -> Result<()> {
+        self.changed = now();
+        self.permissions.change(task, new)
+    }
+
+    /// `IPC_RMID`, for the kinds that go at once.
+    pub fn remove(task: &Task, id: i32) -> Result<()> {
+        let mut table = Table::lock::<T>(task)?;
+        let object = Self::lock(task, id)?;
+        object.permissions.check_owner(task)?;
+        object.destroy(task)?;
+        table.forget(id);
+        table.commit()
+    }
+
+    /// Visits every object, and returns the highest index in use.
+    pub fn survey(task: &Task, mut visit: impl FnMut(&Self)) -> Result<i32> {
+        let table = Table::lock::<T>(task)?;
+        table
+            .entries
+            .values()
+            .filter_map(|entry| Self::lock(task, entry.id).ok())
+            .for_each(|object| visit(&object));
+        Ok(table.entries.last_key_value().map_or(0, |(&index, _)| index))
+    }
+
+    /// The text of the kind's file in `/proc/sysvipc`. `columns` gives what comes before the owners,
+    /// and the times after them.
+    pub fn listing(
+        task: &Task,
+        heading: &str,
+        columns: impl Fn(&Self) -> [String; 2],
+    ) -> Result<String> {
+        let mut text = format!("{heading}\n");
+        Self::survey(task, |object| {
+            let (Permissions { key, mode, uid, gid, cuid, cgid, .. }, [before, after]) =
+                (object.permissions, columns(object));
+            text += &format!(
+                "{key:10} {:10}  {mode:4o} {before} {uid:5} {gid:5} {cuid:5} {cgid:5} {after}\n",
+                object.id
+            );
+        })?;
+        Ok(text)
+    }
+
+    /// Finds or makes the object for `key`. `suits` judges one that exists.
+    pub fn get(
+        task: &Task,
+        key: Key,
+        flags: GetFlags,
+        suits: impl FnOnce(&T) -> bool,
+        make: impl FnOnce(i32) -> Result<T>,
+    ) -> Result<i32> {
+        let mut table = Table::lock::<T>(task)?;
+        if key != Key::IPC_PRIVATE {
+            if let Some(id) =
+                table.entries.values().find(|entry| entry.key == key).map(|entry| entry.id)
+            {
+                match Self::lock(task, id) {
+                    Err(EINVAL) => table.forget(id),
+                    Err(error) => return Err(error),
+                    Ok(_) if flags.contains(GetFlags::IPC_CREAT | GetFlags::IPC_EXCL) => {
+                        return Err(EEXIST);
+                    }
+                    Ok(object) if !suits(&object.body) => return Err(EINVAL),
+                    Ok(object) => {
+                        return object.permissions.check(task, flags.0 & 0o777).map(|()| id);
+                    }
+                }
+            }
+            if !flags.contains(GetFlags::IPC_CREAT) {
+                return Err(ENOENT);
+            }
+        }
+        let index = table
+            .entries
+            .keys()
+            .zip(0..)
+            .take_while(|&(&index, position)| index == position)
+            .count();
+        if index >= T::MOST {
+            return Err(ENOSPC);
+        }
+        let id = i32::from(table.sequence) * SEQUENCE_STEP + index as i32;
+        let permissions =
+            Permissions { seq: table.sequence.into(), ..Permissions::new(task, key.0, flags.0) };
+        Locked::create(
+            task,
+            Self::name(id),
+            Self { id, permissions, changed: now(), body: make(id)? },
+        )?
+        .commit()?;
+        table.sequence = table.sequence.wrapping_add(1);
+        table.entries.insert(index as i32, Entry { id, key, is_doomed: false });
+        table.commit().map(|()| id)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub id: i32,
+    pub key: Key,
+    /// It has been removed, and goes with its last user.
+    pub is_doomed: bool,
+}
+
+/// The objects of one kind.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Table {
+    sequence: u16,
+    /// By index.
+    pub entries: BTreeMap<i32, Entry>,
+}
+
+impl Table {
+    pub fn lock<T: Body>(task: &Task) -> Result<Locked<Self>> {
+        Locked::open_or_default(task, T::KIND.into())
+    }
+
+    pub fn forget(&mut self, id: i32) {
+        self.entries.remove(&(id % SEQUENCE_STEP));
+    }
+
+    pub fn doom(&mut self, id: i32) {
+        self.entries
+            .insert(id % SEQUENCE_STEP, Entry { id, key: Key::IPC_PRIVATE, is_doomed: true });
+    }
+}

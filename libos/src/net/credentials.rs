@@ -1,0 +1,56 @@
+//! The process and user at the other end of a Unix socket.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::prelude::*;
+use crate::process::attributes::Ids;
+
+abi_struct! {
+    /// Linux's `struct ucred`.
+    Identity { pid: Pid, uid: u32, gid: u32 }
+}
+
+/// Linux names a message's sender by its real ids, and a connection's peer by its effective ones.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Sender = 0,
+    Peer = 1,
+}
+
+impl Identity {
+    /// Translates what the host reports. A process outside the instance has pid 0.
+    pub(super) fn for_guest(self, task: &Task, role: Role) -> Self {
+        match task.registry().by_host(self.pid) {
+            Some(member) => Self {
+                pid: member.pid,
+                uid: member.record.uids[role as usize].load(Relaxed),
+                gid: member.record.gids[role as usize].load(Relaxed),
+            },
+            None => Self {
+                pid: task.registry().departed_pid(self.pid),
+                uid: task.world().guest_uid(self.uid),
+                gid: task.world().guest_gid(self.gid),
+            },
+        }
+    }
+
+    /// Translates what the guest claims to be. It may claim only to be itself.
+    pub(super) fn for_host(self, task: &Task) -> Result<Self> {
+        if self.uid == u32::MAX || self.gid == u32::MAX {
+            return Err(EINVAL);
+        }
+        let credentials = &task.process.attributes.lock().credentials;
+        let has = |ids: Ids, id| [ids.real, ids.effective, ids.saved].contains(&id);
+        if self.pid != task.pid()
+            || !has(credentials.uid, self.uid)
+            || !has(credentials.gid, self.gid)
+        {
+            return Err(EPERM);
+        }
+        Ok(Self {
+            pid: task.process.member.host,
+            uid: task.config().host_uid,
+            gid: task.config().host_gid,
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! Sockets. Each is a host socket; the LibOS translates the names and ids that cross it.
+
+mod address;
+pub(crate) mod calls;
+mod control;
+mod credentials;
+mod interfaces;
+mod message;
+pub(crate) mod netlink;
+mod option_names;
+pub(crate) mod options;
+mod passing;
+pub(crate) mod receive;
+pub(crate) mod send;
+mod unix;
+
+pub(crate) use interfaces::{SocketRequest, ioctl};
+use sedge_pal::clock::{Timespec, Timeval};
+use sedge_pal::poll::Watch;
+use sedge_pal::socket::Socket;
+
+use crate::poll::Deadline;
+use crate::prelude::*;
+
+/// Which of a socket's two timeouts limits a call.
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Receive,
+    Send,
+}
+
+/// Like [`Task::block`], for a call that a socket's timeout may limit.
+///
+/// The host starts that timeout anew with each attempt, so signals that the guest does not notice
+/// could put it off for ever. After the first of them, this keeps the time itself.
+#[inline]
+pub(crate) fn block<T>(
+    task: &Task,
+    host: &HostFd,
+    direction: Direction,
+    mut call: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let mut deadline = Deadline::Never;
+    task.block(|| {
+        if deadline != Deadline::Never {
+            wait_until_ready(host, direction, deadline)?;
+        }
+        let result = call();
+        // Only a call with a timeout gives EINTR where others ask for a restart.
+        if matches!(result, Err(EINTR)) && deadline == Deadline::Never {
+            deadline = timeout(host, direction).unwrap_or(Deadline::Never);
+        }
+        result
+    })
+}
+
+#[cold]
+fn timeout(host: &HostFd, direction: Direction) -> Result<Deadline> {
+    let option = match direction {
+        Direction::Receive => libc::SO_RCVTIMEO,
+        Direction::Send => libc::SO_SNDTIMEO,
+    };
+    let Timeval { seconds, microseconds } = Socket(host).option(option)?;
+    match Deadline::after(Timespec { seconds, nanoseconds: microseconds * 1000 })? {
+        Deadline::Now => Ok(Deadline::Never),
+        deadline => Ok(deadline),
+    }
+}
+
+#[cold]
+fn wait_until_ready(host: &HostFd, direction: Direction, deadline: Deadline) -> Result<()> {
+    let wanted = match direction {
+        Direction::Receive => libc::POLLIN,
+        Direction::Send => libc::POLLOUT,
+    };
+    let watch = Watch::new(host, wanted as u16);
+    if deadline.has_passed() || pal::poll::poll(&mut [watch], deadline.patience())? == 0 {
+        return Err(EAGAIN);
+    }
+    Ok(())
+}

@@ -1,0 +1,176 @@
+//! Receiving.
+
+use memoffset::offset_of;
+use sedge_pal::clock::Timespec;
+use sedge_pal::socket::{Address, Received, Socket, Spans};
+
+use super::address::{self, Family, OutAddress};
+use super::calls::SocketType;
+use super::message::{self, Batch, Header, HeaderArg, MessageFlags};
+use super::{Direction, block, control, netlink};
+use crate::abi::OutBytes;
+use crate::fd::Kind;
+use crate::file::Buffers;
+use crate::poll::Deadline;
+use crate::prelude::*;
+
+syscalls! { Network:
+    recvfrom(fd: Fd, buffer: OutBytes, len: usize, flags: MessageFlags, from: Option<OutAddress>,
+        from_len: InOut<i32>), blocking;
+    recvmsg(fd: Fd, message: HeaderArg<true>, flags: MessageFlags), blocking;
+    recvmmsg(fd: Fd, messages: Batch<true>, count: u32, flags: MessageFlags,
+        timeout: Option<InOut<Timespec>>), blocking,
+        partial("an error after the first message is not kept for the next call");
+}
+
+fn recvfrom(
+    task: &Task,
+    fd: Fd,
+    buffer: OutBytes,
+    len: usize,
+    flags: MessageFlags,
+    from: Option<OutAddress>,
+    from_len: InOut<i32>,
+) -> Result<usize> {
+    let (file, data) = (task.file(fd)?, message::only_buffer(buffer.0, len));
+    let (mut sender, flags) = (Address::EMPTY, flags - MessageFlags::MSG_CMSG_COMPAT);
+    let received = receive(task, &file, from.and(Some(&mut sender)), data, &mut [], flags)?;
+    if let Some(from) = from {
+        from.write(from_len, &address::for_guest(task, &file, sender)?)?;
+    }
+    Ok(received.len)
+}
+
+fn recvmsg(task: &Task, fd: Fd, message: HeaderArg<true>, flags: MessageFlags) -> Result<usize> {
+    receive_message(task, &*task.file(fd)?, message.0, flags).map(|received| received.len)
+}
+
+/// As on Linux, the timeout is looked at only after each message.
+fn recvmmsg(
+    task: &Task,
+    fd: Fd,
+    messages: Batch<true>,
+    count: u32,
+    mut flags: MessageFlags,
+    timeout: Option<InOut<Timespec>>,
+) -> Result<usize> {
+    let deadline = Deadline::read(timeout.map(|timeout| timeout.0))?;
+    let (file, mut done) = (task.file(fd)?, 0);
+    if count == 0 {
+        Family::of_socket(&file)?;
+    }
+    while done < count as usize {
+        let result = receive_message(
+            task,
+            &file,
+            messages.header(done),
+            flags - MessageFlags::MSG_WAITFORONE,
+        )
+        .and_then(|received| messages.moved(done).write(&(received.len as u32)).map(|()| received));
+        let received = match result {
+            Ok(received) => received,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => break,
+        };
+        done += 1;
+        if flags.contains(MessageFlags::MSG_WAITFORONE) {
+            flags |= MessageFlags::MSG_DONTWAIT;
+        }
+        if deadline.has_passed() || MessageFlags(received.flags).contains(MessageFlags::MSG_OOB) {
+            break;
+        }
+    }
+    if let Some((timeout, left)) = timeout.zip(deadline.left()) {
+        timeout.write(&left)?;
+    }
+    Ok(done)
+}
+
+#[inline]
+fn receive_message(
+    task: &Task,
+    file: &File,
+    at: GuestAddr,
+    flags: MessageFlags,
+) -> Result<Received> {
+    let header = Header::read(at).or_else(|error| Family::of_socket(file).and(Err(error)))?;
+    let (mut sender, mut room) =
+        (Address::EMPTY, control::room(header.control, header.control_len));
+    let wants_name = !header.name.is_null();
+    let mut received =
+        receive(task, file, wants_name.then_some(&mut sender), header.data(), &mut room, flags)?;
+
+    if received.control_len > 0 {
+        let close_on_exec = flags.contains(MessageFlags::MSG_CMSG_CLOEXEC);
+        control::deliver(task, &mut room, &mut received, header.control, close_on_exec);
+    }
+    if wants_name {
+        let len = InOut::new(at + offset_of!(Header, name_len));
+        OutAddress(header.name).write(len, &address::for_guest(task, file, sender)?)?;
+    }
+    Out::new(at + offset_of!(Header, flags)).write(&received.flags)?;
+    Out::new(at + offset_of!(Header, control_len)).write(&received.control_len)?;
+    Ok(received)
+}
+
+#[inline]
+pub(super) fn receive(
+    task: &Task,
+    file: &File,
+    mut from: Option<&mut Address>,
+    data: Buffers,
+    control: &mut [u8],
+    flags: MessageFlags,
+) -> Result<Received> {
+    if matches!(file.kind, Kind::Netlink)
+        && let Some(len) = netlink::receive_cookie(task, file, data, flags)?
+    {
+        return Ok(Received { len, control_len: 0, flags: 0 });
+    }
+    let mut received = block(task, &file.host, Direction::Receive, || {
+        message::with_spans(data, |data| {
+            Socket(&file.host).receive(from.as_deref_mut(), data, control, flags.0)
+        })
+    })?;
+    if matches!(file.kind, Kind::Netlink) {
+        netlink::after_receiving(task, data, received.len)?;
+    } else if flags.contains(MessageFlags::MSG_WAITALL) && pal::thread::wants_attention() {
+        receive_rest(task, file, data, control, flags, &mut received);
+    }
+    Ok(received)
+}
+
+/// Goes on with `MSG_WAITALL` for as long as it is cut short by signals that run no handler.
+#[cold]
+fn receive_rest(
+    task: &Task,
+    file: &File,
+    data: Buffers,
+    control: &mut [u8],
+    flags: MessageFlags,
+    received: &mut Received,
+) {
+    let socket = Socket(&file.host);
+    let is_single = flags.intersects(MessageFlags::MSG_OOB | MessageFlags::MSG_ERRQUEUE);
+    if is_single || socket.option(libc::SO_TYPE) != Ok(SocketType::SOCK_STREAM) {
+        return;
+    }
+    while pal::thread::wants_attention() && received.len > 0 {
+        // Fds end a read on Linux too.
+        let has_ended = control::holds_fds(&control[..received.control_len])
+            || message::rest(data, received.len).is_empty();
+        if has_ended || task.is_interrupted() {
+            return;
+        }
+        let kept = if flags.contains(MessageFlags::MSG_PEEK) { 0 } else { received.len };
+        let rest = message::rest(data, kept);
+        let more = || socket.receive(None, Spans::Listed(&rest), control, flags.0);
+        match block(task, &file.host, Direction::Receive, more) {
+            Ok(more) => {
+                *received =
+                    Received { len: kept + more.len, flags: received.flags | more.flags, ..more }
+            }
+            Err(_) => return,
+        }
+    }
+}

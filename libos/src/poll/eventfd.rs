@@ -1,0 +1,20 @@
+//! `eventfd`. Reading and writing one is the host's business.
+
+use crate::fd::Kind;
+use crate::prelude::*;
+
+syscalls! { Desc:
+    eventfd(value: u32);
+    eventfd2(value: u32, flags: EventFdFlags);
+}
+
+flags! { EventFdFlags: u32 { EFD_SEMAPHORE, EFD_NONBLOCK, EFD_CLOEXEC } }
+
+fn eventfd(task: &Task, value: u32) -> Result<Fd> {
+    eventfd2(task, value, EventFdFlags::empty())
+}
+
+fn eventfd2(task: &Task, value: u32, flags: EventFdFlags) -> Result<Fd> {
+    let file = File::new(pal::poll::new_counter(value, flags.known()?.0)?, Kind::Plain);
+    task.process.files.install(file, flags.contains(EventFdFlags::EFD_CLOEXEC))
+}

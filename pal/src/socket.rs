@@ -1,0 +1,259 @@
+//! Host sockets.
+
+use alloc::format;
+use alloc::string::String;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::errno::{EINVAL, Result};
+use crate::fd::HostFd;
+use crate::guest::GuestAddr;
+
+/// Where the host shows this thread's fds. A Unix socket's address is too short for most host
+/// paths, so it names a directory or a socket file through here.
+pub const FD_DIRECTORY: &str = "/proc/thread-self/fd/";
+
+/// A path under [`FD_DIRECTORY`] that leads to `fd` while it is open.
+pub fn short_path(fd: &HostFd) -> String {
+    format!("{FD_DIRECTORY}{}", fd.0)
+}
+
+/// A `struct sockaddr` of any family.
+#[derive(Clone, Copy)]
+pub struct Address {
+    bytes: [u8; Self::ROOM],
+    len: u32,
+}
+
+impl Address {
+    pub const ROOM: usize = size_of::<libc::sockaddr_storage>();
+    pub const EMPTY: Self = Self { bytes: [0; _], len: 0 };
+
+    /// Joins `parts`. More than an address holds gives `EINVAL`.
+    pub fn new(parts: &[&[u8]]) -> Result<Self> {
+        let mut address = Self::EMPTY;
+        for part in parts {
+            let start = address.len as usize;
+            address.bytes.get_mut(start..start + part.len()).ok_or(EINVAL)?.copy_from_slice(part);
+            address.len += part.len() as u32;
+        }
+        Ok(address)
+    }
+
+    #[inline]
+    pub fn from_guest(start: GuestAddr, len: u32) -> Result<Self> {
+        let mut address = Self { len, ..Self::EMPTY };
+        crate::guest::read(start, address.bytes.get_mut(..len as usize).ok_or(EINVAL)?)?;
+        Ok(address)
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..Self::ROOM.min(self.len as usize)]
+    }
+
+    /// Lends the room and its length for the host to fill.
+    #[inline]
+    fn room(&mut self) -> (*mut u8, *mut u32) {
+        self.len = Self::ROOM as u32;
+        (self.bytes.as_mut_ptr(), &raw mut self.len)
+    }
+}
+
+/// A `struct iovec` of guest memory.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Span {
+    pub start: GuestAddr,
+    pub len: usize,
+}
+
+/// The guest memory that a message's data comes from or goes to.
+#[derive(Clone, Copy)]
+pub enum Spans<'a> {
+    Listed(&'a [Span]),
+    /// The list is in guest memory too, with this many entries.
+    InGuest(GuestAddr, usize),
+}
+
+/// Linux's `struct msghdr`.
+#[repr(C)]
+struct Header {
+    name: *const u8,
+    name_len: u32,
+    spans: u64,
+    span_count: usize,
+    control: *const u8,
+    control_len: usize,
+    flags: u32,
+}
+
+impl Header {
+    #[inline]
+    fn new(name: (*const u8, u32), spans: Spans<'_>, control: (*const u8, usize)) -> Self {
+        let (spans, span_count) = match spans {
+            Spans::Listed(list) => (list.as_ptr() as u64, list.len()),
+            Spans::InGuest(list, count) => (list.0, count),
+        };
+        let ((name, name_len), (control, control_len)) = (name, control);
+        Self { name, name_len, spans, span_count, control, control_len, flags: 0 }
+    }
+}
+
+/// What came with a message.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub len: usize,
+    pub control_len: usize,
+    pub flags: u32,
+}
+
+/// A socket option, from the LibOS's table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct OptionName {
+    pub level: i32,
+    pub name: i32,
+}
+
+/// `kind` may include `SOCK_NONBLOCK`.
+pub fn new(family: u16, kind: u32, protocol: i32) -> Result<HostFd> {
+    let kind = kind | libc::SOCK_CLOEXEC as u32;
+    // SAFETY: takes no pointer.
+    HostFd::opened(unsafe { host!(SYS_socket, family, kind, protocol) })
+}
+
+pub fn new_pair(family: u16, kind: u32, protocol: i32) -> Result<[HostFd; 2]> {
+    let (kind, mut fds) = (kind | libc::SOCK_CLOEXEC as u32, [0; 2]);
+    // SAFETY: writes two ints.
+    unsafe { host!(SYS_socketpair, family, kind, protocol, fds.as_mut_ptr()) }?;
+    Ok(fds.map(HostFd))
+}
+
+/// A host fd, used as a socket. If it is none, each call fails as on Linux.
+#[derive(Clone, Copy)]
+pub struct Socket<'a>(pub &'a HostFd);
+
+impl Socket<'_> {
+    pub fn bind(self, address: &Address) -> Result<()> {
+        // SAFETY: reads the address.
+        unsafe { host!(SYS_bind, self.0, address.bytes.as_ptr(), address.len) }.map(drop)
+    }
+
+    /// May sleep.
+    pub fn connect(self, address: &Address) -> Result<()> {
+        // SAFETY: reads the address.
+        unsafe { host_blocking!(SYS_connect, self.0, address.bytes.as_ptr(), address.len) }
+            .map(drop)
+    }
+
+    pub fn listen(self, backlog: i32) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { host!(SYS_listen, self.0, backlog) }.map(drop)
+    }
+
+    /// May sleep. `flags` may include `SOCK_NONBLOCK`.
+    pub fn accept(self, peer: Option<&mut Address>, flags: u32) -> Result<HostFd> {
+        let (name, len) = peer.map_or(Default::default(), Address::room);
+        let flags = flags | libc::SOCK_CLOEXEC as u32;
+        // SAFETY: writes the address within its room.
+        HostFd::opened(unsafe { host_blocking!(SYS_accept4, self.0, name, len, flags) })
+    }
+
+    pub fn shut_down(self, how: i32) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { host!(SYS_shutdown, self.0, how) }.map(drop)
+    }
+
+    pub fn name(self) -> Result<Address> {
+        let mut address = Address::EMPTY;
+        let (name, len) = address.room();
+        // SAFETY: writes the address within its room.
+        unsafe { host!(SYS_getsockname, self.0, name, len) }?;
+        Ok(address)
+    }
+
+    pub fn peer_name(self) -> Result<Address> {
+        let mut address = Address::EMPTY;
+        let (name, len) = address.room();
+        // SAFETY: writes the address within its room.
+        unsafe { host!(SYS_getpeername, self.0, name, len) }?;
+        Ok(address)
+    }
+
+    /// May sleep.
+    #[inline]
+    pub fn send(
+        self,
+        to: Option<&Address>,
+        data: Spans<'_>,
+        control: &[u8],
+        flags: u32,
+    ) -> Result<usize> {
+        let name = to.map_or(Default::default(), |to| (to.bytes.as_ptr(), to.len));
+        let header = Header::new(name, data, (control.as_ptr(), control.len()));
+        // SAFETY: reads the header, the address, the control bytes and guest memory.
+        unsafe { host_blocking!(SYS_sendmsg, self.0, &raw const header, flags) }
+            .map(|len| len as usize)
+    }
+
+    /// May sleep. The caller must adopt the host fds that arrive in `control`.
+    #[inline]
+    pub fn receive(
+        self,
+        mut from: Option<&mut Address>,
+        data: Spans<'_>,
+        control: &mut [u8],
+        flags: u32,
+    ) -> Result<Received> {
+        let name = from.as_mut().map_or(Default::default(), |from| from.room().0.cast_const());
+        let room = if control.is_empty() { core::ptr::null_mut() } else { control.as_mut_ptr() };
+        let mut header = Header::new((name, Address::ROOM as u32), data, (room, control.len()));
+        let close_on_exec = libc::MSG_CMSG_CLOEXEC as u32;
+        // SAFETY: writes the header, guest memory, and the address and `control` within their room.
+        let len =
+            unsafe { host_blocking!(SYS_recvmsg, self.0, &raw mut header, flags | close_on_exec) }?;
+        if let Some(from) = from {
+            from.len = header.name_len;
+        }
+        let flags = header.flags & (flags | !close_on_exec);
+        Ok(Received {
+            len: len as usize,
+            control_len: header.control_len.min(control.len()),
+            flags,
+        })
+    }
+
+    /// Reads an option of `SOL_SOCKET` that has a fixed size.
+    pub fn option<T: FromBytes>(self, name: i32) -> Result<T> {
+        if name == libc::SO_GET_FILTER {
+            return Err(EINVAL);
+        }
+        let (mut value, mut len) = (T::new_zeroed(), size_of::<T>() as u32);
+        // SAFETY: writes at most `len` bytes; the one option that counts otherwise is refused.
+        unsafe {
+            host!(SYS_getsockopt, self.0, libc::SOL_SOCKET, name, &raw mut value, &raw mut len)
+        }?;
+        Ok(value)
+    }
+
+    /// `getsockopt` with the guest's own pointers.
+    pub fn copy_option(self, option: OptionName, value: GuestAddr, len: GuestAddr) -> Result<()> {
+        // SAFETY: writes only guest memory.
+        unsafe { host!(SYS_getsockopt, self.0, option.level, option.name, value, len) }.map(drop)
+    }
+
+    pub fn set_option(self, option: OptionName, value: GuestAddr, len: i32) -> Result<()> {
+        // SAFETY: reads only guest memory.
+        unsafe { host!(SYS_setsockopt, self.0, option.level, option.name, value, len) }.map(drop)
+    }
+
+    /// An ioctl of the socket layer, from the LibOS's table, that fills in the guest's `answer`.
+    pub fn query(self, request: u32, answer: GuestAddr) -> Result<u64> {
+        const SOCKET_REQUESTS: u32 = 0x89;
+        if request >> 8 & 0xff != SOCKET_REQUESTS {
+            return Err(EINVAL);
+        }
+        // SAFETY: writes only guest memory.
+        unsafe { host!(SYS_ioctl, self.0, request, answer) }
+    }
+}
