@@ -43,7 +43,7 @@ pub(crate) struct ProcessImage {
     pub index: usize,
     pub program_name: String,
     pub files: Vec<SavedFd>,
-    pub open_files_limit: u64,
+
     /// `None` only before the first program.
     pub directory: Option<Node>,
     pub executable: Option<Arc<File>>,
@@ -81,7 +81,7 @@ impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
             actions: process.signals.actions(),
             attributes: { process.attributes.lock().clone() },
             files: process.files.list(),
-            open_files_limit: process.files.limit.load(Relaxed),
+
             directory: Some(process.directory.lock().clone()),
             executable: process.executable.clone(),
             ..ProcessImage::default()
@@ -124,6 +124,9 @@ impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
         process.attributes.executed();
         without_handlers(&mut process.actions);
         this.thread.pending = task.thread.signals.pending.list();
+        for pending in [&mut process.pending, &mut this.thread.pending] {
+            pending.retain(|info| !crate::time::posix::is_from_timer(info));
+        }
         this.thread.attributes.rename(name);
         this
     }
@@ -218,14 +221,15 @@ fn build(
         world,
         registry,
         member,
-        files: FdTable::restore(image.files, image.open_files_limit),
         aio: Default::default(),
+        files: FdTable::restore(image.files, &member.record.open_files[0]),
         directory: Mutex::new(image.directory.unwrap_or_else(|| world.mounts.root().node.clone())),
         executable: image.executable,
         memory,
         borrows_memory: borrowed.is_some(),
         borrowers: AtomicU32::new(0),
         signals: ProcessSignals::new(&image.actions, image.pending),
+        timers: Mutex::default(),
         attributes: Mutex::new(image.attributes),
         threads: Mutex::new([(member.pid, first.clone())].into()),
         thread_count: AtomicU32::new(1),

@@ -76,6 +76,11 @@ pub(crate) struct Record {
     /// Real, effective and saved.
     pub uids: [AtomicU32; 3],
     pub gids: [AtomicU32; 3],
+    /// Effective, permitted and inheritable.
+    pub capabilities: [AtomicU64; 3],
+    pub is_undumpable: AtomicU32,
+    /// The soft and hard `RLIMIT_NOFILE`.
+    pub open_files: [AtomicU64; 2],
     /// The address of its [`crate::process::exhibit::Exhibit`], in its own memory.
     pub exhibit: AtomicU64,
 }

@@ -12,12 +12,12 @@ use crate::fd::{Kind, SavedFd};
 use crate::loader::{self, FOR_EXECUTION, Image, Request};
 use crate::log;
 use crate::prelude::*;
-use crate::process::attributes::{Credentials, Ids};
 use crate::process::clone::Birth;
-use crate::process::{Attributes, exec, exit};
+use crate::process::credentials::Credentials;
+use crate::process::{Attributes, exec, exit, limits};
 use crate::registry::Registry;
 use crate::signal::abi::plain_info;
-use crate::signal::{Action, Handler, SigSet, Signal};
+use crate::signal::{Action, Handler, SigSet, Signal, file};
 use crate::vfs::{self, Mounts};
 use crate::world::World;
 
@@ -62,6 +62,8 @@ pub fn start(
     first.record.parent.set((0, table.supervisor()));
     first.record.group.set((first.pid, pal::process::group_of(0)?));
     first.record.session.set((first.pid, pal::process::session_of(0)?));
+    let (soft, hard) = entrypoint.open_files;
+    limits::set_open_files(first.record, pal::process::Limit { soft, hard });
 
     let inherit = |host: HostFd| SavedFd {
         fd: Fd(host.number()),
@@ -69,21 +71,17 @@ pub fn start(
         close_on_exec: false,
     };
     let ignored = (1..=64).filter(|&signal| SigSet(ignored_signals).has(signal));
-    let credentials = Credentials::new(Ids::all(config.uid), Ids::all(config.gid));
+    let credentials = Credentials::new(config.uid, config.gid);
     let process = ProcessImage {
         index: first.index,
         files: inherited.into_iter().map(inherit).collect(),
-        open_files_limit: entrypoint.open_files.0,
+
         actions: ignored
             .map(|signal| {
                 (Signal(signal), Action { handler: Handler::IGNORE, ..Action::default() })
             })
             .collect(),
-        attributes: Attributes {
-            credentials,
-            open_files_hard: entrypoint.open_files.1,
-            ..Attributes::default()
-        },
+        attributes: Attributes { credentials, ..Attributes::default() },
         ..ProcessImage::default()
     };
     let thread = ThreadImage { mask: SigSet(blocked_signals), ..ThreadImage::default() };
@@ -125,8 +123,14 @@ impl Beginning {
         }
         match self {
             Self::Entrypoint(entrypoint) => run_entrypoint(task, entrypoint),
-            Self::Program(image) => load_program(task, &image),
-            Self::Child(birth) => birth.run(task),
+            Self::Program(image) => {
+                file::update(task, SigSet(0));
+                load_program(task, &image);
+            }
+            Self::Child(birth) => {
+                file::forked(task);
+                birth.run(task);
+            }
             Self::Thread(birth) => {
                 let host_tid = pal::thread::host_tid();
                 task.thread.host_tid.store(host_tid, SeqCst);

@@ -27,7 +27,7 @@ use crate::{entry, process};
 /// Asks for a thread's attention and means nothing else. Being a standard signal, it never queues.
 const DOORBELL: i32 = libc::SIGSTKFLT;
 /// Carries the guest signals that cannot travel under their own number.
-const CARRIER: i32 = 64;
+pub(crate) const CARRIER: i32 = 64;
 /// Marks a signal that a process of the instance sent.
 const FROM_GUEST: u32 = 0x5ed6_e516;
 const SYS_USER_DISPATCH: i32 = 2;

@@ -46,6 +46,8 @@ pub(crate) enum Kind {
     Netlink,
     /// A POSIX message queue.
     Queue(crate::ipc::queue::Handle),
+    /// A signalfd.
+    Signals(crate::signal::file::Identity),
 }
 
 impl File {

@@ -82,14 +82,13 @@ impl Taken {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct FdTable {
     chunks: [OnceBox<Box<[Slot]>>; CHUNKS],
     /// The address of each chunk, or 0.
     addresses: [AtomicU64; CHUNKS],
     taken: Mutex<Taken>,
     /// The soft `RLIMIT_NOFILE`.
-    pub limit: AtomicU64,
+    pub limit: &'static AtomicU64,
 }
 
 /// A number that no other thread can take. It is freed again unless a file is installed.
@@ -119,8 +118,13 @@ fn position(fd: Fd) -> (usize, usize) {
 }
 
 impl FdTable {
-    pub fn restore(fds: Vec<SavedFd>, limit: u64) -> Self {
-        let table = Self { limit: limit.into(), ..Self::default() };
+    pub fn restore(fds: Vec<SavedFd>, limit: &'static AtomicU64) -> Self {
+        let table = Self {
+            chunks: Default::default(),
+            addresses: Default::default(),
+            taken: Mutex::default(),
+            limit,
+        };
         for SavedFd { fd, file, close_on_exec } in fds {
             table.taken.lock().take(fd.0 as usize);
             table.make_slot(fd).change(|slot| *slot = Some(Entry { file, close_on_exec }));

@@ -115,6 +115,9 @@ fn read_file(
         Kind::Pseudo(node) => before_pseudo_read(task, &file, node, offset)?,
         Kind::Netlink if offset.is_none() => return net::netlink::read(task, &file, to),
         Kind::Queue(_) => return ipc::queue::read(task, &file, to, offset),
+        Kind::Signals(identity) if offset.is_none() => {
+            return signal::file::read(task, &file, *identity, to);
+        }
         _ => {}
     }
     let host = &file.host;

@@ -12,6 +12,7 @@ use crate::net::{self, SocketRequest};
 use crate::prelude::*;
 use crate::signal;
 use crate::syscall::unsupported;
+use crate::system::perf;
 
 syscalls! { Desc:
     ioctl(fd: Fd, request: Code, argument: Argument),
@@ -38,6 +39,7 @@ impl Show for Code {
             .name()
             .or(SocketRequest(self.0).name())
             .or_else(|| Request::known(self.0)?.name())
+            .or(perf::Request(self.0).name())
         {
             Some(name) => f.write_str(name),
             None => Hex(self.0.into()).show(f),
@@ -122,6 +124,9 @@ fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
         }
         _ if SocketRequest(code.0).name().is_some() => {
             return net::ioctl(task, &file, SocketRequest(code.0), argument.of());
+        }
+        _ if perf::Request(code.0).name().is_some() => {
+            return perf::ioctl(task, &file, perf::Request(code.0), argument.0);
         }
         _ => return unlisted(task, file, code, argument),
     }

@@ -6,10 +6,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use sedge_pal::clock::Timespec;
 use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
 
-use super::{robust, timeout_after};
+use super::{inherit, robust, timeout_after};
 use crate::abi::{Arg, Call, Hex};
 use crate::prelude::*;
-use crate::syscall::unsupported;
 
 constants! {
     Command: u32 {
@@ -75,7 +74,7 @@ impl Arg for TimeoutOrCount {
 
 syscalls! { Ipc:
     futex(word: GuestAddr, operation: Operation, value: u32, timeout: TimeoutOrCount, other: GuestAddr, third: Hex),
-        blocking;
+        blocking, partial("priority-inheritance locks lend no priority, and are not handed over in order");
     set_robust_list(head: GuestAddr, size: usize),
         partial("a process that SIGKILL ends does not release its robust futexes");
     get_robust_list(tid: Pid, head: Out<GuestAddr>, size: Out<usize>),
@@ -110,8 +109,16 @@ fn futex(
         Command::FUTEX_REQUEUE => futex.requeue(value, count, other, None),
         Command::FUTEX_CMP_REQUEUE => futex.requeue(value, count, other, Some(third)),
         Command::FUTEX_WAKE_OP => futex.wake_and_change(value, count, other, third),
-        _ if command == Command::FUTEX_FD || command.name().is_none() => Err(ENOSYS),
-        _ => Err(unsupported(task, format_args!("futex operation {command}"), ENOSYS)),
+        Command::FUTEX_LOCK_PI | Command::FUTEX_LOCK_PI2 => {
+            inherit::lock(task, futex, timeout.as_ref()).map(|()| 0)
+        }
+        Command::FUTEX_TRYLOCK_PI => inherit::try_lock(task, futex).map(|()| 0),
+        Command::FUTEX_UNLOCK_PI => inherit::unlock(task, futex).map(|()| 0),
+        Command::FUTEX_WAIT_REQUEUE_PI => {
+            inherit::wait_then_lock(task, futex, value, other, timeout.as_ref()).map(|()| 0)
+        }
+        Command::FUTEX_CMP_REQUEUE_PI => inherit::requeue(futex, value, count, other, third),
+        _ => Err(ENOSYS),
     }
 }
 

@@ -1,7 +1,9 @@
 //! Futexes. Plain ones are the host's; those whose words hold thread ids are the LibOS's.
 
 pub(crate) mod calls;
+mod inherit;
 pub(crate) mod robust;
+pub(crate) mod sized;
 
 use sedge_pal::clock::{self, Timespec};
 use sedge_pal::futex::Timeout;

@@ -73,7 +73,12 @@ fn munmap(task: &Task, address: GuestAddr, len: u64) -> Result<()> {
     task.process.memory.lock().unmap(&range.ok_or(EINVAL)?)
 }
 
-fn mprotect(task: &Task, address: GuestAddr, len: u64, protection: Protection) -> Result<()> {
+pub(super) fn mprotect(
+    task: &Task,
+    address: GuestAddr,
+    len: u64,
+    protection: Protection,
+) -> Result<()> {
     if protection.contains(Protection::PROT_GROWSDOWN | Protection::PROT_GROWSUP) {
         return Err(EINVAL);
     }

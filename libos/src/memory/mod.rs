@@ -2,9 +2,13 @@
 //!
 //! The host knows the rest (files, offsets, dirty pages), and `/proc` and snapshots ask it.
 
+pub(crate) mod barrier;
 pub(crate) mod calls;
 mod flags;
+pub(crate) mod keys;
+pub(crate) mod numa;
 mod placement;
+pub(crate) mod residency;
 
 use core::ops::{Deref, DerefMut, Range};
 
@@ -112,6 +116,13 @@ pub(crate) struct AddressSpace {
     /// From where `brk` began to where it is.
     pub heap: Range<u64>,
     pub patches: Patches,
+    /// What `mlockall` asked for, which a child does not inherit.
+    #[serde(skip)]
+    locks: residency::LockAllFlags,
+    /// The protection keys that are allocated, one bit each.
+    keys: u16,
+    /// The `membarrier` registrations.
+    barriers: u32,
     #[serde(skip)]
     pub exhibit: MemoryExhibit,
 }
@@ -230,7 +241,7 @@ impl AddressSpace {
             range,
             Area { content, protection, is_shared, grows_down, is_left_out_of_fork: false },
         );
-        Ok(start)
+        self.lock_if_asked(start..start + len, content).map(|()| start)
     }
 
     /// Makes a private mapping of zeros.
@@ -279,6 +290,7 @@ impl AddressSpace {
 
     /// Unmaps everything, for a new program.
     pub fn clear(&mut self) {
+        self.free_keys();
         let mut guests = RangeSet::from_iter(core::iter::once(0..USER_END));
         pal::memory::reserved().into_iter().for_each(|reserved| guests.remove(reserved));
         for range in guests {

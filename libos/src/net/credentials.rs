@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::prelude::*;
-use crate::process::attributes::Ids;
+use crate::process::credentials::Ids;
 
 abi_struct! {
     /// Linux's `struct ucred`.

@@ -2,13 +2,13 @@
 
 use core::ops::Range;
 
+use super::credentials::Credentials;
 use crate::prelude::*;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Attributes {
     pub credentials: Credentials,
-    /// The hard `RLIMIT_NOFILE`. The soft one is the fd table's, and the host holds all others.
-    pub open_files_hard: u64,
+    pub signal_files: Vec<crate::signal::file::Watch>,
     /// What `PR_SET_PDEATHSIG` asked for, or 0.
     pub parent_death_signal: i32,
     pub personality: u32,
@@ -24,44 +24,8 @@ impl Attributes {
 
     /// Resets what does not survive `execve`.
     pub fn executed(&mut self) {
-        let Credentials { uid, gid, .. } = &mut self.credentials;
-        (uid.saved, gid.saved) = (uid.effective, gid.effective);
+        self.credentials.executed();
         self.layout = Layout::default();
-    }
-}
-
-/// Virtual: they decide what the LibOS allows and reports, and never change the host's.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Credentials {
-    pub uid: Ids,
-    pub gid: Ids,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Ids {
-    pub real: u32,
-    pub effective: u32,
-    pub saved: u32,
-}
-
-impl Ids {
-    pub fn all(id: u32) -> Self {
-        Self { real: id, effective: id, saved: id }
-    }
-}
-
-impl Credentials {
-    pub fn new(uid: Ids, gid: Ids) -> Self {
-        Self { uid, gid }
-    }
-
-    /// Lets other processes see them.
-    pub fn publish(&self, record: &crate::registry::Record) {
-        for (ids, shared) in [(self.uid, &record.uids), (self.gid, &record.gids)] {
-            for (id, shared) in [ids.real, ids.effective, ids.saved].into_iter().zip(shared) {
-                shared.store(id, core::sync::atomic::Ordering::Relaxed);
-            }
-        }
     }
 }
 

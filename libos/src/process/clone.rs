@@ -7,7 +7,7 @@ use sedge_pal::process::Kinship;
 use sedge_pal::thread::HostPid;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::Thread;
+use super::{Thread, limits};
 use crate::checkpoint::{self, Checkpoint};
 use crate::memory::{PAGE, USER_END};
 use crate::prelude::*;
@@ -271,6 +271,7 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     // Until the child has built its own, it has a copy of its parent's.
     child.record.exhibit.store(parent.record.exhibit.load(Relaxed), Relaxed);
     task.process.attributes.lock().credentials.publish(child.record);
+    limits::set_open_files(child.record, limits::open_files(parent.record));
 
     let kinship = Kinship { exit_signal: args.exit_signal as u8, is_sibling };
     let announce = |host| {

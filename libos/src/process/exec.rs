@@ -115,6 +115,7 @@ pub(crate) fn replace_program(task: &Task, image: Image, file: Arc<File>, name: 
     let process = task.process;
     pal::signal::stop_receiving();
     route::collect(task);
+    drop(core::mem::take(&mut *process.timers.lock()));
     exit::leave_memory(task);
     if process.executable.is_some() {
         exit::log_syscall_counts(task);

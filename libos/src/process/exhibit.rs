@@ -54,7 +54,10 @@ pub(crate) struct Exhibit {
     pub environment: Span,
     pub auxiliary: Span,
     pub stack_start: u64,
-    pub open_files_hard: u64,
+    pub groups: Span,
+    /// The bounding and ambient capabilities, and whether there are no new privileges.
+    pub privileges: [u64; 3],
+
     /// Where Sedge itself is.
     pub reserved: [Span; 3],
     pub directory: Label,
@@ -62,7 +65,7 @@ pub(crate) struct Exhibit {
     // The rest are the addresses of things that change too often to be copied here.
     /// See [`crate::fd::FdTable::labels`].
     pub fd_labels: u64,
-    pub open_files_soft: u64,
+
     /// A [`MemoryExhibit`].
     pub memory: u64,
     /// The action of each signal, and the set of those that are pending.
@@ -91,7 +94,7 @@ impl Process {
                 .map(|file| Label::of_file(file, false))
                 .unwrap_or_default(),
             fd_labels: self.files.labels(),
-            open_files_soft: address_of(&self.files.limit),
+
             memory: self.memory.exhibit(),
             process_signals: self.signals.exhibit(),
             thread_signals: first.signals.exhibit(),
@@ -105,6 +108,7 @@ impl Process {
     /// Call it with the lock held, after a change of the layout or the credentials.
     pub fn show_attributes(&self, attributes: &Attributes) {
         let (layout, mut exhibit) = (&attributes.layout, self.exhibit.lock());
+        let (credentials, sets) = (&attributes.credentials, &attributes.credentials.capabilities);
         *exhibit = Exhibit {
             code: (&layout.code).into(),
             data: (&layout.data).into(),
@@ -112,7 +116,9 @@ impl Process {
             environment: (&layout.environment).into(),
             auxiliary: Span::of(&layout.auxiliary),
             stack_start: layout.stack_start,
-            open_files_hard: attributes.open_files_hard,
+            groups: Span::of(&credentials.groups),
+            privileges: [sets.bounding, sets.ambient, credentials.no_new_privileges.into()],
+
             ..*exhibit
         };
     }

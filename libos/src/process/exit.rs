@@ -69,6 +69,7 @@ pub(crate) fn exit_thread(task: &Task, status: u8) {
         threads.is_empty()
     };
     route::pass_on(task, SigSet(!0));
+    crate::signal::file::update(task, SigSet(0));
     if task.tid() != task.pid() {
         task.registry().remove_thread(task.tid());
     }

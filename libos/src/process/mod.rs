@@ -1,15 +1,24 @@
 //! Guest processes and their threads.
 //!
-//! Locks are taken in this order: memory, threads, signal actions, pending signals, attributes, the
-//! fd table. None is held while sleeping in [`Task::block`].
+//! Locks are taken in this order: memory, threads, timers, signal actions, pending signals,
+//! attributes, the fd table. None is held while sleeping in [`Task::block`].
 
 pub(crate) mod attributes;
+pub(crate) mod capabilities;
 pub(crate) mod clone;
+pub(crate) mod control;
+pub(crate) mod credentials;
 pub(crate) mod exec;
 pub(crate) mod exhibit;
 pub(crate) mod exit;
 pub(crate) mod groups;
+pub(crate) mod limits;
+pub(crate) mod peer;
+pub(crate) mod pidfd;
+pub(crate) mod priority;
+pub(crate) mod schedule;
 pub(crate) mod thread;
+pub(crate) mod unshare;
 pub(crate) mod wait;
 
 use alloc::collections::BTreeMap;
@@ -43,6 +52,7 @@ pub(crate) struct Process {
     /// How many children may still be using this process's memory.
     pub borrowers: AtomicU32,
     pub signals: ProcessSignals,
+    pub timers: Mutex<crate::time::posix::Timers>,
     pub attributes: Mutex<Attributes>,
     /// No other lock is taken while this one is held.
     pub exhibit: Mutex<exhibit::Exhibit>,

@@ -56,6 +56,8 @@ fn rt_sigaction(
                 task.process.signals.replace_action(signal.0, &Action { flags, mask, ..new });
             if new.ignores(signal.0) {
                 route::discard(task, SigSet::of(&[signal.0]));
+            } else if previous.ignores(signal.0) {
+                crate::time::posix::revive(task, SigSet::of(&[signal.0]));
             }
             previous
         }
@@ -122,6 +124,17 @@ fn rt_sigtimedwait(
 ) -> Result<i32> {
     let set = SigSet(SigSet::read(set, size)?.0 & !SigSet::UNBLOCKABLE.0);
     let timeout = timeout.map(|timeout| timeout_after(timeout.read()?)).transpose()?;
+    let taken = await_signal(task, set, timeout.as_ref())?;
+    crate::trace::signal(task, &taken, "accepted");
+    info.map_or(Ok(()), |info| info.write(&taken.into())).map(|()| taken.signal)
+}
+
+/// Takes a signal of `set`. Fails with `EAGAIN` at the timeout, and with `EINTR` for a handler.
+pub(super) fn await_signal(
+    task: &Task,
+    set: SigSet,
+    timeout: Option<&Timeout>,
+) -> Result<pal::signal::SigInfo> {
     let awaited = &task.thread.signals.awaited;
     awaited.store(set.0, SeqCst);
     let mut slept = Ok(());
@@ -138,15 +151,13 @@ fn rt_sigtimedwait(
         // Looking for an interruption collects signals, and one may be what is awaited.
         if (task.thread.signals.pending.set().0 | task.process.signals.pending.set().0) & set.0 == 0
         {
-            slept = sleep(timeout.as_ref());
+            slept = sleep(timeout);
         }
     };
     awaited.store(0, SeqCst);
     route::pass_on(task, set);
     pal::thread::want_attention();
-    let taken = taken?;
-    crate::trace::signal(task, &taken, "accepted");
-    info.map_or(Ok(()), |info| info.write(&taken.into())).map(|()| taken.signal)
+    taken
 }
 
 fn rt_sigreturn(task: &Task) -> Result<u64> {

@@ -13,7 +13,19 @@ use crate::{patch, trace};
 
 /// Takes a pending signal out of `wanted`, the thread's own first.
 pub(super) fn take(task: &Task, wanted: SigSet) -> Option<SigInfo> {
-    task.thread.signals.pending.take(wanted).or_else(|| task.process.signals.pending.take(wanted))
+    loop {
+        let mut info = task
+            .thread
+            .signals
+            .pending
+            .take(wanted)
+            .or_else(|| task.process.signals.pending.take(wanted))?;
+        super::file::update(task, SigSet(0));
+        if !crate::time::posix::is_from_timer(&info) || task.process.timers.lock().taken(&mut info)
+        {
+            return Some(info);
+        }
+    }
 }
 
 /// Acts on pending signals until one needs its handler.

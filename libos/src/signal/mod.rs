@@ -6,6 +6,7 @@
 pub(crate) mod abi;
 pub(crate) mod calls;
 mod deliver;
+pub(crate) mod file;
 mod frame;
 pub(crate) mod kill;
 mod pending;

@@ -34,10 +34,13 @@ impl Pending {
         self.queue.lock().iter().copied().collect()
     }
 
-    /// A standard signal that is pending already is not added again.
+    /// A standard signal that is pending already is not added again, unless a timer sends it.
     pub fn add(&self, info: &SigInfo) {
         let mut queue = self.queue.lock();
-        if Signal(info.signal).is_real_time() || !self.set().has(info.signal) {
+        if Signal(info.signal).is_real_time()
+            || !self.set().has(info.signal)
+            || crate::time::posix::is_from_timer(info)
+        {
             queue.push_back(*info);
             self.set.fetch_or(SigSet::of(&[info.signal]).0, SeqCst);
         }

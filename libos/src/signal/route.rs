@@ -5,9 +5,10 @@ use core::sync::atomic::Ordering::SeqCst;
 use sedge_pal::signal::{Received, SigInfo};
 
 use super::abi::sender_field;
-use super::{Handler, SigSet};
+use super::{Handler, SigSet, file};
 use crate::prelude::*;
 use crate::process::{Thread, exit, wait};
+use crate::time::posix;
 
 /// Queues what has reached this thread from other processes and from the host.
 pub(crate) fn collect(task: &Task) {
@@ -18,10 +19,17 @@ pub(crate) fn collect(task: &Task) {
                 to_thread(task, &task.thread, &info)
             }
             Received::FromGuest(info) => to_process(task, &info),
+            Received::FromHost(info) if info.code == libc::SI_TIMER => from_timer(task, &info),
             Received::FromHost(info) => from_host(task, info),
             Received::ParentEnded => exit::parent_ended(task),
         }
     }
+}
+
+fn from_timer(task: &Task, host: &SigInfo) {
+    let Some((info, is_for_thread)) = task.process.timers.lock().fired(host) else { return };
+    // The host has chosen the thread, if the timer names one.
+    if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
 }
 
 /// Translates the host's ids in a signal, and queues it.
@@ -43,7 +51,7 @@ fn from_host(task: &Task, mut info: SigInfo) {
         let is_it = |open: &crate::fd::SavedFd| open.file.host.number() == second as i32;
         let fd = task.process.files.list().into_iter().find(is_it).map_or(-1, |open| open.fd.0);
         info.fields[1] = u64::from(fd as u32);
-    } else if !matches!(info.code, libc::SI_KERNEL | libc::SI_TIMER) {
+    } else if info.code != libc::SI_KERNEL {
         // The host sends SIGPIPE and SIGXFSZ to the thread that wrote, as if from its own process.
         is_for_thread |= host_pid == task.process.member.host;
         info.fields[0] = sender_field(task.registry().guest_pid(host_pid), uid);
@@ -59,7 +67,11 @@ fn is_worth_queueing(task: &Task, signal: i32, is_blocked: impl FnOnce() -> bool
     } else if SigSet::STOPPING.has(signal) {
         discard(task, SigSet::of(&[libc::SIGCONT]));
     }
-    !task.process.signals.action(signal).ignores(signal) || is_blocked()
+    let is_wanted = !task.process.signals.action(signal).ignores(signal) || is_blocked();
+    if !is_wanted {
+        posix::discarded(task, SigSet::of(&[signal]));
+    }
+    is_wanted
 }
 
 /// Drops these signals from the process and all its threads.
@@ -68,12 +80,15 @@ pub(super) fn discard(task: &Task, unwanted: SigSet) {
     for thread in task.process.threads.lock().values() {
         thread.signals.pending.discard(unwanted);
     }
+    posix::discarded(task, unwanted);
+    file::update(task, SigSet(0));
 }
 
 /// Sends a valid signal to a thread of this process.
 pub(crate) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
     if is_worth_queueing(task, info.signal, || thread.signals.mask().has(info.signal)) {
         thread.signals.pending.add(info);
+        file::update(task, SigSet::of(&[info.signal]));
         if thread.signals.wanted().has(info.signal) {
             thread.wake(task);
         }
@@ -90,6 +105,7 @@ pub(crate) fn to_process(task: &Task, info: &SigInfo) {
         return;
     }
     task.process.signals.pending.add(info);
+    file::update(task, SigSet::of(&[info.signal]));
     // Linux prefers the main thread, but a CPU timer's signal stays with the thread that ran.
     let is_sample = matches!(info.signal, libc::SIGPROF | libc::SIGVTALRM);
     let threads = task.process.threads.lock();

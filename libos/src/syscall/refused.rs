@@ -32,6 +32,19 @@ refused! {
     System, EPERM, "it needs a privilege on the host":
         init_module finit_module delete_module kexec_load kexec_file_load reboot acct iopl ioperm
         vhangup bpf;
+    System, EPERM, "the manifest decides the host name": sethostname setdomainname;
+    System, EPERM, "the kernel's log and the namespaces are the host's": syslog setns;
+    System, ENOSYS, "the keyrings are those of the host's user": add_key request_key keyctl;
+    System, ENOSYS, "a guest's filter or ruleset would apply to the LibOS's own calls":
+        seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self;
+    System, ENOSYS, "the security modules are the host's":
+        lsm_get_self_attr lsm_set_self_attr lsm_list_modules;
+    Memory, ENOSYS, "the LibOS must be able to read, patch and replace the guest's pages":
+        userfaultfd memfd_secret mseal map_shadow_stack;
+    Memory, ENOSYS, "it serves a host's memory manager; madvise and kill do the same for oneself":
+        process_madvise process_mrelease;
+    Process, ENOSYS, "only 64-bit code runs, without segments of its own": modify_ldt;
+    Process, ENOSYS, "only the host kernel's own probes call it": uretprobe;
     System, ENOSYS, "Linux has removed it or never had it":
         uselib _sysctl create_module get_kernel_syms query_module nfsservctl getpmsg putpmsg
         afs_syscall tuxcall security lookup_dcookie epoll_ctl_old epoll_wait_old vserver

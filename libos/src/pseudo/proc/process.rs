@@ -116,8 +116,11 @@ fn limits(subject: Subject<'_>) -> Result<Text> {
     const OPEN_FILES: &str = "Max open files";
     let mut out = Text::default();
     for line in text::lines(&subject.file("limits").read()?) {
-        match line.starts_with(OPEN_FILES.as_bytes()).then(|| subject.open_files_limit()) {
-            Some(Ok((soft, hard))) => {
+        match line
+            .starts_with(OPEN_FILES.as_bytes())
+            .then(|| crate::process::limits::open_files(subject.member.record))
+        {
+            Some(pal::process::Limit { soft, hard }) => {
                 writeln!(out, "{OPEN_FILES:<25} {soft:<20} {hard:<20} {:<10}", "files")
             }
             _ => out.push_line(line),

@@ -106,6 +106,9 @@ pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
     let number = |key| text::value(&host, key).unwrap_or(0);
     let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
     let set = |bits: u64| format!("{bits:016x}");
+    let capabilities =
+        |index: usize| set(record.capabilities[index].load(core::sync::atomic::Ordering::Relaxed));
+    let [bounding, ambient, no_new_privileges] = subject.exhibit().privileges;
     let ids =
         |[real, effective, saved]: [u32; 3]| format!("{real}\t{effective}\t{saved}\t{effective}");
     let mut out = Text::default();
@@ -137,6 +140,12 @@ pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
             b"SigBlk" => set(signals.blocked),
             b"SigIgn" => set(signals.ignored),
             b"SigCgt" => set(signals.caught),
+            b"CapEff" => capabilities(0),
+            b"CapPrm" => capabilities(1),
+            b"CapInh" => capabilities(2),
+            b"CapBnd" => set(bounding),
+            b"CapAmb" => set(ambient),
+            b"NoNewPrivs" => no_new_privileges.to_string(),
             _ => {
                 out.push_line(line);
                 continue;

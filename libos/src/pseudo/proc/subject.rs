@@ -92,7 +92,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn groups(self) -> Vec<u32> {
-        Vec::new()
+        self.items(self.exhibit().groups)
     }
 
     /// A stopped process or a zombie has not noticed that its parent has ended.
@@ -108,8 +108,10 @@ impl<'a> Subject<'a> {
     }
 
     pub fn may_inspect(self) -> bool {
-        let uid = self.task.process.member.record.uids[1].load(Relaxed);
-        self.is_own() || uid == 0 || self.uids() == [uid; 3]
+        self.is_own()
+            || crate::process::credentials::read(self.task, |own| {
+                own.may_inspect(self.member.record)
+            })
     }
 
     pub fn inspected(self) -> Result<Self> {
@@ -144,11 +146,6 @@ impl<'a> Subject<'a> {
     /// All zero for a zombie.
     pub fn exhibit(self) -> Exhibit {
         self.try_exhibit().unwrap_or_default()
-    }
-
-    pub fn open_files_limit(self) -> Result<(u64, u64)> {
-        let exhibit = self.try_exhibit()?;
-        Ok((self.peek(exhibit.open_files_soft)?, exhibit.open_files_hard))
     }
 
     /// Of another process, only the first thread's own sets can be seen.

@@ -1,0 +1,98 @@
+//! Resource limits. The host keeps and enforces them, except `RLIMIT_NOFILE`: that bounds the
+//! guest's fd numbers, and lies in the registry so that other processes can change it.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use sedge_pal::process::{self as host, Limit};
+
+use super::capabilities::Capability;
+use super::credentials;
+use crate::prelude::*;
+use crate::registry::{Member, Record};
+
+syscalls! { Process:
+    getrlimit(resource: Resource, limit: Out<Limit>);
+    setrlimit(resource: Resource, limit: In<Limit>), partial(HOSTS);
+    prlimit64(pid: Pid, resource: Resource, new: Option<In<Limit>>, old: Option<Out<Limit>>),
+        partial(HOSTS);
+}
+
+const HOSTS: &str = "root cannot raise a hard limit above the host's";
+
+constants! {
+    Resource: u32 {
+        RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_STACK, RLIMIT_CORE, RLIMIT_RSS, RLIMIT_NPROC,
+        RLIMIT_NOFILE, RLIMIT_MEMLOCK, RLIMIT_AS, RLIMIT_LOCKS, RLIMIT_SIGPENDING, RLIMIT_MSGQUEUE,
+        RLIMIT_NICE, RLIMIT_RTPRIO, RLIMIT_RTTIME,
+    }
+}
+
+/// A limit of any process of the instance.
+pub(crate) fn get(member: &Member, resource: Resource) -> Result<Limit> {
+    if resource != Resource::RLIMIT_NOFILE {
+        return host::limit(member.host, resource.0, None);
+    }
+    Ok(open_files(member.record))
+}
+
+pub(crate) fn open_files(record: &Record) -> Limit {
+    let [soft, hard] = record.open_files.each_ref().map(|bound| bound.load(Relaxed));
+    Limit { soft, hard }
+}
+
+pub(crate) fn set_open_files(record: &Record, limit: Limit) {
+    let [soft, hard] = &record.open_files;
+    soft.store(limit.soft, Relaxed);
+    hard.store(limit.hard, Relaxed);
+}
+
+fn replace(task: &Task, member: &Member, resource: Resource, new: Limit) -> Result<Limit> {
+    let old = get(member, resource)?;
+    if new.soft > new.hard {
+        return Err(EINVAL);
+    }
+    if new.hard > old.hard && !credentials::read(task, |own| own.can(Capability::CAP_SYS_RESOURCE))
+    {
+        return Err(EPERM);
+    }
+    if resource != Resource::RLIMIT_NOFILE {
+        return host::limit(member.host, resource.0, Some(&new));
+    }
+    if new.hard > old.hard.max(host::limit(member.host, resource.0, None)?.hard) {
+        return Err(EPERM);
+    }
+    set_open_files(member.record, new);
+    Ok(old)
+}
+
+fn getrlimit(task: &Task, resource: Resource, limit: Out<Limit>) -> Result<()> {
+    prlimit64(task, 0, resource, None, Some(limit))
+}
+
+fn setrlimit(task: &Task, resource: Resource, limit: In<Limit>) -> Result<()> {
+    prlimit64(task, 0, resource, Some(limit), None)
+}
+
+fn prlimit64(
+    task: &Task,
+    pid: Pid,
+    resource: Resource,
+    new: Option<In<Limit>>,
+    old: Option<Out<Limit>>,
+) -> Result<()> {
+    let new = new.map(In::read).transpose()?;
+    let member = if pid == 0 { task.process.member } else { task.registry().process(pid)? };
+    let is_allowed = || {
+        credentials::read(task, |own| {
+            own.is_same_as(member.record) || own.can(Capability::CAP_SYS_RESOURCE)
+        })
+    };
+    if member.pid != task.pid() && !is_allowed() {
+        return Err(EPERM);
+    }
+    let previous = match new {
+        Some(new) => replace(task, &member, resource, new),
+        None => get(&member, resource),
+    }?;
+    old.map_or(Ok(()), |old| old.write(&previous))
+}

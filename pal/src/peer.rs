@@ -1,0 +1,58 @@
+//! Reaching into host processes. The host allows it where it would allow a debugger.
+
+use crate::errno::{EBADF, ESRCH, Result};
+use crate::fd::HostFd;
+use crate::guest::GuestAddr;
+use crate::kernel::{HostTask, Source};
+use crate::thread::HostPid;
+
+/// Whether a process has ended, be it reaped or not.
+pub fn has_ended(process: HostPid) -> bool {
+    match crate::process::open_pidfd(process, 0) {
+        Ok(pidfd) => pidfd.is_readable_within(crate::clock::Timespec::ZERO) == Ok(true),
+        Err(error) => error == ESRCH,
+    }
+}
+
+/// What a pidfd refers to. `EBADF` for any other file, and `ESRCH` once that has been reaped.
+pub fn target(pidfd: &HostFd) -> Result<HostPid> {
+    let own = HostTask { process: 0, thread: Some(crate::thread::host_tid()) };
+    let text = Source::FdInfo(own, pidfd.0).read()?;
+    let value = text
+        .split(|&byte| byte == b'\n')
+        .find_map(|line| line.strip_prefix(b"Pid:\t"))
+        .ok_or(EBADF)?;
+    str::from_utf8(value).ok().and_then(|pid| pid.parse().ok()).filter(|&pid| pid > 0).ok_or(ESRCH)
+}
+
+/// `pidfd_getfd`: a duplicate of a host fd of that process.
+pub fn copy_fd(pidfd: &HostFd, number: i32) -> Result<HostFd> {
+    // SAFETY: takes no pointer.
+    HostFd::opened(unsafe { host!(SYS_pidfd_getfd, pidfd, number, 0) })
+}
+
+/// A guest's array of `struct iovec`.
+#[derive(Clone, Copy)]
+pub struct Spans(pub GuestAddr, pub u64);
+
+/// `process_vm_readv`.
+pub fn read_memory(process: HostPid, local: Spans, remote: Spans) -> Result<u64> {
+    // SAFETY: writes only where the guest has asked.
+    unsafe { host!(SYS_process_vm_readv, process, local.0, local.1, remote.0, remote.1, 0) }
+}
+
+/// `process_vm_writev`.
+pub fn write_memory(process: HostPid, local: Spans, remote: Spans) -> Result<u64> {
+    // SAFETY: writes only where the guest has asked.
+    unsafe { host!(SYS_process_vm_writev, process, local.0, local.1, remote.0, remote.1, 0) }
+}
+
+/// `kcmp`, for the kinds that take no pointer. For files, `fds` are the threads' host fds.
+pub fn compare(threads: [HostPid; 2], kind: u32, fds: [i32; 2]) -> Result<u64> {
+    const KINDS: u32 = 7;
+    if kind >= KINDS {
+        return Err(crate::errno::EINVAL);
+    }
+    // SAFETY: these kinds take no pointer.
+    unsafe { host!(SYS_kcmp, threads[0], threads[1], kind, fds[0], fds[1]) }
+}

@@ -1,0 +1,43 @@
+// Looking into a child.
+#include "streams.h"
+
+#include <linux/kcmp.h>
+#include <sys/prctl.h>
+
+static char text[8] = "parent";
+static const struct iovec TEXT = {text, sizeof text};
+
+CASE(memory_is_read_and_written) {
+    struct pipe changed = new_pipe(0), gate = new_pipe(0);
+    pid_t child = SPAWN(strcpy(text, "child"); post(changed); await(gate); EXPECT_STR(text, "written"));
+    await(changed);
+    EXPECT(process_vm_readv(child, &TEXT, 1, &TEXT, 1, 0), 8);
+    EXPECT_STR(text, "child");
+    EXPECT(process_vm_writev(child, (&(struct iovec){"written", 8}), 1, &TEXT, 1, 0), 8);
+    post(gate);
+    EXPECT(wait_status(child), 0);
+}
+
+CASE(memory_errors) {
+    struct iovec bad = {bad_pointer(), 8};
+    EXPECT_ERR(process_vm_readv(getpid(), &TEXT, 1, &TEXT, 1, 1), EINVAL);
+    EXPECT_ERR(process_vm_readv(getpid(), &TEXT, 1, &bad, 1, 0), EFAULT);
+    EXPECT_ERR(process_vm_writev(INT_MAX, bad_pointer(), 1, &TEXT, 1, 0), EFAULT);
+    EXPECT_ERR(process_vm_readv(INT_MAX, &TEXT, 1, &TEXT, 1, 0), ESRCH);
+    EXPECT(process_vm_readv(INT_MAX, &TEXT, 0, &TEXT, 1, 0), 0);
+    MUST(prctl(PR_SET_DUMPABLE, 0));
+    pid_t child = SPAWN(idle());
+    EXPECT_ERR(process_vm_readv(child, &TEXT, 1, &TEXT, 1, 0), EPERM);
+    kill_and_reap(child);
+}
+
+// A kernel may be built without kcmp.
+CASE(kcmp) {
+    pid_t self = getpid(), child = SPAWN(idle());
+    RECORD(SYS(kcmp, self, self, KCMP_FILE, 0, dup(0)));
+    RECORD(SYS(kcmp, self, self, KCMP_FILE, 0, 1) > 0);
+    RECORD(SYS(kcmp, self, self, KCMP_VM));
+    RECORD(SYS(kcmp, self, child, KCMP_VM) > 0);
+    RECORD(SYS(kcmp, self, self, KCMP_FILES));
+    kill_and_reap(child);
+}

@@ -1,0 +1,53 @@
+//! What only a manifest grants: being root, and performance counters. An unprivileged user cannot
+//! run these cases natively, so they are not in the conformance suite, whose harness they use.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use sedge_tests::{ManifestBuilder, sedge_binary};
+
+fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    stdout.into_owned()
+}
+
+/// Runs each case of `programs/NAME.c` under a manifest that `grant` has added to.
+fn run_cases(name: &str, grant: impl FnOnce(ManifestBuilder) -> ManifestBuilder) {
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("privileges");
+    fs::create_dir_all(&directory).unwrap();
+    let (program, manifest) = (directory.join(name), directory.join(format!("{name}.manifest")));
+    stdout_of(
+        Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .args(["-Iconformance", "conformance/harness.c", &format!("programs/{name}.c"), "-o"])
+            .arg(&program),
+    );
+    let base = ManifestBuilder::new(&program).system_dirs().read_only(&directory);
+    grant(base).write(&manifest).unwrap();
+    let cases = stdout_of(Command::new(&program).arg("--list"));
+    assert!(!cases.is_empty());
+    for case in cases.lines() {
+        stdout_of(
+            Command::new("timeout")
+                .arg("60")
+                .arg(sedge_binary())
+                .arg("run")
+                .arg(&manifest)
+                .arg(case),
+        );
+    }
+}
+
+#[test]
+fn virtual_root_follows_the_rules_of_linux() {
+    run_cases("root", |manifest| manifest.ids(0, 0));
+}
+
+#[test]
+fn counters_work_when_the_manifest_allows_them() {
+    run_cases("perf", |manifest| manifest.set("sedge.allow_perf_events", true));
+}
