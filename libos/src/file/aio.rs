@@ -45,6 +45,15 @@ abi_struct! { MaskArgument { sigmask: GuestAddr, sigsetsize: usize } }
 #[derive(Default)]
 pub(crate) struct Contexts(Mutex<BTreeMap<u64, Arc<Context>>>);
 
+impl Contexts {
+    /// For an exec that the host does not see. A read under way would land in the next program.
+    pub fn destroy_all(&self) {
+        for context in core::mem::take(&mut *self.0.lock()).into_values() {
+            let _ = context.host.destroy();
+        }
+    }
+}
+
 struct Context {
     host: aio::Context,
     /// Its address is the guest's id. libaio looks there for a ring, and finding none makes the call.

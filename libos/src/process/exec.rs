@@ -132,6 +132,7 @@ pub(crate) fn replace_program(task: &Task, image: Image, file: Arc<File>, name: 
     let checkpoint = Checkpoint::for_exec(task, file, name, Beginning::Program(image));
     let (bytes, fds) = checkpoint.encode(task, "execve");
     if is_in_place {
+        process.aio.destroy_all();
         process.memory.lock().clear();
         pal::signal::report_child_stops(true);
         pal::process::restart(bytes, fds, checkpoint::restore);

@@ -1,4 +1,4 @@
-//! The guest's mount tree, which a native run has no counterpart of.
+//! What a native run has no counterpart of: the guest's mount tree, and the file calls' refusals.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -41,7 +41,18 @@ fn under_sedge(dir: &Path, manifest: &ManifestBuilder, arguments: &[&str]) -> St
 
 #[test]
 fn mounts_act_as_bind_mounts_do() {
-    let (_dir, dir) = build(&["tests/mounts/cases.c", "conformance/harness.c"]);
+    run_cases("tests/files/mounts.c");
+}
+
+#[test]
+fn what_stays_out_is_refused() {
+    run_cases("tests/files/refusals.c");
+}
+
+/// Runs each case in a fresh tree of mounts.
+fn run_cases(source: &str) {
+    const FIBMAP: u32 = 1;
+    let (_dir, dir) = build(&[source, "conformance/harness.c"]);
     let program = dir.join("program");
     let cases = output(Command::new(&program).arg("--list"));
     assert!(!cases.is_empty());
@@ -54,6 +65,7 @@ fn mounts_act_as_bind_mounts_do() {
         symlink("../rw/made", host("ro/outward")).unwrap();
         let manifest = ManifestBuilder::new(&program)
             .ids(0, 0)
+            .set("sys.allowed_ioctls", format!("[{{ request_code = {FIBMAP} }}]"))
             .read_only(&program)
             .mount("/top", host("top"), false)
             .mount("/top/ro", host("ro"), true)
@@ -70,7 +82,7 @@ fn mounts_act_as_bind_mounts_do() {
 #[test]
 fn paths_resolve_as_on_the_host_in_random_trees() {
     const LAYOUTS: [&[&str]; 3] = [&[], &["."], &["a/b", "b/a", "c", "c/a", "b/f"]];
-    let (_dir, dir) = build(&["tests/mounts/model.c"]);
+    let (_dir, dir) = build(&["tests/files/model.c"]);
     let program = dir.join("program");
     for seed in (1..=6).map(|seed| seed.to_string()) {
         let tree = dir.join(&seed);

@@ -1,0 +1,36 @@
+// What Sedge refuses of the file calls, though Linux may allow it.
+#include "harness.h"
+
+#include <linux/fs.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+
+CASE(a_terminal_takes_no_faked_input_and_no_other_discipline) {
+    int master = MUST(posix_openpt(O_RDWR | O_NOCTTY)), queued;
+    MUST(unlockpt(master));
+    int peer = MUST(ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY));
+    EXPECT_ERR(ioctl(peer, TIOCSTI, "\n"), EIO);
+    EXPECT_TRUE(ioctl(peer, FIONREAD, &queued) == 0 && queued == 0);
+    EXPECT_ERR(ioctl(peer, TIOCSETD, &(int){N_PPP}), EINVAL);
+    EXPECT(ioctl(peer, TIOCSETD, &(int){N_TTY}), 0);
+    EXPECT_ERR(ioctl(open_with("file", ""), TIOCSTI, "\n"), ENOTTY);
+}
+
+// The manifest lists the first request. The host answers it on any file, if only with EPERM.
+CASE(only_a_listed_request_reaches_the_host) {
+    int fd = open_with("file", "text");
+    EXPECT_TRUE(ioctl(fd, FIBMAP, &(int){0}) == 0 || errno != ENOTTY);
+    EXPECT_ERR(ioctl(fd, FIDEDUPERANGE, bad_pointer()), ENOTTY);
+}
+
+static void *sleep_for_good(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+CASE(handles_watches_and_unsharing) {
+    EXPECT_ERR(name_to_handle_at(AT_FDCWD, ".", &(struct file_handle){0}, &(int){0}, 0), EOPNOTSUPP);
+    EXPECT_ERR(inotify_add_watch(MUST(inotify_init()), "/proc/self/stat", IN_MODIFY), EACCES);
+    start_thread(sleep_for_good, NULL);
+    EXPECT_ERR(SYS(close_range, 100, 200, CLOSE_RANGE_UNSHARE), EINVAL);
+}
