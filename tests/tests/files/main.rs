@@ -87,7 +87,8 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
     for seed in (1..=6).map(|seed| seed.to_string()) {
         let tree = dir.join(&seed);
         fs::create_dir(&tree).unwrap();
-        let native = |step| output(Command::new(&program).args([step, &seed]).current_dir(&tree));
+        let native =
+            |step: &str| output(Command::new(&program).args([step, &seed]).current_dir(&tree));
         native("build");
         let expected = native("probe");
         assert!(expected.contains("cwd=") && expected.contains("ELOOP"));
