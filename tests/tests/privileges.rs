@@ -1,4 +1,4 @@
-//! What only a manifest grants: being root, and performance counters. An unprivileged user cannot
+//! Being root, performance counters, and what no manifest grants. An unprivileged user cannot
 //! run these cases natively, so they are not in the conformance suite, whose harness they use.
 
 use std::fs;
@@ -45,6 +45,11 @@ fn run_cases(name: &str, grant: impl FnOnce(ManifestBuilder) -> ManifestBuilder)
 #[test]
 fn virtual_root_follows_the_rules_of_linux() {
     run_cases("root", |manifest| manifest.ids(0, 0));
+}
+
+#[test]
+fn what_stays_out_fails_with_its_documented_error() {
+    run_cases("refused", |manifest| manifest.ids(0, 0));
 }
 
 #[test]

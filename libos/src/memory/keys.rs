@@ -59,5 +59,5 @@ fn pkey_mprotect(
         return Err(EINVAL);
     }
     space.protect(&range, protection.known()?)?;
-    GuestPages::new(range)?.protect_with_key(protection.0, key)
+    GuestPages::new(range)?.protect_with_key(space.granted(protection).0, key)
 }

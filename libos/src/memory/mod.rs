@@ -123,6 +123,7 @@ pub(crate) struct AddressSpace {
     keys: u16,
     /// The `membarrier` registrations.
     barriers: u32,
+    pub read_implies_execute: bool,
     #[serde(skip)]
     pub exhibit: MemoryExhibit,
 }
@@ -232,6 +233,7 @@ impl AddressSpace {
         file: Option<(&HostFd, u64)>,
     ) -> Result<u64> {
         let placing = MapFlags::MAP_FIXED | MapFlags::MAP_FIXED_NOREPLACE | MapFlags::MAP_32BIT;
+        let protection = self.granted(protection);
         let start = self.place(placement, len)?;
         let range = start..start + len;
         GuestPages::new(range.clone())?.map(protection.0, flags.0 & !placing.0, file)?;
@@ -242,6 +244,13 @@ impl AddressSpace {
             Area { content, protection, is_shared, grows_down, is_left_out_of_fork: false },
         );
         self.lock_if_asked(start..start + len, content).map(|()| start)
+    }
+
+    /// What the guest gets when it asks for `protection`, under its personality.
+    #[inline]
+    fn granted(&self, protection: Protection) -> Protection {
+        let executes = self.read_implies_execute && protection.contains(Protection::PROT_READ);
+        if executes { protection | Protection::PROT_EXEC } else { protection }
     }
 
     /// Makes a private mapping of zeros.
@@ -272,6 +281,7 @@ impl AddressSpace {
 
     /// Changes the pages up to the first hole, as Linux does, and gives `ENOMEM` if there is one.
     pub fn protect(&mut self, range: &Range<u64>, protection: Protection) -> Result<()> {
+        let protection = self.granted(protection);
         let runs = self.mapped_runs(range);
         let mut run = runs.first().filter(|run| run.start == range.start).ok_or(ENOMEM)?.clone();
         let pages = GuestPages::new(run.clone())?;

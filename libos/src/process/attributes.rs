@@ -25,6 +25,7 @@ impl Attributes {
     /// Resets what does not survive `execve`.
     pub fn executed(&mut self) {
         self.credentials.executed();
+        self.personality &= !(libc::READ_IMPLIES_EXEC as u32);
         self.layout = Layout::default();
     }
 }

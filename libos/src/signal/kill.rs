@@ -7,6 +7,7 @@ use sedge_pal::signal::SigInfo;
 use super::abi::{FullSigInfo, plain_info, sender_field};
 use super::{SigSet, Signal, route};
 use crate::prelude::*;
+use crate::process::capabilities::Capability;
 use crate::registry::Member;
 
 syscalls! { Signal:
@@ -43,9 +44,10 @@ fn check_permission(task: &Task, target: &Member, signal: Signal) -> Result<()> 
     let (ours, theirs) = (task.process.member.record, target.record);
     let [real, effective, _] = ours.uids.each_ref().map(|id| id.load(Relaxed));
     let is_theirs = |id| id == theirs.uids[0].load(Relaxed) || id == theirs.uids[2].load(Relaxed);
+    let can_kill = ours.capabilities[0].load(Relaxed) & Capability::CAP_KILL.bit() != 0;
     let continues_session = signal.0 == libc::SIGCONT && ours.session.get() == theirs.session.get();
     let is_allowed =
-        target.pid == task.pid() || effective == 0 || is_theirs(real) || is_theirs(effective);
+        target.pid == task.pid() || can_kill || is_theirs(real) || is_theirs(effective);
     if is_allowed || continues_session { Ok(()) } else { Err(EPERM) }
 }
 

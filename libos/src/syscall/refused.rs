@@ -25,7 +25,7 @@ refused! {
     Process, EPERM, "a debugger attaches from outside the instance": ptrace;
     File, EPERM, "the manifest alone decides the mounts":
         mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick
-        mount_setattr swapon swapoff quotactl quotactl_fd;
+        mount_setattr swapon swapoff quotactl quotactl_fd open_tree_attr;
     File, EOPNOTSUPP, "a handle names a file without regard to the mounts": name_to_handle_at;
     File, EPERM, "a handle names a file without regard to the mounts": open_by_handle_at;
     File, ENOSYS, "its events carry the host's fds and pids; inotify works": fanotify_init fanotify_mark;
@@ -44,7 +44,11 @@ refused! {
     Memory, ENOSYS, "it serves a host's memory manager; madvise and kill do the same for oneself":
         process_madvise process_mrelease;
     Process, ENOSYS, "only 64-bit code runs, without segments of its own": modify_ldt;
-    Process, ENOSYS, "only the host kernel's own probes call it": uretprobe;
+    Process, ENOSYS, "only the host kernel's own probes call them": uprobe uretprobe;
+    File, ENOSYS, "the mounts are listed in /proc, and statfs describes them":
+        statmount listmount ustat sysfs;
+    File, ENOSYS, "the ioctls for file attributes do the same":
+        file_getattr file_setattr;
     System, ENOSYS, "Linux has removed it or never had it":
         uselib _sysctl create_module get_kernel_syms query_module nfsservctl getpmsg putpmsg
         afs_syscall tuxcall security lookup_dcookie epoll_ctl_old epoll_wait_old vserver

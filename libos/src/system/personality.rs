@@ -3,10 +3,9 @@
 use sedge_pal::machine::{Name, Names};
 
 use crate::prelude::*;
-use crate::syscall::unsupported;
 
 syscalls! { System:
-    personality(persona: Persona), partial("READ_IMPLIES_EXEC and MMAP_PAGE_ZERO get EINVAL");
+    personality(persona: Persona), partial("the ADDR_COMPAT_LAYOUT and ADDR_LIMIT flags change no address");
 }
 
 constants! { Domain: u32 { PER_LINUX = 0, PER_BSD = 6, PER_LINUX32 = 8, PER_OSF4 = 15, PER_HPUX = 16 } }
@@ -22,9 +21,9 @@ flags! {
 const QUERY: Persona = Persona(u32::MAX);
 
 fn personality(task: &Task, persona: Persona) -> Result<u32> {
-    let refused = persona & (Persona::READ_IMPLIES_EXEC | Persona::MMAP_PAGE_ZERO);
-    if persona != QUERY && !refused.is_empty() {
-        return Err(unsupported(task, format_args!("personality {refused}"), EINVAL));
+    if persona != QUERY {
+        task.process.memory.lock().read_implies_execute =
+            persona.contains(Persona::READ_IMPLIES_EXEC);
     }
     let current = &mut task.process.attributes.lock().personality;
     Ok(if persona == QUERY { *current } else { core::mem::replace(current, persona.0) })

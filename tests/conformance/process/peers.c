@@ -36,6 +36,8 @@ CASE(kcmp) {
     pid_t self = getpid(), child = SPAWN(idle());
     RECORD(SYS(kcmp, self, self, KCMP_FILE, 0, dup(0)));
     RECORD(SYS(kcmp, self, self, KCMP_FILE, 0, 1) > 0);
+    RECORD(SYS(kcmp, self, child, KCMP_FILE, 1, 1));
+    RECORD(SYS(kcmp, self, child, KCMP_FILE, 1, BAD_FD));
     RECORD(SYS(kcmp, self, self, KCMP_VM));
     RECORD(SYS(kcmp, self, child, KCMP_VM) > 0);
     RECORD(SYS(kcmp, self, self, KCMP_FILES));

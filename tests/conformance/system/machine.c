@@ -32,6 +32,16 @@ CASE(personality_changes_uname_and_lasts) {
     EXPECT(run_helper("persona"), EXITED(1));
 }
 
+CASE(reading_implies_executing_until_exec) {
+    MUST(personality(PER_LINUX32 | UNAME26 | READ_IMPLIES_EXEC));
+    // mov eax, 7; ret
+    int (*code)(void) = memcpy(map_private(PAGE), "\xb8\x07\0\0\0\xc3", 6);
+    EXPECT(code(), 7);
+    MUST(mprotect(code, PAGE, PROT_READ));
+    EXPECT(code(), 7);
+    EXPECT(run_helper("persona"), EXITED(1));
+}
+
 CASE(sysinfo) {
     struct sysinfo info;
     EXPECT(sysinfo(&info), 0);
