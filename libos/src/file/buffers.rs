@@ -62,6 +62,18 @@ pub(crate) enum Buffers {
 }
 
 impl Buffers {
+    /// Whether a call that has moved `done` bytes could have moved more.
+    #[inline]
+    pub fn exceeds(self, done: usize) -> bool {
+        let len = match self {
+            Self::One(_, len) => len,
+            Self::Many(vector, count) => (0..count as u32 as usize)
+                .map_while(|index| In::<Iovec>::new(vector).at(index).read().ok())
+                .fold(0, |len, part| part.iov_len.saturating_add(len)),
+        };
+        len.min(MAX_TRANSFER) > done
+    }
+
     pub fn parts(self) -> Result<Vec<Iovec>> {
         let parts = match self {
             Self::One(iov_base, iov_len) => vec![Iovec { iov_base, iov_len }],

@@ -198,29 +198,33 @@ fn write_file(
         Buffers::One(start, len) => host.write(Source::guest(start, len)),
         Buffers::Many(vector, count) => host.write_vector(vector, count, offset, flags.0),
     })?;
-    if !pal::thread::wants_attention() {
+    if !from.exceeds(done) {
         return Ok(done);
     }
-    Ok(finish_sending(task, host, done, |done| match &from.after(done)?[..] {
-        [] => Ok(0),
-        rest => host.write_parts(&rest.iter().map(Iovec::source).collect::<Vec<_>>(), flags.0),
+    Ok(finish_sending(task, host, from, done, |done| {
+        let rest: Vec<_> = from.after(done)?.iter().map(Iovec::source).collect();
+        host.write_parts(&rest, flags.0)
     }))
 }
 
 /// Goes on with a transfer to `to` that a host signal may have cut short after `done` bytes, unless
-/// the guest has a handler to run. `send` is told how much is done, and returns 0 if that is all.
+/// the guest has a handler to run. `send` is told how much is done.
 #[cold]
 pub(super) fn finish_sending(
     task: &Task,
     to: &HostFd,
+    whole: Buffers,
     mut done: usize,
     mut send: impl FnMut(usize) -> Result<usize>,
 ) -> usize {
     // Only a limit cuts short a write to a file, and a second write would raise SIGXFSZ.
-    if done == 0 || to.stat().is_ok_and(|stat| stat.file_type() == libc::S_IFREG) {
-        return done;
-    }
-    while pal::thread::wants_attention() && !task.is_interrupted() {
+    let is_stream = || to.stat().is_ok_and(|stat| stat.file_type() != libc::S_IFREG);
+    while done > 0
+        && whole.exceeds(done)
+        && net::was_cut_short(task, to)
+        && is_stream()
+        && !task.is_interrupted()
+    {
         match task.block(|| send(done)) {
             Ok(0) | Err(_) => break,
             Ok(more) => done += more,

@@ -2,12 +2,12 @@
 
 use sedge_pal::transfer::{self, End};
 
-use super::buffers::{MAX_TRANSFER, Vector};
+use super::buffers::{Buffers, MAX_TRANSFER, Vector};
 use super::io::{before_pseudo_read, finish_sending};
 use super::target::{is_open_for_writing, pseudo_node};
 use crate::fd::Kind;
 use crate::prelude::*;
-use crate::signal;
+use crate::{net, signal};
 
 type Offset = Option<InOut<i64>>;
 
@@ -99,10 +99,13 @@ fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result
     let send = |len| transfer::send_file(&end(&from, offset), &to.host, len);
     let done = task.block(|| send(len))?;
     // A pipe takes only what fits, with or without a signal.
-    if !pal::thread::wants_attention() || to.host.stat()?.file_type() == libc::S_IFIFO {
+    if done == len
+        || !net::was_cut_short(task, &to.host)
+        || to.host.stat()?.file_type() == libc::S_IFIFO
+    {
         return Ok(done);
     }
-    Ok(finish_sending(task, &to.host, done, |done| {
+    Ok(finish_sending(task, &to.host, Buffers::One(GuestAddr::NULL, len), done, |done| {
         send(len.min(MAX_TRANSFER).saturating_sub(done))
     }))
 }

@@ -54,6 +54,21 @@ pub(crate) fn block<T>(
     })
 }
 
+/// Whether a host signal may be why a send or a write to `host` has just come back short.
+///
+/// A signal for the process wakes one thread, but another may take it first. That leaves no trace
+/// here, so with threads every other cause is ruled out instead.
+#[cold]
+pub(crate) fn was_cut_short(task: &Task, host: &HostFd) -> bool {
+    let is_broken =
+        || pal::poll::poll(&mut [Watch::new(host, 0)], pal::poll::Patience::None) != Ok(0);
+    pal::thread::wants_attention()
+        || task.process.thread_count.load(core::sync::atomic::Ordering::Relaxed) > 1
+            && host.status_flags().is_ok_and(|flags| flags & libc::O_NONBLOCK as u32 == 0)
+            && timeout(host, Direction::Send).unwrap_or(Deadline::Never) == Deadline::Never
+            && !is_broken()
+}
+
 #[cold]
 fn timeout(host: &HostFd, direction: Direction) -> Result<Deadline> {
     let option = match direction {

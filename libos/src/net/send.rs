@@ -90,7 +90,7 @@ pub(super) fn send(
     let sent = block(task, &file.host, Direction::Send, || {
         message::with_spans(data, |data| Socket(&file.host).send(to, data, control, flags.0))
     })?;
-    Ok(if pal::thread::wants_attention() { send_rest(task, file, data, sent, flags) } else { sent })
+    Ok(if data.exceeds(sent) { send_rest(task, file, data, sent, flags) } else { sent })
 }
 
 /// Goes on with a stream's data for as long as it is cut short by signals that run no handler.
@@ -104,7 +104,7 @@ fn send_rest(
 ) -> usize {
     // Having sent something, Linux raises no SIGPIPE.
     let flags = (flags - MessageFlags::MSG_FASTOPEN) | MessageFlags::MSG_NOSIGNAL;
-    while pal::thread::wants_attention() {
+    while data.exceeds(sent) && super::was_cut_short(task, &file.host) {
         let rest = message::rest(data, sent);
         if rest.is_empty() || task.is_interrupted() {
             break;

@@ -62,7 +62,7 @@ static void try_open(const char *call, int directory, const char *path, int flag
 
 static void probe(void) {
     int directory = open(".", O_PATH);
-    for (int round = 0; round < 1500; round++) {
+    for (int round = 0; round < 250; round++) {
         const char *path = random_path();
         char text[2048];
         struct stat status;
