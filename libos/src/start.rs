@@ -166,7 +166,8 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
             ))
         }
     }
-    let prepared = open(&path, FOR_EXECUTION).and_then(loader::executable).and_then(|file| {
+    let prepared = open(&path, FOR_EXECUTION).and_then(|file| {
+        let file = loader::executable(task, file)?;
         Image::prepare(
             task,
             Request { file, path: path.clone(), is_path_usable: true, arguments, environment },

@@ -39,14 +39,6 @@ pub fn is_marked(file: &HostFd, number: i32) -> bool {
     lock_byte(file, libc::F_OFD_GETLK, number) == Ok(libc::F_WRLCK)
 }
 
-/// Whether a host process is gone or a zombie.
-pub fn has_ended(process: HostPid) -> bool {
-    match crate::process::open_pidfd(process, 0) {
-        Ok(pidfd) => readiness(&pidfd).is_ok_and(|ready| ready & libc::POLLIN != 0),
-        Err(error) => error == ESRCH,
-    }
-}
-
 fn readiness(fd: &HostFd) -> Result<i16> {
     let mut watch = [Watch::new(fd, (libc::POLLIN | libc::POLLOUT) as u16)];
     poll::poll(&mut watch, Patience::None).map(|_| watch[0].ready as i16)

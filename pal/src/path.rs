@@ -117,6 +117,16 @@ impl HostFd {
         read_link_from(libc::AT_FDCWD, self.magic_path().as_bytes())
     }
 
+    /// Whether a process has the file open for writing. Linux before 6.14 cannot tell.
+    pub fn is_being_written(&self) -> bool {
+        const AT_EXECVE_CHECK: i32 = 0x10000;
+        let (empty, flags) = (c"".as_ptr(), libc::AT_EMPTY_PATH | AT_EXECVE_CHECK);
+        let arguments = [empty, core::ptr::null()];
+        // SAFETY: the list ends in null. The flag only asks, and an older host refuses it.
+        let result = unsafe { host!(SYS_execveat, self, empty, arguments.as_ptr(), 0, flags) };
+        result == Err(crate::errno::ETXTBSY)
+    }
+
     /// Whether the host grants the `R_OK`, `W_OK` and `X_OK` bits in `mode`.
     pub fn check_access(&self, mode: u32) -> Result<()> {
         let flags = libc::AT_EMPTY_PATH | libc::AT_EACCESS;

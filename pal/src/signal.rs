@@ -211,9 +211,11 @@ pub fn stop_for(signal: i32) -> Result<()> {
     result.map(drop)
 }
 
-/// Whether the host reports children that stop and continue.
-pub fn report_child_stops(report: bool) {
-    catch(libc::SIGCHLD, if report { 0 } else { libc::SA_NOCLDSTOP });
+/// Whether the host reports children that stop and continue, and leaves zombies of those that end.
+/// It reports those in any case.
+pub fn configure_children(reports_stops: bool, leaves_zombies: bool) {
+    let stops = if reports_stops { 0 } else { libc::SA_NOCLDSTOP };
+    catch(libc::SIGCHLD, stops | if leaves_zombies { 0 } else { libc::SA_NOCLDWAIT });
 }
 
 /// Blocks those of SIGTTIN and SIGTTOU that are in `signals` on this thread. A terminal looks at

@@ -76,7 +76,7 @@ syscalls! { Ipc:
     futex(word: GuestAddr, operation: Operation, value: u32, timeout: TimeoutOrCount, other: GuestAddr, third: Hex),
         blocking, partial("priority-inheritance locks lend no priority, and are not handed over in order");
     set_robust_list(head: GuestAddr, size: usize),
-        partial("a process that SIGKILL ends does not release its robust futexes");
+        partial("after SIGKILL, a lock is released only once another thread waits for it");
     get_robust_list(tid: Pid, head: Out<GuestAddr>, size: Out<usize>),
         partial("only for threads of the calling process");
 }
@@ -100,7 +100,10 @@ fn futex(
     }
     let futex = Futex { address, private: operation.contains(Operation::FUTEX_PRIVATE_FLAG) };
     let (count, third) = (fourth.0 as u32, third as u32);
-    let wait = |bits| task.block(|| futex.wait(value, bits, timeout.as_ref())).map(|()| 0);
+    let wait = |bits| match robust::is_being_locked(task, futex) {
+        true => robust::wait(task, futex, value, bits, timeout.as_ref()).map(|()| 0),
+        false => task.block(|| futex.wait(value, bits, timeout.as_ref())).map(|()| 0),
+    };
     match command {
         Command::FUTEX_WAIT => wait(ANY_BIT),
         Command::FUTEX_WAIT_BITSET => wait(third),

@@ -5,14 +5,11 @@
 //! with `FUTEX_WAITERS` set, and so its unlock comes here and wakes the next.
 
 use libc::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
-use sedge_pal::clock::{self, Timespec};
 use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
 use sedge_pal::guest::compare_exchange;
 
+use super::owner;
 use crate::prelude::*;
-
-/// An owner that ends wakes nobody unless the lock is robust, so a waiter looks this often.
-const OWNER_CHECK_NANOSECONDS: i64 = 50_000_000;
 
 fn load(futex: Futex) -> Result<u32> {
     if futex.address.0.is_multiple_of(4) { In::new(futex.address).read() } else { Err(EINVAL) }
@@ -20,11 +17,6 @@ fn load(futex: Futex) -> Result<u32> {
 
 fn replace(futex: Futex, old: u32, new: u32) -> Result<bool> {
     Ok(compare_exchange(futex.address, old, new)? == old)
-}
-
-fn is_alive(task: &Task, tid: u32) -> bool {
-    let owner = task.registry().thread(tid as Pid);
-    owner.is_ok_and(|(member, _)| member.pid == task.pid() || !pal::peer::has_ended(member.host))
 }
 
 /// Takes the lock, or else marks it as wanted and returns its word. `seen` is what that was when the
@@ -47,7 +39,7 @@ fn attempt(
                 return Ok(None);
             }
         } else if !replace(futex, word, word | FUTEX_WAITERS)? {
-        } else if !checks_owner || is_alive(task, owner) {
+        } else if !checks_owner || owner::is_alive(task, owner) {
             return Ok(Some(word | FUTEX_WAITERS));
         } else if seen.is_none() && load(futex)? & FUTEX_TID_MASK == owner {
             return Err(ESRCH);
@@ -69,20 +61,16 @@ pub(super) fn lock(task: &Task, futex: Futex, timeout: Option<&Timeout>) -> Resu
 }
 
 fn contend(task: &Task, futex: Futex, mut word: u32, timeout: Option<&Timeout>) -> Result<()> {
-    let realtime = timeout.is_some_and(|timeout| timeout.realtime);
     loop {
-        let now = clock::now(if realtime { libc::CLOCK_REALTIME } else { libc::CLOCK_MONOTONIC })?;
-        let check = Timespec::from_nanoseconds(now.as_nanoseconds() + OWNER_CHECK_NANOSECONDS);
-        let at = timeout.map_or(check, |timeout| timeout.at.min(check));
-        let is_late =
-            match task.block(|| futex.wait(word, ANY_BIT, Some(&Timeout { at, realtime }))) {
-                Ok(()) | Err(EAGAIN) => false,
-                Err(ETIMEDOUT) => true,
-                Err(error) => return Err(error),
-            };
+        let (check, is_last) = owner::next_check(timeout)?;
+        let is_late = match task.block(|| futex.wait(word, ANY_BIT, Some(&check))) {
+            Ok(()) | Err(EAGAIN) => false,
+            Err(ETIMEDOUT) => true,
+            Err(error) => return Err(error),
+        };
         match attempt(task, futex, Some(word), is_late)? {
             None => return Ok(()),
-            Some(_) if is_late && at < check => return Err(ETIMEDOUT),
+            Some(_) if is_late && is_last => return Err(ETIMEDOUT),
             Some(held) => word = held,
         }
     }

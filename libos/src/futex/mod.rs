@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod inherit;
+mod owner;
 pub(crate) mod robust;
 pub(crate) mod sized;
 

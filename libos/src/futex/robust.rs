@@ -1,10 +1,12 @@
-//! Releases the robust futexes of a thread that ends.
+//! Robust futexes. A thread that ends releases its own. Where SIGKILL gave it no chance, the next
+//! thread to wait for one does.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
-use sedge_pal::futex::{ANY_BIT, Futex};
+use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
 
+use super::owner;
 use crate::prelude::*;
 use crate::process::Thread;
 
@@ -39,6 +41,41 @@ fn walk(tid: Pid, address: u64) -> Result<()> {
         link = next?;
     }
     if head.pending & !1 == 0 { Ok(()) } else { abandon(word(head.pending), tid, true) }
+}
+
+/// Whether the thread has said that `futex` is the robust lock that it is about to take.
+#[inline]
+pub(super) fn is_being_locked(task: &Task, futex: Futex) -> bool {
+    let names_it = |head: Head| {
+        head.pending != 0 && head.pending.wrapping_add(head.futex_offset) == futex.address.0
+    };
+    !futex.private && {
+        let list = task.thread.robust_list.load(Relaxed);
+        list != 0 && In::new(GuestAddr(list)).read().is_ok_and(names_it)
+    }
+}
+
+/// Waits for a robust lock, and marks it if its owner turns out to be gone.
+pub(super) fn wait(
+    task: &Task,
+    futex: Futex,
+    expected: u32,
+    bits: u32,
+    timeout: Option<&Timeout>,
+) -> Result<()> {
+    let holder = expected & FUTEX_TID_MASK;
+    loop {
+        let (check, is_last) = owner::next_check(timeout)?;
+        match task.block(|| futex.wait(expected, bits, Some(&check))) {
+            Err(ETIMEDOUT) if holder != 0 && !owner::is_alive(task, holder) => {
+                return abandon(futex.address, holder as Pid, false);
+            }
+            Err(ETIMEDOUT) if !is_last => {}
+            // Only a wait with a timeout of the guest's is never started again.
+            Err(EINTR) if timeout.is_none() => return Err(Errno::ERESTARTSYS),
+            result => return result,
+        }
+    }
 }
 
 fn abandon(address: GuestAddr, tid: Pid, is_pending: bool) -> Result<()> {

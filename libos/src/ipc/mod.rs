@@ -34,7 +34,7 @@ impl Party {
     fn has_ended(self, task: &Task) -> bool {
         let is_known =
             || task.registry().process(self.pid).is_ok_and(|member| member.host == self.host);
-        self != Self::of(task) && (!is_known() || pal::ipc::has_ended(self.host))
+        self != Self::of(task) && (!is_known() || pal::peer::has_ended(self.host))
     }
 }
 

@@ -43,17 +43,21 @@ pub(crate) const FOR_EXECUTION: OpenHow =
     OpenHow::new(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY);
 
 fn open(task: &Task, path: &[u8]) -> Result<File> {
-    task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION)).and_then(executable)
+    task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION))
+        .and_then(|file| executable(task, file))
 }
 
 /// Refuses what Linux would not execute.
-pub(crate) fn executable(file: File) -> Result<File> {
+pub(crate) fn executable(task: &Task, file: File) -> Result<File> {
     if file.host.stat()?.file_type() != libc::S_IFREG
         || !matches!(file.kind, crate::fd::Kind::Plain)
     {
         return Err(EACCES);
     }
-    file.host.check_access(libc::X_OK as u32).map(|()| file)
+    file.host.check_access(libc::X_OK as u32)?;
+    let is_writable =
+        file.origin.mount(&task.config().mounts).is_some_and(|mount| !mount.read_only);
+    if is_writable && file.host.is_being_written() { Err(ETXTBSY) } else { Ok(file) }
 }
 
 /// The start of a file, which as a rule holds all that is needed of it.

@@ -18,7 +18,7 @@ flags! { ExecFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH } }
 
 syscalls! { Process:
     execve(path: PathArg, arguments: StringList, environment: StringList), blocking,
-        partial("the program must be readable; set-user-ID bits have no effect; no ETXTBSY");
+        partial("the program must be readable; set-user-ID bits have no effect; a running program can be written");
     execveat(directory: Fd, path: PathArg, arguments: StringList, environment: StringList, flags: ExecFlags),
         blocking, partial("as execve");
 }
@@ -64,8 +64,10 @@ fn execveat(
         true => vfs::open_node(task, &task.file(directory)?.node(), how),
         false => vfs::open(task, directory, &path, how),
     });
-    let file =
-        loader::executable(file.map_err(|error| if error == ENXIO { EACCES } else { error })?)?;
+    let file = loader::executable(
+        task,
+        file.map_err(|error| if error == ENXIO { EACCES } else { error })?,
+    )?;
 
     let is_relative_to_fd = directory != Fd::AT_FDCWD && !path.starts_with(b"/");
     let is_path_usable = !is_relative_to_fd || !task.process.files.close_on_exec(directory)?;
@@ -134,7 +136,7 @@ pub(crate) fn replace_program(task: &Task, image: Image, file: Arc<File>, name: 
     if is_in_place {
         process.aio.destroy_all();
         process.memory.lock().clear();
-        pal::signal::report_child_stops(true);
+        pal::signal::configure_children(true, true);
         pal::process::restart(bytes, fds, checkpoint::restore);
     }
     let error = pal::process::execute_again(&task.world().binary, &bytes, &fds);

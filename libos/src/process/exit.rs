@@ -75,7 +75,8 @@ pub(crate) fn exit_thread(task: &Task, status: u8) {
     }
     leave_memory(task);
     if is_last {
-        end_process(task, format_args!("exited with its last thread"));
+        // A thread that left before this one may not be gone on the host, and must not have the say.
+        let _ = exit_group(task, status.into());
     }
     process.thread_count.fetch_sub(1, SeqCst);
     if process.executing_thread.load(SeqCst) != 0 {

@@ -9,6 +9,7 @@ use sedge_pal::thread::HostPid;
 use super::groups::host_group;
 use crate::abi::Show;
 use crate::prelude::*;
+use crate::registry::Member;
 use crate::signal::Signal;
 use crate::signal::abi::sender_field;
 
@@ -56,19 +57,28 @@ fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigInfo {
         .map_or(0, |member| member.record.uids[0].load(core::sync::atomic::Ordering::Relaxed));
     info.fields[0] = sender_field(member.map_or(0, |member| member.pid), uid);
     if let Some(member) = member.filter(|_| is_reaped && has_ended(&info)) {
-        let mut reaped = task.process.signals.reaped.lock();
-        reaped.rotate_right(1);
-        reaped[0] = (member.host, member.pid);
-        task.registry().remove(&member);
+        forget(task, &member);
     }
     info
 }
 
-/// Reaps the children of a process that does not want zombies.
-pub(crate) fn discard_zombies(task: &Task) {
-    let options = WaitOptions::WEXITED | WaitOptions::WNOHANG;
-    while let Ok(Some((info, _))) = pal::process::wait(Children::Any, options.0) {
-        translate(task, info, true);
+fn forget(task: &Task, child: &Member) {
+    let mut reaped = task.process.signals.reaped.lock();
+    reaped.rotate_right(1);
+    reaped[0] = (child.host, child.pid);
+    task.registry().remove(child);
+}
+
+/// Frees the pids of the children that have ended without leaving a zombie.
+pub(crate) fn forget_discarded(task: &Task) {
+    let look =
+        WaitOptions::WEXITED | WaitOptions::WNOHANG | WaitOptions::WNOWAIT | WaitOptions::__WALL;
+    for member in task.registry().members() {
+        if member.record.parent.get().1 == task.process.member.host
+            && matches!(pal::process::wait(Children::Process(member.host), look.0), Err(ECHILD))
+        {
+            forget(task, &member);
+        }
     }
 }
 
@@ -77,16 +87,9 @@ fn wait(
     children: Children<'_>,
     options: WaitOptions,
 ) -> Result<Option<(SigInfo, Usage)>> {
-    loop {
-        let Some((info, usage)) = task.block(|| pal::process::wait(children, options.0))? else {
-            return Ok(None);
-        };
-        let is_reaped = !options.contains(WaitOptions::WNOWAIT);
-        let info = translate(task, info, is_reaped);
-        if !(has_ended(&info) && is_reaped && task.process.signals.discards_children()) {
-            return Ok(Some((info, usage)));
-        }
-    }
+    let found = task.block(|| pal::process::wait(children, options.0))?;
+    let is_reaped = !options.contains(WaitOptions::WNOWAIT);
+    Ok(found.map(|(info, usage)| (translate(task, info, is_reaped), usage)))
 }
 
 fn one_process(task: &Task, pid: Pid) -> Result<Children<'static>> {

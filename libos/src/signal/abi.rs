@@ -128,6 +128,11 @@ pub(crate) struct Action {
 show_fields!(Action { handler as "sa_handler", mask as "sa_mask", flags as "sa_flags" });
 
 impl Action {
+    /// For SIGCHLD: whether children leave no zombie.
+    pub fn discards_children(&self) -> bool {
+        self.handler == Handler::IGNORE || self.flags.contains(ActionFlags::SA_NOCLDWAIT)
+    }
+
     pub fn ignores(&self, signal: i32) -> bool {
         self.handler == Handler::IGNORE
             || self.handler == Handler::DEFAULT && SigSet::IGNORED_BY_DEFAULT.has(signal)

@@ -54,6 +54,9 @@ fn rt_sigaction(
             }
             let previous =
                 task.process.signals.replace_action(signal.0, &Action { flags, mask, ..new });
+            if signal.0 == libc::SIGCHLD && previous.discards_children() {
+                crate::process::wait::forget_discarded(task);
+            }
             if new.ignores(signal.0) {
                 route::discard(task, SigSet::of(&[signal.0]));
             } else if previous.ignores(signal.0) {

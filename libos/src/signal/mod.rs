@@ -83,17 +83,14 @@ impl ProcessSignals {
             self.ignored_terminal_signals
                 .store(others | if action.ignores(signal) { bit } else { 0 }, SeqCst);
         }
-        if signal == libc::SIGCHLD && (old.flags ^ action.flags).contains(ActionFlags::SA_NOCLDSTOP)
-        {
-            pal::signal::report_child_stops(!action.flags.contains(ActionFlags::SA_NOCLDSTOP));
+        let for_children = |action: &Action| {
+            (!action.flags.contains(ActionFlags::SA_NOCLDSTOP), !action.discards_children())
+        };
+        if signal == libc::SIGCHLD && for_children(&old) != for_children(action) {
+            let (reports_stops, leaves_zombies) = for_children(action);
+            pal::signal::configure_children(reports_stops, leaves_zombies);
         }
         old
-    }
-
-    /// Whether children leave no zombie.
-    pub fn discards_children(&self) -> bool {
-        let action = self.action(libc::SIGCHLD);
-        action.handler == Handler::IGNORE || action.flags.contains(ActionFlags::SA_NOCLDWAIT)
     }
 }
 

@@ -41,9 +41,10 @@ fn from_host(task: &Task, mut info: SigInfo) {
     let child = is_event.then(|| wait::child_pid(task, host_pid)).flatten();
     if is_event && (info.signal == libc::SIGCHLD || child.is_some()) {
         info.fields[0] = sender_field(child.unwrap_or(0), uid);
-        if info.signal == libc::SIGCHLD && task.process.signals.discards_children() {
-            wait::discard_zombies(task);
-            if task.process.signals.action(libc::SIGCHLD).handler == Handler::IGNORE {
+        let action = task.process.signals.action(info.signal);
+        if info.signal == libc::SIGCHLD && action.discards_children() {
+            wait::forget_discarded(task);
+            if action.handler == Handler::IGNORE {
                 return;
             }
         }

@@ -50,15 +50,20 @@ CASE(general_registers_and_carry) {
     EXPECT_MEM(after + 12, before + 12, 4 * 8);
 }
 
-CASE(rounding_modes_and_gs_base) {
+CASE(rounding_modes) {
     uint16_t control = 0x0f7f;
     __asm__ volatile("fldcw %0" : : "m"(control));
     _MM_SET_ROUNDING_MODE(_MM_ROUND_UP);
-    MUST(SYS(arch_prctl, ARCH_SET_GS, 0x123000));
     EXPECT(IN_CHILD({
         __asm__ volatile("fnstcw %0" : "=m"(control));
         EXPECT(control, 0x0f7f);
         EXPECT(_MM_GET_ROUNDING_MODE(), _MM_ROUND_UP);
+    }), 0);
+}
+
+CASE(gs_base) {
+    MUST(SYS(arch_prctl, ARCH_SET_GS, 0x123000));
+    EXPECT(IN_CHILD({
         long base;
         MUST(SYS(arch_prctl, ARCH_GET_GS, &base));
         EXPECT(base, 0x123000);

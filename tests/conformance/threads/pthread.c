@@ -151,7 +151,7 @@ CASE(cancellation_unwinds_from_a_syscall_and_from_a_loop) {
         pthread_t thread = start_thread(cancellable, (void *)(round % 2));
         WAIT_UNTIL(worker > round);
         sleep_ms(1);
-        EXPECT(pthread_cancel(thread), 0);
+        ASSERT(pthread_cancel(thread) == 0);
         EXPECT(join_thread(thread), PTHREAD_CANCELED);
     }
 }
