@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use sedge_manifest::Define;
 
 use crate::output::{self, FAILURE, Outcome};
-use crate::{check, gramine, load, run};
+use crate::{check, gramine, load, ps, run, syscalls};
 
 const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended it; 125 for an \
     error of Sedge's; 126 if the program cannot run; 127 if it is missing.";
@@ -44,6 +45,27 @@ enum Command {
         /// A template, NAME for NAME.manifest.template, or - for standard input
         #[arg(value_hint = ValueHint::FilePath)]
         template: PathBuf,
+    },
+    /// List your running instances and their processes, with host pids
+    Ps {
+        /// Only this one, by its name or the start of its id
+        instance: Option<String>,
+    },
+    /// End an instance: SIGTERM to its processes, then SIGKILL
+    Stop {
+        /// How long the processes get before they are killed; 0 kills at once
+        #[arg(short, long, value_name = "SECONDS", default_value_t = 10)]
+        timeout: u32,
+        /// Its name or the start of its id, as `sedge ps` shows them
+        instance: String,
+    },
+    /// Show how far each of Linux's syscalls is supported
+    Syscalls {
+        /// Print the whole table as a Markdown page
+        #[arg(long, conflicts_with = "names")]
+        markdown: bool,
+        /// Only these calls or classes
+        names: Vec<String>,
     },
     /// Make the links that let Sedge stand in for gramine-direct and Gramine's other commands
     GramineLinks {
@@ -94,6 +116,11 @@ fn dispatch(command: Command) -> Outcome<i32> {
             let rendered = load::find(&template, true)?.render(&defines.list)?;
             output::write(output.as_deref(), rendered.text().as_bytes())?;
         }
+        Command::Ps { instance } => ps::list(instance.as_deref())?,
+        Command::Stop { timeout, instance } => {
+            ps::stop(&instance, Duration::from_secs(timeout.into()))?
+        }
+        Command::Syscalls { markdown, names } => syscalls::command(&names, markdown)?,
         Command::GramineLinks { force, directory } => gramine::make_links(&directory, force)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

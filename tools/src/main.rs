@@ -11,7 +11,9 @@ mod gramine;
 mod launch;
 mod load;
 mod output;
+mod ps;
 mod run;
+mod syscalls;
 
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;

@@ -22,7 +22,7 @@ pub struct InstanceDirectory {
 }
 
 /// Where this user's instances live: in memory if that can hold programs, and else on disk.
-fn base() -> PathBuf {
+pub(super) fn base() -> PathBuf {
     let is_suitable = |path: &PathBuf| {
         rustix::fs::statvfs(path)
             .is_ok_and(|system| !system.f_flag.contains(StatVfsMountFlags::NOEXEC))
@@ -108,6 +108,11 @@ impl InstanceDirectory {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Lists the instance for `sedge ps`, with the caller as its supervisor.
+    pub fn announce(&self, name: &str) -> Option<File> {
+        super::instances::announce(&self.path, name).ok()
     }
 
     pub fn registry_path(&self) -> PathBuf {

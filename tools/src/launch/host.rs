@@ -99,14 +99,26 @@ pub fn release_fds(fds: impl IntoIterator<Item = i32>) {
     }
 }
 
+/// The start of a process's `/proc/PID/stat`.
+pub struct Status {
+    pub name: String,
+    pub state: char,
+    pub parent: Option<Pid>,
+}
+
+pub fn status(process: Pid) -> Option<Status> {
+    let stat = fs::read(format!("/proc/{}/stat", process.as_raw_pid())).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    let parent = Pid::from_raw(rest.split(' ').nth(1)?.parse().ok()?);
+    Some(Status { name: name.into(), state: rest.chars().next()?, parent })
+}
+
 fn children() -> Vec<Pid> {
-    let own = std::process::id().to_string();
+    let own = rustix::process::getpid();
     let child = |entry: io::Result<fs::DirEntry>| {
-        let entry = entry.ok()?;
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        (after_name.split(|&byte| byte == b' ').nth(2)? == own.as_bytes()).then_some(pid)
+        let pid = Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?)?;
+        (status(pid)?.parent == Some(own)).then_some(pid)
     };
     fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
 }

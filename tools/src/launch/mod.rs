@@ -11,6 +11,7 @@ mod config;
 mod directory;
 mod front;
 mod host;
+pub mod instances;
 mod supervisor;
 
 use std::fs::{File, OpenOptions};

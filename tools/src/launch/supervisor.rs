@@ -14,7 +14,7 @@ use sedge_manifest::Orphans;
 use sedge_pal::process::exit;
 
 use super::directory::InstanceDirectory;
-use super::{FirstProcess, create_registry, failed_to, host};
+use super::{FirstProcess, create_registry, failed_to, host, instances};
 use crate::output::{FAILURE, Outcome, tell};
 
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
@@ -45,6 +45,7 @@ pub fn run(
     // What is sent to the caller's process group must leave someone to clean up.
     let _ = rustix::process::setpgid(None, None);
     host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
+    let _listed = directory.announce(&instances::name_of(manifest));
     directory.sweep_others();
 
     let relay =
@@ -93,6 +94,7 @@ impl Supervisor {
             while let Some(info) = signals.take() {
                 if [libc::SIGTERM, libc::SIGINT].contains(&(info.ssi_signo as i32))
                     && self.status.is_some()
+                    || info.ssi_signo as i32 == instances::KILL_REQUEST.as_raw()
                 {
                     return Ok(());
                 }
