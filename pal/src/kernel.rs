@@ -29,8 +29,8 @@ impl Names {
 
 /// The files in `/proc`.
 pub const SYSTEM_FILES: Names = Names(
-    "buddyinfo cpuinfo devices diskstats filesystems interrupts loadavg locks meminfo partitions \
-     softirqs stat swaps uptime version vmstat zoneinfo",
+    "buddyinfo config.gz cpuinfo devices diskstats filesystems interrupts loadavg locks meminfo \
+     partitions softirqs stat swaps uptime version vmstat zoneinfo",
 );
 
 /// The files in `/proc/PID` and `/proc/PID/task/TID`.

@@ -8,6 +8,7 @@ use super::descriptors::{duplicate_from, is_below_limit};
 use super::locks::{LockType, lock_record};
 use super::open::OpenFlags;
 use super::owner;
+use super::selected::{Selected, Selector};
 use super::target::{opened, pseudo_node};
 use crate::abi::{Arg, Call, Hex, Return};
 use crate::prelude::*;
@@ -39,49 +40,38 @@ flags! {
     }
 }
 
-/// What it is depends on the command before it.
-#[derive(Clone, Copy)]
-struct Argument(u64);
+type Argument = Selected<Command>;
 
-impl Argument {
-    #[inline]
-    fn of<T: Arg>(self) -> T {
-        T::from_register(self.0)
-    }
-}
-
-impl Arg for Argument {
-    const IS_OUTPUT: bool = true;
-
-    #[inline]
-    fn from_register(register: u64) -> Self {
-        Self(register)
-    }
-
-    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
+impl Selector for Command {
+    fn show_argument(
+        self,
+        argument: Argument,
+        call: &Call<'_>,
+        f: &mut Formatter<'_>,
+    ) -> fmt::Result {
         use Command as C;
-        match call.neighbour(-1) {
-            C::F_SETFD => self.of::<DescriptorFlags>().show_in(call, f),
-            C::F_SETFL => self.of::<OpenFlags>().show_in(call, f),
+        match self {
+            C::F_SETFD => argument.of::<DescriptorFlags>().show_in(call, f),
+            C::F_SETFL => argument.of::<OpenFlags>().show_in(call, f),
             C::F_GETLK
             | C::F_SETLK
             | C::F_SETLKW
             | C::F_OFD_GETLK
             | C::F_OFD_SETLK
-            | C::F_OFD_SETLKW => self.of::<In<RecordLock>>().show_in(call, f),
-            C::F_SETOWN_EX => self.of::<In<Owner>>().show_in(call, f),
-            C::F_GETOWN_EX => self.of::<Out<Owner>>().show_in(call, f),
-            C::F_SETSIG => self.of::<Signal>().show_in(call, f),
-            C::F_SETLEASE => self.of::<LockType>().show_in(call, f),
-            C::F_NOTIFY => self.of::<NotifyEvents>().show_in(call, f),
-            C::F_ADD_SEALS => self.of::<Seals>().show_in(call, f),
-            C::F_SET_RW_HINT => self.of::<In<u64>>().show_in(call, f),
-            C::F_GET_RW_HINT => self.of::<Out<u64>>().show_in(call, f),
+            | C::F_OFD_SETLKW => argument.of::<In<RecordLock>>().show_in(call, f),
+            C::F_SETOWN_EX => argument.of::<In<Owner>>().show_in(call, f),
+            C::F_GETOWN_EX => argument.of::<Out<Owner>>().show_in(call, f),
+            C::F_SETSIG => argument.of::<Signal>().show_in(call, f),
+            C::F_SETLEASE => argument.of::<LockType>().show_in(call, f),
+            C::F_NOTIFY => argument.of::<NotifyEvents>().show_in(call, f),
+            C::F_ADD_SEALS => argument.of::<Seals>().show_in(call, f),
+            C::F_SET_RW_HINT => argument.of::<In<u64>>().show_in(call, f),
+            C::F_GET_RW_HINT => argument.of::<Out<u64>>().show_in(call, f),
             C::F_DUPFD | C::F_DUPFD_CLOEXEC | C::F_DUPFD_QUERY | C::F_SETOWN | C::F_SETPIPE_SZ => {
-                self.of::<i32>().show_in(call, f)
+                argument.of::<i32>().show_in(call, f)
             }
             known if known.name().is_some() => f.write_str("_"),
-            _ => self.of::<Hex>().show_in(call, f),
+            _ => argument.of::<Hex>().show_in(call, f),
         }
     }
 }

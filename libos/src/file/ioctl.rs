@@ -5,6 +5,7 @@ use core::fmt::{self, Formatter};
 use sedge_pal::ioctl::{Argument as Shape, Request};
 
 use super::open::OpenFlags;
+use super::selected::{Selected, Selector};
 use super::target::{changeable, opened};
 use super::terminal::{self, Modes, Window};
 use crate::abi::{Arg, Call, Hex, Return, Show};
@@ -48,47 +49,39 @@ impl Show for Code {
 }
 value_arg!(Code, |register| Code(register as u32));
 
-/// What it is depends on the request before it.
-#[derive(Clone, Copy)]
-struct Argument(u64);
+type Argument = Selected<Code>;
 
-impl Argument {
-    fn of<T: Arg>(self) -> T {
-        T::from_register(self.0)
-    }
-}
-
-impl Arg for Argument {
-    const IS_OUTPUT: bool = true;
-
-    #[inline]
-    fn from_register(register: u64) -> Self {
-        Self(register)
-    }
-
-    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
-        let code: u32 = call.neighbour(-1);
+impl Selector for Code {
+    fn show_argument(
+        self,
+        argument: Argument,
+        call: &Call<'_>,
+        f: &mut Formatter<'_>,
+    ) -> fmt::Result {
+        let code = self.0;
         let shape = match Translated(code) {
             Translated::FIOCLEX | Translated::FIONCLEX => Shape::Nothing,
             Translated::TIOCGPGRP | Translated::TIOCGSID => Shape::IntOut,
             Translated::TIOCSPGRP | Translated::TIOCSETD => Shape::IntIn,
             Translated::FICLONE => Shape::Value,
-            Translated::TIOCGPTPEER => return self.of::<OpenFlags>().show_in(call, f),
-            Translated::FICLONERANGE => return self.of::<In<CloneRange>>().show_in(call, f),
-            _ if code == libc::TCXONC as u32 => return self.of::<FlowAction>().show_in(call, f),
-            _ if code == libc::TCFLSH as u32 => return self.of::<Queue>().show_in(call, f),
+            Translated::TIOCGPTPEER => return argument.of::<OpenFlags>().show_in(call, f),
+            Translated::FICLONERANGE => return argument.of::<In<CloneRange>>().show_in(call, f),
+            _ if code == libc::TCXONC as u32 => {
+                return argument.of::<FlowAction>().show_in(call, f);
+            }
+            _ if code == libc::TCFLSH as u32 => return argument.of::<Queue>().show_in(call, f),
             _ => Request::known(code).map_or(Shape::Pointer, |request| request.argument),
         };
         match shape {
             Shape::Nothing => f.write_str("_"),
-            Shape::Value => self.of::<i32>().show_in(call, f),
-            Shape::IntIn => self.of::<In<i32>>().show_in(call, f),
-            Shape::IntOut => self.of::<Out<i32>>().show_in(call, f),
-            Shape::TermiosIn => self.of::<In<Modes>>().show_in(call, f),
-            Shape::TermiosOut => self.of::<Out<Modes>>().show_in(call, f),
-            Shape::WindowIn => self.of::<In<Window>>().show_in(call, f),
-            Shape::WindowOut => self.of::<Out<Window>>().show_in(call, f),
-            Shape::Pointer => self.of::<GuestAddr>().show_in(call, f),
+            Shape::Value => argument.of::<i32>().show_in(call, f),
+            Shape::IntIn => argument.of::<In<i32>>().show_in(call, f),
+            Shape::IntOut => argument.of::<Out<i32>>().show_in(call, f),
+            Shape::TermiosIn => argument.of::<In<Modes>>().show_in(call, f),
+            Shape::TermiosOut => argument.of::<Out<Modes>>().show_in(call, f),
+            Shape::WindowIn => argument.of::<In<Window>>().show_in(call, f),
+            Shape::WindowOut => argument.of::<Out<Window>>().show_in(call, f),
+            Shape::Pointer => argument.of::<GuestAddr>().show_in(call, f),
         }
     }
 }

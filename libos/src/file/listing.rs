@@ -174,12 +174,10 @@ fn host_entries(task: &Task, directory: &HostFd, anchor: Option<&Anchor>) -> Res
     Ok(entries)
 }
 
-/// FNV-1a.
 fn hashed_position(name: &[u8]) -> u64 {
-    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     match name {
         b"." => 0,
         b".." => 1,
-        _ => FIRST_POSITION + name.iter().fold(0xcbf2_9ce4_8422_2325, mix) % (END - FIRST_POSITION),
+        _ => FIRST_POSITION + crate::notes::digest(name) % (END - FIRST_POSITION),
     }
 }

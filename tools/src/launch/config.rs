@@ -156,9 +156,11 @@ fn host_source(mount: &Mount) -> Result<Option<MountSource>, Diagnostic> {
 fn open_files(manifest: &Manifest) -> (u64, u64) {
     const LINUX_MAXIMUM: u64 = 1 << 30;
     let host = getrlimit(Resource::Nofile);
+    // Sedge's own fds count against the host's limit: one for each step to a mount, and a few more.
+    let own = 64 + 4 * manifest.fs.mounts.len() as u64;
     let hard = host
         .maximum
-        .unwrap_or(LINUX_MAXIMUM)
+        .map_or(LINUX_MAXIMUM, |maximum| maximum - own.min(maximum / 2))
         .min(manifest.sedge.limits.open_files.map_or(LINUX_MAXIMUM, u64::from));
     (manifest.sys.fds_limit.map(u64::from).or(host.current).unwrap_or(hard).min(hard), hard)
 }
