@@ -122,6 +122,6 @@ impl Instance {
         let original = File::open(self.directory.join("registry")).ok()?;
         io::copy(&mut original.take(Registry::SIZE as u64), &mut copy).ok()?;
         copy.set_len(Registry::SIZE as u64).ok()?;
-        sedge_pal::shared::attach(&HostFd::adopt(copy.into_raw_fd())).ok()
+        sedge_pal::shared::map(&HostFd::adopt(copy.into_raw_fd())).ok()
     }
 }
