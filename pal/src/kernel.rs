@@ -51,7 +51,7 @@ pub const SETTINGS: Names = Names(
      fs/leases-enable fs/mqueue fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
      fs/pipe-user-pages-hard fs/pipe-user-pages-soft fs/protected_fifos fs/protected_hardlinks \
      fs/protected_regular fs/protected_symlinks fs/suid_dumpable \
-     kernel/arch kernel/cap_last_cap kernel/core_uses_pid kernel/dmesg_restrict kernel/domainname \
+     kernel/arch kernel/cap_last_cap kernel/core_uses_pid kernel/dmesg_restrict \
      kernel/kptr_restrict kernel/msgmax kernel/msgmnb kernel/msgmni kernel/ngroups_max \
      kernel/numa_balancing kernel/osrelease kernel/ostype kernel/overflowgid kernel/overflowuid \
      kernel/perf_event_max_sample_rate kernel/perf_event_mlock_kb kernel/perf_event_paranoid \

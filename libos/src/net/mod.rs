@@ -12,7 +12,7 @@ pub(crate) mod options;
 mod passing;
 pub(crate) mod receive;
 pub(crate) mod send;
-mod unix;
+pub(crate) mod unix;
 
 pub(crate) use interfaces::{SocketRequest, ioctl};
 use sedge_pal::clock::{Timespec, Timeval};

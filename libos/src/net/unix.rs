@@ -64,7 +64,7 @@ fn abstract_name(task: &Task, body: &[u8]) -> (Vec<u8>, bool) {
 
 /// The guest's `sun_path` for the host's. A socket that was bound outside the instance has a name
 /// only if it lies in a mount.
-pub(super) fn guest_name(task: &Task, host: &[u8]) -> Vec<u8> {
+pub(crate) fn guest_name(task: &Task, host: &[u8]) -> Vec<u8> {
     let name = match host {
         [] => None,
         [0, ..] => match host.strip_prefix(&instance_tag(task)[..]) {

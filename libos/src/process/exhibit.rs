@@ -54,6 +54,8 @@ pub(crate) struct Exhibit {
     pub environment: Span,
     pub auxiliary: Span,
     pub stack_start: u64,
+    /// The user and the group.
+    pub filesystem_ids: [u32; 2],
     pub groups: Span,
     /// The bounding and ambient capabilities, and whether there are no new privileges.
     pub privileges: [u64; 3],
@@ -107,8 +109,9 @@ impl Process {
 
     /// Call it with the lock held, after a change of the layout or the credentials.
     pub fn show_attributes(&self, attributes: &Attributes) {
-        let (layout, mut exhibit) = (&attributes.layout, self.exhibit.lock());
-        let (credentials, sets) = (&attributes.credentials, &attributes.credentials.capabilities);
+        let Attributes { layout, credentials, .. } = attributes;
+        let mut exhibit = self.exhibit.lock();
+        let sets = &credentials.capabilities;
         *exhibit = Exhibit {
             code: (&layout.code).into(),
             data: (&layout.data).into(),
@@ -116,6 +119,7 @@ impl Process {
             environment: (&layout.environment).into(),
             auxiliary: Span::of(&layout.auxiliary),
             stack_start: layout.stack_start,
+            filesystem_ids: [credentials.uid.filesystem, credentials.gid.filesystem],
             groups: Span::of(&credentials.groups),
             privileges: [sets.bounding, sets.ambient, credentials.no_new_privileges.into()],
 

@@ -66,6 +66,22 @@ CASE(ids) {
     end(child);
 }
 
+CASE(privileges) {
+    pid_t child = stopped(SPAWN(MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)), raise(SIGSTOP)));
+    EXPECT_STR(value(path_of(child, "status"), "NoNewPrivs"), "1");
+    EXPECT_STR(value(path_of(child, "status"), "CapEff"), "0000000000000000");
+    EXPECT(atoi(value("/proc/self/status", "NoNewPrivs")), prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0));
+    EXPECT(stat_field("/proc/self/stat", 9) & 0x40, 0);
+    EXPECT(stat_field(path_of(child, "stat"), 9) & 0x40, 0x40);
+    end(child);
+    child = stopped(SPAWN(MUST(prctl(PR_SET_DUMPABLE, 0)), raise(SIGSTOP)));
+    EXPECT_ERR(open(path_of(child, "environ"), O_RDONLY), EACCES);
+    EXPECT_ERR(open(path_of(child, "fd"), O_RDONLY), EACCES);
+    EXPECT_STR(target(path_of(child, "exe")), "EACCES");
+    EXPECT_STR(read_file(path_of(child, "cmdline")), read_file("/proc/self/cmdline"));
+    end(child);
+}
+
 CASE(a_zombie_and_its_end) {
     pid_t child = SPAWN(_exit(3));
     siginfo_t info;

@@ -68,5 +68,12 @@ CASE(sockets) {
     struct stat status;
     MUST(fstat(local, &status));
     EXPECT_TRUE(strstr(read_file("/proc/net/unix"), text_of(" %lu\n", status.st_ino)));
+    MUST(bind(local, &(struct sockaddr_un){AF_UNIX, "socket"}, sizeof(struct sockaddr_un)));
+    EXPECT_TRUE(strstr(read_file("/proc/net/unix"), text_of(" %lu socket\n", status.st_ino)));
+    struct sockaddr_un abstract = {AF_UNIX, ""};
+    int other = MUST(socket(AF_UNIX, SOCK_STREAM, 0));
+    MUST(bind(other, &abstract, sizeof abstract.sun_family));
+    MUST(getsockname(other, &abstract, &(socklen_t){sizeof abstract}));
+    EXPECT_TRUE(strstr(read_file("/proc/net/unix"), text_of(" @%s\n", abstract.sun_path + 1)));
     EXPECT_TRUE(strstr(read_file("/proc/net/dev"), "lo:"));
 }

@@ -8,7 +8,7 @@ use sedge_pal::memory::{PAGE, USER_END};
 use super::subject::{Landmarks, Subject};
 use crate::prelude::*;
 use crate::pseudo::text::{self, Text};
-use crate::vfs;
+use crate::vfs::{self, Node};
 
 /// Linux pads a line to this length before the name.
 const NAME_COLUMN: usize = 73;
@@ -122,24 +122,32 @@ impl<'a> Mapping<'a> {
         }
     }
 
-    fn push_to(&self, task: &Task, out: &mut Text) {
+    /// `program` is given if this maps the process's executable.
+    fn push_to(&self, task: &Task, program: Option<&Node>, out: &mut Text) {
         let (line_start, Range { start, end }) = (out.0.len(), &self.range);
         let (access, device) = (self.access.escape_ascii(), self.device.escape_ascii());
         write!(out, "{start:08x}-{end:08x} {access} {:08x} {device} {} ", self.offset, self.inode);
         if !self.name.is_empty() {
             out.0.resize((line_start + NAME_COLUMN).max(out.0.len() + 1), b' ');
         }
-        let path = if self.name.starts_with(b"/") { guest_name(task, self.name) } else { None };
+        let path =
+            if self.name.starts_with(b"/") { guest_name(task, self.name, program) } else { None };
         out.push_line(path.as_deref().unwrap_or(self.name));
         self.details.iter().for_each(|detail| detail.push_to(out));
     }
 }
 
-fn guest_name(task: &Task, name: &[u8]) -> Option<Vec<u8>> {
+/// A file can lie in several mounts, as `/bin/sh` does on a host where `/bin` is a link. The program
+/// is called what `exe` calls it, and another file what the host does, if the guest can use that name.
+fn guest_name(task: &Task, name: &[u8], program: Option<&Node>) -> Option<Vec<u8>> {
     const DELETED: &[u8] = b" (deleted)";
     let (path, suffix) =
         name.strip_suffix(DELETED).map_or((name, &b""[..]), |path| (path, DELETED));
-    vfs::guest_path(task, path, None).map(|path| [&path, suffix].concat())
+    let mut mounts = task.config().mounts.iter().rev();
+    let same_path = mounts.find(|mount| vfs::strip_directory(path, &mount.path).is_some());
+    let same_path = same_path.filter(|mount| mount.source.host_path() == Some(&mount.path));
+    let likely = program.and_then(|program| program.mount(task)).or(same_path);
+    vfs::guest_path(task, path, likely).map(|path| [&path, suffix].concat())
 }
 
 /// The guest's mappings in the host's `maps` or `smaps`.
@@ -179,7 +187,13 @@ fn with_mappings<T>(
 pub(super) fn list(subject: Subject<'_>, file: &str) -> Result<Text> {
     with_mappings(subject, file, |mappings, _| {
         let mut out = Text::default();
-        mappings.iter().for_each(|mapping| mapping.push_to(subject.task, &mut out));
+        let program = subject.executable().ok();
+        let inode =
+            program.as_ref().and_then(|node| node.stat(subject.task).ok()).map(|stat| stat.inode);
+        for mapping in mappings {
+            let program = program.as_ref().filter(|_| inode == Some(mapping.inode));
+            mapping.push_to(subject.task, program, &mut out);
+        }
         out
     })
 }
@@ -199,7 +213,7 @@ pub(super) fn rollup(subject: Subject<'_>) -> Result<Text> {
         mappings.for_each(|mapping| all.absorb(mapping));
         all.details.retain(|detail| matches!(detail, Detail::Kilobytes(key, _) if *key != b"Size"));
         let mut out = Text::default();
-        all.push_to(subject.task, &mut out);
+        all.push_to(subject.task, None, &mut out);
         Ok(out)
     })?
 }

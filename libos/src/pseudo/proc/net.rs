@@ -53,17 +53,18 @@ fn push_internet(task: &Task, out: &mut Text, line: &[u8]) {
     out.push_replacing(line, UID, task.world().guest_uid(uid));
 }
 
+/// The table shows each NUL of an abstract name as `@`.
 fn push_unix(task: &Task, out: &mut Text, line: &[u8]) {
-    let name = (0..7).fold(line, |rest, _| text::first_word(rest).1);
-    out.push(line[..line.len() - name.len()].trim_ascii_end());
-    let shown = if name.starts_with(b"@") {
-        Some(name.to_vec())
-    } else {
-        crate::vfs::guest_path(task, name, None)
-    };
-    if let Some(shown) = shown.filter(|_| !name.is_empty()) {
+    let host = (0..7).fold(line, |rest, _| text::first_word(rest).1);
+    out.push(line[..line.len() - host.len()].trim_ascii_end());
+    let host = host.strip_prefix(b"@").map_or(host.to_vec(), |name| [b"\0", name].concat());
+    let mut name = crate::net::unix::guest_name(task, &host);
+    if name.first().is_some_and(|&first| first != 0) {
+        name.pop_if(|last| *last == 0);
+    }
+    if !name.is_empty() {
         out.push(b" ");
-        out.push(&shown);
+        out.0.extend(name.into_iter().map(|byte| if byte == 0 { b'@' } else { byte }));
     }
     out.push(b"\n");
 }

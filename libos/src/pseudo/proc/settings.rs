@@ -7,13 +7,15 @@ use crate::pseudo::item::Item;
 use crate::pseudo::mirror::Mirror;
 use crate::registry::PID_MAX;
 
-const OWN: Names =
-    Names("kernel/core_pattern kernel/hostname kernel/pid_max kernel/random/boot_id");
+const OWN: Names = Names(
+    "kernel/core_pattern kernel/domainname kernel/hostname kernel/pid_max kernel/random/boot_id",
+);
 
 pub(super) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
     Ok(match names {
         // The host's may name a path or a program.
         ["kernel", "core_pattern"] => Item::text(|| Ok("core\n")),
+        ["kernel", "domainname"] => Item::text(|| Ok("(none)\n")),
         ["kernel", "hostname"] => Item::text(|| Ok([&task.config().hostname[..], b"\n"].concat())),
         ["kernel", "pid_max"] => Item::text(|| Ok(format!("{PID_MAX}\n"))),
         ["kernel", "random", "boot_id"] => Item::text(|| Ok(uuid(task.config().instance_id))),

@@ -1,6 +1,7 @@
 //! `stat`, `statm` and `status`: the host's text, with the guest's ids, sizes and signals put in.
 
 use alloc::string::ToString;
+use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::kernel::{HostTask, Source};
 use sedge_pal::memory::PAGE;
@@ -9,6 +10,9 @@ use super::maps::Sizes;
 use super::subject::Subject;
 use crate::prelude::*;
 use crate::pseudo::text::{self, Text};
+
+/// `PF_FORKNOEXEC`. The host sets it for a program that was loaded in place too.
+const FORKED_WITHOUT_EXEC: i32 = 0x40;
 
 /// The host's `stat` line. Its fields are numbered as in proc(5).
 pub(in crate::pseudo) struct HostStat {
@@ -58,6 +62,9 @@ pub(super) fn stat(subject: Subject<'_>) -> Result<Text> {
             8 if host.id(8) > 0 => {
                 crate::process::groups::guest_group(subject.task, host.id(8)).into()
             }
+            9 if record.has_executed.load(Relaxed) != 0 => {
+                (host.id(9) & !FORKED_WITHOUT_EXEC).into()
+            }
             23 => sizes.total as i64,
             24 => sizes.clamp_resident(text::decimal(field).unwrap_or(0), PAGE) as i64,
             26 => layout.code.start as i64,
@@ -106,11 +113,13 @@ pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
     let number = |key| text::value(&host, key).unwrap_or(0);
     let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
     let set = |bits: u64| format!("{bits:016x}");
-    let capabilities =
-        |index: usize| set(record.capabilities[index].load(core::sync::atomic::Ordering::Relaxed));
-    let [bounding, ambient, no_new_privileges] = subject.exhibit().privileges;
-    let ids =
-        |[real, effective, saved]: [u32; 3]| format!("{real}\t{effective}\t{saved}\t{effective}");
+    let capabilities = |index: usize| set(record.capabilities[index].load(Relaxed));
+    let exhibit = subject.try_exhibit();
+    let ids = |[real, effective, saved]: [u32; 3], index: usize| {
+        let filesystem = exhibit.map_or(effective, |exhibit| exhibit.filesystem_ids[index]);
+        format!("{real}\t{effective}\t{saved}\t{filesystem}")
+    };
+    let [bounding, ambient, no_new_privileges] = exhibit.unwrap_or_default().privileges;
     let mut out = Text::default();
     for line in text::lines(&host) {
         let key = text::split(line, b':').map_or(line, |(key, _)| key);
@@ -121,8 +130,8 @@ pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
             b"NSpgid" => record.group.get().0.to_string(),
             b"NSsid" => record.session.get().0.to_string(),
             b"Ngid" | b"TracerPid" | b"Seccomp" | b"Seccomp_filters" => "0".into(),
-            b"Uid" => ids(subject.uids()),
-            b"Gid" => ids(subject.gids()),
+            b"Uid" => ids(subject.uids(), 0),
+            b"Gid" => ids(subject.gids(), 1),
             b"Groups" => {
                 subject.groups().iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + " "
             }
@@ -135,6 +144,11 @@ pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
             b"VmStk" => size(sizes.stack),
             b"VmExe" => size(sizes.program),
             b"VmLib" => size(sizes.libraries),
+            b"FDSize" if number("FDSize") != 0 => {
+                let highest =
+                    subject.fds().unwrap_or_default().last().map_or(0, |(fd, _)| fd.0 as u32);
+                (highest + 1).next_power_of_two().max(64).to_string()
+            }
             b"SigPnd" => set(signals.pending),
             b"ShdPnd" => set(signals.shared_pending),
             b"SigBlk" => set(signals.blocked),

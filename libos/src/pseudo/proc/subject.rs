@@ -139,7 +139,7 @@ impl<'a> Subject<'a> {
         self.peek_into(span.start, items.as_mut_bytes()).map(|()| items).unwrap_or_default()
     }
 
-    fn try_exhibit(self) -> Result<Exhibit> {
+    pub fn try_exhibit(self) -> Result<Exhibit> {
         self.peek(self.member.record.exhibit.load(Acquire))
     }
 
