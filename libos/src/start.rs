@@ -94,7 +94,7 @@ pub fn start(
 
 /// Goes on from the checkpoint in `file`, in a Sedge that a guest's `execve` has executed again.
 pub fn resume(file: HostFd) -> ! {
-    match file.read_all() {
+    match pal::process::read_checkpoint(&file) {
         Ok(bytes) => {
             drop(file);
             pal::process::become_guest(bytes, None, checkpoint::restore)

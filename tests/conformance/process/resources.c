@@ -81,6 +81,20 @@ CASE(fsize_cuts_a_write_short_and_then_signals) {
     }), EXITED(2));
 }
 
+HELPER(fsize) { return soft_limit(RLIMIT_FSIZE) == 0; }
+
+static void *execute_fsize(void *unused) {
+    exec_helper("fsize");
+    return NULL;
+}
+
+CASE(fsize_does_not_hinder_exec) {
+    EXPECT(IN_CHILD({
+        MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}));
+        join_thread(start_thread(execute_fsize, NULL));
+    }), EXITED(1));
+}
+
 CASE(cpu_signals_at_the_soft_limit) {
     on_signal(SIGXCPU, count_signal, 0);
     set_soft_limit(RLIMIT_CPU, 0);
