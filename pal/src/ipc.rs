@@ -1,10 +1,9 @@
 //! What the LibOS builds its own IPC objects from. None of these calls is interrupted.
 
-use crate::errno::{EINTR, ESRCH, Result};
+use crate::errno::{EINTR, Result};
 use crate::fd::HostFd;
 use crate::memory::PAGE;
 use crate::poll::{self, Patience, Watch};
-use crate::thread::HostPid;
 
 /// Waits for an exclusive `flock`.
 pub fn lock(file: &HostFd) -> Result<()> {
