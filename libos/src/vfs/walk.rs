@@ -226,13 +226,15 @@ impl Walk<'_> {
                 (_, None, Node::Host(directory)) => {
                     let has_mounts = anchor.is_some_and(Anchor::has_children);
                     if !is_last && core::mem::take(&mut may_leap) {
-                        if let Some(file) = self.leap(directory, has_mounts, rest, self.how)? {
+                        if let Some(file) =
+                            self.leap(directory, has_mounts, true, rest, self.how)?
+                        {
                             return Ok(Found::Opened(file));
                         }
                         // Most often it is the last name that is a link.
                         let (parent, last) = split_last(rest);
                         if let Some(file) =
-                            self.leap(directory, has_mounts, parent, TO_DIRECTORY)?
+                            self.leap(directory, has_mounts, false, parent, TO_DIRECTORY)?
                         {
                             (at, left) = (Found::Opened(file).into_place(), last.len());
                             continue;
@@ -283,6 +285,7 @@ impl Walk<'_> {
         &self,
         directory: &File,
         has_mounts: bool,
+        is_whole: bool,
         path: &[u8],
         how: OpenHow,
     ) -> Result<Option<File>> {
@@ -290,7 +293,9 @@ impl Walk<'_> {
         if has_mounts && path.split(|&byte| byte == b'/').any(|name| name == b"..") {
             return Ok(None);
         }
-        let links = if has_mounts { RESOLVE_NO_SYMLINKS } else { RESOLVE_NO_MAGICLINKS };
+        // The host keeps its own count of links, which is right only if it follows all of them.
+        let host_follows = is_whole && self.links == 0 && !has_mounts;
+        let links = if host_follows { RESOLVE_NO_MAGICLINKS } else { RESOLVE_NO_SYMLINKS };
         match open_beneath(self.task, directory, path, how, links) {
             Err(EXDEV | ELOOP | EAGAIN) => Ok(None),
             opened => opened.map(Some),

@@ -115,3 +115,13 @@ static void use_temporary_directory(const char *parent) {
 CASE(tmp_is_a_full_file_system) { use_temporary_directory("/tmp"); }
 
 CASE(dev_shm_is_a_full_file_system) { use_temporary_directory("/dev/shm"); }
+
+CASE(links_are_counted_over_the_whole_path) {
+    MUST(mkdir("d", 0755));
+    MUST(symlink("../d", "d/again"));
+    char *path = "d";
+    for (int i = 0; i < 40; i++) path = format("%s/again", path);
+    EXPECT_TRUE(same_file(path, "d"));
+    EXPECT_ERR(access(format("%s/again", path), F_OK), ELOOP);
+    EXPECT_ERR(access(format("%s/again/again/again", path), F_OK), ELOOP);
+}
