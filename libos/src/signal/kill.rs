@@ -113,10 +113,7 @@ fn send_to_all(task: &Task, targets: impl Iterator<Item = Member>, info: &SigInf
     let mut targets: Vec<_> = targets.collect();
     targets.sort_by_key(|target| target.pid == task.pid());
     let results = targets.iter().map(|target| send_to_process(task, target, info));
-    results.fold(
-        Err(ESRCH),
-        |so_far, result| if result == Err(ESRCH) { so_far } else { so_far.or(result) },
-    )
+    results.filter(|result| *result != Err(ESRCH)).reduce(Result::or).unwrap_or(Err(ESRCH))
 }
 
 pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<()> {
