@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 use super::now;
 use super::permissions::{EXECUTE, Permissions, READ, WRITE};
 use super::store::Locked;
-use super::sysv::{Body, GetFlags, Key, Object, Table};
+use super::sysv::{Body, ControlArg, GetFlags, Key, Object, Table};
 use crate::file::Mode;
 use crate::memory::{Content, MapFlags, PAGE, Placement, Protection, page_ceiling};
 use crate::notes;
@@ -23,7 +23,7 @@ syscalls! { Ipc:
     shmget(key: Key, size: u64, flags: SegmentFlags), partial("no SHM_HUGETLB");
     shmat(id: i32, address: GuestAddr, flags: AttachFlags), returns_address;
     shmdt(address: GuestAddr);
-    shmctl(id: i32, command: Command, argument: GuestAddr), partial("SHM_LOCK marks a segment, and pins no page");
+    shmctl(id: i32, command: Command, argument: Control), partial("SHM_LOCK marks a segment, and pins no page");
 }
 
 /// Linux's default for `kernel.shmmax` and `kernel.shmall`.
@@ -41,6 +41,8 @@ constants! {
         SHM_STAT_ANY = 15,
     }
 }
+
+type Control = ControlArg<Status, { Command::SHM_STAT.0 }, { Command::SHM_STAT_ANY.0 }>;
 
 abi_struct! {
     /// Linux's `struct shmid64_ds`.
@@ -90,6 +92,26 @@ fn host_maps(thread: HostPid) -> Result<Vec<u8>> {
     Source::Task(HostTask { process: thread, thread: None }, "maps").read()
 }
 
+/// The segment whose pages are the file at the end of `text`. `directory` is the host's name for the
+/// instance's.
+fn segment_named(text: &[u8], directory: &[u8]) -> Option<i32> {
+    let rest = text.strip_suffix(b".pages")?;
+    let (path, id) = rest.split_at(rest.iter().rposition(|&byte| byte == b'.')? + 1);
+    path.strip_suffix(b"/shm.")?.strip_suffix(directory)?;
+    str::from_utf8(id).ok()?.parse().ok()
+}
+
+/// What `/proc/PID/maps` calls a host file, if that is a segment's.
+pub(crate) fn mapping_name(task: &Task, host_name: &[u8]) -> Option<Vec<u8>> {
+    let directory =
+        host_name.ends_with(b".pages").then(|| task.world().directory.host_name())?.ok()?;
+    let segment = Object::<Segment>::lock(task, segment_named(host_name, &directory)?);
+    Some(
+        format!("/SYSV{:08x} (deleted)", segment.map_or(0, |segment| segment.permissions.key))
+            .into_bytes(),
+    )
+}
+
 /// A mapping of some of a segment's pages.
 struct Piece {
     id: i32,
@@ -98,20 +120,13 @@ struct Piece {
 }
 
 impl Piece {
-    /// Reads a line of the host's maps. `directory` is the host's name for the instance's.
+    /// Reads a line of the host's maps.
     fn parse(line: &[u8], directory: &[u8]) -> Option<Self> {
-        let (path, id) = line
-            .strip_suffix(b".pages")
-            .and_then(|rest| Some(rest.split_at(rest.iter().rposition(|&byte| byte == b'.')?)))?;
-        let fields = path.strip_suffix(b"/shm")?.strip_suffix(directory)?;
-        let mut numbers = str::from_utf8(fields).ok()?.split(' ');
-        let ((start, end), offset) = (numbers.next()?.split_once('-')?, numbers.nth(1)?);
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        Some(Self {
-            id: str::from_utf8(&id[1..]).ok()?.parse().ok()?,
-            range: hex(start)?..hex(end)?,
-            offset: hex(offset)?,
-        })
+        let id = segment_named(line, directory)?;
+        let mut words = line.split(|&byte| byte == b' ' || byte == b'-');
+        let hex = |word: Option<&[u8]>| u64::from_str_radix(str::from_utf8(word?).ok()?, 16).ok();
+        let range = hex(words.next())?..hex(words.next())?;
+        Some(Self { id, range, offset: hex(line.split(|&byte| byte == b' ').nth(2))? })
     }
 }
 
@@ -223,8 +238,8 @@ fn status(task: &Task, segment: &Object<Segment>) -> Result<Status> {
     })
 }
 
-fn shmctl(task: &Task, id: i32, command: Command, argument: GuestAddr) -> Result<i32> {
-    let given = InOut::<Status>::new(argument);
+fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i32> {
+    let (given, argument) = (argument.0, argument.0.0);
     match command {
         _ if id < 0 => Err(EINVAL),
         Command::IPC_RMID => remove(task, id).map(|()| 0),

@@ -2,17 +2,19 @@
 
 use core::fmt::{self, Formatter};
 
-use super::permissions::{Permissions, READ, WRITE, is_root};
-use super::sysv::{Body, GetFlags, Key, Object};
+use super::permissions::{Permissions, READ, WRITE};
+use super::sysv::{Body, ControlArg, GetFlags, Key, Object};
 use super::{now, without_restart};
 use crate::abi::{Arg, Call, InBytes, Show};
 use crate::prelude::*;
+use crate::process::capabilities::Capability;
+use crate::process::credentials;
 
 syscalls! { Ipc:
     msgget(key: Key, flags: GetFlags);
     msgsnd(id: i32, message: MessageArg<false>, len: usize, flags: MessageFlags), blocking;
     msgrcv(id: i32, message: MessageArg<true>, room: usize, kind: i64, flags: MessageFlags), blocking;
-    msgctl(id: i32, command: Command, argument: GuestAddr);
+    msgctl(id: i32, command: Command, argument: Control);
 }
 
 /// Linux's defaults for `kernel.msgmax` and `kernel.msgmnb`.
@@ -21,6 +23,8 @@ const DEFAULT_CAPACITY: u64 = 16384;
 
 flags! { MessageFlags: u32 { IPC_NOWAIT, MSG_NOERROR, MSG_EXCEPT, MSG_COPY = 0o40000 } }
 constants! { Command: i32 { IPC_RMID, IPC_SET, IPC_STAT, IPC_INFO, MSG_STAT, MSG_INFO, MSG_STAT_ANY = 13 } }
+
+type Control = ControlArg<Status, { Command::MSG_STAT.0 }, { Command::MSG_STAT_ANY.0 }>;
 
 abi_struct! {
     /// Linux's `struct msqid64_ds`.
@@ -209,8 +213,8 @@ fn msgrcv(
     pal::guest::write(to.text(), text).map(|()| text.len())
 }
 
-fn msgctl(task: &Task, id: i32, command: Command, argument: GuestAddr) -> Result<i32> {
-    let status = InOut::<Status>::new(argument);
+fn msgctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i32> {
+    let (status, argument) = (argument.0, argument.0.0);
     match command {
         _ if id < 0 => Err(EINVAL),
         Command::IPC_RMID => Object::<Queue>::remove(task, id).map(|()| 0),
@@ -223,7 +227,9 @@ fn msgctl(task: &Task, id: i32, command: Command, argument: GuestAddr) -> Result
         }
         Command::IPC_SET => {
             let (new, mut queue) = (status.read()?, Object::<Queue>::lock(task, id)?);
-            if new.capacity > DEFAULT_CAPACITY && !is_root(task) {
+            if new.capacity > DEFAULT_CAPACITY
+                && !credentials::read(task, |caller| caller.can(Capability::CAP_SYS_RESOURCE))
+            {
                 return Err(EPERM);
             }
             queue.change(task, &new.permissions)?;

@@ -1,6 +1,8 @@
 //! Who may use an IPC object, by the guest's own ids.
 
 use crate::prelude::*;
+use crate::process::capabilities::Capability;
+use crate::process::credentials;
 
 pub(super) const READ: u32 = 0o444;
 pub(super) const WRITE: u32 = 0o222;
@@ -22,19 +24,11 @@ abi_struct! {
     }
 }
 
-fn effective_ids(task: &Task) -> (u32, u32) {
-    let credentials = &task.process.attributes.lock().credentials;
-    (credentials.uid.effective, credentials.gid.effective)
-}
-
-pub(super) fn is_root(task: &Task) -> bool {
-    effective_ids(task).0 == 0
-}
-
 impl Permissions {
     /// For an object that `task` makes.
     pub fn new(task: &Task, key: i32, mode: u32) -> Self {
-        let (uid, gid) = effective_ids(task);
+        let (uid, gid) =
+            credentials::read(task, |caller| (caller.uid.effective, caller.gid.effective));
         Self {
             key,
             uid,
@@ -50,18 +44,24 @@ impl Permissions {
 
     /// `wanted` is a mode, in which a right counts for whichever class it is given.
     pub fn check(&self, task: &Task, wanted: u32) -> Result<()> {
-        let (uid, gid) = effective_ids(task);
-        let granted = match () {
-            () if uid == 0 => 7,
-            () if [self.uid, self.cuid].contains(&uid) => self.mode >> 6,
-            () if [self.gid, self.cgid].contains(&gid) => self.mode >> 3,
-            () => self.mode,
-        };
+        let granted = credentials::read(task, |caller| {
+            let is_member = |gid| caller.gid.effective == gid || caller.groups.contains(&gid);
+            match () {
+                () if caller.can(Capability::CAP_IPC_OWNER) => 7,
+                () if [self.uid, self.cuid].contains(&caller.uid.effective) => self.mode >> 6,
+                () if is_member(self.gid) || is_member(self.cgid) => self.mode >> 3,
+                () => self.mode,
+            }
+        });
         if (wanted >> 6 | wanted >> 3 | wanted) & !granted & 7 == 0 { Ok(()) } else { Err(EACCES) }
     }
 
     pub fn check_owner(&self, task: &Task) -> Result<()> {
-        if [0, self.uid, self.cuid].contains(&effective_ids(task).0) { Ok(()) } else { Err(EPERM) }
+        let is_allowed = credentials::read(task, |caller| {
+            [self.uid, self.cuid].contains(&caller.uid.effective)
+                || caller.can(Capability::CAP_SYS_ADMIN)
+        });
+        if is_allowed { Ok(()) } else { Err(EPERM) }
     }
 
     /// `IPC_SET`.

@@ -9,7 +9,7 @@ use zerocopy::FromZeros;
 use super::permissions::{Permissions, READ, WRITE};
 use super::semaphore_set::{HIGHEST_VALUE, Operation, Progress, Set};
 use super::store::Locked;
-use super::sysv::{Body, GetFlags, Key, Object};
+use super::sysv::{Body, ControlArg, GetFlags, Key, Object};
 use super::{Party, now, without_restart};
 use crate::abi::{Arg, Call, Show, show_list};
 use crate::poll::Deadline;
@@ -19,7 +19,7 @@ syscalls! { Ipc:
     semget(key: Key, count: i32, flags: GetFlags);
     semop(id: i32, operations: Operations, count: u32), blocking;
     semtimedop(id: i32, operations: Operations, count: u32, timeout: Option<In<Timespec>>), blocking;
-    semctl(id: i32, number: i32, command: Command, argument: GuestAddr);
+    semctl(id: i32, number: i32, command: Command, argument: Control);
 }
 
 /// Linux's defaults in `kernel.sem`.
@@ -34,6 +34,8 @@ constants! {
         GETZCNT = 15, SETVAL = 16, SETALL = 17, SEM_STAT = 18, SEM_INFO = 19, SEM_STAT_ANY = 20,
     }
 }
+
+type Control = ControlArg<Status, { Command::SEM_STAT.0 }, { Command::SEM_STAT_ANY.0 }>;
 
 abi_struct! {
     /// Linux's `struct semid64_ds`.
@@ -142,8 +144,8 @@ fn wait_for_turn(task: &Task, mut set: LockedSet, deadline: Deadline) -> Result<
     }
 }
 
-fn semctl(task: &Task, id: i32, number: i32, command: Command, argument: GuestAddr) -> Result<i32> {
-    let status = InOut::<Status>::new(argument);
+fn semctl(task: &Task, id: i32, number: i32, command: Command, argument: Control) -> Result<i32> {
+    let (status, argument) = (argument.0, argument.0.0);
     let lock_for = |rights| caught_up(task, Object::lock_for(task, id, rights)?);
     let report = |set: &LockedSet| {
         let (permissions, changed, count) =

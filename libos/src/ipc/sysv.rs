@@ -4,12 +4,14 @@
 //! it, so an entry without an object is one whose remover was killed.
 
 use alloc::collections::BTreeMap;
+use core::fmt::{self, Formatter};
 
 use serde::de::DeserializeOwned;
 
 use super::now;
 use super::permissions::{Permissions, READ};
 use super::store::Locked;
+use crate::abi::{Arg, Call, Plain, Show};
 use crate::file::Mode;
 use crate::prelude::*;
 
@@ -19,6 +21,36 @@ const SEQUENCE_STEP: i32 = 32768;
 constants! { Key: i32 { IPC_PRIVATE } }
 
 flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
+
+/// The last argument of a control call. It points at a status `T` for some of the commands that come
+/// before it, which `BY_INDEX` and `ANY` complete.
+pub(super) struct ControlArg<T, const BY_INDEX: i32, const ANY: i32>(pub InOut<T>);
+
+impl<T, const BY_INDEX: i32, const ANY: i32> Clone for ControlArg<T, BY_INDEX, ANY> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, const BY_INDEX: i32, const ANY: i32> Copy for ControlArg<T, BY_INDEX, ANY> {}
+
+impl<T: Plain + Show, const BY_INDEX: i32, const ANY: i32> Arg for ControlArg<T, BY_INDEX, ANY> {
+    const IS_OUTPUT: bool = true;
+
+    fn from_register(register: u64) -> Self {
+        Self(Arg::from_register(register))
+    }
+
+    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
+        match call.neighbour(-1) {
+            libc::IPC_SET => self.0.show_in(call, f),
+            command if [libc::IPC_STAT, BY_INDEX, ANY].contains(&command) => {
+                Out::<T>::new(self.0.0).show_in(call, f)
+            }
+            _ => self.0.0.show(f),
+        }
+    }
+}
 
 /// The part of an object that depends on its kind.
 pub(super) trait Body: Serialize + DeserializeOwned {

@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::prelude::*;
-use crate::process::credentials::Ids;
 
 abi_struct! {
     /// Linux's `struct ucred`.
@@ -40,10 +39,9 @@ impl Identity {
             return Err(EINVAL);
         }
         let credentials = &task.process.attributes.lock().credentials;
-        let has = |ids: Ids, id| [ids.real, ids.effective, ids.saved].contains(&id);
         if self.pid != task.pid()
-            || !has(credentials.uid, self.uid)
-            || !has(credentials.gid, self.gid)
+            || !credentials.uid.holds(self.uid)
+            || !credentials.gid.holds(self.gid)
         {
             return Err(EPERM);
         }

@@ -60,6 +60,6 @@ pub(crate) fn ioctl(
         // What a device without such a driver answers.
         R::SIOCETHTOOL => Err(unsupported(task, format_args!("ioctl {request}"), EOPNOTSUPP)),
         // The others change the host's network, which takes a privilege.
-        _ => Err(EPERM),
+        _ => In::<u8>::new(argument).read().and(Err(EPERM)),
     }
 }

@@ -79,8 +79,12 @@ fn admit(task: &Task, file: &File, level: Level, name: Name, is_read: bool) -> R
     let error = match (Family::of_socket(file)?, level) {
         (_, Level::SOL_SOCKET) => ENOPROTOOPT,
         (Family::AF_UNIX, _) => EOPNOTSUPP,
-        (Family::AF_INET, Level::SOL_IP | Level::SOL_TCP | Level::SOL_UDP) => ENOPROTOOPT,
-        (Family::AF_INET, _) if is_read => EOPNOTSUPP,
+        (Family::AF_INET, Level::SOL_IP) => ENOPROTOOPT,
+        (Family::AF_INET, _)
+            if is_read && level != Socket(&file.host).option(libc::SO_PROTOCOL)? =>
+        {
+            EOPNOTSUPP
+        }
         _ => ENOPROTOOPT,
     };
     Err(unsupported(task, format_args!("socket option {} of level {level}", name.0), error))

@@ -104,3 +104,18 @@ CASE(addresses) {
     EXPECT_TRUE(!is_mapped(room) && is_mapped(room + PAGE) && !is_mapped(room + 2 * PAGE) && is_mapped(room + 3 * PAGE));
     remove_segment(id);
 }
+
+CASE(proc_shows_segments) {
+    key_t key = fresh_key();
+    int id = MUST(shmget(key, 123, IPC_CREAT | 0640));
+    char name[64], row[128];
+    attach(id, NULL, 0);
+    snprintf(name, sizeof name, " /SYSV%08x (deleted)\n", key);
+    EXPECT_TRUE(strstr(read_file("/proc/self/maps"), name));
+    snprintf(row, sizeof row, "\n%10d %10d   640 %21d %5d %5d      1 ", key, id, 123, getpid(), getpid());
+    EXPECT_TRUE(strstr(read_file("/proc/sysvipc/shm"), row));
+    remove_segment(id);
+    RECORD_STR(strtok(read_file("/proc/sysvipc/shm"), "\n"));
+    RECORD_STR(strtok(read_file("/proc/sysvipc/sem"), "\n"));
+    RECORD_STR(strtok(read_file("/proc/sysvipc/msg"), "\n"));
+}

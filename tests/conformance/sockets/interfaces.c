@@ -136,6 +136,7 @@ CASE(ioctl_errors) {
     EXPECT_ERR(ioctl(fd, SIOCGIFINDEX, &(struct ifreq){.ifr_name = "no such name"}), ENODEV);
     EXPECT_ERR(ioctl(fd, SIOCGIFNAME, &(struct ifreq){.ifr_ifindex = INT_MAX}), ENODEV);
     EXPECT_ERR(ioctl(fd, SIOCGIFFLAGS, bad_pointer()), EFAULT);
+    EXPECT_ERR(ioctl(fd, SIOCSIFFLAGS, bad_pointer()), EFAULT);
     EXPECT_ERR(ioctl(fd, SIOCGIFCONF, bad_pointer()), EFAULT);
     EXPECT_ERR(ioctl(new_pipe(0).r, SIOCGIFFLAGS, &(struct ifreq){.ifr_name = "lo"}), ENOTTY);
 }

@@ -180,6 +180,7 @@ CASE(bad_names_and_values) {
         EXPECT_ERR(set_option(tcp, levels[i], 9999, 1), ENOPROTOOPT);
     }
     EXPECT_ERR(option(tcp, 9999, 1), EOPNOTSUPP);
+    EXPECT_ERR(option(tcp, IPPROTO_UDP, 9999), EOPNOTSUPP);
     EXPECT_ERR(set_option(tcp, 9999, 1, 1), ENOPROTOOPT);
     EXPECT_ERR(set_option(udp, IPPROTO_TCP, TCP_NODELAY, 1), ENOPROTOOPT);
     EXPECT_ERR(set_option(tcp, IPPROTO_IPV6, IPV6_V6ONLY, 1), ENOPROTOOPT);

@@ -234,3 +234,11 @@ CASE(waitall_fills_a_large_buffer_despite_ignored_signals) {
     stop_pest(pest);
     EXPECT_MEM(received, sent, MIB);
 }
+
+CASE(proc_lists_names_as_they_were_bound) {
+    char want[16];
+    bound(path_address("listed"), SOCK_DGRAM);
+    snprintf(want, sizeof want, " @%.5s\n", name_of(bound(AUTOMATIC, SOCK_DGRAM)).local.sun_path + 1);
+    EXPECT_TRUE(strstr(read_file("/proc/net/unix"), " listed\n"));
+    EXPECT_TRUE(strstr(read_file("/proc/net/unix"), want));
+}

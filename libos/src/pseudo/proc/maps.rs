@@ -147,7 +147,8 @@ fn guest_name(task: &Task, name: &[u8], program: Option<&Node>) -> Option<Vec<u8
     let same_path = mounts.find(|mount| vfs::strip_directory(path, &mount.path).is_some());
     let same_path = same_path.filter(|mount| mount.source.host_path() == Some(&mount.path));
     let likely = program.and_then(|program| program.mount(task)).or(same_path);
-    vfs::guest_path(task, path, likely).map(|path| [&path, suffix].concat())
+    let in_a_mount = || vfs::guest_path(task, path, likely).map(|path| [&path, suffix].concat());
+    crate::ipc::memory::mapping_name(task, path).or_else(in_a_mount)
 }
 
 /// The guest's mappings in the host's `maps` or `smaps`.
