@@ -45,6 +45,11 @@ fn mounts_act_as_bind_mounts_do() {
 }
 
 #[test]
+fn sockets_and_passed_fds_keep_to_their_mounts() {
+    run_cases("tests/files/sockets.c");
+}
+
+#[test]
 fn what_stays_out_is_refused() {
     run_cases("tests/files/refusals.c");
 }
