@@ -77,6 +77,10 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         example("busybox", &[], "tree/a/numbers 8893 2 640\n"),
         compiled("musl", "threads counted to 400000\n"),
         compiled("go", "primes below a million: 78498\n"),
+        compiled(
+            "profiler",
+            "samples: all mapped, some in /workload\ncallers: all mapped, some in /workload\nblocks: all mapped, some in [heap]\n",
+        ),
         example("python", &["workload.py"], "SIGALRM ended the sleep\nchild: 42\n"),
         example("sqlite", &[], "3000|9004500500\nok\n"),
         Case { name: "sqlite-patched", check: Check::Once(mostly_patched) },

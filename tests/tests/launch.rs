@@ -1,0 +1,158 @@
+//! What a guest is given at the start, what it can see of the host, and how a run ends.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use sedge_tests::{ManifestBuilder, sedge_binary};
+use tempfile::TempDir;
+
+/// A host directory with `secret` in it, of which the guest gets only `mounted`, as `/data`.
+struct Host(TempDir);
+
+impl Host {
+    fn new() -> Self {
+        let host = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(host.path().join("mounted")).unwrap();
+        fs::write(host.path().join("secret"), "secret\n").unwrap();
+        host
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn manifest(&self, entrypoint: &str) -> ManifestBuilder {
+        ManifestBuilder::new(entrypoint)
+            .set_str("fs.root.type", "tmpfs")
+            .env("PATH", "/usr/bin:/bin")
+            .system_dirs()
+            .mount("/data", self.path().join("mounted"), false)
+    }
+
+    fn command(&self, manifest: &ManifestBuilder) -> Command {
+        manifest.write(self.path().join("app.manifest")).unwrap();
+        let mut command = Command::new(sedge_binary());
+        command
+            .current_dir(self.path())
+            .env("SEDGE_RUNTIME_DIR", self.path())
+            .args(["run", "app.manifest"]);
+        command
+    }
+
+    fn shell(&self, script: &str) -> Output {
+        self.command(&self.manifest("/bin/sh")).args(["-c", script]).output().unwrap()
+    }
+}
+
+fn text(bytes: &[u8]) -> &str {
+    std::str::from_utf8(bytes).unwrap()
+}
+
+#[test]
+fn the_first_process_is_pid_1_and_sedge_says_nothing() {
+    let output = Host::new().shell("echo $$ $PPID");
+    assert_eq!((text(&output.stdout), text(&output.stderr)), ("1 0\n", ""));
+}
+
+#[test]
+fn no_path_leads_to_a_host_file_outside_the_mounts() {
+    let host = Host::new();
+    let secret = host.path().join("secret");
+    symlink("../secret", host.path().join("mounted/relative")).unwrap();
+    symlink(&secret, host.path().join("mounted/absolute")).unwrap();
+    symlink("/secret", host.path().join("mounted/own")).unwrap();
+    let paths = format!(
+        "{0} /proc/self/root{0} /data/absolute /data/relative /data/../secret /proc/self/cwd/../secret /data/own",
+        secret.display()
+    );
+    let read_all = format!("for path in {paths}; do cat $path 2>/dev/null || echo none; done");
+    let output = host.shell(&format!("cd /data; {read_all}; echo mine > /secret; {read_all}"));
+    let lines: Vec<_> = text(&output.stdout).lines().collect();
+    assert_eq!(lines[..10], ["none"; 10]);
+    assert_eq!(lines[10..], ["mine"; 4]);
+}
+
+#[test]
+fn the_exit_status_is_the_guests() {
+    let host = Host::new();
+    assert_eq!(host.shell("exit 42").status.code(), Some(42));
+    assert_eq!(host.shell("kill -TERM $$").status.code(), Some(128 + libc::SIGTERM));
+}
+
+#[test]
+fn a_run_that_cannot_start_says_why() {
+    let host = Host::new();
+    let file = |name: &str, text: &str, mode| {
+        let path = host.path().join("mounted").join(name);
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+    };
+    file("plain", "text", 0o644);
+    file("garbage", "text", 0o755);
+    file("script", "#!/no/shell\n", 0o755);
+    for (manifest, status, cause) in [
+        (host.manifest("/data/absent"), 127, "\"/data/absent\""),
+        (host.manifest("/data/script"), 127, "interpreter \"/no/shell\""),
+        (host.manifest("/data/plain"), 126, "not an executable file"),
+        (host.manifest("/data/garbage"), 126, "neither an x86-64 ELF program nor"),
+        (host.manifest("/bin/sh").start_dir("/nowhere"), 125, "fs.start_dir"),
+        (host.manifest("/bin/sh").mount("/x", "absent", true), 125, "app.manifest:"),
+    ] {
+        let output = host.command(&manifest).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
+        assert!(text(&output.stderr).contains(cause), "{output:?}");
+        assert_eq!(output.stdout, b"");
+    }
+}
+
+/// Starts `script`, and returns once it has printed a line.
+fn start(
+    host: &Host,
+    manifest: &ManifestBuilder,
+    script: &str,
+) -> (std::process::Child, impl Read + use<>) {
+    let mut command = host.command(manifest);
+    let mut child =
+        command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut stdout = BufReader::new(child.stdout.take().unwrap());
+    stdout.read_line(&mut String::new()).unwrap();
+    (child, stdout)
+}
+
+#[test]
+fn a_signal_to_sedge_reaches_the_guest() {
+    let host = Host::new();
+    let script = "trap 'exit 7' TERM; echo ready; while :; do sleep 0.01; done";
+    let (mut child, _stdout) = start(&host, &host.manifest("/bin/sh"), script);
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(7));
+}
+
+#[test]
+fn orphans_go_on_unless_the_manifest_says_otherwise() {
+    let script = "exec 3<&0; echo ready; (read line <&3; echo late) &";
+    for (orphans, expected) in [("keep", "late\n"), ("kill", "")] {
+        let host = Host::new();
+        let (mut child, stdout) =
+            start(&host, &host.manifest("/bin/sh").set_str("sedge.orphans", orphans), script);
+        let stdin = child.stdin.take();
+        assert!(child.wait().unwrap().success());
+        drop(stdin);
+        assert_eq!(std::io::read_to_string(stdout).unwrap(), expected);
+    }
+}
+
+#[test]
+fn killing_sedge_ends_every_process() {
+    let host = Host::new();
+    let script = "trap '' HUP TERM; (sleep 1000 &); echo ready; sleep 1000";
+    let (mut child, stdout) = start(&host, &host.manifest("/bin/sh"), script);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    // Each guest process holds the pipe, so its end shows that all are gone.
+    assert_eq!(std::io::read_to_string(stdout).unwrap(), "");
+}
