@@ -11,6 +11,7 @@ use sedge_pal::signal::SigInfo;
 use sedge_pal::thread::Guest;
 
 use crate::abi::Quoted;
+use crate::config::ForkMemory;
 use crate::fd::{FdTable, SavedFd};
 use crate::memory::{AddressSpace, Memory};
 use crate::prelude::*;
@@ -69,6 +70,21 @@ fn without_handlers(actions: &mut Vec<(Signal, Action)>) {
         *action = Action { handler: action.handler, ..Action::default() };
         action.handler == Handler::IGNORE
     });
+}
+
+impl<W: Serialize, M: Serialize> Checkpoint<W, M> {
+    /// The bytes, and the host fds that they refer to. Those stay open while `self` lives.
+    pub fn to_bytes(&self) -> (Vec<u8>, Inherited) {
+        let encode = || postcard::to_extend(&(VERSION, self), Vec::with_capacity(2048));
+        Inherited::record(|| encode().expect("every part of a checkpoint can be written"))
+    }
+
+    /// Goes on from this checkpoint in a Sedge that the host has put at other addresses.
+    pub fn start_elsewhere(&self, world: &World) -> ! {
+        let (bytes, fds) = self.to_bytes();
+        let error = pal::process::execute_again(&world.binary, &bytes, &fds);
+        pal::process::fail_with(format_args!("cannot execute Sedge again: {error}"))
+    }
 }
 
 impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
@@ -131,12 +147,6 @@ impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
         this
     }
 
-    /// The bytes, and the host fds that they refer to. Those stay open while `self` lives.
-    pub fn to_bytes(&self) -> (Vec<u8>, Inherited) {
-        let encode = || postcard::to_extend(&(VERSION, self), Vec::with_capacity(2048));
-        Inherited::record(|| encode().expect("every part of a checkpoint can be written"))
-    }
-
     /// Like [`Self::to_bytes`], and logs what the checkpoint holds.
     pub fn encode(&self, task: &Task, purpose: &str) -> (Vec<u8>, Inherited) {
         let start = task.is_observed.then(pal::clock::monotonic);
@@ -195,8 +205,14 @@ fn build(
     if version != VERSION {
         return Err(RestoreError::Version(version));
     }
-    let Checkpoint::<Box<World>, AddressSpace> { world, memory, process: image, thread, beginning } =
+    let checkpoint: Checkpoint<Box<World>, AddressSpace> =
         postcard::from_bytes(bytes).map_err(RestoreError::Damaged)?;
+    if let Beginning::Copy(inheritance, _) = &checkpoint.beginning
+        && !inheritance.fits()
+    {
+        checkpoint.start_elsewhere(&checkpoint.world);
+    }
+    let Checkpoint { world, memory, process: image, thread, beginning } = checkpoint;
     let world: &'static World = Box::leak(world);
     if borrowed.is_none() {
         pal::process::report_failures_to(&world.log);
@@ -212,6 +228,7 @@ fn build(
         let mut space = memory.unwrap_or_default();
         space.rebuild();
         space.forked();
+        space.sources = (world.config.fork_memory == ForkMemory::Copy).then(Default::default);
         Box::leak(Box::new(Memory::new(space)))
     });
     let signals = ThreadSignals::new(thread.mask, thread.pending);

@@ -13,6 +13,7 @@ use crate::loader::{self, FOR_EXECUTION, Image, Request};
 use crate::log;
 use crate::prelude::*;
 use crate::process::clone::Birth;
+use crate::process::copy::Inheritance;
 use crate::process::credentials::Credentials;
 use crate::process::{Attributes, exec, exit, limits};
 use crate::registry::Registry;
@@ -87,7 +88,7 @@ pub fn start(
     let thread = ThreadImage { mask: SigSet(blocked_signals), ..ThreadImage::default() };
     let world = World { config, mounts, registry, directory, binary, log };
     let beginning = Beginning::Entrypoint(entrypoint);
-    let checkpoint = Checkpoint { world: &world, memory: None, process, thread, beginning };
+    let checkpoint = Checkpoint { world: &world, memory: None::<()>, process, thread, beginning };
     let (bytes, fds) = checkpoint.to_bytes();
     pal::process::become_guest(bytes, Some(fds), checkpoint::restore)
 }
@@ -109,12 +110,14 @@ pub(crate) enum Beginning {
     Entrypoint(Entrypoint),
     Program(Image),
     Child(Birth),
+    /// A child that has inherited no memory.
+    Copy(Box<Inheritance>, Birth),
     Thread(Birth),
 }
 
 impl Beginning {
     pub fn run(self, task: &Task) {
-        if let Self::Entrypoint(_) | Self::Program(_) = self {
+        if !matches!(self, Self::Child(_) | Self::Thread(_)) {
             log::install(task.config().log_level);
         }
         if !matches!(self, Self::Thread(_)) {
@@ -128,6 +131,11 @@ impl Beginning {
                 load_program(task, &image);
             }
             Self::Child(birth) => {
+                file::forked(task);
+                birth.run(task);
+            }
+            Self::Copy(inheritance, birth) => {
+                inheritance.load(task);
                 file::forked(task);
                 birth.run(task);
             }

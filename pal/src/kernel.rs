@@ -114,6 +114,8 @@ pub enum Source<'a> {
     /// What a host fd of a task refers to.
     Fd(HostTask, i32),
     FdInfo(HostTask, i32),
+    /// Which pages the calling process has.
+    PageMap,
     /// One of [`NETWORK_FILES`].
     Network(&'a str),
     /// At or under one of [`SETTINGS`].
@@ -143,6 +145,7 @@ impl Source<'_> {
             Self::Fds(task) => format!("{}/fd", task.path()),
             Self::Fd(task, fd) => format!("{}/fd/{fd}", task.path()),
             Self::FdInfo(task, fd) => format!("{}/fdinfo/{fd}", task.path()),
+            Self::PageMap => "/proc/thread-self/pagemap".into(),
             Self::Network(name) if NETWORK_FILES.contains(name) => {
                 format!("/proc/thread-self/net/{name}")
             }

@@ -19,6 +19,13 @@ impl AddressSpace {
         KEYS.contains(&key) && self.keys >> key & 1 == 1
     }
 
+    /// Has the host agree on which keys are allocated, in a fresh process.
+    pub(super) fn allocate_keys(&self) -> Result<()> {
+        let up_to_highest = || KEYS.filter(|&key| self.keys >> key != 0);
+        up_to_highest().try_for_each(|_| pal::keys::allocate(0).map(drop))?;
+        up_to_highest().filter(|&key| !self.has_key(key)).try_for_each(pal::keys::free)
+    }
+
     /// For a new program that the host's `execve` does not start.
     pub(super) fn free_keys(&self) {
         for key in KEYS.filter(|&key| self.has_key(key)) {

@@ -5,10 +5,12 @@
 pub(crate) mod barrier;
 pub(crate) mod calls;
 mod flags;
+pub(crate) mod image;
 pub(crate) mod keys;
 pub(crate) mod numa;
 mod placement;
 pub(crate) mod residency;
+mod sources;
 
 use core::ops::{Deref, DerefMut, Range};
 
@@ -116,6 +118,9 @@ pub(crate) struct AddressSpace {
     /// From where `brk` began to where it is.
     pub heap: Range<u64>,
     pub patches: Patches,
+    /// Only if forks copy memory.
+    #[serde(skip)]
+    pub sources: Option<sources::Sources>,
     /// What `mlockall` asked for, which a child does not inherit.
     #[serde(skip)]
     locks: residency::LockAllFlags,
@@ -236,6 +241,14 @@ impl AddressSpace {
         let protection = self.granted(protection);
         let start = self.place(placement, len)?;
         let range = start..start + len;
+        let zeros = match self.sources {
+            Some(_) => self.prepare_source(flags, len, file.map(|(file, _)| file))?,
+            None => None,
+        };
+        let (flags, file) = match &zeros {
+            Some(zeros) => (flags - MapFlags::MAP_ANONYMOUS, Some((zeros, 0))),
+            None => (flags, file),
+        };
         GuestPages::new(range.clone())?.map(protection.0, flags.0 & !placing.0, file)?;
         let grows_down = flags.contains(MapFlags::MAP_GROWSDOWN);
         let (protection, is_shared) = (protection.access(), flags.is_shared());
@@ -272,9 +285,14 @@ impl AddressSpace {
     }
 
     pub fn unmap(&mut self, range: &Range<u64>) -> Result<()> {
+        let frees_source =
+            self.sources.is_some() && self.areas_in(range).any(|(_, area)| area.is_shared);
         for run in self.mapped_runs(range) {
             GuestPages::new(run.clone())?.unmap()?;
             self.forget(run);
+        }
+        if let Some(sources) = self.sources.as_mut().filter(|_| frees_source) {
+            sources.prune();
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Thread, limits};
 use crate::checkpoint::{self, Checkpoint};
+use crate::config::ForkMemory;
 use crate::memory::{PAGE, USER_END};
 use crate::prelude::*;
 use crate::registry::Member;
@@ -304,14 +305,21 @@ fn start_with_copy(
         args.flags.contains(CloneFlags::CLONE_VFORK).then(pal::fd::own_pipe).transpose()?;
     let (released, held) = release.unzip();
     let must_close = has_other_threads(task) || released.is_some();
-    let host = {
+    if task.config().fork_memory == ForkMemory::Copy {
+        let (host, wait_until_loaded) = super::copy::fork(task, args, child, kinship, held)?;
+        announce(host);
+        wait_until_loaded();
+    } else {
         // The lock keeps the map and the memory in step until the host has copied both.
         let space = task.process.memory.lock();
         let checkpoint = Checkpoint::for_child(task, args, child, Some(&space), held);
         let (bytes, fds) = checkpoint.encode(task, "fork");
-        pal::process::fork(kinship, bytes, must_close.then_some(fds), checkpoint::restore)?
-    };
-    announce(host);
+        let host =
+            pal::process::fork(kinship, bytes, must_close.then_some(fds), checkpoint::restore)?;
+        drop(checkpoint);
+        drop(space);
+        announce(host);
+    }
     args.tell_parent(child.pid);
     if let Some(released) = released {
         wait_for_release(task, || released.read(pal::guest::Sink::own(&mut [0])).map(drop));
@@ -346,7 +354,7 @@ fn start_in_shared_memory(
 }
 
 /// Waits as a vfork parent does: no handler runs meanwhile. Returns whether the wait was finished.
-fn wait_for_release(task: &Task, wait: impl Fn() -> Result<()>) -> bool {
+pub(super) fn wait_for_release(task: &Task, wait: impl Fn() -> Result<()>) -> bool {
     let mut is_released = wait().is_ok();
     while !is_released {
         signal::die_if_doomed(task);

@@ -7,6 +7,7 @@ pub(crate) mod attributes;
 pub(crate) mod capabilities;
 pub(crate) mod clone;
 pub(crate) mod control;
+pub(crate) mod copy;
 pub(crate) mod credentials;
 pub(crate) mod exec;
 pub(crate) mod exhibit;

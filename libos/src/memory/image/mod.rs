@@ -1,0 +1,124 @@
+//! Guest memory as a value: how it travels to a fresh process, for a copying fork or a snapshot.
+//!
+//! An image is a list of [`Region`]s and a file of pages. It holds only the pages that a process
+//! has made its own, and none that is all zeros where zeros are what a new mapping gives.
+
+mod capture;
+mod listing;
+
+use core::ops::Range;
+
+pub(crate) use capture::{PageWriter, capture};
+pub(crate) use listing::{Mapping, Traits, mappings};
+use sedge_pal::guest::Sink;
+
+use super::{AddressSpace, GuestPages, MapFlags, Protection};
+use crate::prelude::*;
+
+/// Bytes that lie in the file of pages.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// Where they belong: an address, or an offset in a file.
+    pub start: u64,
+    pub len: u64,
+    /// Their offset in the file of pages.
+    pub at: u64,
+}
+
+/// One mapping of the host's.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Region {
+    range: Range<u64>,
+    protection: Protection,
+    traits: Traits,
+    key: u8,
+    /// The file that it maps, by an index that the image's user understands, and the offset.
+    file: Option<(u32, u64)>,
+    runs: Vec<Run>,
+    /// Pages that `MADV_GUARD_INSTALL` has marked.
+    guards: Vec<Range<u64>>,
+}
+
+impl Region {
+    /// Whether it is clear of where the host has put Sedge this time.
+    pub fn fits(&self) -> bool {
+        GuestPages::new(self.range.clone()).is_ok()
+    }
+
+    fn flags(&self) -> u32 {
+        let flags = [
+            (Traits::SHARED, libc::MAP_SHARED),
+            (Traits::GROWS_DOWN, libc::MAP_GROWSDOWN),
+            (Traits::UNRESERVED, libc::MAP_NORESERVE),
+        ];
+        let set = flags.into_iter().filter(|&(has, _)| self.traits.contains(has));
+        let private = if self.traits.contains(Traits::SHARED) { 0 } else { MapFlags::PRIVATE.0 };
+        let anonymous = if self.file.is_some() { 0 } else { libc::MAP_ANONYMOUS };
+        set.fold(anonymous, |all, (_, flag)| all | flag) as u32 | private
+    }
+
+    fn load(&self, file: Option<(&HostFd, u64)>, pages: &HostFd) -> Result<()> {
+        let whole = GuestPages::new(self.range.clone())?;
+        if self.runs.is_empty() {
+            whole.map(self.protection.0, self.flags(), file)?;
+        } else {
+            // A reservation may be far larger than the host would promise to back.
+            let is_reservation = !self.protection.contains(Protection::PROT_WRITE);
+            let unreserved = if is_reservation { libc::MAP_NORESERVE as u32 } else { 0 };
+            whole.map(Protection::READ_WRITE.0, self.flags() | unreserved, file)?;
+            self.runs.iter().try_for_each(|run| read_run(pages, run))?;
+            if self.protection != Protection::READ_WRITE {
+                whole.protect(self.protection.0)?;
+            }
+        }
+        if self.key != 0 {
+            whole.protect_with_key(self.protection.0, self.key.into())?;
+        }
+        for guard in &self.guards {
+            GuestPages::new(guard.clone())?.advise(super::flags::Advice::MADV_GUARD_INSTALL.0)?;
+        }
+        self.traits.advise(&whole)
+    }
+}
+
+fn read_run(pages: &HostFd, run: &Run) -> Result<()> {
+    let mut done = 0;
+    while done < run.len {
+        let to = Sink::guest(GuestAddr(run.start + done), (run.len - done) as usize);
+        match pages.read_at(to, (run.at + done) as i64)? {
+            0 => return Err(EIO),
+            len => done += len as u64,
+        }
+    }
+    Ok(())
+}
+
+impl AddressSpace {
+    /// Fills a fresh process with the memory that this address space describes. `open` is given
+    /// a file's index and the access mode that it needs.
+    pub fn load_image(
+        &mut self,
+        regions: &[Region],
+        pages: &HostFd,
+        mut open: impl FnMut(u32, i32) -> Result<HostFd>,
+    ) -> Result<()> {
+        self.allocate_keys()?;
+        // A program's or a library's regions follow each other.
+        let mut last: Option<((u32, i32), HostFd)> = None;
+        for region in regions {
+            let Some((index, offset)) = region.file else {
+                region.load(None, pages)?;
+                continue;
+            };
+            let wanted = (index, region.traits.access_mode());
+            let file = match last.take().filter(|(opened, _)| *opened == wanted) {
+                Some((_, file)) => file,
+                None => open(index, wanted.1)?,
+            };
+            self.hold_source(&file)?;
+            region.load(Some((&file, offset)), pages)?;
+            last = Some((wanted, file));
+        }
+        Ok(())
+    }
+}
