@@ -3,6 +3,9 @@
 use crate::prelude::*;
 use crate::trace::Selection;
 
+/// What the host shows for a user or group that a user namespace does not map.
+pub const UNMAPPED_ID: u32 = 65534;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     /// The root first. A later mount covers whatever is at or under its path.
@@ -12,6 +15,8 @@ pub struct Config {
     pub gid: u32,
     pub host_uid: u32,
     pub host_gid: u32,
+    /// The instance is in a user namespace, where all owners but those two look alike.
+    pub has_unmapped_owners: bool,
     pub hostname: Vec<u8>,
     /// Tells this instance from every other.
     pub instance_id: [u8; 16],

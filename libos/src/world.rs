@@ -21,10 +21,15 @@ pub(crate) struct World {
 impl World {
     /// The owner that the guest sees for something that `host` owns.
     pub fn guest_uid(&self, host: u32) -> u32 {
-        if host == self.config.host_uid { self.config.uid } else { host }
+        if host == self.config.host_uid { self.config.uid } else { self.other_owner(host) }
     }
 
     pub fn guest_gid(&self, host: u32) -> u32 {
-        if host == self.config.host_gid { self.config.gid } else { host }
+        if host == self.config.host_gid { self.config.gid } else { self.other_owner(host) }
+    }
+
+    /// An owner that a user namespace hides is most often root, and programs check for that.
+    fn other_owner(&self, host: u32) -> u32 {
+        if self.config.has_unmapped_owners && host == crate::config::UNMAPPED_ID { 0 } else { host }
     }
 }

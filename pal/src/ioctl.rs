@@ -33,7 +33,7 @@ macro_rules! requests {
         $($(const $name: u32 = requests!(@code $name $(= $code)?);)*)*
 
         /// Every request that this module makes, besides those that a manifest allows.
-        pub const REQUESTS: &[u32] = &[
+        pub(crate) const REQUESTS: &[u32] = &[
             $($($name,)*)*
             TIOCGPGRP, TIOCSPGRP, TIOCGSID, TIOCGPTPEER, TIOCSETD, FICLONE, FICLONERANGE,
         ];

@@ -46,6 +46,7 @@ pub mod setting;
 pub mod shared;
 pub mod signal;
 pub mod socket;
+pub mod surface;
 pub mod sync;
 pub mod system;
 pub mod thread;

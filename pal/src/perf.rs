@@ -22,6 +22,17 @@ pub fn open(
     })
 }
 
+const ENABLE: u32 = 0x2400;
+const DISABLE: u32 = 0x2401;
+const REFRESH: u32 = 0x2402;
+const RESET: u32 = 0x2403;
+const PERIOD: u32 = 0x4008_2404;
+const SET_OUTPUT: u32 = 0x2405;
+const ID: u32 = 0x8008_2407;
+const PAUSE_OUTPUT: u32 = 0x4004_2409;
+pub(crate) const REQUESTS: &[u32] =
+    &[ENABLE, DISABLE, REFRESH, RESET, PERIOD, SET_OUTPUT, ID, PAUSE_OUTPUT];
+
 /// The ioctls of a counter.
 pub enum Command<'a> {
     Enable(u64),
@@ -38,14 +49,14 @@ pub enum Command<'a> {
 
 pub fn control(counter: &HostFd, command: Command<'_>) -> Result<u64> {
     let (request, argument): (u32, u64) = match command {
-        Command::Enable(scope) => (0x2400, scope),
-        Command::Disable(scope) => (0x2401, scope),
-        Command::Refresh(overflows) => (0x2402, overflows),
-        Command::Reset(scope) => (0x2403, scope),
-        Command::SetPeriod(from) => (0x4008_2404, from.0),
-        Command::SetOutput(to) => (0x2405, to.map_or(u64::MAX, |to| to.0 as u64)),
-        Command::GetId(to) => (0x8008_2407, to.0),
-        Command::PauseOutput(pauses) => (0x4004_2409, pauses),
+        Command::Enable(scope) => (ENABLE, scope),
+        Command::Disable(scope) => (DISABLE, scope),
+        Command::Refresh(overflows) => (REFRESH, overflows),
+        Command::Reset(scope) => (RESET, scope),
+        Command::SetPeriod(from) => (PERIOD, from.0),
+        Command::SetOutput(to) => (SET_OUTPUT, to.map_or(u64::MAX, |to| to.0 as u64)),
+        Command::GetId(to) => (ID, to.0),
+        Command::PauseOutput(pauses) => (PAUSE_OUTPUT, pauses),
     };
     // SAFETY: these requests touch only guest memory.
     unsafe { host!(SYS_ioctl, counter, request, argument) }

@@ -13,6 +13,30 @@ use crate::guest::GuestAddr;
 /// paths, so it names a directory or a socket file through here.
 pub const FD_DIRECTORY: &str = "/proc/thread-self/fd/";
 
+/// The ioctls that ask about a socket or an interface.
+pub(crate) const REQUESTS: &[u32] = &[
+    0x8905,      // SIOCATMARK
+    0x8906,      // SIOCGSTAMP
+    0x8907,      // SIOCGSTAMPNS
+    0x8010_8906, // SIOCGSTAMP_NEW
+    0x8010_8907, // SIOCGSTAMPNS_NEW
+    libc::SIOCOUTQNSD as u32,
+    libc::SIOCGIFNAME as u32,
+    libc::SIOCGIFCONF as u32,
+    libc::SIOCGIFFLAGS as u32,
+    libc::SIOCGIFADDR as u32,
+    libc::SIOCGIFDSTADDR as u32,
+    libc::SIOCGIFBRDADDR as u32,
+    libc::SIOCGIFNETMASK as u32,
+    libc::SIOCGIFMETRIC as u32,
+    libc::SIOCGIFMTU as u32,
+    libc::SIOCGIFHWADDR as u32,
+    libc::SIOCGIFINDEX as u32,
+    libc::SIOCGIFTXQLEN as u32,
+    libc::SIOCGIFMAP as u32,
+    libc::SIOCGARP as u32,
+];
+
 /// A path under [`FD_DIRECTORY`] that leads to `fd` while it is open.
 pub fn short_path(fd: &HostFd) -> String {
     format!("{FD_DIRECTORY}{}", fd.0)
@@ -247,10 +271,9 @@ impl Socket<'_> {
         unsafe { host!(SYS_setsockopt, self.0, option.level, option.name, value, len) }.map(drop)
     }
 
-    /// An ioctl of the socket layer, from the LibOS's table, that fills in the guest's `answer`.
+    /// One of the ioctls in `REQUESTS`, which fills in the guest's `answer`.
     pub fn query(self, request: u32, answer: GuestAddr) -> Result<u64> {
-        const SOCKET_REQUESTS: u32 = 0x89;
-        if request >> 8 & 0xff != SOCKET_REQUESTS {
+        if !REQUESTS.contains(&request) {
             return Err(EINVAL);
         }
         // SAFETY: writes only guest memory.

@@ -67,6 +67,8 @@ enum Command {
         /// Only these calls or classes
         names: Vec<String>,
     },
+    /// Tell what this host offers to confine a guest, and what follows from that
+    Doctor,
     /// Make the links that let Sedge stand in for gramine-direct and Gramine's other commands
     GramineLinks {
         /// Replace files of the same names
@@ -121,6 +123,7 @@ fn dispatch(command: Command) -> Outcome<i32> {
             ps::stop(&instance, Duration::from_secs(timeout.into()))?
         }
         Command::Syscalls { markdown, names } => syscalls::command(&names, markdown)?,
+        Command::Doctor => return crate::wall::doctor(),
         Command::GramineLinks { force, directory } => gramine::make_links(&directory, force)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

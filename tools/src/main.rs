@@ -14,6 +14,7 @@ mod output;
 mod ps;
 mod run;
 mod syscalls;
+mod wall;
 
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;

@@ -69,6 +69,7 @@ fn set_owners(task: &Task, node: &Node, uid: u32, gid: u32) -> Result<()> {
         _ if id == guest => Ok(host),
         // The file would seem to be the guest's, and not this id's.
         _ if id == host => Err(EPERM),
+        _ if id != u32::MAX && config.has_unmapped_owners => Err(EPERM),
         _ => Ok(id),
     };
     file.set_owners(

@@ -41,6 +41,7 @@ pub fn build(
         gid: manifest.gid,
         host_uid: rustix::process::geteuid().as_raw(),
         host_gid: rustix::process::getegid().as_raw(),
+        has_unmapped_owners: false,
         hostname,
         instance_id: directory.id,
         log_level: match manifest.log_level {
@@ -166,8 +167,22 @@ fn open_files(manifest: &Manifest) -> (u64, u64) {
 }
 
 /// Sets the first process's host limits. The LibOS holds the guest to its own limit on fds.
-pub fn apply_limits(manifest: &Manifest) -> Outcome<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
+pub fn apply_limits(manifest: &Manifest, config: &Config) -> Outcome<()> {
+    /// The host fds that the LibOS holds, besides one for each directory on the way to a mount.
+    const OWN_FDS: usize = 64;
+    let limits = &manifest.sedge.limits;
+    let capped = |limit: Option<u64>, resource| {
+        [limit, getrlimit(resource).maximum].into_iter().flatten().min()
+    };
+    if limits.memory.is_some() {
+        let maximum = capped(limits.memory, Resource::Data);
+        setrlimit(Resource::Data, Rlimit { current: maximum, maximum })
+            .map_err(failed_to("set sedge.limits.memory"))?;
+    }
+    let anchors = config.mounts.iter().flat_map(|mount| &mount.path).filter(|&&byte| byte == b'/');
+    let reserve = (OWN_FDS + anchors.count()) as u64;
+    let maximum =
+        capped(limits.open_files.map(|limit| u64::from(limit) + reserve), Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
         .map_err(failed_to("raise the limit on open files"))?;
     if let Some(size) = manifest.sys.stack_size {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::StatVfsMountFlags;
 use rustix::rand::GetRandomFlags;
 
+use super::removal::remove_tree;
 use crate::output::{Outcome, cannot};
 
 pub struct InstanceDirectory {
@@ -59,24 +60,6 @@ fn prepare_base(path: &Path) -> io::Result<PathBuf> {
         ));
     }
     path.canonicalize()
-}
-
-/// Removes a tree in which the guest may have taken away its own rights.
-fn remove_tree(path: &Path) {
-    if fs::remove_dir_all(path).is_ok() {
-        return;
-    }
-    let mut directories = vec![path.to_owned()];
-    while let Some(directory) = directories.pop() {
-        let _ = fs::set_permissions(&directory, PermissionsExt::from_mode(0o700));
-        let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-        directories.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
-    }
-    let _ = fs::remove_dir_all(path);
 }
 
 impl InstanceDirectory {

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, WaitOptions};
@@ -10,6 +11,10 @@ use sedge_manifest::Manifest;
 use super::directory::InstanceDirectory;
 use super::{failed_to, host};
 use crate::output::Outcome;
+
+/// How long after `sedge.limits.wall_time` the front steps in. A guest can stall the supervisor, by
+/// flooding the log while nobody reads stderr.
+const GRACE: Duration = Duration::from_secs(2);
 
 /// Sends the supervisor one byte for each signal, until it answers with the exit status and
 /// whether it is about to exit too.
@@ -21,9 +26,16 @@ pub fn wait(
 ) -> Outcome<i32> {
     host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
     let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
+    let limit = manifest.sedge.limits.wall_time.map(|limit| limit.saturating_add(GRACE));
+    let mut deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
     loop {
+        if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+            host::kill_descendants();
+            return Ok(128 + libc::SIGKILL);
+        }
+        let left = deadline.and_then(|end| end.duration_since(Instant::now()).try_into().ok());
         let mut fds = [PollFd::new(&channel, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-        if poll(&mut fds, None).is_ok() && !fds[0].revents().is_empty() {
+        if poll(&mut fds, left.as_ref()).is_ok() && !fds[0].revents().is_empty() {
             break;
         }
         while let Some(info) = signals.take() {

@@ -12,9 +12,10 @@ mod directory;
 mod front;
 mod host;
 pub mod instances;
+mod removal;
 mod supervisor;
 
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::io;
 use std::os::fd::{IntoRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
@@ -22,6 +23,8 @@ use std::os::unix::net::UnixStream;
 
 pub use caller::note_caller;
 use directory::InstanceDirectory;
+pub use host::fork;
+use rustix::fs::{MemfdFlags, SealFlags, memfd_create};
 use sedge_libos::config::{Config, Entrypoint};
 use sedge_libos::{Registry, Resources};
 use sedge_manifest::{LogLevel, Manifest};
@@ -29,6 +32,7 @@ use sedge_pal::HostFd;
 
 use crate::output::{FAILURE, Failed, Outcome, cannot};
 use crate::run::LogFormat;
+use crate::wall::Wall;
 
 /// What the command line adds to a manifest.
 pub struct Options {
@@ -47,7 +51,7 @@ pub fn run(manifest: &Manifest, options: Options) -> i32 {
 }
 
 /// Names the step that a host error belongs to.
-fn failed_to<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> Failed {
+pub fn failed_to<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> Failed {
     move |error| format!("cannot {step}: {}", error.into()).into()
 }
 
@@ -109,11 +113,15 @@ fn for_guest(fd: impl Into<OwnedFd>) -> HostFd {
     HostFd::adopt(fd.into().into_raw_fd())
 }
 
-/// Makes the registry's file and maps it.
+/// Makes the registry's file and maps it. Its size is sealed, since a guest that truncated it would
+/// make the supervisor fault. The instance's directory links to an fd that this process keeps.
 fn create_registry(directory: &InstanceDirectory) -> Outcome<(HostFd, &'static Registry)> {
     let create = || -> io::Result<_> {
-        let file = File::create_new(directory.registry_path())?;
-        file.set_len(Registry::SIZE as u64)?;
+        let file = memfd_create("registry", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&file, Registry::SIZE as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let kept = format!("/proc/{}/fd/{}", std::process::id(), file.try_clone()?.into_raw_fd());
+        std::os::unix::fs::symlink(kept, directory.registry_path())?;
         let file = for_guest(file);
         let registry = sedge_pal::shared::attach(&file)
             .map_err(|error| io::Error::from_raw_os_error(error.number()))?;
@@ -125,15 +133,16 @@ fn create_registry(directory: &InstanceDirectory) -> Outcome<(HostFd, &'static R
 impl FirstProcess<'_> {
     /// Returns only on failure.
     fn start(
-        self,
+        mut self,
         directory: &InstanceDirectory,
         registry: HostFd,
+        wall: Wall,
     ) -> Outcome<std::convert::Infallible> {
         let open = |path: &std::path::Path| {
             let file = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path);
             file.map(for_guest).map_err(|error| cannot("open", path, &error))
         };
-        config::apply_limits(self.manifest)?;
+        config::apply_limits(self.manifest, &self.config)?;
         let resources = Resources {
             registry,
             directory: open(&directory.shared_path())?,
@@ -143,6 +152,7 @@ impl FirstProcess<'_> {
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,
         };
+        wall.raise(&mut self.config, &self.entrypoint, &resources)?;
         sedge_libos::start(self.config, self.entrypoint, resources)
             .map_err(|error| error.to_string().into())
     }

@@ -1,5 +1,5 @@
-//! The process that outlives every guest process. It reads nothing that a guest can write, except
-//! to copy the log.
+//! The process that outlives every guest process. It acts on nothing that a guest can write: it
+//! only copies the log, and strikes the processes that it reaps from the registry.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,6 +16,7 @@ use sedge_pal::process::exit;
 use super::directory::InstanceDirectory;
 use super::{FirstProcess, create_registry, failed_to, host, instances};
 use crate::output::{FAILURE, Outcome, tell};
+use crate::wall::Wall;
 
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
@@ -77,10 +78,11 @@ fn start(
     let (file, registry) = create_registry(directory)?;
     registry.set_supervisor(rustix::process::getpid().as_raw_pid());
     host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
-    match host::fork().map_err(failed_to("start the first process"))? {
+    let mut wall = Wall::new(first.manifest, &first.config, directory.shared_path())?;
+    match wall.fork().map_err(failed_to("start the first process"))? {
         Some(child) => Ok((registry, child)),
         None => {
-            let Err(failed) = first.start(directory, file);
+            let Err(failed) = first.start(directory, file, wall);
             exit(failed.report("sedge", FAILURE) as u8)
         }
     }
@@ -107,6 +109,7 @@ impl Supervisor {
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left.is_some_and(|left| left.is_zero()) {
+                host::kill_descendants();
                 tell("sedge: the instance has reached sedge.limits.wall_time, and is killed");
                 return Ok(());
             }

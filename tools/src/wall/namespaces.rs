@@ -1,0 +1,118 @@
+//! The instance's user, mount and network namespaces.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketType,
+};
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::{CapabilitySet, UnshareFlags};
+use sedge_libos::config::UNMAPPED_ID;
+use sedge_manifest::Net;
+
+use super::{Wall, tree};
+
+const ROOM_FOR_FDS: usize = rustix::cmsg_space!(ScmRights(8));
+
+/// Names the step that an error belongs to.
+pub fn during<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> String {
+    move |error| format!("cannot {step}: {}", error.into())
+}
+
+/// Some hosts let a process make a user namespace and then refuse it everything there. It cannot go
+/// back, so the child reports to its parent, which may start another that does without.
+///
+/// With its report come fds that the parent keeps open for as long as it lives.
+pub fn fork(wall: &mut Wall) -> io::Result<Option<Pid>> {
+    loop {
+        let (outside, inside) = UnixStream::pair()?;
+        let Some(child) = crate::launch::fork()? else {
+            let entered = if wall.layers.namespaces.is_ok() { enter(wall) } else { Ok(Vec::new()) };
+            if report(&inside, entered) {
+                return Ok(None);
+            }
+            sedge_pal::process::exit(0)
+        };
+        drop(inside);
+        let Some(reason) = await_report(&outside)? else { return Ok(Some(child)) };
+        rustix::process::waitpid(Some(child), WaitOptions::empty())?;
+        wall.layers.namespaces = Err(reason);
+    }
+}
+
+/// Sends the reason for a failure, or else a NUL and the fds. Returns whether to go on.
+fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, String>) -> bool {
+    if let Ok(kept) = &mut entered {
+        // Landlock's rule for this directory lasts only while the kernel keeps its inode.
+        kept.extend(std::fs::File::open("/proc/self").map(OwnedFd::from));
+    }
+    let fds: Vec<_> = entered.iter().flatten().map(AsFd::as_fd).collect();
+    let mut room = [MaybeUninit::uninit(); ROOM_FOR_FDS];
+    let mut control = SendAncillaryBuffer::new(&mut room);
+    control.push(SendAncillaryMessage::ScmRights(&fds));
+    let text = IoSlice::new(entered.as_ref().err().map_or("\0", String::as_str).as_bytes());
+    let _ = rustix::net::sendmsg(channel, &[text], &mut control, SendFlags::NOSIGNAL);
+    entered.is_ok()
+}
+
+fn await_report(channel: &UnixStream) -> io::Result<Option<String>> {
+    let (mut text, mut room) = ([0; 1024], [MaybeUninit::uninit(); ROOM_FOR_FDS]);
+    let mut control = RecvAncillaryBuffer::new(&mut room);
+    let parts = &mut [IoSliceMut::new(&mut text)];
+    let len = rustix::net::recvmsg(channel, parts, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(fds) = message {
+            fds.for_each(std::mem::forget);
+        }
+    }
+    Ok((text[0] != 0).then(|| String::from_utf8_lossy(&text[..len]).into()))
+}
+
+fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: the flags are those of namespaces, and leave the fds as they are.
+    unsafe { rustix::thread::unshare_unsafe(flags) }
+}
+
+/// Returns the fds to keep.
+fn enter(wall: &mut Wall) -> Result<Vec<OwnedFd>, String> {
+    // Root needs no user namespace, and without one every file shows its true owner.
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT | CapabilitySet::NET_ADMIN;
+    if !rustix::thread::capabilities(None).is_ok_and(|has| has.effective.contains(needed)) {
+        wall.inner_ids = Some(become_user()?);
+    }
+    unshare(UnshareFlags::NEWNS).map_err(during("make a mount namespace"))?;
+    if wall.policy.net == Net::None {
+        unshare(UnshareFlags::NEWNET).map_err(during("make a network namespace"))?;
+        start_loopback().map_err(during("start the loopback interface"))?;
+    }
+    tree::enter(&wall.policy.openings)
+}
+
+/// Enters a user namespace that maps one user and one group, and returns their ids there.
+fn become_user() -> Result<(u32, u32), String> {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let inner = |id| if id == UNMAPPED_ID { id - 1 } else { id };
+    unshare(UnshareFlags::NEWUSER).map_err(during("make a user namespace"))?;
+    let map = |id| format!("{} {id} 1", inner(id));
+    let files = [("setgroups", "deny".into()), ("uid_map", map(uid)), ("gid_map", map(gid))];
+    for (name, text) in files {
+        std::fs::write(format!("/proc/self/{name}"), text).map_err(during("map the user"))?;
+    }
+    Ok((inner(uid), inner(gid)))
+}
+
+fn start_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let mut request = [0u8; size_of::<libc::ifreq>()];
+    request[..2].copy_from_slice(b"lo");
+    request[libc::IFNAMSIZ] = libc::IFF_UP as u8;
+    // SAFETY: reads a struct ifreq.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, request.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

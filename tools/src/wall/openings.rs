@@ -1,0 +1,143 @@
+//! The host paths that an instance may use.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use sedge_libos::config::{Config, MountSpec};
+use sedge_manifest::{Manifest, MountKind};
+use sedge_pal::kernel::{DEVICES, HARDWARE};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// Part of the host's `/proc` or `/sys`, which it may lack.
+    Kernel,
+    /// One of the host's devices, which it may lack.
+    Device,
+    /// `/dev/pts`.
+    Terminals,
+    Read,
+    Write,
+    /// An empty directory that may come to hold this many bytes.
+    Tmpfs(u64),
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Opening {
+    /// Canonical.
+    pub path: PathBuf,
+    pub access: Access,
+}
+
+impl Opening {
+    pub fn is_writable(&self) -> bool {
+        self.access >= Access::Write
+    }
+
+    pub fn is_mount(&self) -> bool {
+        self.access >= Access::Read
+    }
+
+    /// `None` if it is optional and missing. A link that has appeared in the path is refused.
+    pub fn open(&self) -> rustix::io::Result<Option<OwnedFd>> {
+        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        match rustix::fs::openat2(CWD, &self.path, flags, Mode::empty(), resolve) {
+            Err(_) if !self.is_mount() => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+}
+
+/// What the LibOS reads to make up the guest's `/proc`, `/sys` and `/dev`.
+pub fn of_kernel() -> Vec<Opening> {
+    let under = |root: &'static str, access| {
+        move |name| Opening { path: Path::new(root).join(name), access }
+    };
+    let mut openings: Vec<_> = DEVICES.iter().map(under("/dev", Access::Device)).collect();
+    openings.push(under("/dev", Access::Terminals)("pts"));
+    openings.push(under("/", Access::Kernel)("proc"));
+    openings.extend(HARDWARE.iter().map(under("/sys", Access::Kernel)));
+    openings
+}
+
+pub fn of_instance(manifest: &Manifest, config: &Config, shared: PathBuf) -> Vec<Opening> {
+    let size = |guest: &Path| {
+        let written = manifest.fs.all_mounts().rfind(|mount| mount.path == guest);
+        match written.map(|mount| &mount.kind) {
+            Some(MountKind::Tmpfs { size }) => size.or(manifest.sedge.limits.tmpfs_size),
+            Some(_) => None,
+            None => manifest.sedge.limits.tmpfs_size,
+        }
+    };
+    let mut openings = of_kernel();
+    openings.push(Opening { path: shared, access: Access::Write });
+    openings.extend(of_mounts(&config.mounts, size));
+    openings.sort();
+    openings.dedup();
+    openings
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
+
+/// A source is writable if any guest path leads to it through a writable mount.
+fn of_mounts(mounts: &[MountSpec], size: impl Fn(&Path) -> Option<u64>) -> Vec<Opening> {
+    let is_shown = |index: usize, guest: &Path| {
+        !mounts[index + 1..].iter().any(|later| guest.starts_with(as_path(&later.path)))
+    };
+    let sources = mounts.iter().enumerate().filter_map(|(index, mount)| {
+        let (guest, host) = (as_path(&mount.path), as_path(mount.source.host_path()?));
+        is_shown(index, guest).then_some((index, guest, host))
+    });
+    let sources: Vec<_> = sources.collect();
+    let writers: Vec<_> = sources.iter().filter(|source| !mounts[source.0].read_only).collect();
+    let is_writable = |path: &Path| {
+        writers.iter().any(|&&(index, guest, host)| {
+            path.strip_prefix(host).is_ok_and(|rest| is_shown(index, &guest.join(rest)))
+        })
+    };
+    let opening = |&(_, guest, host): &(usize, &Path, &Path)| Opening {
+        path: host.into(),
+        access: match is_writable(host) {
+            true => size(guest).map_or(Access::Write, Access::Tmpfs),
+            false => Access::Read,
+        },
+    };
+    sources.iter().map(opening).collect()
+}
+
+/// Landlock's rights only add up, so it cannot hold such a mount.
+pub fn has_nested_read_only(openings: &[Opening]) -> bool {
+    let writable = || openings.iter().filter(|outer| outer.is_writable());
+    let mut read_only = openings.iter().filter(|inner| inner.access == Access::Read);
+    read_only.any(|inner| writable().any(|outer| inner.path.starts_with(&outer.path)))
+}
+
+#[cfg(test)]
+mod tests {
+    use sedge_libos::config::MountSource;
+
+    use super::*;
+
+    fn accesses(mounts: &[(&str, &str, bool)]) -> Vec<Access> {
+        let spec = |&(path, host, read_only): &(&str, &str, bool)| MountSpec {
+            path: path.into(),
+            source: MountSource::Host(host.into()),
+            read_only,
+            immutable: false,
+        };
+        let mounts: Vec<_> = mounts.iter().map(spec).collect();
+        of_mounts(&mounts, |_| None).iter().map(|opening| opening.access).collect()
+    }
+
+    #[test]
+    fn a_source_is_read_only_unless_a_writable_mount_shows_it() {
+        use Access::{Read, Write};
+        assert_eq!(accesses(&[("/a", "/x", false), ("/a/y", "/x/y", true)]), [Write, Read]);
+        assert_eq!(accesses(&[("/a", "/x", false), ("/b", "/x/y", true)]), [Write, Write]);
+        assert_eq!(accesses(&[("/a/b", "/y", false), ("/a", "/x", true)]), [Read]);
+    }
+}

@@ -1,0 +1,131 @@
+//! The seccomp allow-list: the host calls that the PAL makes, some only with certain arguments.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use libc::{EACCES, EAFNOSUPPORT, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
+use sedge_manifest::Net;
+use sedge_pal::surface;
+
+use super::Policy;
+use super::bpf::{Rule, Word};
+
+const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+
+/// What the kernel and the C library's start-up add to the PAL's calls.
+const IMPLIED: [i64; 2] = [libc::SYS_restart_syscall, libc::SYS_set_tid_address];
+
+const NEW_NAMESPACES: i32 = libc::CLONE_NEWCGROUP
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWUSER
+    | libc::CLONE_NEWUTS;
+
+fn one_of(argument: u32, values: impl IntoIterator<Item = u32>, errno: i32) -> Rule {
+    Rule::by(Word::argument(argument), values.into_iter().map(|value| (value, Rule::Allow)), errno)
+}
+
+/// Landlock's ports hold only for plain TCP, so no other protocol may stand in for it.
+fn sockets(net: &Net, has_own_network: bool) -> Rule {
+    let (has_tcp, has_udp) = match *net {
+        Net::Host => (true, true),
+        Net::None => (has_own_network, has_own_network),
+        Net::Ports { udp, .. } => (true, udp),
+    };
+    let kinds = [
+        has_tcp.then_some((libc::SOCK_STREAM, libc::IPPROTO_TCP)),
+        has_udp.then_some((libc::SOCK_DGRAM, libc::IPPROTO_UDP)),
+    ];
+    let kinds = kinds
+        .into_iter()
+        .flatten()
+        .map(|(kind, protocol)| (kind as u32, one_of(2, [0, protocol as u32], EPROTONOSUPPORT)));
+    let ip = Rule::by_masked(Word::argument(1), 0xf, kinds, EACCES);
+    let netlink = match has_tcp {
+        true => one_of(2, [libc::NETLINK_ROUTE as u32], EPROTONOSUPPORT),
+        false => Rule::Refuse(EACCES),
+    };
+    let families = [
+        (libc::AF_UNIX, Rule::Allow),
+        (libc::AF_INET, ip.clone()),
+        (libc::AF_INET6, ip),
+        (libc::AF_NETLINK, netlink),
+    ];
+    Rule::by(Word::argument(0), families.map(|(family, rule)| (family as u32, rule)), EAFNOSUPPORT)
+}
+
+fn filter(policy: &Policy, has_own_network: bool) -> Rule {
+    // A Fast Open connects without Landlock's check of the port.
+    let send = |flags| match policy.net {
+        Net::Ports { .. } => {
+            Rule::RefuseBits(Word::argument(flags), libc::MSG_FASTOPEN as u32, EOPNOTSUPP)
+        }
+        _ => Rule::Allow,
+    };
+    let rule = |call| match call {
+        libc::SYS_clone => Rule::RefuseBits(Word::argument(0), NEW_NAMESPACES as u32, EPERM),
+        libc::SYS_ioctl => one_of(1, surface::requests().chain(policy.ioctls.clone()), ENOTTY),
+        libc::SYS_perf_event_open if !policy.allows_perf_events => Rule::Refuse(EACCES),
+        libc::SYS_sendmsg => send(2),
+        libc::SYS_sendto | libc::SYS_sendmmsg => send(3),
+        libc::SYS_socket => sockets(&policy.net, has_own_network),
+        libc::SYS_socketpair => {
+            let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+            one_of(0, families.map(|family| family as u32), EAFNOSUPPORT)
+        }
+        _ => Rule::Allow,
+    };
+    let calls: BTreeMap<_, _> =
+        surface::CALLS.iter().chain(&IMPLIED).map(|&call| (call as u32, rule(call))).collect();
+    let native = Rule::by(Word::NUMBER, calls, ENOSYS);
+    Rule::by(Word::ARCHITECTURE, [(AUDIT_ARCH_X86_64, native)], ENOSYS)
+}
+
+pub fn restrict(policy: &Policy, has_own_network: bool) -> io::Result<()> {
+    let mut code = filter(policy, has_own_network).compile();
+    let len = code.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: code.as_mut_ptr() };
+    // Without the flag, some hosts slow the process down with mitigations that guard only itself.
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW);
+    // SAFETY: reads the program.
+    match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::*;
+
+    /// The allow-list follows the PAL, so a call that the wall cannot hold must stay out of that.
+    #[test]
+    fn the_pal_makes_no_call_that_reaches_past_the_wall() {
+        let forbidden = [
+            SYS_add_key,
+            SYS_bpf,
+            SYS_chroot,
+            SYS_clone3,
+            SYS_io_uring_setup,
+            SYS_keyctl,
+            SYS_mount,
+            SYS_mq_open,
+            SYS_msgget,
+            SYS_msgsnd,
+            SYS_open_by_handle_at,
+            SYS_semget,
+            SYS_semop,
+            SYS_setns,
+            SYS_shmat,
+            SYS_shmget,
+            SYS_syslog,
+            SYS_unshare,
+        ];
+        assert!(super::surface::CALLS.contains(&SYS_openat2));
+        assert_eq!(forbidden.iter().find(|call| super::surface::CALLS.contains(call)), None);
+        let types = [TIOCSTI as u32, TIOCLINUX as u32];
+        assert!(!super::surface::requests().any(|request| types.contains(&request)));
+    }
+}

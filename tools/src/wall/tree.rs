@@ -1,0 +1,174 @@
+//! The file tree of the mount namespace: each opening at its host path, and nothing else.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+};
+use sedge_manifest::path::quote;
+
+use super::namespaces::during;
+use super::openings::{Access, Opening};
+
+/// A mount that is not yet attached.
+struct Branch {
+    fd: OwnedFd,
+    /// From the root.
+    path: PathBuf,
+    is_writable: bool,
+}
+
+fn new_filesystem(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for &(key, value) in options {
+        rustix::mount::fsconfig_set_string(&context, key, value)?;
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    Ok(rustix::mount::fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
+}
+
+/// Also makes the mount private, so that what the host mounts later does not appear in it.
+fn set_attributes(mount: &OwnedFd, is_writable: bool, flags: i32) -> io::Result<()> {
+    let attr_set = if is_writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
+    let change =
+        libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+    let (fd, flags, size) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&change));
+    // SAFETY: reads the empty path and the struct.
+    match unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &change, size) }
+    {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// A copy of `source` and the mounts below it. A device can be written through a read-only one.
+fn bind(source: impl AsFd, is_writable: bool) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let mount = rustix::mount::open_tree(source, "", flags)?;
+    set_attributes(&mount, is_writable, libc::AT_RECURSIVE).map(|()| mount)
+}
+
+fn attach(mount: &OwnedFd, directory: impl AsFd, path: &Path) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(mount, "", directory, path, flags)?)
+}
+
+fn mount_for(opening: &Opening) -> io::Result<Option<OwnedFd>> {
+    const BYTES_PER_FILE: u64 = 1024;
+    match opening.access {
+        Access::Terminals => new_filesystem("devpts", &[("ptmxmode", "666")]).map(Some),
+        Access::Tmpfs(size) => {
+            let files = (size / BYTES_PER_FILE).max(1024).to_string();
+            new_filesystem("tmpfs", &[("size", &size.to_string()), ("nr_inodes", &files)]).map(Some)
+        }
+        _ => opening.open()?.map(|source| bind(source, opening.is_writable())).transpose(),
+    }
+}
+
+/// The mounts to attach, in order. An opening that lies in another of its kind needs none.
+fn branches(openings: &[Opening]) -> Result<Vec<Branch>, String> {
+    let mut branches: Vec<Branch> = Vec::new();
+    for opening in openings {
+        let path = opening.path.strip_prefix("/").unwrap_or(&opening.path);
+        let is_writable = opening.is_writable();
+        let outer = branches.iter().rfind(|outer| path.starts_with(&outer.path));
+        let is_copy = !matches!(opening.access, Access::Terminals | Access::Tmpfs(_));
+        if is_copy && outer.is_some_and(|outer| outer.is_writable == is_writable) {
+            continue;
+        }
+        let mount = mount_for(opening)
+            .map_err(|error| format!("cannot mount {}: {error}", quote(&opening.path)))?;
+        branches.extend(mount.map(|fd| Branch { fd, path: path.into(), is_writable }));
+    }
+    Ok(branches)
+}
+
+/// An empty tree with a place for each branch that lies in no other.
+fn skeleton(branches: &[Branch]) -> io::Result<OwnedFd> {
+    let root = new_filesystem("tmpfs", &[("mode", "755")])?;
+    let (mut made, mut last) = (BTreeSet::from([Path::new("")]), None);
+    for Branch { fd, path, .. } in branches {
+        if last.is_some_and(|last| path.starts_with(last)) {
+            continue;
+        }
+        last = Some(path);
+        let ancestors: Vec<_> = path.ancestors().skip(1).take_while(|&a| made.insert(a)).collect();
+        for directory in ancestors.into_iter().rev() {
+            rustix::fs::mkdirat(&root, directory, Mode::RWXU)?;
+        }
+        match FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode) {
+            FileType::Directory => rustix::fs::mkdirat(&root, path, Mode::RWXU)?,
+            _ => rustix::fs::mknodat(&root, path, FileType::RegularFile, Mode::empty(), 0)?,
+        }
+    }
+    Ok(root)
+}
+
+/// The index of the pseudo-terminal that the caller gave as a standard fd, and a mount of it.
+fn callers_terminal() -> Option<(u32, OwnedFd)> {
+    const TERMINAL_MAJOR: u32 = 136;
+    let fds = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    fds.into_iter().find_map(|fd| {
+        let given =
+            rustix::fs::fstat(fd).ok().filter(|s| libc::major(s.st_rdev) == TERMINAL_MAJOR)?;
+        let index = libc::minor(given.st_rdev);
+        let named =
+            rustix::fs::open(format!("/dev/pts/{index}"), OFlags::PATH, Mode::empty()).ok()?;
+        rustix::fs::fstat(&named).ok().filter(|found| found.st_dev == given.st_dev)?;
+        Some((index, bind(named, false).ok()?))
+    })
+}
+
+/// Shows the caller's terminal under its own name among the instance's. That takes a terminal of
+/// the same index to cover, whose master is returned and must stay open.
+fn show_terminal((index, mount): (u32, OwnedFd)) -> Option<OwnedFd> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let masters = (0..=index).map(|_| rustix::fs::open("/dev/pts/ptmx", flags, Mode::empty()).ok());
+    let master = masters.collect::<Option<Vec<_>>>()?.pop();
+    attach(&mount, CWD, format!("/dev/pts/{index}").as_ref()).ok().and(master)
+}
+
+/// Builds the tree and makes it this process's root. Returns fds that must outlive the instance.
+///
+/// It is laid over the host's root and entered by `chroot`, which nothing without a capability can
+/// leave, and which spares the wait that unmounting the host's tree would take.
+pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, String> {
+    rustix::mount::mount_change(
+        "/",
+        MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
+    )
+    .map_err(during("detach from the host's mounts"))?;
+    let (mut branches, terminal) = (branches(openings)?, callers_terminal());
+    // Only its own entry in /proc is writable, as with Landlock.
+    let own = std::fs::File::open("/proc/self").and_then(|own| bind(own, true));
+    let path = std::fs::read_link("/proc/self").map(|pid| Path::new("proc").join(pid));
+    branches.extend(own.and_then(|fd| Ok(Branch { fd, path: path?, is_writable: true })));
+
+    let is_whole = branches.first().is_some_and(|first| first.path.as_os_str().is_empty());
+    let root = if is_whole {
+        branches.remove(0).fd
+    } else {
+        branches.sort_by(|a, b| a.path.cmp(&b.path));
+        let mask = rustix::process::umask(Mode::empty());
+        let root =
+            skeleton(&branches).and_then(|root| set_attributes(&root, false, 0).map(|()| root));
+        rustix::process::umask(mask);
+        root.map_err(during("make the root"))?
+    };
+    attach(&root, CWD, "/".as_ref()).map_err(during("mount the root"))?;
+    for Branch { fd, path, .. } in &branches {
+        attach(fd, &root, path)
+            .map_err(|error| format!("cannot mount /{}: {error}", path.display()))?;
+    }
+    rustix::process::fchdir(&root)
+        .and_then(|()| rustix::process::chroot("."))
+        .map_err(during("enter the root"))?;
+    Ok(terminal.and_then(show_terminal).into_iter().collect())
+}
