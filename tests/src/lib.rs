@@ -3,7 +3,9 @@
 mod binary;
 pub mod conformance;
 mod manifest;
+mod namespaces;
 pub mod workload;
 
 pub use binary::{sedge_binary, try_sedge_binary};
 pub use manifest::ManifestBuilder;
+pub use namespaces::forbid_namespaces;

@@ -77,6 +77,9 @@ impl<'a> Launcher<'a> {
                     command.args(["--log-level", "trace"]);
                 }
                 command.arg(slot.manifest());
+                if self.options.no_namespaces {
+                    crate::forbid_namespaces(&mut command);
+                }
                 command
             }
         };
@@ -97,6 +100,10 @@ impl<'a> Launcher<'a> {
             .read_only(&case.home)
             .read_write(scratch)
             .start_dir(scratch);
+        let manifest = match self.options.unconfined {
+            true => manifest.set_str("sedge.confinement", "off"),
+            false => manifest,
+        };
         match mode {
             Mode::ForkCopy => manifest.set_str("sedge.fork_memory", "copy"),
             Mode::Default | Mode::NoPatch => manifest,

@@ -35,6 +35,12 @@ pub struct Options {
     /// When started as root, do not change to user and group 65534
     #[arg(long)]
     pub(super) stay_root: bool,
+    /// Run Sedge as on a host that forbids namespaces
+    #[arg(long)]
+    pub(super) no_namespaces: bool,
+    /// Run Sedge with sedge.confinement = "off"
+    #[arg(long)]
+    pub(super) unconfined: bool,
     /// How many cases run at once
     #[arg(long, short, default_value_t = std::thread::available_parallelism().map_or(1, usize::from))]
     pub(super) jobs: usize,

@@ -40,11 +40,16 @@ impl Opening {
         self.access >= Access::Read
     }
 
+    /// `/dev/ptmx` does not work as a mount, so in the mount namespace it is a link to `pts/ptmx`.
+    pub fn is_multiplexer(&self) -> bool {
+        self.path == Path::new("/dev/ptmx")
+    }
+
     /// `None` if it is optional and missing. A link that has appeared in the path is refused.
     pub fn open(&self) -> rustix::io::Result<Option<OwnedFd>> {
         let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
         match rustix::fs::openat2(CWD, &self.path, flags, Mode::empty(), resolve) {
-            Err(_) if !self.is_mount() => Ok(None),
+            Err(_) if !self.is_mount() || self.is_multiplexer() => Ok(None),
             opened => opened.map(Some),
         }
     }

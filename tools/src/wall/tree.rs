@@ -63,6 +63,7 @@ fn attach(mount: &OwnedFd, directory: impl AsFd, path: &Path) -> io::Result<()> 
 fn mount_for(opening: &Opening) -> io::Result<Option<OwnedFd>> {
     const BYTES_PER_FILE: u64 = 1024;
     match opening.access {
+        _ if opening.is_multiplexer() => Ok(None),
         Access::Terminals => new_filesystem("devpts", &[("ptmxmode", "666")]).map(Some),
         Access::Tmpfs(size) => {
             let files = (size / BYTES_PER_FILE).max(1024).to_string();
@@ -108,6 +109,7 @@ fn skeleton(branches: &[Branch]) -> io::Result<OwnedFd> {
             _ => rustix::fs::mknodat(&root, path, FileType::RegularFile, Mode::empty(), 0)?,
         }
     }
+    rustix::fs::symlinkat("pts/ptmx", &root, "dev/ptmx")?;
     Ok(root)
 }
 

@@ -1,0 +1,33 @@
+//! No syscall, whatever its arguments, makes Sedge panic or hang.
+
+use sedge_tests::workload::isolated;
+
+use crate::scene::{Scene, expect_status};
+
+/// `SEDGE_SEED` chooses the first round's seed.
+fn make_random_calls(count: u32) {
+    let scene = Scene::new(&["tests/wall/random_calls.c", "conformance/harness.c"]);
+    let manifest = scene
+        .manifest()
+        .ids(0, 0)
+        .set_str("sedge.confinement", "required")
+        .set_str("sedge.orphans", "kill")
+        .set_str("sedge.limits.tmpfs_size", "64M")
+        .set("sedge.limits.processes", 256);
+    let seed = std::env::var("SEDGE_SEED").unwrap_or("1".into());
+    let sedge = scene.command(&manifest, &["--helper", "drive", &seed, &count.to_string()]);
+    let (summary, log) = expect_status(isolated(&sedge).output(), 0);
+    println!("{summary}");
+    assert!(summary.ends_with(" 0 findings") && log.is_empty(), "{summary}\n{log}");
+}
+
+#[test]
+fn some_random_syscalls() {
+    make_random_calls(20_000);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn a_million_random_syscalls() {
+    make_random_calls(1_000_000);
+}
