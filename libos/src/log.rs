@@ -1,5 +1,7 @@
 //! Writes `tracing` events to the log, as text or JSON Lines. Each is one line and one host write.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 use core::fmt::{self, Write};
 
 use tracing::field::{Field, Visit};
@@ -79,7 +81,17 @@ fn write_line(task: &Task, event: &Event<'_>) {
     event.record(&mut line);
     line.text.push_str(if line.format == LogFormat::Json { "}\n" } else { "\n" });
     // A log that cannot be written must not change what the guest sees.
-    let _ = task.world().log.write_all(line.text.as_bytes());
+    static IS_BROKEN: AtomicBool = AtomicBool::new(false);
+    if IS_BROKEN.load(Relaxed) {
+        return;
+    }
+    let raised = match task.world().log.write_all(line.text.as_bytes()) {
+        Err(EPIPE) => libc::SIGPIPE,
+        Err(EFBIG) => libc::SIGXFSZ,
+        _ => return,
+    };
+    IS_BROKEN.store(true, Relaxed);
+    task.signals.raised_by_log.set(raised);
 }
 
 /// Text shows an event's message. JSON shows every field; one whose name begins with `json_` is

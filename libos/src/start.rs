@@ -1,6 +1,7 @@
 //! How an instance's first process begins, and what every thread does before its first instruction.
 
 use core::convert::Infallible;
+use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::path::OpenHow;
@@ -54,6 +55,8 @@ pub fn start(
 ) -> core::result::Result<Infallible, StartError> {
     let Resources { registry, directory, binary, log, inherited, ignored_signals, blocked_signals } =
         resources;
+    // A failure leaves them open, since the caller tells of it on stderr.
+    let inherited = ManuallyDrop::new(inherited);
     let mounts = Mounts::new(&config.mounts).map_err(|(index, error)| StartError::Mount {
         path: config.mounts[index].path.clone(),
         error,
@@ -75,7 +78,7 @@ pub fn start(
     let credentials = Credentials::new(config.uid, config.gid);
     let process = ProcessImage {
         index: first.index,
-        files: inherited.into_iter().map(inherit).collect(),
+        files: ManuallyDrop::into_inner(inherited).into_iter().map(inherit).collect(),
 
         actions: ignored
             .map(|signal| {

@@ -118,7 +118,7 @@ fn wall_time_ends_an_instance_even_if_nobody_reads_its_log() {
 #[test]
 fn whichever_process_is_killed_nothing_stays() {
     let scene = scene();
-    let manifest = scene.manifest().set_str("sedge.orphans", "kill");
+    let manifest = scene.manifest();
     let children = |pid: i32| -> Vec<i32> {
         let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
         list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()

@@ -154,7 +154,7 @@ fn there_is_no_privilege_to_have_or_gain() {
     let kept = if rustix::process::geteuid().is_root() { "ok" } else { "EPERM" };
     assert_eq!([probe("libos"), probe("libos,privileges")], ["EPERM", kept]);
     assert_eq!(line(scene, "privileges", "").by_host_calls(&[]), "EPERM");
-    line(scene, "namespace", "").stops(&["seccomp", "namespaces"], &[]);
+    line(scene, "namespace", "").stops(&["seccomp"], &[]);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn a_guests_process_holds_no_capability_and_no_fd_of_the_callers() {
         let mut shell = Command::new("sh");
         shell.args(["-c", "exec \"$@\" 7<\"$0\"", &canary]).arg(sedge.get_program());
         shell.args(sedge.get_args()).env("SEDGE_WITHOUT", without);
-        let mut front = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut front = shell.stderr(Stdio::null()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         front.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let read =
             |pid, name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();

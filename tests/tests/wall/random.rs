@@ -11,7 +11,6 @@ fn make_random_calls(count: u32) {
         .manifest()
         .ids(0, 0)
         .set_str("sedge.confinement", "required")
-        .set_str("sedge.orphans", "kill")
         .set_str("sedge.limits.tmpfs_size", "64M")
         .set("sedge.limits.processes", 256);
     let seed = std::env::var("SEDGE_SEED").unwrap_or("1".into());

@@ -60,6 +60,7 @@ impl Scene {
             .tmpfs("/tmp")
             .start_dir(self.path("rw"))
             .set_str("sedge.net", "none")
+            .set_str("sedge.orphans", "kill")
     }
 
     /// `sedge run` for the unprivileged user.

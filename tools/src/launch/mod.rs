@@ -152,7 +152,11 @@ impl FirstProcess<'_> {
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,
         };
-        wall.raise(&mut self.config, &self.entrypoint, &resources)?;
+        if let Err(failed) = wall.raise(&mut self.config, &self.entrypoint, &resources) {
+            // They hold stderr, where the failure is to be told.
+            std::mem::forget(resources);
+            return Err(failed);
+        }
         sedge_libos::start(self.config, self.entrypoint, resources)
             .map_err(|error| error.to_string().into())
     }

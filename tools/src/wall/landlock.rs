@@ -34,7 +34,7 @@ pub fn version() -> Result<u32, String> {
     }
 }
 
-/// The LibOS maps programs itself, so no mount needs the right to execute.
+/// The LibOS maps programs itself, and needs the right to execute only to ask whether one is being written.
 fn rights(access: Access, kind: FileType) -> Rights {
     let read = make_bitflags!(AccessFs::{ReadFile | ReadDir});
     match access {
@@ -45,7 +45,7 @@ fn rights(access: Access, kind: FileType) -> Rights {
             DEVICE | AccessFs::ResolveUnix
         }
         Access::Read => read | AccessFs::IoctlDev | AccessFs::ResolveUnix,
-        Access::Write | Access::Tmpfs(_) => AccessFs::from_all(NEWEST) & !AccessFs::Execute,
+        Access::Write | Access::Tmpfs(_) => AccessFs::from_all(NEWEST),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The instance's user, mount and network namespaces.
 
+use std::fmt::Display;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -18,9 +19,15 @@ use super::{Wall, tree};
 
 const ROOM_FOR_FDS: usize = rustix::cmsg_space!(ScmRights(8));
 
+/// A step that failed.
+pub struct Setback {
+    step: String,
+    error: io::Error,
+}
+
 /// Names the step that an error belongs to.
-pub fn during<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> String {
-    move |error| format!("cannot {step}: {}", error.into())
+pub fn during<E: Into<io::Error>>(step: impl Display) -> impl FnOnce(E) -> Setback {
+    move |error| Setback { step: step.to_string(), error: error.into() }
 }
 
 /// Some hosts let a process make a user namespace and then refuse it everything there. It cannot go
@@ -38,14 +45,18 @@ pub fn fork(wall: &mut Wall) -> io::Result<Option<Pid>> {
             sedge_pal::process::exit(0)
         };
         drop(inside);
-        let Some(reason) = await_report(&outside)? else { return Ok(Some(child)) };
+        let Some(Setback { step, error }) = await_report(&outside)? else { return Ok(Some(child)) };
         rustix::process::waitpid(Some(child), WaitOptions::empty())?;
-        wall.layers.namespaces = Err(reason);
+        // A passing shortage must not lower the wall.
+        if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) {
+            return Err(error);
+        }
+        wall.layers.namespaces = Err(format!("cannot {step}: {error}"));
     }
 }
 
-/// Sends the reason for a failure, or else a NUL and the fds. Returns whether to go on.
-fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, String>) -> bool {
+/// Sends a byte of errno and the step that failed, or else a zero and the fds. Returns whether to go on.
+fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, Setback>) -> bool {
     if let Ok(kept) = &mut entered {
         // Landlock's rule for this directory lasts only while the kernel keeps its inode.
         kept.extend(std::fs::File::open("/proc/self").map(OwnedFd::from));
@@ -54,12 +65,14 @@ fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, String>) -> bo
     let mut room = [MaybeUninit::uninit(); ROOM_FOR_FDS];
     let mut control = SendAncillaryBuffer::new(&mut room);
     control.push(SendAncillaryMessage::ScmRights(&fds));
-    let text = IoSlice::new(entered.as_ref().err().map_or("\0", String::as_str).as_bytes());
-    let _ = rustix::net::sendmsg(channel, &[text], &mut control, SendFlags::NOSIGNAL);
+    let text = entered.as_ref().err().map_or(vec![0], |Setback { step, error }| {
+        [&[error.raw_os_error().unwrap_or(libc::EINVAL) as u8], step.as_bytes()].concat()
+    });
+    let _ = rustix::net::sendmsg(channel, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL);
     entered.is_ok()
 }
 
-fn await_report(channel: &UnixStream) -> io::Result<Option<String>> {
+fn await_report(channel: &UnixStream) -> io::Result<Option<Setback>> {
     let (mut text, mut room) = ([0; 1024], [MaybeUninit::uninit(); ROOM_FOR_FDS]);
     let mut control = RecvAncillaryBuffer::new(&mut room);
     let parts = &mut [IoSliceMut::new(&mut text)];
@@ -69,7 +82,10 @@ fn await_report(channel: &UnixStream) -> io::Result<Option<String>> {
             fds.for_each(std::mem::forget);
         }
     }
-    Ok((text[0] != 0).then(|| String::from_utf8_lossy(&text[..len]).into()))
+    Ok((text[0] != 0).then(|| Setback {
+        step: String::from_utf8_lossy(&text[1..len]).into(),
+        error: io::Error::from_raw_os_error(text[0].into()),
+    }))
 }
 
 fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
@@ -78,7 +94,7 @@ fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
 }
 
 /// Returns the fds to keep.
-fn enter(wall: &mut Wall) -> Result<Vec<OwnedFd>, String> {
+fn enter(wall: &mut Wall) -> Result<Vec<OwnedFd>, Setback> {
     // Root needs no user namespace, and without one every file shows its true owner.
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT | CapabilitySet::NET_ADMIN;
     if !rustix::thread::capabilities(None).is_ok_and(|has| has.effective.contains(needed)) {
@@ -93,7 +109,7 @@ fn enter(wall: &mut Wall) -> Result<Vec<OwnedFd>, String> {
 }
 
 /// Enters a user namespace that maps one user and one group, and returns their ids there.
-fn become_user() -> Result<(u32, u32), String> {
+fn become_user() -> Result<(u32, u32), Setback> {
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let inner = |id| if id == UNMAPPED_ID { id - 1 } else { id };
     unshare(UnshareFlags::NEWUSER).map_err(during("make a user namespace"))?;

@@ -11,7 +11,7 @@ use rustix::mount::{
 };
 use sedge_manifest::path::quote;
 
-use super::namespaces::during;
+use super::namespaces::{Setback, during};
 use super::openings::{Access, Opening};
 
 /// A mount that is not yet attached.
@@ -74,7 +74,7 @@ fn mount_for(opening: &Opening) -> io::Result<Option<OwnedFd>> {
 }
 
 /// The mounts to attach, in order. An opening that lies in another of its kind needs none.
-fn branches(openings: &[Opening]) -> Result<Vec<Branch>, String> {
+fn branches(openings: &[Opening]) -> Result<Vec<Branch>, Setback> {
     let mut branches: Vec<Branch> = Vec::new();
     for opening in openings {
         let path = opening.path.strip_prefix("/").unwrap_or(&opening.path);
@@ -85,7 +85,7 @@ fn branches(openings: &[Opening]) -> Result<Vec<Branch>, String> {
             continue;
         }
         let mount = mount_for(opening)
-            .map_err(|error| format!("cannot mount {}: {error}", quote(&opening.path)))?;
+            .map_err(|error| during(format!("mount {}", quote(&opening.path)))(error))?;
         branches.extend(mount.map(|fd| Branch { fd, path: path.into(), is_writable }));
     }
     Ok(branches)
@@ -141,7 +141,7 @@ fn show_terminal((index, mount): (u32, OwnedFd)) -> Option<OwnedFd> {
 ///
 /// It is laid over the host's root and entered by `chroot`, which nothing without a capability can
 /// leave, and which spares the wait that unmounting the host's tree would take.
-pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, String> {
+pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, Setback> {
     rustix::mount::mount_change(
         "/",
         MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
@@ -167,7 +167,7 @@ pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, String> {
     attach(&root, CWD, "/".as_ref()).map_err(during("mount the root"))?;
     for Branch { fd, path, .. } in &branches {
         attach(fd, &root, path)
-            .map_err(|error| format!("cannot mount /{}: {error}", path.display()))?;
+            .map_err(|error| during(format!("attach {}", quote(path)))(error))?;
     }
     rustix::process::fchdir(&root)
         .and_then(|()| rustix::process::chroot("."))

@@ -91,7 +91,11 @@ fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {
 
 /// The host refuses unless the thread is one of the caller's process.
 fn rename(subject: Subject<'_>, name: &[u8]) -> Result<usize> {
-    let len = kernel::write_task_file(subject.host(), "comm", name)?;
+    let len = match kernel::write_task_file(subject.host(), "comm", name) {
+        // The wall lets only the first process write the host's file.
+        Err(EACCES | EROFS) => subject.own_thread().map(|_| name.len()).ok_or(EINVAL),
+        written => written,
+    }?;
     if let Some(thread) = subject.own_thread() {
         thread.attributes.lock().rename(text::split(name, 0).map_or(name, |(name, _)| name));
     }
