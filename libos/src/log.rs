@@ -1,8 +1,8 @@
 //! Writes `tracing` events to the log, as text or JSON Lines. Each is one line and one host write.
 
+use core::fmt::{self, Write};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
-use core::fmt::{self, Write};
 
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;

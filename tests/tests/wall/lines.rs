@@ -167,7 +167,12 @@ fn a_guests_process_holds_no_capability_and_no_fd_of_the_callers() {
         let mut shell = Command::new("sh");
         shell.args(["-c", "exec \"$@\" 7<\"$0\"", &canary]).arg(sedge.get_program());
         shell.args(sedge.get_args()).env("SEDGE_WITHOUT", without);
-        let mut front = shell.stderr(Stdio::null()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut front = shell
+            .stderr(Stdio::null())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         front.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let read =
             |pid, name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();

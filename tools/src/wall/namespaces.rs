@@ -68,7 +68,8 @@ fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, Setback>) -> b
     let text = entered.as_ref().err().map_or(vec![0], |Setback { step, error }| {
         [&[error.raw_os_error().unwrap_or(libc::EINVAL) as u8], step.as_bytes()].concat()
     });
-    let _ = rustix::net::sendmsg(channel, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL);
+    let _ =
+        rustix::net::sendmsg(channel, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL);
     entered.is_ok()
 }
 
