@@ -48,17 +48,17 @@ pub const NETWORK_FILES: Names = Names(
 /// The files and whole directories in `/proc/sys`.
 pub const SETTINGS: Names = Names(
     "fs/aio-max-nr fs/aio-nr fs/epoll fs/file-max fs/file-nr fs/inotify fs/lease-break-time \
-     fs/leases-enable fs/mqueue fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
+     fs/leases-enable fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
      fs/pipe-user-pages-hard fs/pipe-user-pages-soft fs/protected_fifos fs/protected_hardlinks \
      fs/protected_regular fs/protected_symlinks fs/suid_dumpable \
      kernel/arch kernel/cap_last_cap kernel/core_uses_pid kernel/dmesg_restrict \
-     kernel/kptr_restrict kernel/msgmax kernel/msgmnb kernel/msgmni kernel/ngroups_max \
+     kernel/kptr_restrict kernel/ngroups_max \
      kernel/numa_balancing kernel/osrelease kernel/ostype kernel/overflowgid kernel/overflowuid \
      kernel/perf_event_max_sample_rate kernel/perf_event_mlock_kb kernel/perf_event_paranoid \
      kernel/printk kernel/pty/max kernel/random/entropy_avail kernel/random/poolsize \
      kernel/random/uuid kernel/randomize_va_space kernel/sched_rr_timeslice_ms \
-     kernel/sched_rt_period_us kernel/sched_rt_runtime_us kernel/sem kernel/shmall kernel/shmmax \
-     kernel/shmmni kernel/tainted kernel/threads-max kernel/version kernel/yama \
+     kernel/sched_rt_period_us kernel/sched_rt_runtime_us \
+     kernel/tainted kernel/threads-max kernel/version kernel/yama \
      net/core/netdev_max_backlog net/core/optmem_max net/core/rmem_default net/core/rmem_max \
      net/core/somaxconn net/core/wmem_default net/core/wmem_max net/ipv4/ip_default_ttl \
      net/ipv4/ip_forward net/ipv4/ip_local_port_range net/ipv4/ip_local_reserved_ports \

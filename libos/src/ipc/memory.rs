@@ -9,10 +9,11 @@ use sedge_pal::kernel::{HostTask, Source};
 use sedge_pal::thread::HostPid;
 use zerocopy::FromZeros;
 
-use super::now;
 use super::permissions::{EXECUTE, Permissions, READ, WRITE};
 use super::store::Locked;
-use super::sysv::{Body, ControlArg, GetFlags, Key, Object, Table};
+use super::sysv::{Body, ControlArg, GetFlags, Object};
+use super::table::{Key, Table};
+use super::{Limits, now};
 use crate::file::Mode;
 use crate::memory::{Content, MapFlags, PAGE, Placement, Protection, page_ceiling};
 use crate::notes;
@@ -28,6 +29,11 @@ syscalls! { Ipc:
 
 /// Linux's default for `kernel.shmmax` and `kernel.shmall`.
 const LARGEST: u64 = u64::MAX - (1 << 24);
+pub(super) const LIMITS: Limits = &[
+    ("kernel/shmall", &[LARGEST]),
+    ("kernel/shmmax", &[LARGEST]),
+    ("kernel/shmmni", &[Segment::MOST as u64]),
+];
 /// Bits of a segment's mode.
 const SHM_DEST: u32 = 0o1000;
 const SHM_LOCKED: u32 = 0o2000;
@@ -132,9 +138,8 @@ impl Piece {
 
 /// Destroys those of the removed segments that `is_wanted` picks and that nobody has attached.
 fn sweep(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
-    let mut table = Table::lock::<Segment>(task)?;
-    let doomed = table.entries.values().filter(|entry| entry.is_doomed).map(|entry| entry.id);
-    for id in doomed.filter(|&id| is_wanted(id)).collect::<Vec<_>>() {
+    let table = Table::lock(task, Segment::KIND)?;
+    for id in table.doomed_ids()?.into_iter().filter(|&id| is_wanted(id)) {
         match Object::<Segment>::lock(task, id) {
             Ok(_segment) if count_attachments(task, id)? > 0 => continue,
             Ok(segment) => segment.destroy(task)?,
@@ -142,9 +147,9 @@ fn sweep(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
             Err(error) => return Err(error),
         }
         notes::remove(task, &pages_name(id));
-        table.forget(id);
+        table.forget(id)?;
     }
-    table.commit()
+    Ok(())
 }
 
 /// Locks a segment, unless it has been removed and its last user has gone.
@@ -270,11 +275,10 @@ fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
 fn remove(task: &Task, id: i32) -> Result<()> {
     sweep(task, |doomed| doomed == id)?;
     {
-        let mut table = Table::lock::<Segment>(task)?;
+        let table = Table::lock(task, Segment::KIND)?;
         let mut segment = Object::<Segment>::lock(task, id)?;
         segment.permissions.check_owner(task)?;
-        table.doom(id);
-        table.commit()?;
+        table.doom(id)?;
         (segment.permissions.key, segment.permissions.mode) =
             (0, segment.permissions.mode | SHM_DEST);
         segment.commit()?;

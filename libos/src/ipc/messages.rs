@@ -3,7 +3,8 @@
 use core::fmt::{self, Formatter};
 
 use super::permissions::{Permissions, READ, WRITE};
-use super::sysv::{Body, ControlArg, GetFlags, Key, Object};
+use super::sysv::{Body, ControlArg, GetFlags, Object};
+use super::table::Key;
 use super::{now, without_restart};
 use crate::abi::{Arg, Call, InBytes, Show};
 use crate::prelude::*;
@@ -20,6 +21,11 @@ syscalls! { Ipc:
 /// Linux's defaults for `kernel.msgmax` and `kernel.msgmnb`.
 const LONGEST_MESSAGE: usize = 8192;
 const DEFAULT_CAPACITY: u64 = 16384;
+pub(super) const LIMITS: super::Limits = &[
+    ("kernel/msgmax", &[LONGEST_MESSAGE as u64]),
+    ("kernel/msgmnb", &[DEFAULT_CAPACITY]),
+    ("kernel/msgmni", &[Queue::MOST as u64]),
+];
 
 flags! { MessageFlags: u32 { IPC_NOWAIT, MSG_NOERROR, MSG_EXCEPT, MSG_COPY = 0o40000 } }
 constants! { Command: i32 { IPC_RMID, IPC_SET, IPC_STAT, IPC_INFO, MSG_STAT, MSG_INFO, MSG_STAT_ANY = 13 } }

@@ -13,10 +13,21 @@ mod semaphore_set;
 pub(crate) mod semaphores;
 mod store;
 mod sysv;
+mod table;
 
 use sedge_pal::thread::HostPid;
 
 use crate::prelude::*;
+
+/// Files of `/proc/sys`, each with the numbers in it.
+type Limits = &'static [(&'static str, &'static [u64])];
+
+/// The numbers in the file of `/proc/sys` at `path`, if it tells a limit that is enforced here.
+pub(crate) fn limits(path: &str) -> Option<&'static [u64]> {
+    let mut all =
+        [memory::LIMITS, messages::LIMITS, queue::LIMITS, semaphores::LIMITS].into_iter().flatten();
+    all.find(|(name, _)| *name == path).map(|(_, numbers)| *numbers)
+}
 
 /// A process that an object remembers.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

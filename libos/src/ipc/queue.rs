@@ -38,6 +38,13 @@ const MOST_QUEUES: usize = 256;
 const MOST_MESSAGES: usize = 10;
 const LONGEST_MESSAGE: usize = 8192;
 const PRIORITIES: u32 = 32768;
+pub(super) const LIMITS: super::Limits = &[
+    ("fs/mqueue/msg_default", &[MOST_MESSAGES as u64]),
+    ("fs/mqueue/msg_max", &[MOST_MESSAGES as u64]),
+    ("fs/mqueue/msgsize_default", &[LONGEST_MESSAGE as u64]),
+    ("fs/mqueue/msgsize_max", &[LONGEST_MESSAGE as u64]),
+    ("fs/mqueue/queues_max", &[MOST_QUEUES as u64]),
+];
 
 constants! { Access: u32 { O_RDONLY, O_WRONLY, O_RDWR } }
 flags! { OpenFlags: u32, with Access = 3 { O_CREAT, O_EXCL, O_NONBLOCK, O_CLOEXEC } }

@@ -9,7 +9,8 @@ use zerocopy::FromZeros;
 use super::permissions::{Permissions, READ, WRITE};
 use super::semaphore_set::{HIGHEST_VALUE, Operation, Progress, Set};
 use super::store::Locked;
-use super::sysv::{Body, ControlArg, GetFlags, Key, Object};
+use super::sysv::{Body, ControlArg, GetFlags, Object};
+use super::table::Key;
 use super::{Party, now, without_restart};
 use crate::abi::{Arg, Call, Show, show_list};
 use crate::poll::Deadline;
@@ -25,6 +26,15 @@ syscalls! { Ipc:
 /// Linux's defaults in `kernel.sem`.
 const LARGEST_SET: usize = 32000;
 const MOST_OPERATIONS: u32 = 500;
+pub(super) const LIMITS: super::Limits = &[(
+    "kernel/sem",
+    &[
+        LARGEST_SET as u64,
+        (Set::MOST * LARGEST_SET) as u64,
+        MOST_OPERATIONS as u64,
+        Set::MOST as u64,
+    ],
+)];
 /// How often, in nanoseconds, a waiter looks whether a process with something to undo has ended.
 const UNDO_CHECK: i64 = 20_000_000;
 

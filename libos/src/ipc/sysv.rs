@@ -1,9 +1,8 @@
-//! What the three kinds of System V object share: keys, ids and their table.
+//! What the three kinds of System V object share: finding, making and removing them.
 //!
 //! A table is locked before an object. An object is written before its entry and destroyed before
 //! it, so an entry without an object is one whose remover was killed.
 
-use alloc::collections::BTreeMap;
 use core::fmt::{self, Formatter};
 
 use serde::de::DeserializeOwned;
@@ -11,14 +10,10 @@ use serde::de::DeserializeOwned;
 use super::now;
 use super::permissions::{Permissions, READ};
 use super::store::Locked;
+use super::table::{self, Key, Table};
 use crate::abi::{Arg, Call, Plain, Show};
 use crate::file::Mode;
 use crate::prelude::*;
-
-/// An id is an index into the table, plus this times a sequence number.
-const SEQUENCE_STEP: i32 = 32768;
-
-constants! { Key: i32 { IPC_PRIVATE } }
 
 flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
 
@@ -88,7 +83,7 @@ impl<T: Body> Object<T> {
 
     /// For the `*_STAT` commands, which name an object by its index. `*_STAT_ANY` needs no right.
     pub fn lock_at(task: &Task, index: i32, is_any: bool) -> Result<Locked<Self>> {
-        let id = Table::lock::<T>(task)?.entries.get(&(index % SEQUENCE_STEP)).ok_or(EINVAL)?.id;
+        let id = Table::lock(task, T::KIND)?.id_at(index)?;
         Self::lock_for(task, id, if is_any { 0 } else { READ })
     }
 
@@ -100,23 +95,19 @@ impl<T: Body> Object<T> {
 
     /// `IPC_RMID`, for the kinds that go at once.
     pub fn remove(task: &Task, id: i32) -> Result<()> {
-        let mut table = Table::lock::<T>(task)?;
+        let table = Table::lock(task, T::KIND)?;
         let object = Self::lock(task, id)?;
         object.permissions.check_owner(task)?;
         object.destroy(task)?;
-        table.forget(id);
-        table.commit()
+        table.forget(id)
     }
 
     /// Visits every object, and returns the highest index in use.
     pub fn survey(task: &Task, mut visit: impl FnMut(&Self)) -> Result<i32> {
-        let table = Table::lock::<T>(task)?;
-        table
-            .entries
-            .values()
-            .filter_map(|entry| Self::lock(task, entry.id).ok())
-            .for_each(|object| visit(&object));
-        Ok(table.entries.last_key_value().map_or(0, |(&index, _)| index))
+        let table = Table::lock(task, T::KIND)?;
+        let ids = table.ids()?;
+        ids.iter().filter_map(|&id| Self::lock(task, id).ok()).for_each(|object| visit(&object));
+        Ok(ids.last().map_or(0, |&id| table::index_of(id)))
     }
 
     /// The text of the kind's file in `/proc/sysvipc`. `columns` gives what comes before the owners,
@@ -146,13 +137,11 @@ impl<T: Body> Object<T> {
         suits: impl FnOnce(&T) -> bool,
         make: impl FnOnce(i32) -> Result<T>,
     ) -> Result<i32> {
-        let mut table = Table::lock::<T>(task)?;
+        let table = Table::lock(task, T::KIND)?;
         if key != Key::IPC_PRIVATE {
-            if let Some(id) =
-                table.entries.values().find(|entry| entry.key == key).map(|entry| entry.id)
-            {
+            if let Some(id) = table.find(key)? {
                 match Self::lock(task, id) {
-                    Err(EINVAL) => table.forget(id),
+                    Err(EINVAL) => table.forget(id)?,
                     Err(error) => return Err(error),
                     Ok(_) if flags.contains(GetFlags::IPC_CREAT | GetFlags::IPC_EXCL) => {
                         return Err(EEXIST);
@@ -167,57 +156,17 @@ impl<T: Body> Object<T> {
                 return Err(ENOENT);
             }
         }
-        let index = table
-            .entries
-            .keys()
-            .zip(0..)
-            .take_while(|&(&index, position)| index == position)
-            .count();
-        if index >= T::MOST {
-            return Err(ENOSPC);
-        }
-        let id = i32::from(table.sequence) * SEQUENCE_STEP + index as i32;
-        let permissions =
-            Permissions { seq: table.sequence.into(), ..Permissions::new(task, key.0, flags.0) };
+        let id = table.fresh_id(T::MOST)?;
+        let permissions = Permissions {
+            seq: table::sequence_of(id).into(),
+            ..Permissions::new(task, key.0, flags.0)
+        };
         Locked::create(
             task,
             Self::name(id),
             Self { id, permissions, changed: now(), body: make(id)? },
         )?
         .commit()?;
-        table.sequence = table.sequence.wrapping_add(1);
-        table.entries.insert(index as i32, Entry { id, key, is_doomed: false });
-        table.commit().map(|()| id)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
-    pub id: i32,
-    pub key: Key,
-    /// It has been removed, and goes with its last user.
-    pub is_doomed: bool,
-}
-
-/// The objects of one kind.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Table {
-    sequence: u16,
-    /// By index.
-    pub entries: BTreeMap<i32, Entry>,
-}
-
-impl Table {
-    pub fn lock<T: Body>(task: &Task) -> Result<Locked<Self>> {
-        Locked::open_or_default(task, T::KIND.into())
-    }
-
-    pub fn forget(&mut self, id: i32) {
-        self.entries.remove(&(id % SEQUENCE_STEP));
-    }
-
-    pub fn doom(&mut self, id: i32) {
-        self.entries
-            .insert(id % SEQUENCE_STEP, Entry { id, key: Key::IPC_PRIVATE, is_doomed: true });
+        table.insert(id, key).map(|()| id)
     }
 }

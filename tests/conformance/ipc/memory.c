@@ -34,6 +34,9 @@ CASE(creation_and_status) {
     struct shminfo limits;
     struct shm_info use;
     EXPECT_TRUE(shmctl(0, IPC_INFO, (void *)&limits) >= INDEX_OF(id) && limits.shmmin == 1);
+    EXPECT(strtoul(read_file("/proc/sys/kernel/shmmax"), NULL, 10), limits.shmmax);
+    EXPECT(strtoul(read_file("/proc/sys/kernel/shmall"), NULL, 10), limits.shmall);
+    EXPECT(strtoul(read_file("/proc/sys/kernel/shmmni"), NULL, 10), limits.shmmni);
     EXPECT_TRUE(shmctl(0, SHM_INFO, (void *)&use) >= INDEX_OF(id) && use.used_ids >= 1 && use.shm_tot >= 1);
     EXPECT_ERR(shmctl(id, 99, NULL), EINVAL);
     remove_segment(id);

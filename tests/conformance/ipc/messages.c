@@ -106,6 +106,9 @@ CASE(limits_and_use_are_reported) {
     MUST(send_text(id, 1, "abc", 0));
     EXPECT_TRUE(msgctl(0, IPC_INFO, (void *)&info) >= INDEX_OF(id));
     EXPECT_TRUE(info.msgmax == 8192 && info.msgmnb == 16384 && info.msgmni == 32000);
+    EXPECT(atoi(read_file("/proc/sys/kernel/msgmax")), info.msgmax);
+    EXPECT(atoi(read_file("/proc/sys/kernel/msgmnb")), info.msgmnb);
+    EXPECT(atoi(read_file("/proc/sys/kernel/msgmni")), info.msgmni);
     EXPECT_OK(msgctl(0, MSG_INFO, (void *)&info));
     EXPECT_TRUE(info.msgpool >= 1 && info.msgmap >= 1 && info.msgtql >= 3);
     remove_queue(id);

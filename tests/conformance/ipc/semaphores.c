@@ -34,6 +34,29 @@ CASE(creation_and_status) {
     EXPECT_ERR(value(id, 0), EINVAL);
 }
 
+CASE(thousands_of_sets_keep_their_keys) {
+    static int ids[2500];
+    key_t first = fresh_key() & ~0xfff;
+    for (size_t i = 0; i < COUNT(ids); i++) ids[i] = MUST(semget(first + i, 1, IPC_CREAT | IPC_EXCL | 0600));
+    for (size_t i = 0; i < COUNT(ids); i += 2) remove_set(ids[i]);
+    EXPECT_ERR(semget(first + 2400, 1, 0), ENOENT);
+    int again = EXPECT_OK(semget(first, 1, IPC_CREAT | IPC_EXCL | 0600));
+    EXPECT_ERR(value(ids[0], 0), EINVAL);
+    remove_set(again);
+    for (size_t i = 1; i < COUNT(ids); i += 2) {
+        ASSERT(semget(first + i, 1, 0) == ids[i]);
+        remove_set(ids[i]);
+    }
+}
+
+CASE(proc_tells_the_limits) {
+    struct seminfo info;
+    char text[64];
+    MUST(semctl(0, 0, IPC_INFO, &info));
+    snprintf(text, sizeof text, "%d\t%d\t%d\t%d\n", info.semmsl, info.semmns, info.semopm, info.semmni);
+    EXPECT_STR(read_file("/proc/sys/kernel/sem"), text);
+}
+
 CASE(values_are_set_and_read) {
     int id = new_set(2);
     unsigned short values[] = {7, 32767}, seen[2];

@@ -1,5 +1,7 @@
 //! `/proc/sys`. Nothing in it can be changed.
 
+use alloc::string::ToString;
+
 use sedge_pal::kernel::{Names, SETTINGS, Source};
 
 use crate::prelude::*;
@@ -8,10 +10,18 @@ use crate::pseudo::mirror::Mirror;
 use crate::registry::PID_MAX;
 
 const OWN: Names = Names(
-    "kernel/core_pattern kernel/domainname kernel/hostname kernel/pid_max kernel/random/boot_id",
+    "fs/mqueue/msg_default fs/mqueue/msg_max fs/mqueue/msgsize_default fs/mqueue/msgsize_max \
+     fs/mqueue/queues_max kernel/core_pattern kernel/domainname kernel/hostname kernel/msgmax \
+     kernel/msgmnb kernel/msgmni kernel/pid_max kernel/random/boot_id kernel/sem kernel/shmall \
+     kernel/shmmax kernel/shmmni",
 );
 
 pub(super) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
+    let path = names.join("/");
+    if let Some(numbers) = crate::ipc::limits(&path) {
+        let words = numbers.iter().map(u64::to_string);
+        return Ok(Item::text(|| Ok(words.collect::<Vec<_>>().join("\t") + "\n")));
+    }
     Ok(match names {
         // The host's may name a path or a program.
         ["kernel", "core_pattern"] => Item::text(|| Ok("core\n")),
@@ -20,7 +30,7 @@ pub(super) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
         ["kernel", "pid_max"] => Item::text(|| Ok(format!("{PID_MAX}\n"))),
         ["kernel", "random", "boot_id"] => Item::text(|| Ok(uuid(task.config().instance_id))),
         _ => Mirror { shown: SETTINGS, added: OWN, source: |path| Source::Setting(path) }
-            .find(names.join("/"))?,
+            .find(path)?,
     })
 }
 
