@@ -11,6 +11,7 @@ use super::terminal::{self, Modes, Window};
 use crate::abi::{Arg, Call, Hex, Return, Show};
 use crate::net::{self, SocketRequest};
 use crate::prelude::*;
+use crate::pseudo::{NamespaceRequest, namespace_ioctl};
 use crate::signal;
 use crate::syscall::unsupported;
 use crate::system::perf;
@@ -41,6 +42,7 @@ impl Show for Code {
             .or(SocketRequest(self.0).name())
             .or_else(|| Request::known(self.0)?.name())
             .or(perf::Request(self.0).name())
+            .or(NamespaceRequest(self.0).name())
         {
             Some(name) => f.write_str(name),
             None => Hex(self.0.into()).show(f),
@@ -120,6 +122,9 @@ fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
         }
         _ if perf::Request(code.0).name().is_some() => {
             return perf::ioctl(task, &file, perf::Request(code.0), argument.0);
+        }
+        _ if NamespaceRequest(code.0).name().is_some() => {
+            return namespace_ioctl(task, &file, NamespaceRequest(code.0), argument.of());
         }
         _ => return unlisted(task, file, code, argument),
     }

@@ -7,11 +7,13 @@ use super::target::{AtFlags, find};
 use crate::abi::OutBytes;
 use crate::fd::Kind;
 use crate::prelude::*;
+use crate::syscall::unsupported;
 use crate::vfs::Node;
 
 syscalls! { File:
     chdir(path: PathArg);
     fchdir(fd: Fd);
+    chroot(path: PathArg), refused(EPERM, "the manifest alone decides the mounts");
     getcwd(buffer: OutBytes, len: usize);
     umask(mask: Mode);
 }
@@ -24,8 +26,17 @@ fn fchdir(task: &Task, fd: Fd) -> Result<()> {
     enter(task, task.file(fd)?.node())
 }
 
+fn chroot(task: &Task, path: PathArg) -> Result<()> {
+    searchable(find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?)?;
+    Err(unsupported(task, format_args!("system call chroot"), EPERM))
+}
+
 fn enter(task: &Task, node: Node) -> Result<()> {
-    let node = match node {
+    searchable(node).map(|node| task.process.set_directory(node))
+}
+
+fn searchable(node: Node) -> Result<Node> {
+    Ok(match node {
         // Looking up `.` checks that it is a directory and may be searched.
         Node::Host(file) => {
             let host = path::open_at(&file.host, b".", OpenHow::new(libc::O_PATH))?;
@@ -33,9 +44,7 @@ fn enter(task: &Task, node: Node) -> Result<()> {
         }
         Node::Pseudo(node) if node.is_directory() => Node::Pseudo(node),
         Node::Pseudo(_) => return Err(ENOTDIR),
-    };
-    task.process.set_directory(node);
-    Ok(())
+    })
 }
 
 fn getcwd(task: &Task, buffer: OutBytes, len: usize) -> Result<usize> {

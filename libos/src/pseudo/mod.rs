@@ -18,6 +18,7 @@ use sedge_pal::path::OpenHow;
 use smallvec::SmallVec;
 
 use self::item::{Content, Item};
+pub(crate) use self::proc::namespaces::{NamespaceRequest, namespace_ioctl};
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::vfs::{self, Node, Origin};

@@ -113,6 +113,11 @@ impl Syscall {
         Self { support: Support::Partial(difference), ..self }
     }
 
+    /// For a call that stays out, but whose arguments Linux checks before it refuses a user.
+    pub const fn refused(self, error: Errno, reason: &'static str) -> Self {
+        Self { support: Support::Refused(error, reason), ..self }
+    }
+
     pub fn parameters(&self) -> Parameters {
         let mut parameters = Parameters::default();
         (self.describe)(&mut parameters);

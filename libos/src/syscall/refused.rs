@@ -24,7 +24,7 @@ refused! {
         io_uring_setup io_uring_enter io_uring_register;
     Process, EPERM, "a debugger attaches from outside the instance": ptrace;
     File, EPERM, "the manifest alone decides the mounts":
-        mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick
+        mount umount2 pivot_root open_tree move_mount fsopen fsconfig fsmount fspick
         mount_setattr swapon swapoff quotactl quotactl_fd open_tree_attr;
     File, EOPNOTSUPP, "a handle names a file without regard to the mounts": name_to_handle_at;
     File, EPERM, "a handle names a file without regard to the mounts": open_by_handle_at;

@@ -121,6 +121,17 @@ CASE(the_working_directory) {
     EXPECT_STR(getcwd(NULL, 0), start);
 }
 
+CASE(chroot_checks_its_path_before_it_refuses) {
+    open_with("file", "");
+    MUST(mkdir("closed", 0600) + symlink("loop", "loop"));
+    EXPECT_ERR(chroot("missing"), ENOENT);
+    EXPECT_ERR(chroot("file"), ENOTDIR);
+    EXPECT_ERR(chroot("loop"), ELOOP);
+    EXPECT_ERR(chroot("closed"), EACCES);
+    EXPECT_ERR(SYS(chroot, bad_pointer()), EFAULT);
+    EXPECT_ERR(chroot("."), EPERM);
+}
+
 CASE(an_open_directory_follows_a_rename) {
     int top = MUST(open(".", O_RDONLY)), moved = new_directory("old");
     char *want = absolute("parent/new");

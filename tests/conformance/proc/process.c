@@ -1,7 +1,10 @@
 // What /proc tells about a process, to itself and to others.
 #include "proc.h"
 
+#include <linux/nsfs.h>
+#include <sched.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 
 static void expect_bytes(const char *path, const char *want, size_t len) {
@@ -198,6 +201,24 @@ CASE(out_of_memory_score) {
     EXPECT(write(fd, "1000\n", 5), 5);
     EXPECT_ERR(write(fd, "1001\n", 5), EINVAL);
     EXPECT_STR(read_file("/proc/self/oom_score_adj"), "1000\n");
+}
+
+CASE(namespace_requests) {
+    int uts = MUST(open("/proc/self/ns/uts", O_RDONLY)), user = MUST(open("/proc/self/ns/user", O_RDONLY));
+    int pid = MUST(open("/proc/self/ns/pid_for_children", O_RDONLY));
+    uid_t owner;
+    EXPECT(ioctl(uts, NS_GET_NSTYPE), CLONE_NEWUTS);
+    EXPECT(ioctl(pid, NS_GET_NSTYPE), CLONE_NEWPID);
+    EXPECT_ERR(ioctl(uts, NS_GET_PARENT), EINVAL);
+    EXPECT_ERR(ioctl(pid, NS_GET_PARENT), EPERM);
+    EXPECT_ERR(ioctl(user, NS_GET_USERNS), EPERM);
+    int above = EXPECT_OK(ioctl(uts, NS_GET_USERNS));
+    EXPECT(fcntl(above, F_GETFD), FD_CLOEXEC);
+    EXPECT_TRUE(same_file(text_of("/proc/self/fd/%d", above), "/proc/self/ns/user"));
+    EXPECT(ioctl(user, NS_GET_OWNER_UID, &owner), 0);
+    EXPECT_ERR(ioctl(user, NS_GET_OWNER_UID, bad_pointer()), EFAULT);
+    EXPECT_ERR(ioctl(uts, NS_GET_OWNER_UID, &owner), EINVAL);
+    EXPECT_ERR(ioctl(MUST(open("/proc/self/stat", O_RDONLY)), NS_GET_NSTYPE), ENOTTY);
 }
 
 CASE(namespaces) {

@@ -1,33 +1,71 @@
 //! `/proc/PID/ns`. Each instance is a namespace of every kind.
 
 use sedge_pal::kernel::Names;
+use sedge_pal::path::OpenHow;
 
+use crate::fd::Kind;
 use crate::prelude::*;
 use crate::pseudo::item::Item;
-use crate::pseudo::{Link, PseudoNode, Tree};
-use crate::vfs::{Node, Origin};
+use crate::pseudo::{PseudoNode, Tree};
+use crate::vfs::{self, Node, Origin};
 
 pub(super) const LINKS: Names =
     Names("cgroup ipc mnt net pid pid_for_children time time_for_children user uts");
 
+constants! {
+    NamespaceRequest: u32 {
+        NS_GET_USERNS = 0xb701, NS_GET_PARENT = 0xb702, NS_GET_NSTYPE = 0xb703, NS_GET_OWNER_UID = 0xb704,
+    }
+}
+
 /// Where the link `name` leads.
-pub(super) fn target(task: &Task, name: &str) -> Link {
+pub(super) fn target(task: &Task, name: &str) -> Node {
     let kind = name.trim_end_matches("_for_children");
     let index = LINKS.iter().position(|known| known == kind).unwrap_or(0) as u32;
     // Programs keep these numbers in 32 bits. The host's own begin at 0xefff_0000.
     let instance = u128::from_ne_bytes(task.config().instance_id) % 0xe00_0000 + 1;
     let path = format!("{kind}:[{}]", (instance as u32) << 4 | index).into_bytes();
     let mode = libc::S_IFREG | 0o444;
-    Link::Jump(Node::Pseudo(PseudoNode {
-        tree: Tree::Namespaces,
-        path,
-        origin: Origin::default(),
-        mode,
-    }))
+    Node::Pseudo(PseudoNode { tree: Tree::Namespaces, path, origin: Origin::default(), mode })
 }
 
 /// The namespace that is called `kind:[inode]`.
 pub(in crate::pseudo) fn find<'a>(name: &str) -> Result<Item<'a>> {
     let inode = name.split(['[', ']']).nth(1).and_then(|number| number.parse().ok());
     Ok(Item { fixed_inode: Some(inode.ok_or(ENOENT)?), ..Item::text(|| Err::<Vec<u8>, _>(EINVAL)) })
+}
+
+/// Answers as Linux does in the first namespace of each kind: nothing lies above, and root owns it.
+pub(crate) fn namespace_ioctl(
+    task: &Task,
+    file: &File,
+    request: NamespaceRequest,
+    owner: Out<u32>,
+) -> Result<u64> {
+    let kind = match &file.kind {
+        Kind::Pseudo(node) if node.tree == Tree::Namespaces => {
+            node.path.split(|&byte| byte == b':').next()
+        }
+        _ => None,
+    };
+    match (request, kind.ok_or(ENOTTY)?) {
+        (NamespaceRequest::NS_GET_USERNS, b"user")
+        | (NamespaceRequest::NS_GET_PARENT, b"pid" | b"user") => Err(EPERM),
+        (NamespaceRequest::NS_GET_USERNS, _) => {
+            let user = vfs::open_node(task, &target(task, "user"), OpenHow::new(libc::O_RDONLY))?;
+            task.process.files.install(user, true).map(|fd| fd.0 as u64)
+        }
+        (NamespaceRequest::NS_GET_OWNER_UID, b"user") => owner.write(&0).map(|()| 0),
+        (NamespaceRequest::NS_GET_NSTYPE, kind) => Ok(match kind {
+            b"cgroup" => libc::CLONE_NEWCGROUP,
+            b"ipc" => libc::CLONE_NEWIPC,
+            b"mnt" => libc::CLONE_NEWNS,
+            b"net" => libc::CLONE_NEWNET,
+            b"pid" => libc::CLONE_NEWPID,
+            b"time" => libc::CLONE_NEWTIME,
+            b"user" => libc::CLONE_NEWUSER,
+            _ => libc::CLONE_NEWUTS,
+        } as u64),
+        _ => Err(EINVAL),
+    }
 }

@@ -43,7 +43,7 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["root"] => jump(|subject| Ok(subject.task.world().mounts.root().node.clone())),
         ["ns"] => Item::directory_of(namespaces::LINKS.0).with_permissions(0o511),
         ["ns", name] if namespaces::LINKS.contains(name) => {
-            Item::link(move || Ok(namespaces::target(task, name)))
+            Item::link(move || Ok(Link::Jump(namespaces::target(task, name))))
         }
         ["fd"] => private(Item::directory(move || fds::list(subject)), 0o500),
         ["fdinfo"] => private(Item::directory(move || fds::list(subject)), 0o555),
