@@ -16,7 +16,9 @@ fn main() -> io::Result<()> {
     for (name, script) in STAND_INS {
         fs::write(directory.join(name), script)?;
     }
+    fs::write(directory.join("hot.ld"), include_str!("hot.ld"))?;
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-link-arg-bins=-Wl,-T,{}", directory.join("hot.ld").display());
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
     println!("cargo::rustc-link-arg-bins=-Wl,--no-dynamic-linker");

@@ -4,16 +4,16 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt::{self, Write};
 use core::ptr;
+use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicI32, AtomicU64};
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::clock::Timeval;
-use crate::cpu::{self, Registers};
+use crate::cpu::Registers;
 use crate::errno::{Errno, Result};
 use crate::fd::{self, HostFd, Inherited};
-use crate::guest::{GuestAddr, Source};
+use crate::guest::Source;
 use crate::heap;
 use crate::signal::{self, SigInfo};
 use crate::thread::{self, Block, Guest, HostPid, spawn};
@@ -26,7 +26,6 @@ pub const RESUME_ARGUMENT: &str = "--resume-checkpoint";
 /// The exit status for Sedge's own errors.
 pub const FAILURE_STATUS: u8 = 125;
 
-static HOST_FS_BASE: AtomicU64 = AtomicU64::new(0);
 static ERROR_FD: AtomicI32 = AtomicI32::new(2);
 
 /// What a process that starts anew takes with it.
@@ -67,7 +66,7 @@ fn switch_to(handover: Handover) -> ! {
 /// Turns this process into a guest's. It must have one thread. All that it has allocated is thrown
 /// away, and the host fds that are not in `fds`, if given, are closed.
 pub fn become_guest(checkpoint: Vec<u8>, fds: Option<Inherited>, restore: Restore) -> ! {
-    HOST_FS_BASE.store(cpu::fs_base().0, Relaxed);
+    crate::system::leave_c_library();
     signal::block_all();
     signal::catch_all();
     switch_to(Handover { checkpoint, restore, xmm: [0; 16], fds })
@@ -277,10 +276,6 @@ pub fn report(message: fmt::Arguments<'_>) {
     let Source { start, len, .. } = Source::own(&line.0[..=line.1]);
     // SAFETY: reads the line.
     let _ = unsafe { host!(SYS_write, ERROR_FD.load(Relaxed), start, len) };
-}
-
-pub(crate) fn host_fs_base() -> GuestAddr {
-    GuestAddr(HOST_FS_BASE.load(Relaxed))
 }
 
 pub fn host_pid() -> HostPid {

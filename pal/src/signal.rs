@@ -379,9 +379,9 @@ fn redirect(block: &Block, context: &mut Context, rip: u64) {
 }
 
 /// A fault in Sedge's own code is a bug, with one exception: a panic reads thread-local storage,
-/// through what is still the guest's FS base. So try once more with the host's.
+/// through what is still the guest's FS base. So try once more with some of Sedge's.
 fn internal_fault(signal: i32, info: &SigInfo, rip: u64) {
-    let host = process::host_fs_base();
+    let host = crate::system::spare_thread_storage();
     if cpu::fs_base() != host && cpu::set_fs_base(host).is_ok() {
         return;
     }

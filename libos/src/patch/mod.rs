@@ -19,6 +19,8 @@ use crate::prelude::*;
 
 /// A patch costs about as much as this many traps, and many sites run only once.
 const TRAPS_BEFORE_PATCH: u8 = 3;
+/// The first patch costs far more, and a short program ends before this many traps in all.
+const TRAPS_BEFORE_ANY_PATCH: u8 = 48;
 /// A patch is taken out when the guest has jumped into its middle this often.
 const JUMPS_TOLERATED: u8 = 16;
 const SLOT: u64 = 64;
@@ -47,6 +49,7 @@ pub(crate) struct Patches {
     /// By trampoline. One is never reused, since a thread may still return to it.
     slots: BTreeMap<u64, Patch>,
     pub pools: Vec<u64>,
+    early_traps: u8,
     /// How often code has been changed.
     generation: u64,
 }
@@ -74,6 +77,10 @@ impl Patches {
 /// Counts a trap at `site`, and patches the site when that pays.
 pub(crate) fn trapped(task: &Task, site: u64) {
     let mut space = task.process.memory.lock();
+    if space.patches.early_traps < TRAPS_BEFORE_ANY_PATCH {
+        space.patches.early_traps += 1;
+        return;
+    }
     let Some(area) = space.patchable_area(site) else { return };
     let Site::Trapped(count) = space.patches.sites.entry(site).or_insert(Site::Trapped(0)) else {
         return;

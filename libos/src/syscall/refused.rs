@@ -6,7 +6,7 @@ use super::{Class, Support, Syscall, unsupported};
 use crate::prelude::*;
 
 fn refuse(task: &Task, call: Sysno, error: Errno) -> Result<u64> {
-    Err(unsupported(task, format_args!("system call {}", call.name()), error))
+    Err(unsupported(task, format_args!("system call {}", super::name(call as u64)), error))
 }
 
 macro_rules! refused {

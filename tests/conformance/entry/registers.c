@@ -11,7 +11,7 @@
 enum { RAX, RBX, RCX, RDX, RSI, RDI, RBP, R8, R9, R10, R11, R12, R13, R14, R15, RSP, GENERAL };
 // CF, PF, AF, ZF, SF, DF, OF and ID.
 #define FLAG_BITS 0x200cd5UL
-#define ROUNDS 40
+#define ROUNDS 80
 
 // The assembly below knows these offsets.
 struct state {
