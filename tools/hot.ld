@@ -1,5 +1,5 @@
-/* Gathers the code that every fork and execve runs. A child inherits no page table entries for
-   Sedge's text and maps it 64 KiB a fault, so each scattered function would cost it a fault. */
+/* Gathers the code that every fork and execve runs. The host maps Sedge's text 64 KiB a fault,
+   and copies what is mapped at each fork, so every scattered function costs time. */
 SECTIONS {
   .text.hot : {
     *(.text.sedge_* .text.*sedge_pal* .text.*4talc* .text.*talc..* .text.*__rust_*alloc*)

@@ -190,29 +190,36 @@ pub(crate) fn restore(bytes: &[u8]) -> Box<dyn Guest> {
 
 /// Builds a process and its thread. `borrowed` is the address space of a vfork child's parent.
 pub(crate) fn restore_sharing(bytes: &[u8], borrowed: Option<&'static Memory>) -> Box<dyn Guest> {
-    match build(bytes, borrowed) {
-        Ok(task) => Box::new(task),
+    match decode(bytes).and_then(|checkpoint| build(checkpoint, borrowed)) {
+        Ok(task) => task,
         Err(error) => pal::process::fail_with(format_args!("cannot restore a checkpoint: {error}")),
     }
 }
 
-fn build(
-    bytes: &[u8],
-    borrowed: Option<&'static Memory>,
-) -> core::result::Result<Task, RestoreError> {
+type Owned = Checkpoint<Box<World>, AddressSpace>;
+
+// This and `build` stay apart so that their large frames share pages of stack.
+#[inline(never)]
+fn decode(bytes: &[u8]) -> core::result::Result<Box<Owned>, RestoreError> {
     let (version, bytes) =
         postcard::take_from_bytes::<u32>(bytes).map_err(RestoreError::Damaged)?;
     if version != VERSION {
         return Err(RestoreError::Version(version));
     }
-    let checkpoint: Checkpoint<Box<World>, AddressSpace> =
-        postcard::from_bytes(bytes).map_err(RestoreError::Damaged)?;
+    postcard::from_bytes(bytes).map_err(RestoreError::Damaged)
+}
+
+#[inline(never)]
+fn build(
+    checkpoint: Box<Owned>,
+    borrowed: Option<&'static Memory>,
+) -> core::result::Result<Box<Task>, RestoreError> {
     if let Beginning::Copy(inheritance, _) = &checkpoint.beginning
         && !inheritance.fits()
     {
         checkpoint.start_elsewhere(&checkpoint.world);
     }
-    let Checkpoint { world, memory, process: image, thread, beginning } = checkpoint;
+    let Checkpoint { world, memory, process: image, thread, beginning } = *checkpoint;
     let world: &'static World = Box::leak(world);
     if borrowed.is_none() {
         pal::process::report_failures_to(&world.log);
@@ -257,7 +264,7 @@ fn build(
         trapped_syscalls: AtomicU64::new(0),
     }));
     process.open_exhibit(&first);
-    let task = Task::new(process, first, image.program_name.into());
+    let task = Box::new(Task::new(process, first, image.program_name.into()));
     task.signals.alt_stack.set(thread.alt_stack);
     task.beginning.set(Some(Box::new(beginning)));
     Ok(task)

@@ -105,6 +105,7 @@ pub fn fork(
     fds: Option<Inherited>,
     restore: Restore,
 ) -> Result<HostPid> {
+    crate::memory::pass_on_own_pages();
     let xmm = thread::current().xmm.get();
     let handover = Box::new(Handover { checkpoint, restore, xmm, fds });
     let handover = ptr::from_ref(&*handover).cast();

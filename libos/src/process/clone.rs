@@ -277,7 +277,9 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     let kinship = Kinship { exit_signal: args.exit_signal as u8, is_sibling };
     let announce = |host| {
         registry.started(&child, host);
-        if let (Some(reserved), Ok(host)) = (pidfd, pal::process::open_pidfd(host, 0)) {
+        if let Some(reserved) = pidfd
+            && let Ok(host) = pal::process::open_pidfd(host, 0)
+        {
             reserved.install(File::new(host, crate::fd::Kind::Plain), true);
         }
     };

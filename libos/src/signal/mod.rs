@@ -26,7 +26,8 @@ use crate::prelude::*;
 use crate::process::exhibit::address_of;
 
 pub(crate) struct ProcessSignals {
-    actions: Mutex<[Action; 64]>,
+    /// All 64. They are on the heap because moving them would take pages of stack in every fork.
+    actions: Mutex<Box<[Action]>>,
     pub pending: Pending,
     /// Which of SIGTTIN and SIGTTOU are ignored.
     ignored_terminal_signals: AtomicU64,
@@ -42,7 +43,7 @@ impl ProcessSignals {
     /// `actions` are those that differ from the default.
     pub fn new(actions: &[(Signal, Action)], pending: Vec<SigInfo>) -> Self {
         let this = Self {
-            actions: Mutex::new([Action::default(); _]),
+            actions: Mutex::new(vec![Action::default(); 64].into()),
             pending: pending.into(),
             ignored_terminal_signals: AtomicU64::new(0),
             continues: AtomicU32::new(0),
@@ -66,7 +67,7 @@ impl ProcessSignals {
 
     /// The addresses of the actions and of the pending set, for `/proc`.
     pub fn exhibit(&self) -> [u64; 2] {
-        [self.actions.data_ptr() as u64, self.pending.exhibit()]
+        [self.actions.lock().as_ptr() as u64, self.pending.exhibit()]
     }
 
     /// The signal must be valid.
