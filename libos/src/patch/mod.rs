@@ -18,7 +18,7 @@ use crate::memory::{AddressSpace, Content, GuestPages, PAGE, Placement, Protecti
 use crate::prelude::*;
 
 /// A patch costs about as much as this many traps, and many sites run only once.
-const TRAPS_BEFORE_PATCH: u8 = 3;
+const TRAPS_BEFORE_PATCH: u8 = 6;
 /// The first patch costs far more, and a short program ends before this many traps in all.
 const TRAPS_BEFORE_ANY_PATCH: u8 = 48;
 /// A patch is taken out when the guest has jumped into its middle this often.
