@@ -1,5 +1,8 @@
 //! What the launcher decides for an instance. It never changes afterwards.
 
+use alloc::collections::BTreeMap;
+
+use crate::encrypted::format::Key;
 use crate::prelude::*;
 use crate::trace::Selection;
 
@@ -27,6 +30,13 @@ pub struct Config {
     pub patch_syscalls: bool,
     pub fork_memory: ForkMemory,
     pub allow_subprocesses: bool,
+    pub allow_flock: bool,
+    /// Whether an eventfd works in other processes than the one that made it.
+    pub share_eventfds: bool,
+    /// Whether the file policy only warns of a file that it does not list.
+    pub allow_unlisted_files: bool,
+    /// Every key that the manifest gives or that a mount names, by its name.
+    pub keys: BTreeMap<String, Option<Key>>,
     pub max_processes: Option<u32>,
     pub max_brk: Option<u64>,
     /// Syscall numbers that do nothing, with what they return.
@@ -44,6 +54,24 @@ pub struct MountSpec {
     pub read_only: bool,
     /// The user's promise that nothing in it changes.
     pub immutable: bool,
+    pub guard: Guard,
+}
+
+/// What stands between the guest and a mount's files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Guard {
+    None,
+    /// The lists in the instance's [`crate::policy_table`].
+    Policy,
+    Encryption(Encryption),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Encryption {
+    /// The path in the mount's URI, lexically clean. Files are bound to it.
+    pub uri_path: Vec<u8>,
+    pub key_name: String,
+    pub keeps_journal: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

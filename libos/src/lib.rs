@@ -16,6 +16,7 @@ mod syscall;
 
 mod checkpoint;
 pub mod config;
+mod encrypted;
 mod fd;
 mod file;
 mod futex;
@@ -26,6 +27,7 @@ mod memory;
 mod net;
 mod notes;
 mod patch;
+mod policy;
 mod poll;
 mod prelude;
 mod process;
@@ -40,6 +42,8 @@ mod trace;
 mod vfs;
 mod world;
 
+pub use encrypted::format as encrypted_format;
+pub use policy::table as policy_table;
 pub use registry::Registry;
 pub use start::{Resources, StartError, resume, start};
 pub use syscall::{Support, SyscallInfo, syscalls};

@@ -19,7 +19,16 @@ pub(crate) fn open(task: &Task, name: &[u8], flags: i32) -> Result<HostFd> {
 
 /// Opens `name` for reading and writing, and makes it if need be as a file of this `S_IF*` type.
 pub(crate) fn open_or_make(task: &Task, name: &[u8], file_type: u32) -> Result<HostFd> {
-    match open(task, name, libc::O_RDWR) {
+    open_or_make_as(task, name, file_type, libc::O_RDWR)
+}
+
+pub(crate) fn open_or_make_as(
+    task: &Task,
+    name: &[u8],
+    file_type: u32,
+    flags: i32,
+) -> Result<HostFd> {
+    match open(task, name, flags) {
         Err(ENOENT | EACCES) => {}
         result => return result,
     }
@@ -28,7 +37,7 @@ pub(crate) fn open_or_make(task: &Task, name: &[u8], file_type: u32) -> Result<H
         Ok(()) | Err(EEXIST) => open(task, name, libc::O_PATH)?.set_mode(OWN)?,
         Err(error) => return Err(error),
     }
-    open(task, name, libc::O_RDWR)
+    open(task, name, flags)
 }
 
 /// Readers see no mixture as long as all who write `name` at once write the same bytes.

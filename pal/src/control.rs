@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::errno::{EINVAL, Result};
+use crate::errno::{EINTR, EINVAL, Result};
 use crate::fd::HostFd;
 
 /// A command whose argument and result are plain numbers.
@@ -77,6 +77,17 @@ impl HostFd {
     pub fn lock_record(&self, command: LockCommand, lock: &mut RecordLock) -> Result<()> {
         // SAFETY: reads, and may write, a struct flock.
         unsafe { host_blocking!(SYS_fcntl, self, command as i32, &raw mut *lock) }.map(drop)
+    }
+
+    /// Like [`HostFd::lock_record`], for a lock of the LibOS's own: it is not interrupted.
+    pub fn lock_own_record(&self, command: LockCommand, lock: &mut RecordLock) -> Result<()> {
+        loop {
+            // SAFETY: reads, and may write, a struct flock.
+            match unsafe { host!(SYS_fcntl, self, command as i32, &raw mut *lock) } {
+                Err(EINTR) => {}
+                result => return result.map(drop),
+            }
+        }
     }
 
     /// `flock`. May sleep.

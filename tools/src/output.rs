@@ -71,7 +71,8 @@ pub fn usage(error: &clap::Error, status: i32) -> i32 {
 /// Writes to a file, or to stdout for `None` and `-`.
 pub fn write(path: Option<&Path>, bytes: &[u8]) -> Outcome<()> {
     match path.filter(|path| *path != Path::new("-")) {
-        Some(path) => replace(path, bytes).map_err(|error| cannot("write", path, &error)),
+        Some(path) => replace_with(path, |mut file| file.write_all(bytes))
+            .map_err(|error| cannot("write", path, &error)),
         None => {
             let mut stdout = io::stdout().lock();
             let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
@@ -81,17 +82,22 @@ pub fn write(path: Option<&Path>, bytes: &[u8]) -> Outcome<()> {
 }
 
 /// A regular file is replaced whole or not at all: `make` would take half of one for up to date.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn replace_with<E: From<io::Error>>(
+    path: &Path,
+    fill: impl FnOnce(&fs::File) -> Result<(), E>,
+) -> Result<(), E> {
     let old = path.symlink_metadata().ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return fs::write(path, bytes);
+        return fill(&fs::File::create(path)?);
     }
     let draft = path.with_file_name(format!(".sedge-{}.tmp", std::process::id()));
-    let mut file = fs::File::create_new(&draft)?;
-    old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))
-        .and_then(|()| file.write_all(bytes))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
+    let file = fs::File::create_new(&draft)?;
+    let finish = || {
+        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        fill(&file)?;
+        Ok(fs::rename(&draft, path)?)
+    };
+    finish().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// `text` with its control characters escaped, so that it cannot act on a terminal.

@@ -32,6 +32,7 @@ impl Label {
     pub fn of_file(file: &File, close_on_exec: bool) -> Self {
         let label = match &file.kind {
             Kind::Pseudo(node) => Self::of_pseudo(node),
+            Kind::Encrypted(ciphertext) => return Self::of_file(ciphertext, close_on_exec),
             _ => Self { origin: file.origin.pack(), ..Self::default() },
         };
         let flags = if close_on_exec { IS_SET | CLOSES_ON_EXEC } else { IS_SET };

@@ -44,6 +44,12 @@ pub(crate) enum Kind {
     Pseudo(PseudoNode),
     /// A netlink socket, whose port ids are translated.
     Netlink,
+    /// An open file of an encrypted mount, with its ciphertext. The host fd is only a stand-in.
+    Encrypted(Arc<File>),
+    /// What is behind that, with its key. It is never in an fd table.
+    Ciphertext(crate::encrypted::format::Key),
+    /// An eventfd that works only in this process, under `sys.insecure__allow_eventfd = false`.
+    OwnCounter(Pid),
     /// A POSIX message queue.
     Queue(crate::ipc::queue::Handle),
     /// A signalfd.
@@ -58,13 +64,19 @@ impl File {
 
     /// Another fd on the same open file.
     pub fn duplicate(&self) -> Result<Self> {
-        Ok(Self { host: self.host.duplicate()?, kind: self.kind.clone(), origin: self.origin })
+        let kind = match &self.kind {
+            // A checkpoint gives every host fd one owner.
+            Kind::Encrypted(ciphertext) => Kind::Encrypted(Arc::new(ciphertext.duplicate()?)),
+            kind => kind.clone(),
+        };
+        Ok(Self { host: self.host.duplicate()?, kind, origin: self.origin })
     }
 
     /// The file as a place in the tree, for the calls that work on a path or an fd alike.
     pub fn node(self: Arc<Self>) -> Node {
         match &self.kind {
             Kind::Pseudo(node) => Node::Pseudo(node.clone()),
+            Kind::Encrypted(ciphertext) => Node::Host(ciphertext.clone()),
             _ => Node::Host(self),
         }
     }

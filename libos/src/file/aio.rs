@@ -6,7 +6,7 @@ use sedge_pal::aio::{self, Extent, Operation, Request};
 use sedge_pal::clock::{self, Timespec};
 
 use super::io::TransferFlags;
-use super::target::pseudo_node;
+use super::target::{pseudo_node, unencrypted};
 use crate::abi::Hex;
 use crate::prelude::*;
 use crate::signal::{self, SigSet};
@@ -105,7 +105,7 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
     if block._reserved != 0 {
         return Err(EINVAL);
     }
-    let file = task.file(block.aio_fildes)?;
+    let file = unencrypted(task, block.aio_fildes, EINVAL)?;
     let notifies = block.aio_flags.contains(RequestFlags::IOCB_FLAG_RESFD);
     let notified = notifies.then(|| task.file(block.aio_resfd)).transpose()?;
     if pseudo_node(&file).is_some() {

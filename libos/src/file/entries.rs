@@ -7,6 +7,7 @@ use super::Mode;
 use super::target::{AtFlags, find, is_lent, is_read_only};
 use crate::abi::Hex;
 use crate::prelude::*;
+use crate::vfs::guard::{self, New};
 use crate::vfs::{self, Entry, Node};
 
 syscalls! { File:
@@ -67,6 +68,7 @@ fn create(
     task: &Task,
     directory: Fd,
     path: PathArg,
+    new: New<'_>,
     make: impl FnOnce(Name<'_>, &Node) -> Result<()>,
 ) -> Result<()> {
     let path = path.read()?;
@@ -75,7 +77,8 @@ fn create(
         return Err(EEXIST);
     }
     match on_host(task, &entry) {
-        Ok(name) => make(name, &entry.directory),
+        Ok(name) => guard::may_make(task, &entry.directory, name, new)
+            .and_then(|()| make(name, &entry.directory)),
         Err(ENOTDIR) => Err(ENOTDIR),
         Err(_) if is_special(&entry) => Err(EEXIST),
         Err(refusal) => match (check_exists(task, &entry), &entry.directory) {
@@ -94,7 +97,7 @@ fn mkdir(task: &Task, path: PathArg, mode: Mode) -> Result<()> {
 }
 
 fn mkdirat(task: &Task, directory: Fd, path: PathArg, mode: Mode) -> Result<()> {
-    create(task, directory, path, |name, _| name.make_directory(mode.0))
+    create(task, directory, path, New::Node(libc::S_IFDIR), |name, _| name.make_directory(mode.0))
 }
 
 fn mknod(task: &Task, path: PathArg, mode: Mode, device: Hex) -> Result<()> {
@@ -104,7 +107,9 @@ fn mknod(task: &Task, path: PathArg, mode: Mode, device: Hex) -> Result<()> {
 fn mknodat(task: &Task, directory: Fd, path: PathArg, mode: Mode, device: Hex) -> Result<()> {
     match mode.0 & libc::S_IFMT {
         0 | libc::S_IFREG | libc::S_IFIFO | libc::S_IFSOCK | libc::S_IFCHR | libc::S_IFBLK => {
-            create(task, directory, path, |name, _| name.make_node(mode.0, device.0 as u32))
+            create(task, directory, path, New::Node(mode.0 & libc::S_IFMT), |name, _| {
+                name.make_node(mode.0, device.0 as u32)
+            })
         }
         libc::S_IFDIR => Err(EPERM),
         _ => Err(EINVAL),
@@ -118,7 +123,9 @@ fn symlink(task: &Task, target: PathArg, path: PathArg) -> Result<()> {
 fn symlinkat(task: &Task, target: PathArg, directory: Fd, path: PathArg) -> Result<()> {
     match &target.read()?[..] {
         [] => Err(ENOENT),
-        target => create(task, directory, path, |name, _| name.make_symlink(target)),
+        target => {
+            create(task, directory, path, New::Symlink(target), |name, _| name.make_symlink(target))
+        }
     }
 }
 
@@ -137,7 +144,7 @@ fn linkat(
     let mut at = AtFlags::among(flags.known()?.0);
     at.set(AtFlags::AT_SYMLINK_NOFOLLOW, !flags.contains(LinkFlags::AT_SYMLINK_FOLLOW));
     let old = find(task, old_directory, old, at)?;
-    create(task, new_directory, new, |name, directory| match &old {
+    create(task, new_directory, new, New::HardLink(&old), |name, directory| match &old {
         Node::Host(file) if file.origin.mount == directory.origin().mount => {
             name.make_link(&file.host)
         }
@@ -166,7 +173,8 @@ fn unlinkat(task: &Task, directory: Fd, path: PathArg, flags: UnlinkFlags) -> Re
         (name, _) => name?,
     };
     match entry.anchor {
-        None => name.remove(wants_directory),
+        None => guard::may_remove(task, &entry.directory, name)
+            .and_then(|()| name.remove(wants_directory)),
         Some(anchor) if anchor.is_directory && !wants_directory => Err(EISDIR),
         Some(anchor) if !anchor.is_directory && wants_directory => Err(ENOTDIR),
         Some(anchor) if anchor.node.origin().mount == entry.directory.origin().mount => {
@@ -221,6 +229,6 @@ fn renameat2(
         from.and(to).and_then(|_| check_exists(task, &old))?;
         Err(if new.anchor.is_some() { occupied } else { EBUSY })
     } else {
-        from?.rename(to?, flags.0)
+        guard::rename(task, old.directory.origin(), from?, to?, flags.0)
     }
 }

@@ -5,6 +5,7 @@ use sedge_pal::guest::{Sink, Source};
 use super::buffers::{Buffers, Iovec, Vector};
 use super::target::is_open_for_writing;
 use crate::abi::{InBytes, OutBytes};
+use crate::encrypted;
 use crate::fd::Kind;
 use crate::ipc;
 use crate::net::{self, Direction};
@@ -114,6 +115,8 @@ fn read_file(
     match &file.kind {
         Kind::Pseudo(node) => before_pseudo_read(task, &file, node, offset)?,
         Kind::Netlink if offset.is_none() => return net::netlink::read(task, &file, to),
+        Kind::Encrypted(_) => return encrypted::read(task, &file, to, offset, flags),
+        Kind::OwnCounter(owner) if *owner != task.pid() => return Err(EIO),
         Kind::Queue(_) => return ipc::queue::read(task, &file, to, offset),
         Kind::Signals(identity) if offset.is_none() => {
             return signal::file::read(task, &file, *identity, to);
@@ -186,6 +189,8 @@ fn write_file(
     match &file.kind {
         Kind::Pseudo(node) => return write_pseudo(task, &file, node, from),
         Kind::Netlink if offset.is_none() => return net::netlink::write(task, &file, from),
+        Kind::Encrypted(_) => return encrypted::write(task, &file, from, offset, flags),
+        Kind::OwnCounter(owner) if *owner != task.pid() => return Err(EIO),
         Kind::Queue(_) => return Err(EINVAL),
         _ => {}
     }
@@ -243,5 +248,9 @@ fn write_pseudo(task: &Task, file: &File, node: &PseudoNode, from: Buffers) -> R
 }
 
 fn lseek(task: &Task, fd: Fd, offset: i64, whence: Whence) -> Result<u64> {
-    task.file(fd)?.host.seek(offset, whence.0)
+    let file = task.file(fd)?;
+    match file.kind {
+        Kind::Encrypted(_) => encrypted::seek(task, &file, offset, whence.0),
+        _ => file.host.seek(offset, whence.0),
+    }
 }

@@ -6,9 +6,11 @@ use sedge_pal::ioctl::{Argument as Shape, Request};
 
 use super::open::OpenFlags;
 use super::selected::{Selected, Selector};
-use super::target::{changeable, opened};
+use super::target::{changeable, opened, unencrypted};
 use super::terminal::{self, Modes, Window};
 use crate::abi::{Arg, Call, Hex, Return, Show};
+use crate::encrypted;
+use crate::fd::Kind;
 use crate::net::{self, SocketRequest};
 use crate::prelude::*;
 use crate::pseudo::{NamespaceRequest, namespace_ioctl};
@@ -90,6 +92,18 @@ impl Selector for Code {
 
 fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
     signal::before_terminal_call(task);
+    if let file @ File { kind: Kind::Encrypted(_), .. } = &*task.file(fd)? {
+        match code.0.into() {
+            libc::FIOCLEX | libc::FIONCLEX | libc::FIONBIO | libc::FIOASYNC => {}
+            libc::FIONREAD => {
+                return argument
+                    .of::<Out<i32>>()
+                    .write(&(encrypted::left(task, file)? as i32))
+                    .map(|()| 0);
+            }
+            _ => return Err(ENOTTY),
+        }
+    }
     if let Some(request) = Request::known(code.0) {
         return ask_host(task, task.file(fd)?, request, argument);
     }
@@ -108,10 +122,12 @@ fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
         }
         Translated::TIOCSETD => terminal::set_discipline(task, &file, argument.of()),
         Translated::TIOCSTI => Err(terminal::refuse_faked_input(task, &file)),
-        Translated::FICLONE => file.host.clone_blocks(&task.file(argument.of())?.host, None),
+        Translated::FICLONE => {
+            file.host.clone_blocks(&unencrypted(task, argument.of(), EXDEV)?.host, None)
+        }
         Translated::FICLONERANGE => {
             let range = argument.of::<In<CloneRange>>().read()?;
-            let source = task.file(Fd(range.src_fd as i32))?;
+            let source = unencrypted(task, Fd(range.src_fd as i32), EXDEV)?;
             file.host.clone_blocks(
                 &source.host,
                 Some([range.src_offset, range.src_length, range.dest_offset]),

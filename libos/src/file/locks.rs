@@ -6,7 +6,9 @@ use sedge_pal::control::{LockCommand, RecordLock};
 
 use super::io::Whence;
 use crate::abi::Show;
+use crate::encrypted;
 use crate::prelude::*;
+use crate::syscall::unsupported;
 
 syscalls! { Desc:
     flock(fd: Fd, operation: LockOperation), blocking;
@@ -30,6 +32,13 @@ impl Show for RecordLock {
 }
 
 fn flock(task: &Task, fd: Fd, operation: LockOperation) -> Result<()> {
+    if !task.config().allow_flock {
+        return Err(unsupported(
+            task,
+            format_args!("flock, by sys.experimental__enable_flock"),
+            ENOSYS,
+        ));
+    }
     let file = task.file(fd)?;
     task.block(|| file.host.lock_whole(operation.0))
 }
@@ -41,6 +50,10 @@ pub(super) fn lock_record(
     pointer: InOut<RecordLock>,
 ) -> Result<()> {
     let mut lock = pointer.read()?;
+    if encrypted::ciphertext(file).is_some() && lock.whence == libc::SEEK_END as i16 {
+        lock.start = encrypted::end(task, file)?.checked_add(lock.start).ok_or(EOVERFLOW)?;
+        lock.whence = libc::SEEK_SET as i16;
+    }
     task.block(|| file.host.lock_record(command, &mut lock))?;
     if !matches!(command, LockCommand::Test | LockCommand::TestOpenFile) {
         return Ok(());

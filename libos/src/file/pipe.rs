@@ -4,7 +4,7 @@ use sedge_pal::transfer::{self, End};
 
 use super::buffers::{Buffers, MAX_TRANSFER, Vector};
 use super::io::{before_pseudo_read, finish_sending};
-use super::target::{is_open_for_writing, pseudo_node};
+use super::target::{is_open_for_writing, pseudo_node, unencrypted};
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::{net, signal};
@@ -44,7 +44,7 @@ fn end(file: &File, offset: Offset) -> End<'_> {
 
 /// Both files, ready for the host to move data between them.
 fn prepare(task: &Task, from: Fd, offset: Offset, to: Fd) -> Result<[Arc<File>; 2]> {
-    let (from, to) = (task.file(from)?, task.file(to)?);
+    let (from, to) = (unencrypted(task, from, EINVAL)?, unencrypted(task, to, EINVAL)?);
     if pseudo_node(&to).is_some() {
         return Err(if is_open_for_writing(&to)? { EINVAL } else { EBADF });
     }
@@ -95,6 +95,9 @@ fn vmsplice(
 
 fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result<usize> {
     offset.map(InOut::read).transpose()?;
+    if let file @ File { kind: Kind::Encrypted(_), .. } = &*task.file(from)? {
+        return crate::encrypted::send(task, file, offset, &*task.file(to)?, len);
+    }
     let [from, to] = prepare(task, from, offset, to)?;
     let send = |len| transfer::send_file(&end(&from, offset), &to.host, len);
     let done = task.block(|| send(len))?;
@@ -119,7 +122,7 @@ fn copy_file_range(
     len: usize,
     flags: u32,
 ) -> Result<usize> {
-    let (from, to) = (task.file(from)?, task.file(to)?);
+    let (from, to) = (unencrypted(task, from, EXDEV)?, unencrypted(task, to, EXDEV)?);
     if let Some(node) = pseudo_node(&from).or(pseudo_node(&to)) {
         return Err(if node.is_directory() { EISDIR } else { EXDEV });
     }

@@ -148,7 +148,11 @@ fn statx(
             found
         }
         _ => match resolve(task, directory, &path, at)? {
-            Node::Host(file) => ask_host(&file, b"", file.origin)?,
+            Node::Host(file) => {
+                let (mut stat, origin) = ask_host(&file, b"", file.origin)?;
+                stat.size = vfs::guest_size(task, &file, stat.mode.into(), stat.size as i64) as u64;
+                (stat, origin)
+            }
             Node::Pseudo(node) => (extend(&node.stat(task)?), node.origin),
         },
     };

@@ -3,9 +3,11 @@
 use sedge_pal::transfer::{self, Flush};
 
 use super::target::{
-    AtFlags, find, is_open_for_writing, is_read_only, opened, pseudo_node, writable,
+    AtFlags, find, is_open_for_writing, is_read_only, opened, pseudo_node, unencrypted, writable,
 };
+use crate::encrypted;
 use crate::prelude::*;
+use crate::vfs::Node;
 
 syscalls! { File:
     truncate(path: PathArg, len: i64);
@@ -47,9 +49,12 @@ fn truncate(task: &Task, path: PathArg, len: i64) -> Result<()> {
         return Err(EINVAL);
     }
     let node = find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?;
-    match writable(task, &node) {
-        Ok(file) => task.block(|| file.truncate(len)),
-        Err(_) => Err(match node.stat(task)?.file_type() {
+    match (writable(task, &node), &node) {
+        (Ok(_), Node::Host(file)) if encrypted::settings(task, file.origin).is_some() => {
+            encrypted::truncate(task, file, len)
+        }
+        (Ok(file), _) => task.block(|| file.truncate(len)),
+        (Err(_), _) => Err(match node.stat(task)?.file_type() {
             libc::S_IFDIR => EISDIR,
             libc::S_IFREG if is_read_only(task, &node) => EROFS,
             libc::S_IFREG => EACCES,
@@ -66,12 +71,13 @@ fn ftruncate(task: &Task, fd: Fd, len: i64) -> Result<()> {
     match pseudo_node(&file) {
         // As on Linux, a file that is made up at each read has no length to set.
         Some(_) if is_open_for_writing(&file)? => Ok(()),
+        _ if encrypted::ciphertext(&file).is_some() => encrypted::resize(task, &file, len),
         _ => file.host.set_len(len),
     }
 }
 
 fn fallocate(task: &Task, fd: Fd, mode: AllocateFlags, offset: i64, len: i64) -> Result<()> {
-    let file = task.file(fd)?;
+    let file = unencrypted(task, fd, EOPNOTSUPP)?;
     match pseudo_node(&file) {
         Some(_) if is_open_for_writing(&file)? => Err(EOPNOTSUPP),
         _ => task.block(|| file.host.allocate(mode.0, offset, len)),
@@ -84,7 +90,7 @@ fn sync(_: &Task) -> Result<()> {
 }
 
 fn syncfs(task: &Task, fd: Fd) -> Result<()> {
-    task.file(fd)?.host.flush(Flush::Filesystem)
+    flush_file(task, &*task.file(fd)?, Flush::Filesystem)
 }
 
 fn fsync(task: &Task, fd: Fd) -> Result<()> {
@@ -99,7 +105,14 @@ fn flush(task: &Task, fd: Fd, what: Flush) -> Result<()> {
     let file = task.file(fd)?;
     match pseudo_node(&file) {
         Some(node) if node.tree == crate::pseudo::Tree::Proc => opened(task, fd).and(Err(EINVAL)),
-        _ => file.host.flush(what),
+        _ => flush_file(task, &file, what),
+    }
+}
+
+fn flush_file(task: &Task, file: &File, what: Flush) -> Result<()> {
+    match encrypted::ciphertext(file) {
+        Some(_) => encrypted::flush(task, file, what),
+        None => file.host.flush(what),
     }
 }
 
@@ -110,7 +123,7 @@ fn sync_file_range(
     len: i64,
     flags: SyncRangeFlags,
 ) -> Result<()> {
-    task.file(fd)?.host.flush(Flush::Range { offset, len, flags: flags.0 })
+    unencrypted(task, fd, ENOSYS)?.host.flush(Flush::Range { offset, len, flags: flags.0 })
 }
 
 fn fadvise64(task: &Task, fd: Fd, offset: i64, len: i64, advice: FileAdvice) -> Result<()> {
@@ -128,5 +141,5 @@ fn cachestat(
     counts: Out<CacheCounts>,
     flags: u32,
 ) -> Result<()> {
-    task.file(fd)?.host.count_cached(range.0, counts.0, flags)
+    unencrypted(task, fd, EOPNOTSUPP)?.host.count_cached(range.0, counts.0, flags)
 }

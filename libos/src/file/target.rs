@@ -4,6 +4,7 @@ use crate::abi::{Path, Plain};
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::pseudo::{PseudoNode, Tree};
+use crate::syscall::unsupported;
 use crate::vfs::{self, Node, Origin};
 
 flags! {
@@ -66,6 +67,18 @@ pub(super) fn pseudo_node(file: &File) -> Option<&PseudoNode> {
     }
 }
 
+/// Refuses a call that the host would apply to an encrypted file's stand-in.
+#[inline]
+pub(super) fn unencrypted(task: &Task, fd: Fd, error: Errno) -> Result<Arc<File>> {
+    let file = task.file(fd)?;
+    match file.kind {
+        Kind::Encrypted(_) => {
+            Err(unsupported(task, format_args!("call on an encrypted file"), error))
+        }
+        _ => Ok(file),
+    }
+}
+
 pub(super) fn is_read_only(task: &Task, node: &Node) -> bool {
     match node {
         Node::Pseudo(node) => node.tree == Tree::Invented,
@@ -84,7 +97,7 @@ pub(super) fn is_lent(task: &Task, origin: Origin) -> bool {
 pub(super) fn writable<'a>(task: &Task, node: &'a Node) -> Result<&'a HostFd> {
     match node {
         _ if is_read_only(task, node) => Err(EROFS),
-        Node::Host(file) => Ok(&file.host),
+        Node::Host(file) => vfs::guard::may_change(task, file).map(|()| &file.host),
         Node::Pseudo(_) => Err(EPERM),
     }
 }

@@ -83,7 +83,12 @@ fn set(
     if len > LARGEST {
         return Err(E2BIG);
     }
-    changeable(task, &subject.find(task)?)?.set_attribute(&name, Source::guest(value, len), flags.0)
+    let node = subject.find(task)?;
+    if crate::encrypted::settings(task, node.origin()).is_some() {
+        // The value would be stored in clear.
+        return Err(EOPNOTSUPP);
+    }
+    changeable(task, &node)?.set_attribute(&name, Source::guest(value, len), flags.0)
 }
 
 fn get(

@@ -11,7 +11,7 @@ use sedge_pal::path::OpenHow;
 
 use crate::abi::Quoted;
 use crate::prelude::*;
-use crate::vfs;
+use crate::{encrypted, vfs};
 
 /// How much of a `#!` line counts, and how many interpreters may be scripts themselves.
 const SCRIPT_LINE: usize = 256;
@@ -49,6 +49,9 @@ fn open(task: &Task, path: &[u8]) -> Result<File> {
 
 /// Refuses what Linux would not execute.
 pub(crate) fn executable(task: &Task, file: File) -> Result<File> {
+    if let Some(ciphertext) = encrypted::ciphertext(&file) {
+        return encrypted::copy_for_execution(task, ciphertext);
+    }
     if file.host.stat()?.file_type() != libc::S_IFREG
         || !matches!(file.kind, crate::fd::Kind::Plain)
     {

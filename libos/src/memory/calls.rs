@@ -6,6 +6,7 @@ use super::flags::{Advice, RemapFlags, SyncFlags};
 use super::{AddressSpace, Content, GuestPages, MapFlags, PAGE, Placement, Protection, USER_END};
 use super::{page_ceiling, page_floor, page_range};
 use crate::abi::Hex;
+use crate::encrypted;
 use crate::fd::Kind;
 use crate::prelude::*;
 
@@ -64,13 +65,26 @@ fn mmap(
         Placement::Anywhere { hint: page_floor(address.0), align }
     };
     let content = if file.is_some() { Content::File } else { Content::Anonymous };
-    let file = file.as_ref().map(|file| (&file.host, offset));
-    task.process.memory.lock().map(placement, len, protection, flags, content, file).map(GuestAddr)
+    let map = |host: Option<&HostFd>| {
+        let source = host.map(|host| (host, offset));
+        task.process.memory.lock().map(placement, len, protection, flags, content, source)
+    };
+    match file.as_deref() {
+        Some(file @ File { kind: Kind::Encrypted(_), .. }) => {
+            let range = offset..offset.checked_add(len).ok_or(EOVERFLOW)?;
+            encrypted::map(task, file, range, flags.is_shared(), |copy| map(Some(copy)))
+        }
+        file => map(file.map(|file| &file.host)),
+    }
+    .map(GuestAddr)
 }
 
 fn munmap(task: &Task, address: GuestAddr, len: u64) -> Result<()> {
     let range = page_range(address, len).ok().filter(|range| len > 0 && range.end <= USER_END);
-    task.process.memory.lock().unmap(&range.ok_or(EINVAL)?)
+    let range = range.ok_or(EINVAL)?;
+    task.process.memory.lock().unmap(&range)?;
+    encrypted::unmapped(task, &range);
+    Ok(())
 }
 
 pub(super) fn mprotect(
@@ -198,7 +212,8 @@ fn msync(task: &Task, address: GuestAddr, len: u64, flags: SyncFlags) -> Result<
     }
     let range = page_range(address, len)?;
     let runs = task.process.memory.lock().mapped_runs(&range);
-    on_mapped_pages(&range, &runs, |pages| pages.sync(flags.0))
+    on_mapped_pages(&range, &runs, |pages| pages.sync(flags.0))?;
+    encrypted::sync_mappings(task, flags.contains(SyncFlags::MS_SYNC))
 }
 
 /// A failure returns the break as it was.

@@ -13,6 +13,8 @@ pub(crate) struct Attributes {
     pub parent_death_signal: i32,
     pub personality: u32,
     pub layout: Layout,
+    pub keys: crate::encrypted::keys::Overrides,
+    pub encrypted_mappings: Vec<crate::encrypted::SharedMapping>,
     pub epoll_registrations: crate::poll::registrations::Registrations,
 }
 

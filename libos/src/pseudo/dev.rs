@@ -9,6 +9,7 @@ use super::holdings::{self, Holding};
 use super::item::Item;
 use super::proc::status::HostStat;
 use super::text;
+use crate::encrypted::keys;
 use crate::prelude::*;
 
 const MULTIPLEXER: u64 = libc::makedev(5, 2);
@@ -17,11 +18,20 @@ const TERMINAL_MAJOR: u32 = 136;
 pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     Ok(match *names {
         [] => {
-            let others = ["fd", "pts", "stderr", "stdin", "stdout"];
+            let others = ["attestation", "fd", "pts", "stderr", "stdin", "stdout"];
             Item::directory(move || Ok(DEVICES.iter().chain(others).map(String::from).collect()))
                 .with_permissions(0o755)
         }
         [name] if DEVICES.contains(name) => Item::device(Source::Device(name)),
+        ["attestation", ..] if task.config().keys.is_empty() => return Err(ENOENT),
+        ["attestation"] => Item::directory_of("keys"),
+        ["attestation", "keys"] => {
+            Item::directory(|| Ok(task.config().keys.keys().cloned().collect()))
+        }
+        ["attestation", "keys", name] if task.config().keys.contains_key(name) => {
+            Item::text(move || Ok(keys::get(task, name).map_or(Vec::new(), Vec::from)))
+                .with_writer(move |bytes| keys::set(task, name, bytes))
+        }
         ["fd"] => Item::link_to("/proc/self/fd"),
         ["stdin"] => Item::link_to("/proc/self/fd/0"),
         ["stdout"] => Item::link_to("/proc/self/fd/1"),

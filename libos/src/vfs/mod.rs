@@ -1,5 +1,7 @@
 //! The guest's tree of files: its mounts, and how a path is resolved in it.
 
+pub(crate) mod guard;
+mod links;
 mod mounts;
 mod walk;
 
@@ -8,6 +10,7 @@ use sedge_pal::fd::Stat;
 pub(crate) use walk::{Entry, locate, lookup, open, open_node, start, with_near_entry};
 
 use crate::config::MountSpec;
+use crate::encrypted;
 use crate::prelude::*;
 use crate::pseudo::PseudoNode;
 
@@ -36,7 +39,10 @@ impl Node {
     /// Its status, with the guest's owners.
     pub fn stat(&self, task: &Task) -> Result<Stat> {
         match self {
-            Self::Host(file) => file.host.stat().map(|stat| with_guest_owners(task, stat)),
+            Self::Host(file) => file.host.stat().map(|stat| Stat {
+                size: guest_size(task, file, stat.mode, stat.size),
+                ..with_guest_owners(task, stat)
+            }),
             Self::Pseudo(node) => node.stat(task),
         }
     }
@@ -62,9 +68,29 @@ pub(crate) fn with_guest_owners(task: &Task, stat: Stat) -> Stat {
     Stat { uid: task.world().guest_uid(stat.uid), gid: task.world().guest_gid(stat.gid), ..stat }
 }
 
+/// The size that the guest sees of a file to which the host gives this mode and size.
+#[inline]
+pub(crate) fn guest_size(task: &Task, file: &File, mode: u32, size: i64) -> i64 {
+    let is_encrypted =
+        mode & libc::S_IFMT == libc::S_IFREG && encrypted::settings(task, file.origin).is_some();
+    if is_encrypted { encrypted::size(task, file) } else { size }
+}
+
+/// The canonical host path that a file has, or had last, and whether it has been deleted.
+pub(crate) fn last_host_path(file: &HostFd) -> Result<(Vec<u8>, bool)> {
+    let name = file.host_name()?;
+    match name.strip_suffix(b" (deleted)") {
+        Some(last) if file.stat()?.links == 0 => Ok((last.to_vec(), true)),
+        _ => Ok((name, false)),
+    }
+}
+
 /// The guest's path for a canonical host path: in `likely` if it lies there, or else in the mount
 /// with the longest source that holds it.
 pub(crate) fn guest_path(task: &Task, host: &[u8], likely: Option<&MountSpec>) -> Option<Vec<u8>> {
+    if let Some(path) = encrypted::name_of_copy(host) {
+        return Some(path.to_vec());
+    }
     let inside = |mount: &MountSpec| {
         let rest = strip_directory(host, mount.source.host_path()?)?;
         Some((rest.len(), join(&mount.path, rest)))

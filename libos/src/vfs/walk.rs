@@ -12,7 +12,9 @@ use libc::{
 };
 use sedge_pal::path::{self, OpenHow};
 
-use super::{Anchor, Mounts, Node};
+use super::links::{self, Followed};
+use super::{Anchor, Mounts, Node, guard};
+use crate::encrypted;
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::pseudo::Link;
@@ -23,7 +25,7 @@ const TO_DIRECTORY: OpenHow = OpenHow::new(O_PATH | O_DIRECTORY);
 /// Anchors are borrowed, so that threads do not share a reference count.
 type Place = Cow<'static, Node>;
 
-enum Found {
+pub(super) enum Found {
     /// The host opened it as asked.
     Opened(File),
     /// It was reached without opening it.
@@ -39,9 +41,10 @@ enum Step {
 /// May sleep, so call it in [`Task::block`].
 #[inline]
 pub(crate) fn open(task: &Task, directory: Fd, path: &[u8], how: OpenHow) -> Result<File> {
-    match walk(task, directory, path, how)? {
+    let mut walk = Walk::new(task, how);
+    match walk.start(directory, path)? {
         Found::Opened(file) => Ok(file),
-        Found::Reached(node) => open_node(task, &node, how),
+        Found::Reached(node) => open_reached(task, &node, how, &walk.followed),
     }
 }
 
@@ -76,6 +79,10 @@ pub(crate) fn locate<'a>(task: &Task, directory: Fd, path: &'a [u8]) -> Result<E
 
 /// Opens something that has been found already. May sleep.
 pub(crate) fn open_node(task: &Task, node: &Node, how: OpenHow) -> Result<File> {
+    open_reached(task, node, how, &[])
+}
+
+fn open_reached(task: &Task, node: &Node, how: OpenHow, followed: &[Followed]) -> Result<File> {
     if has(how, O_CREAT | O_EXCL) {
         return Err(EEXIST);
     }
@@ -85,6 +92,11 @@ pub(crate) fn open_node(task: &Task, node: &Node, how: OpenHow) -> Result<File> 
     };
     if is_refused_write(task, file, how) {
         refuse_write(&file.host, how)?;
+    }
+    if guard::applies(task, file, how)
+        && let Some(opened) = guard::open(task, file, how, followed)?
+    {
+        return Ok(opened);
     }
     let host = match task.world().mounts.anchor(file.origin) {
         Some(anchor) if anchor.is_directory => {
@@ -96,7 +108,7 @@ pub(crate) fn open_node(task: &Task, node: &Node, how: OpenHow) -> Result<File> 
     Ok(File { host, kind: Kind::Plain, origin })
 }
 
-fn has(how: OpenHow, flags: i32) -> bool {
+pub(super) fn has(how: OpenHow, flags: i32) -> bool {
     how.flags & flags as u64 == flags as u64
 }
 
@@ -122,7 +134,9 @@ pub(crate) fn with_near_entry<T>(
     }
     match (&*at, name, after) {
         (_, b"" | b"." | b"..", _) => None,
-        (Node::Host(parent), _, []) => Some(ask(parent, name)),
+        (Node::Host(parent), _, []) if encrypted::settings(task, parent.origin).is_none() => {
+            Some(ask(parent, name))
+        }
         _ => None,
     }
 }
@@ -153,7 +167,7 @@ fn trim_slashes(path: &[u8]) -> &[u8] {
 }
 
 impl Found {
-    fn into_place(self) -> Place {
+    pub fn into_place(self) -> Place {
         match self {
             Self::Opened(file) => Cow::Owned(Node::Host(Arc::new(file))),
             Self::Reached(place) => place,
@@ -163,16 +177,7 @@ impl Found {
 
 #[inline]
 fn walk(task: &Task, directory: Fd, path: &[u8], how: OpenHow) -> Result<Found> {
-    let mounts = &task.world().mounts;
-    let is_scoped = how.resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT) != 0;
-    let from = match path {
-        [] => return Err(ENOENT),
-        [b'/', ..] if how.resolve & RESOLVE_BENEATH != 0 => return Err(EXDEV),
-        [b'/', ..] if !is_scoped => Cow::Borrowed(&mounts.root().node),
-        _ => Cow::Owned(start(task, directory)?),
-    };
-    let scope = is_scoped.then(|| from.clone());
-    Walk { task, mounts, how, scope, depth: 0, links: 0 }.run(from, path)
+    Walk::new(task, how).start(directory, path)
 }
 
 struct Walk<'a> {
@@ -183,10 +188,54 @@ struct Walk<'a> {
     scope: Option<Place>,
     depth: usize,
     links: u32,
+    /// The links on the way that may dangle only in the guest's tree, or that a policy may list.
+    followed: Vec<Followed>,
 }
 
-impl Walk<'_> {
-    fn run(mut self, mut at: Place, path: &[u8]) -> Result<Found> {
+impl<'a> Walk<'a> {
+    #[inline]
+    fn new(task: &'a Task, how: OpenHow) -> Self {
+        let mounts = &task.world().mounts;
+        Self { task, mounts, how, scope: None, depth: 0, links: 0, followed: Vec::new() }
+    }
+
+    #[inline]
+    fn start(&mut self, directory: Fd, path: &[u8]) -> Result<Found> {
+        let is_scoped = self.how.resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT) != 0;
+        let from = match path {
+            [] => return Err(ENOENT),
+            [b'/', ..] if self.how.resolve & RESOLVE_BENEATH != 0 => return Err(EXDEV),
+            [b'/', ..] if !is_scoped => Cow::Borrowed(&self.mounts.root().node),
+            _ => Cow::Owned(start(self.task, directory)?),
+        };
+        self.scope = is_scoped.then(|| from.clone());
+        match self.run(from, path) {
+            Err(ENOENT) if !self.followed.is_empty() && self.how.resolve == 0 => self.detour(),
+            found => found,
+        }
+    }
+
+    /// Goes on from the last link that only the host can follow.
+    #[cold]
+    fn detour(&mut self) -> Result<Found> {
+        let task = self.task;
+        let lookup = |from, path: &[u8]| {
+            let found = Walk::new(task, OpenHow::new(O_PATH)).run(Cow::Owned(from), path);
+            found.map(|found| found.into_place().into_owned())
+        };
+        let mut tried = 0;
+        loop {
+            let mut untried = self.followed[tried..].iter().rev();
+            let path = untried.find_map(|link| link.detour(task, lookup)).ok_or(ENOENT)?;
+            tried = self.followed.len();
+            match self.run(Cow::Borrowed(&self.mounts.root().node), &path) {
+                Err(ENOENT) => {}
+                found => return found,
+            }
+        }
+    }
+
+    fn run(&mut self, mut at: Place, path: &[u8]) -> Result<Found> {
         let (mut path, mut left) = (Cow::Borrowed(path), path.len());
         let mut may_leap = self.how.resolve == 0;
         loop {
@@ -225,9 +274,13 @@ impl Walk<'_> {
                 }
                 (_, None, Node::Host(directory)) => {
                     let has_mounts = anchor.is_some_and(Anchor::has_children);
+                    let is_guarded = guard::applies(self.task, directory, self.how);
+                    // A guard must see each link, as if it could lead into a mount.
+                    let has_mounts = has_mounts || is_guarded;
                     if !is_last && core::mem::take(&mut may_leap) {
-                        if let Some(file) =
-                            self.leap(directory, has_mounts, true, rest, self.how)?
+                        if !is_guarded
+                            && let Some(file) =
+                                self.leap(directory, has_mounts, true, rest, self.how)?
                         {
                             return Ok(Found::Opened(file));
                         }
@@ -241,13 +294,27 @@ impl Walk<'_> {
                         }
                     }
                     let (text, how) = if is_last { (rest, self.how) } else { (name, TO_DIRECTORY) };
-                    match open_beneath(self.task, directory, text, how, RESOLVE_NO_SYMLINKS) {
+                    let found = match is_last && is_guarded {
+                        true => guard::find(self.task, directory, text, how, &self.followed),
+                        false => open_beneath(self.task, directory, text, how, RESOLVE_NO_SYMLINKS)
+                            .map(Found::Opened),
+                    };
+                    match found {
                         Err(ELOOP) if follows => match path::read_link(&directory.host, name) {
                             // It has just been replaced by something else: look again.
                             Err(EINVAL | ENOENT) => Step::Link(Link::Path(name.to_vec())),
+                            Ok(target) if is_guarded || links::may_lead_out(&target) => {
+                                let (name, after) = (name.to_vec(), after.to_vec());
+                                self.followed.push(Followed {
+                                    directory: directory.clone(),
+                                    name,
+                                    after,
+                                });
+                                Step::Link(Link::Path(target))
+                            }
                             target => Step::Link(Link::Path(target?)),
                         },
-                        opened => Step::Found(Found::Opened(opened?)),
+                        found => Step::Found(found?),
                     }
                 }
             };

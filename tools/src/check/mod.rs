@@ -12,7 +12,7 @@ use sedge_manifest::{Define, Diagnostic, Manifest, Parsed, Severity};
 
 use crate::load;
 use crate::output::{Outcome, tell};
-use tree::Tree;
+pub use tree::Tree;
 
 /// Reports on stderr, and fails if the manifest has an error.
 pub fn command(name: &Path, defines: &[Define]) -> Outcome<()> {

@@ -27,7 +27,7 @@ impl Place {
     }
 }
 
-pub(super) struct Tree<'a> {
+pub struct Tree<'a> {
     manifest: &'a Manifest,
 }
 
@@ -37,8 +37,15 @@ impl<'a> Tree<'a> {
     }
 
     /// Follows a guest path. The error is the path that is missing, after the links on the way.
-    pub fn find(&self, path: &Path) -> Result<Place, PathBuf> {
+    pub(super) fn find(&self, path: &Path) -> Result<Place, PathBuf> {
         self.walk(self.root(), &self.absolute(path), &mut { MAX_LINKS })
+    }
+
+    /// If `path` ends in a link that only the host can follow: its guest path and its host path.
+    pub fn dangling_link(&self, path: &Path) -> Option<(PathBuf, PathBuf)> {
+        let Place { guest, host } = self.find(path).ok()?;
+        let is_mount = self.manifest.fs.mount_of(&guest).path == guest;
+        host.filter(|host| host.is_symlink() && !is_mount).map(|host| (guest, host))
     }
 
     /// A guest path that may be relative to the start directory, as an absolute one.
@@ -47,13 +54,13 @@ impl<'a> Tree<'a> {
     }
 
     /// Whether the host's bytes are not the ones that the guest reads.
-    pub fn is_encrypted(&self, place: &Place) -> bool {
+    pub(super) fn is_encrypted(&self, place: &Place) -> bool {
         matches!(self.manifest.fs.mount_of(&place.guest).kind, MountKind::Encrypted { .. })
     }
 
     /// The host path to list in the file policy, if that keeps the guest from opening `place` by
     /// the name `path`. Gramine never sees links, so its users list the name and not the target.
-    pub fn refused_by_policy(&self, path: &Path, place: &Place) -> Option<PathBuf> {
+    pub(super) fn refused_by_policy(&self, path: &Path, place: &Place) -> Option<PathBuf> {
         let policy = self.manifest.file_policy.as_ref().filter(|p| !p.allow_all_but_log)?;
         let target = clean(place.host.as_ref().filter(|_| !self.is_encrypted(place))?);
         let guest = clean(&self.absolute(path));

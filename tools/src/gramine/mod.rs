@@ -2,6 +2,7 @@
 
 mod direct;
 mod manifest;
+mod pf_crypt;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -25,6 +26,7 @@ const PERSONALITIES: &[(&str, Personality)] = &[
     ("gramine-manifest", manifest::render),
     ("gramine-manifest-check", manifest::check),
     ("gramine-argv-serializer", serialize_argv),
+    ("gramine-sgx-pf-crypt", pf_crypt::main),
 ];
 
 /// The command with this file name, if it is one of Gramine's.

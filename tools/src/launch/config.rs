@@ -4,16 +4,16 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sedge_libos::config::{self, Config, Entrypoint, MountSource, MountSpec};
+use sedge_libos::config::{self, Config, Entrypoint, Guard, MountSource, MountSpec};
 use sedge_manifest::path::quote;
-use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount, MountKind};
+use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
 
 use super::directory::InstanceDirectory;
-use super::{Options, failed_to};
+use super::{Options, failed_to, guards, resolver};
 use crate::output::Outcome;
 use crate::run::LogFormat;
 
-fn bytes(path: &Path) -> Vec<u8> {
+pub(super) fn bytes(path: &Path) -> Vec<u8> {
     path.as_os_str().as_bytes().to_vec()
 }
 
@@ -22,11 +22,6 @@ pub fn build(
     options: Options,
     directory: &InstanceDirectory,
 ) -> Outcome<(Config, Entrypoint)> {
-    if manifest.file_policy.is_some() {
-        return Err(
-            String::from("sgx.allowed_files and sgx.trusted_files are not supported").into()
-        );
-    }
     let trace = options.trace.as_deref().map(str::parse).transpose();
     let hostname = match &manifest.sedge.hostname {
         Some(name) => name.clone().into_bytes(),
@@ -64,6 +59,10 @@ pub fn build(
             ForkMemory::Copy => config::ForkMemory::Copy,
         },
         allow_subprocesses: !manifest.sys.disallow_subprocesses,
+        allow_flock: manifest.sys.enable_flock != Some(false),
+        share_eventfds: manifest.sys.allow_eventfd != Some(false),
+        allow_unlisted_files: manifest.file_policy.as_ref().is_some_and(|it| it.allow_all_but_log),
+        keys: guards::keys(manifest),
         max_processes: manifest.sedge.limits.processes,
         max_brk: manifest.sys.brk_max_size,
         mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
@@ -93,7 +92,7 @@ fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
     })
 }
 
-/// The root, the built-in mounts, and then the manifest's others.
+/// The root, the built-in mounts, and then the manifest's others and what its keys add.
 fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<MountSpec>> {
     let tmpfs = |index| Outcome::Ok(MountSource::Tmpfs(bytes(&directory.make_tmpfs(index)?)));
     let built_in = |path: &str, source| MountSpec {
@@ -101,6 +100,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<Mou
         source,
         read_only: false,
         immutable: false,
+        guard: Guard::None,
     };
     let (mut specs, mut mistakes) = (Vec::new(), Vec::new());
     for mount in manifest.fs.all_mounts() {
@@ -117,6 +117,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<Mou
             source,
             read_only: mount.read_only,
             immutable: mount.immutable,
+            guard: guards::of(manifest, mount),
         });
         if specs.len() == 1 {
             specs.extend([
@@ -129,16 +130,19 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<Mou
             }
         }
     }
-    if mistakes.is_empty() { Ok(specs) } else { Err(mistakes.into()) }
+    if !mistakes.is_empty() {
+        return Err(mistakes.into());
+    }
+    specs.extend(guards::install_policy(manifest, &specs, directory)?);
+    specs.extend(resolver::mount(manifest, directory, specs.len())?);
+    Ok(specs)
 }
 
 /// `None` for a mount that has no source on the host.
 fn host_source(mount: &Mount) -> Result<Option<MountSource>, Diagnostic> {
     let key = if mount.path == Path::new("/") { "fs.root" } else { "fs.mounts" };
     let mistake = |message, fix| Diagnostic::error(&mount.location, key, message, fix);
-    if matches!(mount.kind, MountKind::Encrypted { .. }) {
-        return Err(mistake("encrypted mounts are not supported".into(), "use a chroot mount"));
-    }
+    guards::prepare_encrypted(mount).map_err(|(message, fix)| mistake(message, fix))?;
     let resolve = |source: &Path| match source.canonicalize() {
         Ok(path) if key == "fs.root" && !path.is_dir() => Err(mistake(
             format!("{} is not a directory", quote(source)),

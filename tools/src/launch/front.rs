@@ -28,6 +28,8 @@ pub fn wait(
     let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
     let limit = manifest.sedge.limits.wall_time.map(|limit| limit.saturating_add(GRACE));
     let mut deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+    // As in Gramine, a manifest that asks for SIGTERM gets the first one only.
+    let mut sigterms_left = manifest.sys.sigterm_injection.map(u32::from);
     loop {
         if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
             host::kill_descendants();
@@ -39,7 +41,7 @@ pub fn wait(
             break;
         }
         while let Some(info) = signals.take() {
-            if is_for_guest(manifest, &info, supervisor) {
+            if is_for_guest(&info, supervisor, &mut sigterms_left) {
                 let _ = channel.write_all(&[info.ssi_signo as u8]);
             }
         }
@@ -60,11 +62,15 @@ pub fn wait(
 
 /// What a terminal sends has reached the guest already, except that a hangup goes to the leader of
 /// the session alone.
-fn is_for_guest(manifest: &Manifest, info: &libc::signalfd_siginfo, supervisor: Pid) -> bool {
+fn is_for_guest(
+    info: &libc::signalfd_siginfo,
+    supervisor: Pid,
+    sigterms_left: &mut Option<u32>,
+) -> bool {
     let is_sent = info.ssi_code <= 0
         && ![supervisor.as_raw_pid() as u32, std::process::id()].contains(&info.ssi_pid);
     match info.ssi_signo as i32 {
-        libc::SIGTERM if manifest.sys.sigterm_injection == Some(false) => false,
+        libc::SIGTERM if is_sent && sigterms_left.is_some() => sigterms_left.replace(0) > Some(0),
         libc::SIGHUP => true,
         _ => is_sent,
     }

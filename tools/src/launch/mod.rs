@@ -10,9 +10,11 @@ mod caller;
 mod config;
 mod directory;
 mod front;
+mod guards;
 mod host;
 pub mod instances;
 mod removal;
+mod resolver;
 mod supervisor;
 
 use std::fs::OpenOptions;

@@ -133,6 +133,7 @@ mod tests {
             source: MountSource::Host(host.into()),
             read_only,
             immutable: false,
+            guard: sedge_libos::config::Guard::None,
         };
         let mounts: Vec<_> = mounts.iter().map(spec).collect();
         of_mounts(&mounts, |_| None).iter().map(|opening| opening.access).collect()

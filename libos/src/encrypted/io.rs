@@ -1,0 +1,203 @@
+//! The calls on an open encrypted file. `file` is the guest's, on the stand-in.
+
+use sedge_pal::guest::Source;
+use sedge_pal::transfer::Flush;
+
+use super::format::BATCH;
+use super::session::{Session, with_session};
+use super::stored::{Outcome, with_stored};
+use crate::fd::Kind;
+use crate::file::{Buffers, io::TransferFlags};
+use crate::prelude::*;
+
+const SEEK_SET: u32 = libc::SEEK_SET as u32;
+const SEEK_CUR: u32 = libc::SEEK_CUR as u32;
+
+fn ciphertext(file: &File) -> Result<&File> {
+    super::ciphertext(file).map(Arc::as_ref).ok_or(EBADF)
+}
+
+/// The status flags, if the file is open for the access `mode`.
+pub(super) fn flags_if_open_for(file: &File, mode: i32) -> Result<i32> {
+    let flags = file.host.status_flags()? as i32;
+    [mode, libc::O_RDWR].contains(&(flags & libc::O_ACCMODE)).then_some(flags).ok_or(EBADF)
+}
+
+fn check(flags: TransferFlags) -> Result<()> {
+    use TransferFlags as F;
+    let refused = F::RWF_NOWAIT | F::RWF_ATOMIC | F::RWF_DONTCACHE;
+    match flags.known() {
+        Ok(flags) if flags.contains(F::RWF_APPEND | F::RWF_NOAPPEND) => Err(EINVAL),
+        Ok(flags) if !flags.intersects(refused) => Ok(()),
+        _ => Err(EOPNOTSUPP),
+    }
+}
+
+fn position(file: &File, offset: Option<i64>) -> Result<u64> {
+    offset.map_or_else(|| file.host.seek(0, SEEK_CUR), |offset| Ok(offset as u64))
+}
+
+/// Calls `step` with the offset, address and length of each batch, for as long as it moves all of
+/// that. An error after some progress is left for the next call to meet.
+fn transfer(
+    buffers: Buffers,
+    start: u64,
+    mut step: impl FnMut(u64, GuestAddr, usize) -> Outcome<usize>,
+) -> Outcome<usize> {
+    let mut done = 0;
+    for part in buffers.after(0)? {
+        for at in (0..part.iov_len).step_by(BATCH) {
+            let len = BATCH.min(part.iov_len - at);
+            match step(start + done as u64, part.iov_base + at, len) {
+                Ok(count) if count == len => done += count,
+                Ok(count) => return Ok(done + count),
+                Err(failure) => return if done == 0 { Err(failure) } else { Ok(done) },
+            }
+        }
+    }
+    Ok(done)
+}
+
+fn read_batch(session: &mut Session<'_>, offset: u64, len: usize) -> Outcome<Vec<u8>> {
+    let mut bytes = vec![0; session.size().saturating_sub(offset).min(len as u64) as usize];
+    session.read(offset, &mut bytes).map(|_| bytes)
+}
+
+#[cold]
+pub(crate) fn read(
+    task: &Task,
+    file: &File,
+    to: Buffers,
+    offset: Option<i64>,
+    flags: TransferFlags,
+) -> Result<usize> {
+    flags_if_open_for(file, libc::O_RDONLY).and(check(flags))?;
+    with_session(task, ciphertext(file)?, |session| {
+        let start = position(file, offset)?;
+        let done = transfer(to, start, |offset, address, len| {
+            let bytes = read_batch(session, offset, len)?;
+            Ok(pal::guest::write(address, &bytes).map(|()| bytes.len())?)
+        })?;
+        if offset.is_none() {
+            file.host.seek(done as i64, SEEK_CUR)?;
+        }
+        Ok(done)
+    })
+}
+
+#[cold]
+pub(crate) fn write(
+    task: &Task,
+    file: &File,
+    from: Buffers,
+    offset: Option<i64>,
+    flags: TransferFlags,
+) -> Result<usize> {
+    use TransferFlags as F;
+    let (status, ciphertext) = (flags_if_open_for(file, libc::O_WRONLY)?, ciphertext(file)?);
+    check(flags)?;
+    let appends = flags.contains(F::RWF_APPEND)
+        || status & libc::O_APPEND != 0 && !flags.contains(F::RWF_NOAPPEND);
+    let done = with_session(task, ciphertext, |session| {
+        let start = if appends { session.size() } else { position(file, offset)? };
+        let done = transfer(from, start, |offset, address, len| {
+            let bytes = Buffers::One(address, len).gather(len)?;
+            session.write(offset, &bytes).map(|()| len)
+        })?;
+        if offset.is_none() && done > 0 {
+            file.host.seek((start + done as u64) as i64, SEEK_SET)?;
+        }
+        Ok(done)
+    })?;
+    if flags.intersects(F::RWF_SYNC | F::RWF_DSYNC) {
+        ciphertext.host.flush(Flush::File)?;
+    }
+    Ok(done)
+}
+
+/// `sendfile` from `file`. The turn does not last through the write, which may sleep.
+#[cold]
+pub(crate) fn send(
+    task: &Task,
+    file: &File,
+    pointer: Option<InOut<i64>>,
+    to: &File,
+    len: usize,
+) -> Result<usize> {
+    const PIPE_ROOM: usize = 64 << 10;
+    flags_if_open_for(file, libc::O_RDONLY)?;
+    let (flags, offset) =
+        (flags_if_open_for(to, libc::O_WRONLY)?, pointer.map(InOut::read).transpose()?);
+    if !matches!(to.kind, Kind::Plain)
+        || flags & libc::O_APPEND != 0
+        || offset.is_some_and(i64::is_negative)
+    {
+        return Err(EINVAL);
+    }
+    let (start, mut done) = (position(file, offset)?, 0);
+    // A pipe takes what fits, since the caller may be its only reader.
+    let is_pipe = to.host.stat()?.file_type() == libc::S_IFIFO;
+    let len = len.min(if is_pipe { PIPE_ROOM } else { i32::MAX as usize });
+    while done < len {
+        let batch = with_session(task, ciphertext(file)?, |session| {
+            read_batch(session, start + done as u64, (len - done).min(4 * PIPE_ROOM))
+        });
+        match batch.and_then(|bytes| task.block(|| to.host.write(Source::own(&bytes)))) {
+            Err(error) if done == 0 => return Err(error),
+            Ok(0) | Err(_) => break,
+            Ok(count) => done += count,
+        }
+    }
+    let end = (start + done as u64) as i64;
+    match pointer {
+        Some(pointer) => pointer.write(&end).map(|()| done),
+        None => file.host.seek(end, SEEK_SET).map(|_| done),
+    }
+}
+
+/// The size of the content.
+#[cold]
+pub(crate) fn end(task: &Task, file: &File) -> Result<i64> {
+    with_session(task, ciphertext(file)?, |session| Ok(session.size() as i64))
+}
+
+/// How much lies after the file's offset.
+#[cold]
+pub(crate) fn left(task: &Task, file: &File) -> Result<i64> {
+    Ok(end(task, file)? - position(file, None)? as i64)
+}
+
+#[cold]
+pub(crate) fn seek(task: &Task, file: &File, offset: i64, whence: u32) -> Result<u64> {
+    let target = match whence as i32 {
+        libc::SEEK_END => end(task, file)?.checked_add(offset).ok_or(EINVAL)?,
+        libc::SEEK_DATA | libc::SEEK_HOLE => match end(task, file)? {
+            size if !(0..size).contains(&offset) => return Err(ENXIO),
+            size if whence == libc::SEEK_HOLE as u32 => size,
+            _ => offset,
+        },
+        _ => return file.host.seek(offset, whence),
+    };
+    file.host.seek(target, SEEK_SET)
+}
+
+/// `ftruncate`. `len` is not negative.
+#[cold]
+pub(crate) fn resize(task: &Task, file: &File, len: i64) -> Result<()> {
+    flags_if_open_for(file, libc::O_WRONLY).or(Err(EINVAL))?;
+    with_session(task, ciphertext(file)?, |session| session.resize(len as u64))
+}
+
+/// The size of the content of `found`, a regular file of an encrypted mount. A file that does not
+/// open has size 0, so that it can still be listed and removed.
+#[cold]
+pub(crate) fn size(task: &Task, found: &File) -> i64 {
+    let read =
+        |file: &File| with_stored(task, file, |stored, key, _| Ok(stored.open(key)?.size())).ok();
+    let size = match found.kind {
+        Kind::Ciphertext(_) => read(found),
+        _ => (found.host.reopen_own(libc::O_RDONLY).ok())
+            .and_then(|host| read(&File { host, kind: Kind::Plain, origin: found.origin })),
+    };
+    size.unwrap_or(0) as i64
+}

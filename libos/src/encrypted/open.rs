@@ -1,0 +1,94 @@
+//! Opening and creating encrypted files.
+
+use libc::{O_ACCMODE, O_APPEND, O_CREAT, O_NOATIME, O_RDONLY, O_RDWR, O_SYNC, O_TRUNC};
+use sedge_pal::directory::Name;
+use sedge_pal::path::{self, OpenHow};
+
+use super::exclusion::{self, Turn};
+use super::format::Contents;
+use super::session::Session;
+use super::stored::{Failure, Outcome, with_stored};
+use crate::fd::Kind;
+use crate::notes;
+use crate::prelude::*;
+use crate::syscall::unsupported;
+use crate::vfs::Origin;
+
+/// The flags to open the ciphertext with. Even a write has to read it.
+fn flags_for_ciphertext(task: &Task, flags: i32) -> Result<i32> {
+    if flags & libc::O_DIRECT != 0 {
+        return Err(unsupported(task, format_args!("O_DIRECT on an encrypted file"), EINVAL));
+    }
+    let writes = flags & (O_ACCMODE | O_TRUNC) != 0;
+    Ok(flags & (O_SYNC | O_NOATIME) | if writes { O_RDWR } else { O_RDONLY })
+}
+
+/// Binds the mount's key to a file that has just been opened, and claims it for this instance.
+pub(super) fn adopt(task: &Task, host: &HostFd, origin: Origin) -> Outcome<Kind> {
+    let name = &super::settings(task, origin).ok_or(EIO)?.key_name;
+    let key = super::keys::get(task, name).ok_or(Failure::NoKey(name))?;
+    let writes = host.status_flags()? as i32 & O_ACCMODE != O_RDONLY;
+    let is_ours = exclusion::claim(task, host, writes)?;
+    is_ours.then_some(Kind::Ciphertext(key)).ok_or(Failure::Claimed)
+}
+
+/// Opens the regular file `found`.
+pub(crate) fn open(task: &Task, found: &File, how: OpenHow) -> Result<File> {
+    let flags = how.flags as i32;
+    if flags & libc::O_DIRECTORY != 0 {
+        return Err(ENOTDIR);
+    }
+    if super::is_journal(&found.host.host_name()?) {
+        return Err(EACCES);
+    }
+    let host = found.host.reopen_own(flags_for_ciphertext(task, flags)?)?;
+    if host.stat()?.size == 0 {
+        Turn::on_creation(task)?;
+    }
+    finish(task, host, found.origin, flags)
+}
+
+/// Makes `name`, which must not exist.
+pub(crate) fn create(task: &Task, directory: &File, name: &[u8], how: OpenHow) -> Result<File> {
+    if super::is_journal(name) {
+        return Err(EACCES);
+    }
+    let flags = how.flags as i32;
+    let own = flags_for_ciphertext(task, flags | O_TRUNC)? | O_CREAT | libc::O_EXCL;
+    let _turn = Turn::on_creation(task)?;
+    let host = path::open_own_at(&directory.host, name, OpenHow { flags: own as u64, ..how })?;
+    finish(task, host, directory.origin.below(), flags)
+        .inspect_err(|_| _ = Name { directory: &directory.host, name }.remove(false))
+}
+
+fn finish(task: &Task, host: HostFd, origin: Origin, flags: i32) -> Result<File> {
+    let kind = adopt(task, &host, origin).map_err(|failure| failure.report(&host, EACCES))?;
+    let ciphertext = File { host, kind, origin };
+    let is_writable = ciphertext.host.status_flags()? as i32 & O_ACCMODE != O_RDONLY;
+    let stand_in = with_stored(task, &ciphertext, |stored, key, stat| {
+        // A file of no bytes has lost its header. It is as good as missing, but never empty.
+        if is_writable && flags & (O_CREAT | O_TRUNC) != 0 && stored.host.stat()?.size == 0 {
+            Contents::create(stored, key, &stored.bound_path()?)?;
+        } else {
+            let mut session = Session::open(task, stored, key, stat)?;
+            if flags & O_TRUNC != 0 {
+                session.resize(0)?;
+            }
+        }
+        Ok(format!("encrypted.{:x}.{:x}", stat.device, stat.inode))
+    })
+    .map_err(|failure| failure.report(&ciphertext.host, EACCES))?;
+
+    let kept = flags & (O_ACCMODE | O_APPEND | O_SYNC | O_NOATIME | libc::O_NONBLOCK);
+    let host = notes::open_or_make_as(task, stand_in.as_bytes(), libc::S_IFREG, kept)?;
+    Ok(File { host, kind: Kind::Encrypted(Arc::new(ciphertext)), origin })
+}
+
+/// `truncate`, which goes by the file's permissions.
+pub(crate) fn truncate(task: &Task, found: &File, len: i64) -> Result<()> {
+    match found.host.stat()?.file_type() {
+        libc::S_IFREG => super::resize(task, &open(task, found, OpenHow::new(O_RDWR))?, len),
+        libc::S_IFDIR => Err(EISDIR),
+        _ => Err(EINVAL),
+    }
+}

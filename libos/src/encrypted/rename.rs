@@ -1,0 +1,72 @@
+//! Moving an encrypted file, whose header names its path.
+
+use sedge_pal::directory::Name;
+use sedge_pal::path::{self, OpenHow};
+
+use super::open::adopt;
+use super::stored::with_stored;
+use crate::prelude::*;
+use crate::syscall::unsupported;
+use crate::vfs::{self, Origin};
+
+/// Linux lets a file be moved whatever its permissions, so its owner may write the header anyway.
+fn open_to_rebind(found: &HostFd, mode: u32) -> Result<HostFd> {
+    match found.reopen_own(libc::O_RDWR) {
+        Err(EACCES) if found.set_mode(mode | 0o600).is_ok() => {
+            let opened = found.reopen_own(libc::O_RDWR);
+            found.set_mode(mode).and(opened)
+        }
+        opened => opened,
+    }
+}
+
+/// Both names lie in the mount of `origin`.
+pub(crate) fn rename(
+    task: &Task,
+    origin: Origin,
+    from: Name<'_>,
+    to: Name<'_>,
+    flags: u32,
+) -> Result<()> {
+    while !try_rename(task, origin, from, to, flags)? {}
+    Ok(())
+}
+
+/// Returns whether the file that it found was still at `from` in its turn.
+fn try_rename(
+    task: &Task,
+    origin: Origin,
+    from: Name<'_>,
+    to: Name<'_>,
+    flags: u32,
+) -> Result<bool> {
+    let refuse =
+        |what, error| Err(unsupported(task, format_args!("{what} in an encrypted mount"), error));
+    let how = OpenHow::new(libc::O_PATH | libc::O_NOFOLLOW);
+    let how = OpenHow { resolve: libc::RESOLVE_NO_SYMLINKS, ..how };
+    let found = path::open_own_at(from.directory, from.name, how)?;
+    let stat = found.stat()?;
+    match stat.file_type() {
+        _ if flags & !libc::RENAME_NOREPLACE != 0 => return refuse("exchange or whiteout", EINVAL),
+        _ if flags != 0 && path::stat_entry(to.directory, to.name).is_ok() => return Err(EEXIST),
+        _ if super::is_journal(from.name) || super::is_journal(to.name) => return Err(EACCES),
+        // No file beneath it would open again. This error makes `mv` and its like copy instead.
+        libc::S_IFDIR => return refuse("move of a directory", EXDEV),
+        libc::S_IFREG if to.name.ends_with(b"/") => return Err(ENOTDIR),
+        libc::S_IFREG => {}
+        _ => return from.rename(to, flags).map(|()| true),
+    }
+    let (host, origin) = (open_to_rebind(&found, stat.mode)?, origin.below());
+    let name = vfs::join(&to.directory.host_name()?, to.name);
+    let moved = adopt(task, &host, origin).and_then(|kind| {
+        with_stored(task, &File { host, kind, origin }, |stored, key, _| {
+            if path::stat_entry(from.directory, from.name)?.identity() != stat.identity() {
+                return Ok(false);
+            }
+            let moved = stored.named(name);
+            stored.open(key)?.rebind(&moved.bound_path()?, &moved, || from.rename(to, flags))?;
+            Ok(true)
+        })
+    });
+    moved.map_err(|failure| failure.report(&found, EACCES))
+}

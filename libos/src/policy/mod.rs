@@ -1,0 +1,123 @@
+//! Gramine's file policy: `sgx.allowed_files` and `sgx.trusted_files`. It goes by host paths.
+
+pub mod table;
+
+use sedge_pal::cpu::with_vector_registers;
+use sedge_pal::fd::Stat;
+use sedge_pal::guest::Sink;
+use sha2::{Digest, Sha256};
+
+use self::table::{ALLOWED, HASHED, Hash, Record, Stamp, TRUSTED, TRUSTED_DIRECTORY, Table};
+use crate::abi::Quoted;
+use crate::prelude::*;
+
+enum Verdict {
+    Allowed,
+    Trusted,
+    /// With the record's offset.
+    Hashed(Record, i64),
+}
+
+fn judge(table: &Table, path: &[u8]) -> Result<Option<Verdict>> {
+    let mut above = 0;
+    for (slash, _) in path.iter().enumerate().filter(|(_, byte)| **byte == b'/') {
+        above |= table.find(&path[..slash.max(1)])?.map_or(0, |(record, _)| record.marks);
+    }
+    let exact = table.find(path)?;
+    let own = exact.map_or(0, |(record, _)| record.marks);
+    Ok(match exact {
+        _ if (above | own) & ALLOWED != 0 => Some(Verdict::Allowed),
+        Some((record, offset)) if own & HASHED != 0 => Some(Verdict::Hashed(record, offset)),
+        _ if own & TRUSTED != 0 || above & TRUSTED_DIRECTORY != 0 => Some(Verdict::Trusted),
+        _ => None,
+    })
+}
+
+/// What the guest wants to do with a file.
+#[derive(Clone, Copy)]
+pub(crate) enum Access<'a> {
+    /// The fd may be an `O_PATH` one.
+    Read(&'a HostFd),
+    Change,
+}
+
+/// `path` is the file's own host path. Where that is not listed, `aliases` count: the paths through
+/// links by which it was reached.
+pub(crate) fn check(
+    task: &Task,
+    path: &[u8],
+    aliases: &[Vec<u8>],
+    access: Access<'_>,
+) -> Result<()> {
+    let table = Table::open(task)?;
+    with_vector_registers(|| {
+        let mut names = [path].into_iter().chain(aliases.iter().map(Vec::as_slice));
+        let verdict = names.find_map(|name| judge(&table, name).transpose()).transpose()?;
+        match (verdict, access) {
+            (Some(Verdict::Allowed), _) | (Some(Verdict::Trusted), Access::Read(_)) => Ok(()),
+            (Some(Verdict::Hashed(record, offset)), Access::Read(file)) => verify(
+                &table, &record, offset, file,
+            )
+            .inspect_err(|&error| {
+                if error == EPERM {
+                    let path = Quoted(path);
+                    tracing::error!(%path, "{path} does not have its hash in sgx.trusted_files");
+                }
+            }),
+            (Some(_), Access::Change) => {
+                Err(refuse(task, path, "is in sgx.trusted_files, and so cannot be changed"))
+            }
+            (None, _) if task.config().allow_unlisted_files => {
+                let path = Quoted(path);
+                tracing::warn!(%path, "{path} is not listed, and sgx.file_check_policy lets it pass");
+                Ok(())
+            }
+            (None, _) => {
+                Err(refuse(task, path, "is in neither sgx.trusted_files nor sgx.allowed_files"))
+            }
+        }
+    })
+}
+
+/// Programs try many files that they can do without, so only a refused entrypoint is an error.
+pub(crate) fn refuse(task: &Task, path: &[u8], reason: &str) -> Errno {
+    let path = Quoted(path);
+    if task.process.executable.is_none() {
+        tracing::error!(event = "policy", %path, "the host's {path} {reason}");
+    } else {
+        tracing::warn!(event = "policy", %path, "the host's {path} {reason}");
+    }
+    EACCES
+}
+
+fn stamp(stat: &Stat) -> Stamp {
+    let Stat { device, inode, size, changed, .. } = *stat;
+    [device, inode, size as u64, changed.seconds as u64, changed.nanoseconds as u64]
+}
+
+/// Hashes the file, unless some process has done so since it last changed.
+fn verify(table: &Table, record: &Record, offset: i64, file: &HostFd) -> Result<()> {
+    /// A file system's clock is coarse: a second change this soon may leave the stamp as it is.
+    const SETTLING_SECONDS: i64 = 2;
+    let (now, stat) = (pal::clock::now(libc::CLOCK_REALTIME_COARSE)?, file.stat()?);
+    if record.verified == stamp(&stat) {
+        return Ok(());
+    }
+    if stat.file_type() != libc::S_IFREG || hash(file)? != record.content {
+        return Err(EPERM);
+    }
+    if now.seconds.saturating_sub(stat.changed.seconds) > SETTLING_SECONDS {
+        table.note_verified(offset, &stamp(&stat));
+    }
+    Ok(())
+}
+
+fn hash(file: &HostFd) -> Result<Hash> {
+    let file = file.reopen_own(libc::O_RDONLY)?;
+    let (mut hasher, mut bytes, mut offset) = (Sha256::new(), vec![0; 64 << 10], 0);
+    while let len @ 1.. = file.read_at(Sink::own(&mut bytes), offset)? {
+        hasher.update(&bytes[..len]);
+        offset += len as i64;
+    }
+    Ok(hasher.finalize().into())
+}

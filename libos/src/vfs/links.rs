@@ -1,0 +1,54 @@
+//! The links that a walk has followed. One that dangles in the guest's tree is followed on the
+//! host, if it leads into a mount there: mounts often give a directory another path.
+
+use sedge_pal::path::{self, OpenHow};
+
+use super::{Node, guest_path, join};
+use crate::config::MountSource;
+use crate::prelude::*;
+
+pub(super) struct Followed {
+    pub directory: Arc<File>,
+    pub name: Vec<u8>,
+    /// The rest of the path, from its slash on.
+    pub after: Vec<u8>,
+}
+
+fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
+/// Whether a link with this target can lead above its own directory.
+pub(super) fn may_lead_out(target: &[u8]) -> bool {
+    target.starts_with(b"/") || names(target).any(|name| name == b"..")
+}
+
+impl Followed {
+    /// The host's path through the link to where the walk was going, unless that takes `..`.
+    pub fn host_path(&self) -> Option<Vec<u8>> {
+        let link = join(&self.directory.host.host_name().ok()?, &self.name);
+        names(&self.after).try_fold(link, |path, name| (name != b"..").then(|| join(&path, name)))
+    }
+
+    /// The guest's path to go on with, if only the host can follow the link. `lookup` resolves a
+    /// path in the guest's tree alone.
+    pub fn detour(
+        &self,
+        task: &Task,
+        lookup: impl Fn(Node, &[u8]) -> Result<Node>,
+    ) -> Option<Vec<u8>> {
+        let mount = self.directory.origin.mount(&task.config().mounts)?;
+        if !matches!(mount.source, MountSource::Host(_))
+            || lookup(Node::Host(self.directory.clone()), &self.name).err() != Some(ENOENT)
+        {
+            return None;
+        }
+        let how = OpenHow { resolve: libc::RESOLVE_NO_MAGICLINKS, ..OpenHow::new(libc::O_PATH) };
+        let target = path::open_own_at(&self.directory.host, &self.name, how).ok()?;
+        let path = guest_path(task, &target.host_name().ok()?, None)?;
+        // A later mount may cover that path.
+        let found = lookup(task.world().mounts.root().node.clone(), &path).ok()?;
+        let is_same = found.stat(task).ok()?.identity() == target.stat().ok()?.identity();
+        is_same.then(|| [path, self.after.clone()].concat())
+    }
+}

@@ -1,0 +1,111 @@
+//! `sgx.allowed_files` and `sgx.trusted_files`, and links that would dangle in the guest's tree.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::Scratch;
+
+const MOUNT: &str = "{ path = '/app', uri = 'file:app' }";
+
+/// `app/` as policy.c expects it, with a manifest that `gramine-manifest` has given its hashes.
+fn with_lists(keys: &str) -> Scratch {
+    let scratch = Scratch::new();
+    for name in ["trusted", "changed", "unlisted", "behind", "tree/deep/leaf", "open/old", "opened"]
+    {
+        scratch.write(&format!("app/{name}"), name);
+    }
+    scratch.write("app/far/leaf", "far");
+    scratch.write("outside/file", "outside");
+    scratch.link("app/listed_link", "behind");
+    scratch.link("app/link_to_trusted", "trusted");
+    scratch.link("app/link_to_unlisted", "unlisted");
+    scratch.link("app/open/far", "../far");
+    scratch.link("app/tree/outward", scratch.path("outside/file"));
+    scratch.link("app/outward", scratch.path("outside/file"));
+    let lists = "sgx.allowed_files = ['file:./app/open/', 'file:app/future']\n\
+        sgx.trusted_files = ['file:program', 'file:app/trusted', 'file:app/changed', \
+        'file:app/listed_link', 'file:app/tree/']";
+    scratch.manifest(&format!("{lists}\nfs.start_dir = '/app'\n{keys}"), MOUNT);
+    scratch
+}
+
+fn hash_and_change(scratch: &Scratch) {
+    assert_eq!(scratch.run(&["gramine-manifest", "app.manifest", "app.manifest"]).status, 0);
+    scratch.write("app/changed", "chanGed");
+}
+
+#[test]
+fn only_listed_files_open() {
+    let scratch = with_lists("");
+    assert_eq!(scratch.pass("policy_decides_what_opens"), "");
+    hash_and_change(&scratch);
+    assert_eq!(scratch.pass("policy_decides_what_opens"), "");
+    assert!(scratch.pass("policy_checks_hashes").contains("app/changed\" does not have its hash"));
+}
+
+#[test]
+fn only_allowed_files_change() {
+    let scratch = with_lists("");
+    scratch.pass("policy_decides_what_changes");
+    assert_eq!(scratch.read("app/trusted"), b"trusted");
+}
+
+#[test]
+fn a_file_that_was_verified_is_verified_again_when_it_changes() {
+    let scratch = with_lists("");
+    hash_and_change(&scratch);
+    // Only a file that has been still for a while is remembered.
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    let mut command =
+        scratch.command(&["gramine-direct", "app", "--helper", "read_twice", "trusted"]);
+    let mut guest =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(guest.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    scratch.write("app/trusted", "trusteD");
+    assert_eq!((line.as_str(), guest.wait().unwrap().code()), ("trusted\n", Some(libc::EPERM)));
+}
+
+#[test]
+fn the_lenient_policy_warns() {
+    let scratch =
+        with_lists("sgx.file_check_policy = 'allow_all_but_log'\nloader.log_level = 'warning'");
+    hash_and_change(&scratch);
+    let ran = scratch.run(&["gramine-direct", "app", "--helper", "cat", "unlisted"]);
+    assert!(
+        ran.stdout == "unlisted" && ran.stderr.contains("app/unlisted\" is not listed"),
+        "{ran:?}"
+    );
+    scratch.pass("policy_checks_hashes");
+}
+
+#[test]
+fn an_unlisted_entrypoint_is_named() {
+    let scratch = Scratch::new();
+    scratch.manifest("sgx.allowed_files = ['file:other']", "");
+    let ran = scratch.run(&["gramine-direct", "app"]);
+    assert!(ran.status == 1 && ran.stderr.contains("neither sgx.trusted_files"), "{ran:?}");
+}
+
+#[test]
+fn a_dangling_link_is_followed_into_another_mount() {
+    let scratch = Scratch::new();
+    for name in ["data/file", "data/covered/file", "cover/file", "outside"] {
+        scratch.write(name, name);
+    }
+    scratch.link("app/absolute", scratch.path("data/file"));
+    scratch.link("app/relative", "../data");
+    scratch.link("app/chain", "absolute");
+    scratch.link("app/covered", "../data/covered/file");
+    scratch.link("app/outward", "../outside");
+    scratch.link("app/guests", "/moved/file");
+    let mounts =
+        "{ path = '/moved', uri = 'file:data' }, { path = '/moved/covered', uri = 'file:cover' }";
+    scratch.manifest("", &format!("{MOUNT}, {mounts}"));
+    for path in ["absolute", "relative/file", "chain", "guests"] {
+        assert_eq!(scratch.cat(&format!("/app/{path}")), "data/file", "{path}");
+    }
+    for path in ["relative/missing", "covered", "outward"] {
+        assert_eq!(scratch.cat(&format!("/app/{path}")), "ENOENT", "{path}");
+    }
+}
