@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{Job, Runner, Server, Stage};
 
-use crate::{install, pytorch, scale, terminal};
+use crate::{gramine, install, pytorch, scale, terminal};
 
 pub struct Case {
     pub name: &'static str,
@@ -92,6 +92,11 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         server("redis", "counter: 5000\nBackground saving started\nrdb_last_bgsave_status:ok"),
         server("nginx", "reloaded\n"),
         server("postgres", "history: 400, balanced: true\n"),
+        Case { name: "gramine-bash", check: Check::BothPaths(gramine::bash) },
+        Case { name: "gramine-python", check: Check::BothPaths(gramine::python) },
+        Case { name: "gramine-redis", check: Check::BothPaths(gramine::redis) },
+        Case { name: "gramine-nginx", check: Check::BothPaths(gramine::nginx) },
+        Case { name: "gramine-sqlite", check: Check::BothPaths(gramine::sqlite) },
         agrees("terminal-python", "exit status: 3", terminal::python),
         agrees("terminal-bash", "exit status: 3", terminal::bash),
         script("tmux", "bash", include_str!("guest/tmux.sh"), "size 24 40\n"),

@@ -1,6 +1,7 @@
 //! Runs real applications natively and under Sedge, and compares what they print.
 
 mod cases;
+mod gramine;
 mod install;
 mod pytorch;
 mod scale;

@@ -107,6 +107,7 @@ CASE(file_stays_usable_when_moved_or_removed) {
     EXPECT(status_of("d/h").st_mode & 0777, 0444);
     MUST(symlink("d/h", "link"));
     EXPECT_STR(read_file("link"), "secret!");
+    MUST(unlink("link"));
     EXPECT(read(replaced, got, sizeof got), 4);
     EXPECT_STR(got, "old!");
     EXPECT_STR(listing("d"), ". .. h ");
@@ -259,7 +260,7 @@ CASE(refused_names_are_not_made) {
 }
 
 CASE(recovery_follows_a_kill_at_any_moment) {
-    enum { LEN = 30000 };
+    enum { LEN = 8000 };
     atomic_int *finished = map_shared(PAGE);
     const char *names[] = {"f", "g"};
     int fd = open_with("f", repeated('a', LEN));

@@ -49,7 +49,7 @@ CASE(key_fds) {
 CASE(key_subprocesses) {
     pid_t child = fork();
     if (child == 0) _exit(0);
-    EXPECT(child == -1 ? errno : 0, EAGAIN);
+    ASSERT(child == -1 && errno == EAGAIN);
     EXPECT(join_thread(start_thread(nothing, &child)), &child);
     exec_helper("hostname");
 }

@@ -21,7 +21,8 @@ fn with_lists(keys: &str) -> Scratch {
     scratch.link("app/link_to_unlisted", "unlisted");
     scratch.link("app/open/far", "../far");
     scratch.link("app/tree/outward", scratch.path("outside/file"));
-    scratch.link("app/outward", scratch.path("outside/file"));
+    scratch.write("outside/other", "");
+    scratch.link("app/outward", scratch.path("outside/other"));
     let lists = "sgx.allowed_files = ['file:./app/open/', 'file:app/future']\n\
         sgx.trusted_files = ['file:program', 'file:app/trusted', 'file:app/changed', \
         'file:app/listed_link', 'file:app/tree/']";
