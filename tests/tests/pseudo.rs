@@ -44,7 +44,7 @@ fn no_host_path_shows() {
         text.contains("exe -> /on/the/way/data/sh") && text.contains("5 -> /on/the/way/data/file"),
         "{text}"
     );
-    for host in [data.path(), sedge_binary().as_ref()] {
+    for host in [data.path(), sedge_binary()] {
         assert!(!text.contains(host.to_str().unwrap()), "{} is in {text}", host.display());
     }
 }
