@@ -102,6 +102,8 @@ impl Unit {
             .env("PATH", &format!("{}:/usr/bin:/bin", self.home.display()))
             .env("HOME", &scratch)
             .env("TMPDIR", &scratch)
+            // LTP copies the helper programs of a test from `$LTPROOT/testcases/bin`.
+            .env("LTPROOT", &self.home.join("../..").to_string_lossy())
             .system_dirs()
             .tmpfs("/tmp")
             .tmpfs("/var/tmp")
