@@ -26,6 +26,8 @@ mod log;
 mod memory;
 mod net;
 mod notes;
+#[doc(hidden)]
+pub mod parsers;
 mod patch;
 mod policy;
 mod poll;

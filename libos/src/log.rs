@@ -1,8 +1,8 @@
 //! Writes `tracing` events to the log, as text or JSON Lines. Each is one line and one host write.
 
 use core::fmt::{self, Write};
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
@@ -91,7 +91,15 @@ fn write_line(task: &Task, event: &Event<'_>) {
         _ => return,
     };
     IS_BROKEN.store(true, Relaxed);
-    task.signals.raised_by_log.set(raised);
+    RAISED.store(raised, Relaxed);
+}
+
+/// The signal that the host is sending for a failed write to the log, or 0.
+static RAISED: AtomicI32 = AtomicI32::new(0);
+
+/// Whether a signal from the host is the log's doing, and so not for the guest. It says so once.
+pub(crate) fn has_raised(signal: i32) -> bool {
+    RAISED.compare_exchange(signal, 0, Relaxed, Relaxed).is_ok()
 }
 
 /// Text shows an event's message. JSON shows every field; one whose name begins with `json_` is

@@ -7,7 +7,7 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::UnsafeCell;
-use core::ptr::{self, NonNull};
+use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -173,7 +173,11 @@ unsafe impl GlobalAlloc for Allocator {
         let private = private_heap().filter(|_| !thread::current().uses_shared_heap.get());
         // SAFETY: the caller gives a size above zero.
         let block = unsafe { private.unwrap_or(&SHARED).talc().lock().allocate(layout) };
-        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+        // `std` would report a null block through the C library, which cannot run on a guest's thread.
+        let Some(block) = block else {
+            crate::process::fail_with(format_args!("out of memory for {} bytes", layout.size()))
+        };
+        block.as_ptr()
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {

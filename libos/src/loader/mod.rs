@@ -1,6 +1,6 @@
 //! Programs: finding and checking one while `execve` can still fail, and then loading it.
 
-mod elf;
+pub(crate) mod elf;
 mod load;
 mod stack;
 

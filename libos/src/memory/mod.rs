@@ -108,8 +108,19 @@ impl DerefMut for MemoryGuard<'_> {
     }
 }
 
+/// `RangeMap` itself panics on an empty range, which a damaged checkpoint may hold.
+fn read_areas<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> core::result::Result<RangeMap<u64, Area>, D::Error> {
+    let checked = |((start, end), area)| {
+        (start < end).then_some((start..end, area)).ok_or_else(|| serde::de::Error::custom("empty"))
+    };
+    Vec::<((u64, u64), Area)>::deserialize(from)?.into_iter().map(checked).collect()
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AddressSpace {
+    #[serde(deserialize_with = "read_areas")]
     pub areas: RangeMap<u64, Area>,
     /// What is neither an area nor reserved. Neighbouring mappings leave no gap, so it is short.
     #[serde(skip)]

@@ -59,7 +59,7 @@ abi_struct! {
 
 syscalls! { Process:
     clone(flags: FlagsAndSignal, stack: GuestAddr, parent_tid: GuestAddr, child_tid: GuestAddr, tls: GuestAddr),
-        partial("no new namespaces; threads share fds, directory and handlers, and processes never do");
+        partial("no new namespaces; no exit signal that a fault can raise; threads share fds, directory and handlers, and processes never do");
     clone3(args: In<CloneArgs>, size: usize), partial("as clone; no set_tid or CLONE_INTO_CGROUP");
     fork();
     vfork(), blocking;
@@ -252,6 +252,11 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
             format_args!("new process, by sys.disallow_subprocesses"),
             EAGAIN,
         ));
+    }
+    // The host's report of the child's end could not be told from a fault.
+    let exit_signal = Signal(args.exit_signal as i32);
+    if exit_signal.is_valid() && signal::SigSet::SYNCHRONOUS.has(exit_signal.0) {
+        return Err(unsupported(task, format_args!("exit signal {}", exit_signal.0), EINVAL));
     }
     let pidfd = args.given(CloneFlags::CLONE_PIDFD, args.pidfd).map(|word| {
         let reserved = task.process.files.reserve()?;

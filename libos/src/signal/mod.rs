@@ -135,8 +135,6 @@ struct Claim {
 #[derive(Default)]
 pub(crate) struct TaskSignals {
     pub alt_stack: Cell<AltStack>,
-    /// A signal that the host is sending for a failed write to the log, or 0. It is not the guest's.
-    pub raised_by_log: Cell<i32>,
     claim: Cell<Option<Claim>>,
     /// The mask to go back to after a call that ran under another one.
     saved_mask: Cell<Option<SigSet>>,

@@ -20,9 +20,7 @@ pub(crate) fn collect(task: &Task) {
             }
             Received::FromGuest(info) => to_process(task, &info),
             Received::FromHost(info) if info.code == libc::SI_TIMER => from_timer(task, &info),
-            Received::FromHost(info) if info.signal == task.signals.raised_by_log.get() => {
-                task.signals.raised_by_log.set(0)
-            }
+            Received::FromHost(info) if crate::log::has_raised(info.signal) => {}
             Received::FromHost(info) => from_host(task, info),
             Received::ParentEnded => exit::parent_ended(task),
         }

@@ -5,7 +5,7 @@ use sedge_tests::workload::isolated;
 use crate::scene::{Scene, expect_status};
 
 /// `SEDGE_SEED` chooses the first round's seed.
-fn make_random_calls(count: u32) {
+fn run_rounds(helper: &str, count: u32) {
     let scene = Scene::new(&["tests/wall/random_calls.c", "conformance/harness.c"]);
     let manifest = scene
         .manifest()
@@ -14,19 +14,24 @@ fn make_random_calls(count: u32) {
         .set_str("sedge.limits.tmpfs_size", "64M")
         .set("sedge.limits.processes", 256);
     let seed = std::env::var("SEDGE_SEED").unwrap_or("1".into());
-    let sedge = scene.command(&manifest, &["--helper", "drive", &seed, &count.to_string()]);
+    let sedge = scene.command(&manifest, &["--helper", helper, &seed, &count.to_string()]);
     let (summary, log) = expect_status(isolated(&sedge).output(), 0);
     println!("{summary}");
-    assert!(summary.ends_with(" 0 findings") && log.is_empty(), "{summary}\n{log}");
+    assert!(summary.ends_with(" 0 findings") && !log.contains("sedge: "), "{summary}\n{log}");
 }
 
 #[test]
 fn some_random_syscalls() {
-    make_random_calls(20_000);
+    run_rounds("drive", 20_000);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn a_million_random_syscalls() {
-    make_random_calls(1_000_000);
+    run_rounds("drive", 1_000_000);
+}
+
+#[test]
+fn damaged_programs_are_loaded_or_refused() {
+    run_rounds("damage_programs", 300);
 }

@@ -4,6 +4,7 @@
 // and reports each one that Sedge ends with its own status or that stays in a call.
 #include "harness.h"
 
+#include <elf.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
@@ -187,5 +188,30 @@ HELPER(drive) {
         made += progress->made > 0 && progress->made <= 2 * ROUND ? progress->made : 1;
     }
     printf("%ld calls, %d findings\n", made, findings);
+    return findings > 0;
+}
+
+// Executes copies of this program with damaged headers. Each may fail or crash, but Sedge must not.
+HELPER(damage_programs) {
+    struct stat status;
+    int source = MUST(open(self_path(), O_RDONLY)), findings = 0;
+    MUST(fstat(source, &status));
+    char *original = MUST(mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, source, 0));
+    int fd = MUST(open("/tmp/damaged", O_WRONLY | O_CREAT, 0755));
+    MUST(write(fd, original, status.st_size));
+    MUST(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
+    for (long seed = atol(argv[0]), end = seed + atol(argv[1]); seed < end; seed++) {
+        long headers[(sizeof(Elf64_Ehdr) + 6 * sizeof(Elf64_Phdr)) / 8];
+        memcpy(headers, original, sizeof headers);
+        state = seed;
+        for (int changes = 1 + next() % 3; changes--;) PICK(headers) = random_value();
+        MUST(pwrite(fd, headers, sizeof headers, 0));
+        close(fd);
+        if (IN_CHILD(alarm(5); close(1); close(2); execl("/tmp/damaged", "damaged", "--list", NULL))
+            == EXITED(SEDGE_FAILURE))
+            findings += printf("failure: seed %ld\n", seed) > 0;
+        fd = MUST(open("/tmp/damaged", O_WRONLY));
+    }
+    printf("%s programs, %d findings\n", argv[1], findings);
     return findings > 0;
 }

@@ -71,7 +71,7 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         // As in a cgroup namespace of its own.
         ["cgroup"] => Item::text(|| Ok("0::/\n")),
 
-        ["comm"] => copy(subject, "comm")?.with_writer(move |name| rename(subject, name)),
+        ["comm"] => thread_name(subject)?.with_writer(move |name| rename(subject, name)),
         ["io"] => private(copy(subject, "io")?, 0o400),
         [name] if COPIED.contains(name) => copy(subject, name)?,
         [name] if COPIED_AND_WRITABLE.contains(name) => {
@@ -87,6 +87,15 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
 
 fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {
     subject.file(name).stat().map(|_| Item::copy_of(subject.file(name)))
+}
+
+/// The host's copy is stale if the wall kept [`rename`] from changing it.
+fn thread_name(subject: Subject<'_>) -> Result<Item<'_>> {
+    let Some(thread) = subject.own_thread() else { return copy(subject, "comm") };
+    Ok(Item::text(move || {
+        let name = thread.attributes.lock().name;
+        Ok([text::split(&name, 0).map_or(&name[..], |(name, _)| name), b"\n"].concat())
+    }))
 }
 
 /// The host refuses unless the thread is one of the caller's process.

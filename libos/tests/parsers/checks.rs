@@ -1,0 +1,90 @@
+//! What must hold for any input. The fuzz targets share these. Each returns whether it was accepted.
+
+use std::cell::RefCell;
+
+use sedge_libos::encrypted_format::{Contents, NODE, Node, Storage};
+use sedge_libos::parsers;
+use sedge_pal::Result;
+
+pub fn elf(bytes: &[u8]) -> bool {
+    let Some(segments) = parsers::elf_segments(bytes) else { return false };
+    assert!(!segments.is_empty());
+    assert!(segments.iter().all(|segment| segment.start < segment.end && segment.end < 1 << 47));
+    true
+}
+
+/// Reading never panics.
+pub fn checkpoint(bytes: &[u8]) -> bool {
+    let check = || {
+        // A checkpoint closes the fds that it names, so it gets a table of its own.
+        // SAFETY: affects only this new thread, which uses no fd.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_FILES) }, 0);
+        // Few random inputs get as far as the memory map, so that is read by itself too.
+        parsers::is_memory_map(bytes);
+        parsers::is_checkpoint(bytes)
+    };
+    std::thread::scope(|scope| scope.spawn(check).join().expect("reading a checkpoint panicked"))
+}
+
+struct Damaged {
+    bytes: RefCell<Vec<u8>>,
+    journal: Vec<u8>,
+}
+
+impl Storage for Damaged {
+    fn read(&self, number: u64, node: &mut Node) -> Result<bool> {
+        let bytes = self.bytes.borrow();
+        Ok(bytes.as_chunks::<NODE>().0.get(number as usize).map(|found| *node = *found).is_some())
+    }
+
+    fn write(&self, number: u64, node: &Node) -> Result<()> {
+        let mut bytes = self.bytes.borrow_mut();
+        let nodes = bytes.as_chunks_mut::<NODE>().0;
+        *nodes.get_mut(number as usize).ok_or(sedge_pal::errno::ENOSPC)? = *node;
+        Ok(())
+    }
+
+    fn keep(&self, count: u64) -> Result<()> {
+        self.bytes.borrow_mut().truncate((count as usize).saturating_mul(NODE));
+        Ok(())
+    }
+
+    fn random(&self, _: &mut [u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn wants_journal(&self) -> bool {
+        true
+    }
+
+    fn read_journal(&self) -> Result<Vec<u8>> {
+        Ok(self.journal.clone())
+    }
+
+    fn write_journal(&self, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn remove_journal(&self) {}
+}
+
+/// A damaged file gives its true content or an error. The input is up to four changes of three
+/// bytes each, and then the recovery journal.
+pub fn encrypted(input: &[u8]) -> bool {
+    const SAMPLE: &[u8] = include_bytes!("../data/enc/3073.bin");
+    let content = |bytes: Vec<u8>, journal: &[u8]| {
+        let storage = Damaged { bytes: bytes.into(), journal: journal.to_vec() };
+        let mut contents = Contents::open(&storage, &std::array::from_fn(|i| i as u8)).ok()?;
+        let mut buffer = vec![0; 2 * NODE];
+        let len = contents.read(0, &mut buffer).ok()?;
+        Some(buffer[..len].to_vec())
+    };
+    let (changes, journal) = input.split_at(input.len().min(12));
+    let mut bytes = SAMPLE.to_vec();
+    for &[low, high, flip] in changes.as_chunks().0 {
+        bytes[usize::from(u16::from_le_bytes([low, high])) % SAMPLE.len()] ^= flip;
+    }
+    let Some(found) = content(bytes, journal) else { return false };
+    assert_eq!(Some(found), content(SAMPLE.to_vec(), &[]));
+    true
+}

@@ -1,0 +1,39 @@
+//! The parsers, on seeded random changes to a sound input.
+
+mod checks;
+
+/// The inputs must reach both outcomes, or they show little.
+fn holds(check: fn(&[u8]) -> bool, sample: &[u8], count: usize) {
+    let mut state = 1u64;
+    let mut below = |limit: usize| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) as usize % limit
+    };
+    let is_accepted = |_: &usize| {
+        let mut bytes = sample.to_vec();
+        for _ in 0..=below(8) {
+            let byte = [0, 1, 1, 2, 0xff, below(256) as u8][below(6)];
+            let (at, len) = (below(sample.len()), 1 + below(8));
+            bytes[at..].iter_mut().take(len).for_each(|old| *old = byte);
+        }
+        check(&bytes)
+    };
+    let accepted = (0..count).filter(is_accepted).count();
+    assert!(0 < accepted && accepted < count, "{accepted} of {count} were accepted");
+}
+
+#[test]
+fn damaged_elf_headers_give_sound_segments_or_an_error() {
+    holds(checks::elf, &std::fs::read("/bin/sh").unwrap()[..1024], 5000);
+}
+
+/// In postcard's encoding, zeros are an empty value of nearly every type.
+#[test]
+fn a_checkpoint_is_read_or_refused() {
+    holds(checks::checkpoint, &[0; 400], 1000);
+}
+
+#[test]
+fn a_damaged_encrypted_file_gives_its_content_or_an_error() {
+    holds(checks::encrypted, &[0; 200], 60);
+}
