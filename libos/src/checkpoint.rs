@@ -134,7 +134,7 @@ impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
         process.files.retain(|saved| !saved.close_on_exec);
         process.executable = Some(program);
         // The log's prefix ends at a bracket, so a name must not hold one.
-        let quoted = format!("{}", Quoted(name));
+        let quoted = format!("{}", Quoted(&name[..name.len().min(64)]));
         process.program_name = quoted[1..quoted.len() - 1].replace(']', "\\x5d");
         process.pending = task.process.signals.pending.list();
         process.attributes.executed();

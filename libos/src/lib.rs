@@ -16,6 +16,7 @@ mod syscall;
 
 mod checkpoint;
 pub mod config;
+mod crash;
 mod encrypted;
 mod fd;
 mod file;
@@ -44,6 +45,7 @@ mod trace;
 mod vfs;
 mod world;
 
+pub use crash::Crash;
 pub use encrypted::format as encrypted_format;
 pub use policy::table as policy_table;
 pub use registry::Registry;

@@ -161,12 +161,14 @@ fn load_program(task: &Task, image: &Image) {
         tracing::error!("cannot load the program: {error}");
         exit::die_of(task, &plain_info(libc::SIGSEGV, libc::SI_KERNEL));
     }
+    pal::debugger::code_mapped();
 }
 
 fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     const CANNOT_RUN: u8 = 126;
     const MISSING: u8 = 127;
     let Entrypoint { path, arguments, environment, directory, .. } = entrypoint;
+    crate::trace::mounts(task);
     let open = |path, how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
     match open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY)) {
         Ok(file) => task.process.set_directory(Arc::new(file).node()),

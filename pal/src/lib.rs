@@ -19,6 +19,7 @@ mod builtins;
 pub mod clock;
 pub mod control;
 pub mod cpu;
+pub mod debugger;
 pub mod directory;
 mod entry;
 pub mod errno;

@@ -25,7 +25,8 @@ use crate::thread::{self, Block, Event, HostPid};
 use crate::{entry, process};
 
 /// Asks for a thread's attention and means nothing else. Being a standard signal, it never queues.
-const DOORBELL: i32 = libc::SIGSTKFLT;
+/// It must be one that gdb can pass on, which SIGSTKFLT is not.
+const DOORBELL: i32 = libc::SIGPWR;
 /// Carries the guest signals that cannot travel under their own number.
 pub(crate) const CARRIER: i32 = 64;
 /// Marks a signal that a process of the instance sent.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{Job, Runner, Server, Stage};
 
-use crate::{gramine, install, pytorch, scale, terminal};
+use crate::{debuggers, gramine, install, newcomer, pytorch, scale, terminal};
 
 pub struct Case {
     pub name: &'static str,
@@ -111,6 +111,18 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         agrees("scale-row", scale::FLAT, |runner| scale::flat(runner, "row", [1000, 10_000])),
         agrees("scale-chain", scale::FLAT, |runner| scale::flat(runner, "chain", [20, 200])),
         agrees("scale-live", scale::FLAT, |runner| scale::flat(runner, "processes", [50, 500])),
+        Case { name: "init-numpy", check: Check::Once(newcomer::numpy) },
+        Case { name: "init-node", check: Check::Once(newcomer::node) },
+        Case { name: "init-java", check: Check::Once(newcomer::java) },
+        Case { name: "init-curl", check: Check::Once(newcomer::curl) },
+        Case { name: "init-gcc", check: Check::Once(newcomer::gcc) },
+        Case { name: "init-pytorch", check: Check::Once(newcomer::pytorch) },
+        Case { name: "explain-python", check: Check::Once(newcomer::missing_executable) },
+        Case { name: "gdb-start", check: Check::Once(debuggers::gdb_starts) },
+        Case { name: "gdb-attach", check: Check::Once(debuggers::gdb_attaches) },
+        Case { name: "gdb-gramine", check: Check::Once(debuggers::gramine_gdb) },
+        Case { name: "memray-native", check: Check::Once(debuggers::memray_native) },
+        Case { name: "memray-attach", check: Check::Once(debuggers::memray_attaches) },
         Case { name: "install-path", check: Check::Once(|_| install::from_path()) },
         Case { name: "install-git", check: Check::Once(|_| install::from_git()) },
     ];

@@ -1,8 +1,10 @@
 //! Runs real applications natively and under Sedge, and compares what they print.
 
 mod cases;
+mod debuggers;
 mod gramine;
 mod install;
+mod newcomer;
 mod pytorch;
 mod scale;
 mod terminal;

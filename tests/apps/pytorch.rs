@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{Job, Runner, Stage, isolated};
 
 pub const TRAINED: &str = "the loss fell";
-const SCRIPT: &str = "parameter_server.py";
+pub const SCRIPT: &str = "parameter_server.py";
 
-fn transcript(stdout: &str) -> Result<String> {
+pub fn transcript(stdout: &str) -> Result<String> {
     let losses: Vec<f64> =
         stdout.lines().filter_map(|line| line.split_once("loss ")?.1.parse().ok()).collect();
     ensure!(losses.len() == 3 && losses.is_sorted_by(|a, b| a > b), "no progress:\n{stdout}");

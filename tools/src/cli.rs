@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use sedge_manifest::Define;
 
 use crate::output::{self, FAILURE, Outcome};
-use crate::{check, gramine, load, ps, run, syscalls};
+use crate::{check, debug, explain, gramine, init, load, ps, run, syscalls};
 
 const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended it; 125 for an \
     error of Sedge's; 126 if the program cannot run; 127 if it is missing.";
@@ -27,6 +27,8 @@ enum Command {
     Run(run::RunArgs),
     /// Run a command without a manifest: system directories read-only, a private /tmp, no network
     Exec(run::ExecArgs),
+    /// Run a command once, and write a manifest that gives it what it used
+    Init(init::Args),
     /// Report every mistake in a manifest without running it
     Check {
         #[command(flatten)]
@@ -46,6 +48,14 @@ enum Command {
         #[arg(value_hint = ValueHint::FilePath)]
         template: PathBuf,
     },
+    /// Say what went wrong in a traced run, the likeliest cause first
+    Explain {
+        #[command(flatten)]
+        views: explain::Views,
+        /// A log at level trace, as text or JSON, or - for standard input
+        #[arg(value_hint = ValueHint::FilePath)]
+        trace: PathBuf,
+    },
     /// List your running instances and their processes, with host pids
     Ps {
         /// Only this one, by its name or the start of its id
@@ -59,6 +69,8 @@ enum Command {
         /// Its name or the start of its id, as `sedge ps` shows them
         instance: String,
     },
+    /// Run a guest in gdb, or attach gdb to one
+    Debug(debug::Args),
     /// Show how far each of Linux's syscalls is supported
     Syscalls {
         /// Print the whole table as a Markdown page
@@ -113,11 +125,14 @@ fn dispatch(command: Command) -> Outcome<i32> {
     match command {
         Command::Run(args) => return run::run(args),
         Command::Exec(args) => return run::exec(args),
+        Command::Init(args) => return init::command(&args),
+        Command::Debug(args) => return debug::command(&args),
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
             let rendered = load::find(&template, true)?.render(&defines.list)?;
             output::write(output.as_deref(), rendered.text().as_bytes())?;
         }
+        Command::Explain { views, trace } => explain::command(&trace, &views)?,
         Command::Ps { instance } => ps::list(instance.as_deref())?,
         Command::Stop { timeout, instance } => {
             ps::stop(&instance, Duration::from_secs(timeout.into()))?

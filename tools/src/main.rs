@@ -7,13 +7,18 @@
 
 mod check;
 mod cli;
+mod crash;
+mod debug;
+mod explain;
 mod gramine;
+mod init;
 mod launch;
 mod load;
 mod output;
 mod ps;
 mod run;
 mod syscalls;
+mod trace;
 mod wall;
 
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int};

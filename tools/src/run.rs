@@ -10,7 +10,7 @@ use sedge_manifest::{ExecError, ExecRequest, LogLevel, Manifest, Net, Parsed};
 
 use crate::cli::Defines;
 use crate::output::{FAILURE, Failed, Outcome, tell};
-use crate::{launch, load};
+use crate::{explain, launch, load};
 
 /// The shape of log lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -26,18 +26,26 @@ pub enum LogFormat {
 #[derive(Args, Default)]
 pub struct LogArgs {
     /// How much to log, in place of loader.log_level
-    #[arg(long, value_name = "LEVEL", value_parser = level_parser())]
+    #[arg(long, value_name = "LEVEL", value_parser = level_parser(), conflicts_with_all = READERS)]
     log_level: Option<LogLevel>,
     /// Append the log to FILE, in place of loader.log_file or standard error
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = READERS)]
     log_file: Option<PathBuf>,
     /// The shape of log lines
-    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t, conflicts_with_all = READERS)]
     log_format: LogFormat,
     /// Trace the syscalls that SELECTOR names; implies --log-level trace
     #[arg(long, value_name = "SELECTOR")]
     trace: Option<String>,
+    /// Trace the run, and say on standard error what went wrong
+    #[arg(long)]
+    explain: bool,
+    #[command(flatten)]
+    views: explain::Views,
 }
+
+/// With these, Sedge reads the trace itself and writes no log.
+const READERS: [&str; 3] = ["explain", "summary", "perfetto"];
 
 fn level_parser() -> impl TypedValueParser<Value = LogLevel> {
     PossibleValuesParser::new(LogLevel::NAMES.map(|(name, _)| name)).try_map(|text| {
@@ -105,32 +113,41 @@ pub fn exec(args: ExecArgs) -> Outcome<i32> {
     if !args.defines.list.is_empty() {
         tell("sedge: warning: -D has no effect, since exec has no template");
     }
-    let cwd = std::env::current_dir();
-    let request = ExecRequest {
-        command: command.clone(),
-        read_only: args.ro,
-        read_write: args.rw,
-        cwd: cwd.map_err(|error| format!("cannot find the working directory: {error}"))?,
-        search_path: std::env::var_os("PATH"),
-        uid: rustix::process::geteuid().as_raw(),
-        gid: rustix::process::getegid().as_raw(),
-    };
-    let mut manifest = match Manifest::for_exec(&request) {
+    let mut manifest = match built_in_manifest(command, args.ro, args.rw)? {
         Ok(manifest) => manifest,
-        Err(error) => {
-            let status = match error {
-                ExecError::BadMount(..) => FAILURE,
-                ExecError::NotExecutable(_) => 126,
-                ExecError::NotFound(_) => 127,
-            };
-            return Ok(Failed::from(error.to_string()).report("sedge", status));
-        }
+        Err(status) => return Ok(status),
     };
     if args.net == "host" {
         manifest.sedge.net = Net::Host;
     }
     args.log.apply(&mut manifest);
     start(&manifest, arguments, args.log)
+}
+
+/// The manifest of `sedge exec`, or the exit status for a failure that has been reported.
+pub fn built_in_manifest(
+    command: &OsString,
+    read_only: Vec<PathBuf>,
+    read_write: Vec<PathBuf>,
+) -> Outcome<Result<Manifest, i32>> {
+    let cwd = std::env::current_dir();
+    let request = ExecRequest {
+        command: command.clone(),
+        read_only,
+        read_write,
+        cwd: cwd.map_err(|error| format!("cannot find the working directory: {error}"))?,
+        search_path: std::env::var_os("PATH"),
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+    };
+    Ok(Manifest::for_exec(&request).map_err(|error| {
+        let status = match error {
+            ExecError::BadMount(..) => FAILURE,
+            ExecError::NotExecutable(_) => 126,
+            ExecError::NotFound(_) => 127,
+        };
+        Failed::from(error.to_string()).report("sedge", status)
+    }))
 }
 
 /// The manifest with the log options applied, once its warnings and notes are printed.
@@ -146,6 +163,13 @@ pub fn accept(parsed: Parsed, log: &LogArgs) -> Outcome<Manifest> {
 
 /// Runs the guest to its end and gives the exit status.
 pub fn start(manifest: &Manifest, arguments: &[OsString], log: LogArgs) -> Outcome<i32> {
+    let needs_times = log.views.summary || log.views.perfetto.is_some();
+    if needs_times || log.explain {
+        let log_format = if needs_times { LogFormat::Json } else { LogFormat::Text };
+        let traced = LogArgs { log_format, trace: log.trace, ..LogArgs::default() };
+        let start = |manifest: &Manifest| start(manifest, arguments, traced);
+        return explain::live(manifest, log.explain, &log.views, start);
+    }
     let arguments: Vec<_> = arguments.iter().map(|word| word.as_bytes().to_vec()).collect();
     if manifest.log_level != LogLevel::None {
         manifest.dropped_arguments(&arguments).iter().for_each(tell);

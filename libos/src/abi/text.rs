@@ -98,7 +98,9 @@ impl Arg for InBytes {
     }
 
     fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
-        show_bytes(f, self.0, call.neighbour(1), BYTES_SHOWN)
+        // `sedge explain` reads a program's complaints, and their point is often at the end.
+        let is_stderr = call.index == 1 && call.registers[0] == 2;
+        show_bytes(f, self.0, call.neighbour(1), if is_stderr { 512 } else { BYTES_SHOWN })
     }
 }
 

@@ -45,6 +45,7 @@ pub(crate) const FOR_EXECUTION: OpenHow =
 fn open(task: &Task, path: &[u8]) -> Result<File> {
     task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION))
         .and_then(|file| executable(task, file))
+        .inspect(|_| tracing::debug!(event = "interpreter", "interpreter {}", Quoted(path)))
 }
 
 /// Refuses what Linux would not execute.

@@ -77,6 +77,11 @@ fn mmap(
         file => map(file.map(|file| &file.host)),
     }
     .map(GuestAddr)
+    .inspect(|_| {
+        if file.is_some() && protection.contains(Protection::PROT_EXEC) {
+            pal::debugger::code_mapped();
+        }
+    })
 }
 
 fn munmap(task: &Task, address: GuestAddr, len: u64) -> Result<()> {

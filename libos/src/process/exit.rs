@@ -29,6 +29,7 @@ fn exit_group(task: &Task, status: i32) -> Result<()> {
 /// Ends the process by a signal's default action.
 pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
     trace::signal(task, info, "ends the process");
+    crate::crash::report(task, info);
     end_process(task, format_args!("was killed by {}", Signal(info.signal)));
     pal::signal::die_of(info.signal)
 }

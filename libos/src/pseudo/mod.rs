@@ -19,6 +19,7 @@ use smallvec::SmallVec;
 
 use self::item::{Content, Item};
 pub(crate) use self::proc::namespaces::{NamespaceRequest, namespace_ioctl};
+pub(crate) use self::proc::own_maps;
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::vfs::{self, Node, Origin};

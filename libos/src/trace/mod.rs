@@ -1,99 +1,19 @@
 //! The syscall trace. docs/trace.md describes its lines.
 
+mod arguments;
 mod selection;
 
-use core::fmt::{self, Write};
-use core::ops::Range;
+use core::fmt;
 
+use arguments::Arguments;
 use sedge_pal::signal::SigInfo;
 pub use selection::{Selection, SelectionError};
-use smallvec::SmallVec;
 
-use crate::abi::{Arg, Call, Hex, Shown};
-use crate::log::Json;
+use crate::abi::{Arg, Quoted, Shown};
+use crate::config::MountSource;
 use crate::prelude::*;
 use crate::signal::Signal;
-use crate::syscall::{self, Parameter, Parameters, Support, Syscall};
-
-/// Keeps a text line within what a pipe writes at once.
-const ARGUMENT_LIMIT: usize = 1200;
-
-/// A call's arguments as text. Inputs are read before the call can change or unmap them.
-struct Arguments<'a> {
-    registers: &'a [u64; 6],
-    parameters: Parameters,
-    text: String,
-    parts: SmallVec<[Range<usize>; 6]>,
-}
-
-impl<'a> Arguments<'a> {
-    fn before(call: Option<&Syscall>, registers: &'a [u64; 6]) -> Self {
-        let parameters = match call.filter(|call| !matches!(call.support, Support::Refused(..))) {
-            Some(call) => call.parameters(),
-            None => {
-                Parameters(["a0", "a1", "a2", "a3", "a4", "a5"].map(Parameter::of::<Hex>).into())
-            }
-        };
-        let mut this = Self {
-            registers,
-            parameters,
-            text: String::with_capacity(256),
-            parts: SmallVec::new(),
-        };
-        this.parts = (0..this.parameters.0.len()).map(|index| this.render(index, None)).collect();
-        this
-    }
-
-    fn after(&mut self, result: Result<u64>) {
-        for index in 0..self.parts.len() {
-            if self.parameters.0[index].is_output {
-                self.parts[index] = self.render(index, Some(result));
-            }
-        }
-    }
-
-    fn render(&mut self, index: usize, result: Option<Result<u64>>) -> Range<usize> {
-        let (start, call) = (self.text.len(), Call { registers: self.registers, index, result });
-        let show = self.parameters.0[index].show;
-        let _ = write!(self.text, "{}", fmt::from_fn(|f| show(&call, f)));
-        if self.text.len() > start + ARGUMENT_LIMIT {
-            self.text.truncate(self.text.floor_char_boundary(start + ARGUMENT_LIMIT));
-            self.text.push_str("...");
-        }
-        start..self.text.len()
-    }
-
-    fn values(&self) -> impl Iterator<Item = &str> {
-        self.parts.iter().map(|part| &self.text[part.clone()])
-    }
-
-    /// An object with each argument by name: a number if it is one, and else its text.
-    fn json(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| {
-            f.write_char('{')?;
-            for (index, (parameter, value)) in
-                self.parameters.0.iter().zip(self.values()).enumerate()
-            {
-                write!(f, r#"{}"{}":"#, if index == 0 { "" } else { "," }, parameter.name)?;
-                let is_octal = value.len() > 1 && value.starts_with('0');
-                match value.parse::<i64>() {
-                    Ok(number) if !is_octal => write!(f, "{number}")?,
-                    _ => write!(f, "{}", Json(value))?,
-                }
-            }
-            f.write_char('}')
-        })
-    }
-}
-
-impl fmt::Display for Arguments<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.values().enumerate().try_for_each(|(index, value)| {
-            f.write_str(if index == 0 { "" } else { ", " })?;
-            f.write_str(value)
-        })
-    }
-}
+use crate::syscall;
 
 /// Dispatches a call in an instance that traces or mocks some.
 #[cold]
@@ -109,11 +29,11 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
     }
 
     let (call, name) = (syscall::find(number), syscall::name(number));
-    let mut arguments = Arguments::before(call, registers);
+    let mut arguments = Arguments::before(task, call, registers);
     let is_split = call.is_some_and(|call| call.is_blocking) && !config.trace.failed_only;
     if is_split {
         let json_args = arguments.json();
-        tracing::trace!(event = "enter", syscall = %name, %json_args, "---- {name}({arguments}) ...");
+        tracing::trace!(event = "enter", syscall = %name, %json_args, "---- {name}({arguments}) ...{}", arguments.directories());
     }
     let start = pal::clock::monotonic();
     let result = run();
@@ -135,9 +55,10 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
         result = result.unwrap_or_else(Errno::to_register) as i64,
         errno = result.err().and_then(Errno::name),
         duration_ns,
-        "---- {}{name}({arguments}) = {outcome}{}",
+        "---- {}{name}({arguments}) = {outcome}{}{}",
         if is_split { "return from " } else { "" },
         if mock.is_some() { " (mock)" } else { "" },
+        arguments.directories(),
     );
     result
 }
@@ -148,5 +69,22 @@ pub(crate) fn signal(task: &Task, info: &SigInfo, action: &str) {
     if task.is_observed && !task.config().trace.hides_signals {
         let (signal, info) = (Signal::from_register(info.signal as u64), Shown(info));
         tracing::trace!(event = "signal", %signal, %info, action, "---- signal {signal} {info}: {action}");
+    }
+}
+
+/// Logs the guest's tree, against which `sedge explain` reads the paths that follow.
+pub(crate) fn mounts(task: &Task) {
+    for mount in &task.config().mounts {
+        let (path, suffix) =
+            (Quoted(&mount.path), if mount.read_only { ", read-only" } else { "" });
+        match (&mount.source, mount.source.host_path()) {
+            (MountSource::Tmpfs(_), _) => {
+                tracing::debug!(event = "mount", "mount {path} as tmpfs{suffix}")
+            }
+            (_, Some(source)) => {
+                tracing::debug!(event = "mount", "mount {path} from {}{suffix}", Quoted(source))
+            }
+            (_, None) => tracing::debug!(event = "mount", "mount {path} as built in"),
+        }
     }
 }

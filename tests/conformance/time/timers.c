@@ -79,7 +79,7 @@ CASE(every_clock_fires_and_never_early) {
 }
 
 CASE(any_signal_can_be_sent) {
-    int signals[] = {SIGSEGV, SIGSTKFLT, SIGSYS, SIGRTMAX};
+    int signals[] = {SIGSEGV, SIGPWR, SIGSYS, SIGRTMAX};
     for (size_t i = 0; i < COUNT(signals); i++) {
         block_signal(signals[i]);
         arm(new_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL, signals[i]), 1, 0);

@@ -14,7 +14,7 @@ const BUILT_IN: [&str; 3] = ["/proc", "/dev", "/sys"];
 
 /// Something that exists in the guest's tree.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
+pub struct Place {
     /// Its guest path, free of links.
     pub guest: PathBuf,
     /// The host path behind it; `None` for a directory that exists only in the guest.

@@ -11,7 +11,7 @@ use sedge_manifest::{Manifest, Source};
 use super::{FAILURE, USAGE};
 use crate::output::{self, Failed, Outcome};
 use crate::run::{self, LogArgs};
-use crate::{check, load};
+use crate::{check, debug, load};
 
 const NAME: &str = "gramine-direct";
 
@@ -22,7 +22,12 @@ pub(super) fn main(args: &[OsString]) -> i32 {
         [first, ..] if first == "--version" => {
             print(concat!("Gramine 1.9 (Sedge ", env!("CARGO_PKG_VERSION"), ")\n"), 0)
         }
-        _ if is_on("GDB") => Err("GDB=1 is not supported".to_owned().into()),
+        [app, arguments @ ..] if is_on("GDB") => {
+            let script = std::env::var_os("GDB_SCRIPT").filter(|script| !script.is_empty());
+            let options = script.map_or(Vec::new(), |script| vec!["-x".into(), script]);
+            let manifest = load::with_ending(app.as_ref(), ".manifest").into();
+            debug::start(&options, &[&["--".into(), manifest, "--".into()], arguments].concat())
+        }
         _ if is_on("PERF") => {
             let error = Command::new("perf").arg("stat").args(args).env_remove("PERF").exec();
             Err(output::cannot("run", Path::new("perf"), &error))

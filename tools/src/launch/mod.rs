@@ -11,11 +11,12 @@ mod config;
 mod directory;
 mod front;
 mod guards;
-mod host;
+pub mod host;
 pub mod instances;
 mod removal;
 mod resolver;
 mod supervisor;
+pub mod watch;
 
 use std::fs::OpenOptions;
 use std::io;

@@ -1,5 +1,6 @@
 //! The process that outlives every guest process. It acts on nothing that a guest can write: it
-//! only copies the log, and strikes the processes that it reaps from the registry.
+//! only copies the log, and strikes the processes that it reaps from the registry. It leaves
+//! the reading of a crash dump to a child.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -15,6 +16,7 @@ use sedge_pal::process::exit;
 
 use super::directory::InstanceDirectory;
 use super::{FirstProcess, create_registry, failed_to, host, instances};
+use crate::crash::Inbox;
 use crate::output::{FAILURE, Outcome, tell};
 use crate::wall::Wall;
 
@@ -30,6 +32,7 @@ struct Supervisor {
     /// To the front, until that has been told the status.
     channel: Option<UnixStream>,
     relay: Option<File>,
+    crashes: Option<Inbox>,
 }
 
 pub fn run(
@@ -39,6 +42,8 @@ pub fn run(
     relay: Option<OwnedFd>,
 ) -> ! {
     let (manifest, front) = (first.manifest, rustix::process::getppid());
+    let _listed = directory.announce(&instances::name_of(manifest));
+    let crashes = Inbox::open(&directory.shared_path(), &manifest.fs);
     let (registry, first) = start(first, &directory).unwrap_or_else(|failed| {
         let _ = channel.write_all(&[failed.report("sedge", FAILURE) as u8, 0]);
         exit(FAILURE as u8)
@@ -46,7 +51,6 @@ pub fn run(
     // What is sent to the caller's process group must leave someone to clean up.
     let _ = rustix::process::setpgid(None, None);
     host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
-    let _listed = directory.announce(&instances::name_of(manifest));
     directory.sweep_others();
 
     let relay =
@@ -59,6 +63,7 @@ pub fn run(
         front,
         channel: Some(channel),
         relay,
+        crashes,
     };
     let deadline =
         manifest.sedge.limits.wall_time.and_then(|limit| Instant::now().checked_add(limit));
@@ -117,6 +122,7 @@ impl Supervisor {
                 self.channel.as_ref().map(AsFd::as_fd),
                 Some(signals.as_fd()),
                 self.relay.as_ref().map(AsFd::as_fd),
+                self.crashes.as_ref().map(AsFd::as_fd),
             ];
             let mut fds: Vec<_> = sources
                 .into_iter()
@@ -180,6 +186,7 @@ impl Supervisor {
         is_there
     }
 
+    /// Also reports crashes.
     fn copy_log(&mut self) {
         let mut bytes = [0; 1 << 16];
         match self.relay.as_mut().map(|relay| relay.read(&mut bytes)) {
@@ -187,6 +194,7 @@ impl Supervisor {
             Some(Ok(len)) => drop(io::stderr().write_all(&bytes[..len])),
             _ => {}
         }
+        self.crashes.iter_mut().for_each(Inbox::report);
     }
 
     /// Gives the front the exit status, and lets go of the caller's stderr.

@@ -1,7 +1,14 @@
-//! The `sedge` binary's commands, apart from running guests.
+//! The `sedge` binary's commands.
 
 mod check;
+mod crash;
+mod explain;
 mod gramine;
+mod init;
+mod instances;
+mod probe;
+mod syscalls;
+mod trace;
 mod usage;
 
 use std::fs;
@@ -22,6 +29,7 @@ struct Ran {
 impl Scratch {
     fn new() -> Self {
         let scratch = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(scratch.path("run")).unwrap();
         scratch.run(&["sedge", "gramine-links", "bin"]).expect(0, "");
         scratch
     }
@@ -42,7 +50,7 @@ impl Scratch {
         std::os::unix::fs::symlink(target, self.path(name)).unwrap();
     }
 
-    fn run(&self, words: &[&str]) -> Ran {
+    fn command(&self, words: &[&str]) -> Command {
         let program = match words[0] {
             "sedge" => env!("CARGO_BIN_EXE_sedge").into(),
             name if name.starts_with("gramine-") => self.path("bin").join(name),
@@ -50,7 +58,12 @@ impl Scratch {
         };
         let mut command = Command::new(program);
         command.args(&words[1..]).current_dir(&self.0).env("SEDGE_CACHE_DIR", self.path("cache"));
-        let output = command.output().unwrap();
+        command.env("SEDGE_RUNTIME_DIR", self.path("run"));
+        command
+    }
+
+    fn run(&self, words: &[&str]) -> Ran {
+        let output = self.command(words).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         let status = output.status.code().unwrap();
         Ran { status, stdout: text(output.stdout), stderr: text(output.stderr) }

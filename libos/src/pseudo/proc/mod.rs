@@ -22,6 +22,11 @@ use crate::prelude::*;
 
 const OWN_FILES: Names = Names("cmdline mounts net self sys sysvipc thread-self");
 
+/// The caller's `/proc/self/maps`, whatever is mounted at `/proc`.
+pub(crate) fn own_maps(task: &Task) -> Result<Vec<u8>> {
+    maps::list(Subject::process(task, task.tid())?, "maps").map(|text| text.0)
+}
+
 pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     Ok(match *names {
         [] => Item { fixed_inode: Some(1), ..Item::directory(|| Ok(list(task))) },

@@ -1,0 +1,224 @@
+//! A call's arguments as text, short enough that a pipe takes the whole line at once.
+
+use core::fmt::{self, Write};
+use core::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::abi::{Arg, Call, Hex, Quoted};
+use crate::config::LogFormat;
+use crate::log::Json;
+use crate::prelude::*;
+use crate::syscall::{Parameter, Parameters, Support, Syscall};
+use crate::vfs;
+
+/// How many bytes of a line all arguments may take, how many one may, and how many each still gets
+/// when the room is used up.
+const ROOM: usize = 2400;
+const MOST: usize = 1200;
+const LEAST: usize = 80;
+
+/// Inputs are read before the call can change or unmap them.
+pub(super) struct Arguments<'a> {
+    registers: &'a [u64; 6],
+    parameters: Parameters,
+    text: Text,
+    parts: SmallVec<[Range<usize>; 6]>,
+    /// Where each relative path starts.
+    directories: SmallVec<[Range<usize>; 2]>,
+}
+
+struct Text {
+    all: String,
+    room: usize,
+    format: LogFormat,
+}
+
+impl Text {
+    /// Appends a value, cut to fit, and says where it is.
+    fn push(&mut self, value: impl fmt::Display) -> Range<usize> {
+        let start = self.all.len();
+        let _ = write!(self.all, "{value}");
+        let (limit, is_json) = match self.format {
+            LogFormat::Text => (self.room.clamp(LEAST, MOST), false),
+            LogFormat::Json => (self.room.clamp(LEAST, 2 * MOST), true),
+        };
+        // JSON has each value twice, and escapes it again.
+        let cost = |byte: &u8| match byte {
+            _ if !is_json => 1,
+            b'"' | b'\\' => 4,
+            _ => 2,
+        };
+        let mut used = 0;
+        let is_over = |byte| {
+            used += cost(byte);
+            used > limit
+        };
+        if let Some(len) = self.all.as_bytes()[start..].iter().position(is_over) {
+            cut(&mut self.all, start..start + len);
+        }
+        self.room = self.room.saturating_sub(used);
+        start..self.all.len()
+    }
+}
+
+/// Ends `text` within `kept`, and closes the quotes and brackets that are open there. Otherwise a
+/// reader would take the next string for syntax.
+fn cut(text: &mut String, kept: Range<usize>) {
+    let (mut open, mut is_quoted) = (String::new(), false);
+    let mut end = kept.start;
+    while let Some(character) = text[end..].chars().next() {
+        let len = match character {
+            '\\' if text[end..].starts_with("\\x") => 4,
+            '\\' => 2,
+            _ => character.len_utf8(),
+        };
+        if end + len > kept.end || !text.is_char_boundary(end + len) {
+            break;
+        }
+        match character {
+            '"' => is_quoted = !is_quoted,
+            '[' if !is_quoted => open.push(']'),
+            '{' if !is_quoted => open.push('}'),
+            '(' if !is_quoted => open.push(')'),
+            ']' | '}' | ')' if !is_quoted => drop(open.pop()),
+            _ => {}
+        }
+        end += len;
+    }
+    text.truncate(end);
+    text.push_str(if is_quoted { "\"..." } else { "..." });
+    text.extend(open.chars().rev());
+}
+
+impl<'a> Arguments<'a> {
+    pub fn before(task: &Task, call: Option<&Syscall>, registers: &'a [u64; 6]) -> Self {
+        let parameters = match call.filter(|call| !matches!(call.support, Support::Refused(..))) {
+            Some(call) => call.parameters(),
+            None => {
+                Parameters(["a0", "a1", "a2", "a3", "a4", "a5"].map(Parameter::of::<Hex>).into())
+            }
+        };
+        let format = task.config().log_format;
+        let text = Text { all: String::with_capacity(256), room: ROOM, format };
+        let mut this = Self {
+            registers,
+            parameters,
+            text,
+            parts: SmallVec::new(),
+            directories: SmallVec::new(),
+        };
+        for index in 0..this.parameters.0.len() {
+            if this.is_unused_mode(index) {
+                break;
+            }
+            let part = this.render(index, None);
+            this.parts.push(part);
+            if let Some(directory) = this.start_of_path(task, index) {
+                this.directories.push(this.text.push(Quoted(&directory)));
+            }
+        }
+        this
+    }
+
+    /// An `open` that makes no file has whatever was in the register for a mode.
+    fn is_unused_mode(&self, index: usize) -> bool {
+        let flags = self.parts.last().map_or("", |part| &self.text.all[part.clone()]);
+        self.parameters.0[index].name == "mode"
+            && flags.starts_with("O_")
+            && !flags.contains("O_CREAT")
+            && !flags.contains("O_TMPFILE")
+    }
+
+    /// The directory that an argument starts from, if it is a relative path.
+    fn start_of_path(&self, task: &Task, index: usize) -> Option<Vec<u8>> {
+        let text = self.text.all[self.parts[index].clone()].strip_prefix('"')?;
+        if text.starts_with(['/', '"'])
+            || !matches!(self.parameters.0[index].name, "path" | "old" | "new")
+        {
+            return None;
+        }
+        let before =
+            index.checked_sub(1).filter(|&at| self.parameters.0[at].name.ends_with("directory"));
+        let directory = before.map_or(Fd::AT_FDCWD, |at| Fd::from_register(self.registers[at]));
+        vfs::start(task, directory).and_then(|node| node.name(task)).ok()
+    }
+
+    pub fn after(&mut self, result: Result<u64>) {
+        for index in 0..self.parts.len() {
+            if self.parameters.0[index].is_output {
+                self.parts[index] = self.render(index, Some(result));
+            }
+        }
+    }
+
+    fn render(&mut self, index: usize, result: Option<Result<u64>>) -> Range<usize> {
+        let call = Call { registers: self.registers, index, result };
+        let show = self.parameters.0[index].show;
+        self.text.push(fmt::from_fn(|f| show(&call, f)))
+    }
+
+    fn joined(&self, parts: &[Range<usize>], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        parts.iter().enumerate().try_for_each(|(index, part)| {
+            f.write_str(if index == 0 { "" } else { ", " })?;
+            f.write_str(&self.text.all[part.clone()])
+        })
+    }
+
+    /// What follows a call that has relative paths.
+    pub fn directories(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            if self.directories.is_empty() {
+                return Ok(());
+            }
+            f.write_str(" (in ")?;
+            self.joined(&self.directories, f)?;
+            f.write_char(')')
+        })
+    }
+
+    /// An object with each argument by name: a number if it is one, and else its text.
+    pub fn json(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            f.write_char('{')?;
+            for (index, (parameter, part)) in self.parameters.0.iter().zip(&self.parts).enumerate()
+            {
+                let value = &self.text.all[part.clone()];
+                write!(f, r#"{}"{}":"#, if index == 0 { "" } else { "," }, parameter.name)?;
+                let is_octal = value.len() > 1 && value.starts_with('0');
+                match value.parse::<i64>() {
+                    Ok(number) if !is_octal => write!(f, "{number}")?,
+                    _ => write!(f, "{}", Json(value))?,
+                }
+            }
+            for (name, part) in ["in", "second_in"].into_iter().zip(&self.directories) {
+                write!(f, r#","{name}":{}"#, Json(&self.text.all[part.clone()]))?;
+            }
+            f.write_char('}')
+        })
+    }
+}
+
+impl fmt::Display for Arguments<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.joined(&self.parts, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_splits_no_escape_and_closes_what_is_open() {
+        let cut_at = |len| {
+            let mut text = String::from(r#"[{a="x]\"\xffé"}, 12]"#);
+            cut(&mut text, 0..len);
+            text
+        };
+        assert_eq!(cut_at(8), r#"[{a="x]"...}]"#);
+        assert_eq!(cut_at(12), r#"[{a="x]\""...}]"#);
+        assert_eq!(cut_at(14), r#"[{a="x]\"\xff"...}]"#);
+        assert_eq!(cut_at(20), r#"[{a="x]\"\xffé"}, 1...]"#);
+    }
+}

@@ -1,0 +1,401 @@
+//! Gathers what may have gone wrong, and ranks it by how near it lies to the first death.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use sedge_libos::Support;
+use sedge_manifest::path::quote;
+
+use super::mounts::Mounts;
+use super::processes::{Process, Processes, brief, is_success};
+use super::refusals::refusal;
+use crate::trace::{Call, Record, first_quoted};
+
+const MOST_SUSPECTS: usize = 2048;
+const SHOWN: usize = 4;
+
+/// What loaders and C libraries look for and do without.
+const PROBES: [&str; 11] = [
+    "/etc/ld.so.",
+    "/etc/ld-musl-",
+    "/glibc-hwcaps",
+    "/usr/lib/locale",
+    "/usr/share/locale",
+    "/gconv",
+    "/etc/localtime",
+    "/usr/share/zoneinfo",
+    "/nscd/",
+    "/etc/selinux",
+    "/etc/gai.conf",
+];
+
+/// Errors that are part of how calls work.
+const ROUTINE: [&str; 9] = [
+    "EAGAIN",
+    "EINTR",
+    "ENOTTY",
+    "ESPIPE",
+    "ECHILD",
+    "EINPROGRESS",
+    "ETIMEDOUT",
+    "EEXIST",
+    "ENODATA",
+];
+
+/// How likely each kind of suspect is, before the rest of the trace is heard.
+mod weight {
+    pub const ERROR: u32 = 200;
+    pub const REFUSAL: u32 = 70;
+    pub const PROGRAM: u32 = 60;
+    pub const FILE: u32 = 45;
+    pub const UNSUPPORTED: u32 = 35;
+    pub const GLANCE: u32 = 25;
+    pub const PROBE: u32 = 0;
+}
+
+#[derive(Default)]
+struct Suspect {
+    fix: Option<String>,
+    weight: u32,
+    /// What a program that gave up because of it would mention.
+    mention: Vec<u8>,
+    error: String,
+    /// The name of a file that is no longer a suspect if it is found somewhere else.
+    sought: Option<Vec<u8>>,
+    pid: i32,
+    line: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Causes {
+    mounts: Mounts,
+    processes: Processes,
+    /// By what each is called in the report.
+    suspects: HashMap<String, Suspect>,
+    line: u64,
+    calls: u64,
+}
+
+/// Interpreters write these where they can, and do without them.
+pub fn is_bytecode_cache(path: &Path) -> bool {
+    path.iter().any(|name| name == "__pycache__")
+}
+
+fn is_probe(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    PROBES.iter().any(|probe| text.contains(probe)) || is_bytecode_cache(path)
+}
+
+fn base_name(path: &Path) -> Vec<u8> {
+    path.file_name().unwrap_or_default().as_bytes().to_vec()
+}
+
+fn mount_line(guest: &Path, host: &Path, read_only: bool) -> String {
+    let uri = quote(format!("file:{}", host.display()));
+    let flag = if read_only { ", read_only = true" } else { "" };
+    format!("add to fs.mounts: {{ path = {}, uri = {uri}{flag} }}", quote(guest))
+}
+
+impl Causes {
+    pub fn add(&mut self, record: &Record<'_>, call: Option<&Call<'_>>) {
+        self.line += 1;
+        if let Some(call) = call {
+            self.calls += 1;
+            self.processes.add_call(record, call, self.line);
+            match call.error {
+                Some(error) => self.add_failure(record, call, error),
+                None if call.name.starts_with("open") => self.acquit(record, call),
+                None => {}
+            }
+        } else if let Some(ending) = record.ending() {
+            self.processes.end(record.pid, &record.program, ending, self.line);
+        } else if let Some(mount) = record.message.strip_prefix("mount ") {
+            self.mounts.add(mount);
+        } else if matches!(record.level, "error" | "warning") {
+            self.add_complaint(record);
+        }
+    }
+
+    fn suspect(&mut self, record: &Record<'_>, what: String, suspect: Suspect) {
+        if self.suspects.len() >= MOST_SUSPECTS {
+            let mut ranks: Vec<_> =
+                self.suspects.values().map(|old| (old.weight, old.line)).collect();
+            let median = *ranks.select_nth_unstable(MOST_SUSPECTS / 2).1;
+            self.suspects.retain(|_, old| (old.weight, old.line) > median);
+        }
+        let weight = self.suspects.get(&what).map_or(0, |old| old.weight).max(suspect.weight);
+        self.suspects.insert(what, Suspect { pid: record.pid, line: self.line, weight, ..suspect });
+    }
+
+    /// A search that ends well clears the places that it tried first.
+    fn acquit(&mut self, record: &Record<'_>, call: &Call<'_>) {
+        if !self.suspects.is_empty()
+            && let Some((_, path)) = call.paths().first()
+        {
+            let name = Some(base_name(path));
+            self.suspects.retain(|_, old| old.pid != record.pid || old.sought != name);
+        }
+    }
+
+    fn add_complaint(&mut self, record: &Record<'_>) {
+        let message = &*record.message;
+        if let Some(what) = message.strip_prefix("Unsupported ") {
+            let name = what.strip_prefix("system call ");
+            // The C library offers every thread to rseq, and goes on without it.
+            if name == Some("rseq") {
+                return;
+            }
+            let row = sedge_libos::syscalls().find(|row| Some(row.name) == name);
+            let reason = match row.and_then(|row| row.class_and_support) {
+                Some((_, Support::Refused(error, reason))) => format!(" ({error}: {reason})"),
+                _ => String::new(),
+            };
+            let mention = name.unwrap_or_default().into();
+            let suspect = Suspect { weight: weight::UNSUPPORTED, mention, ..Suspect::default() };
+            return self.suspect(
+                record,
+                format!("Sedge does not support {}{reason}", brief(what)),
+                suspect,
+            );
+        }
+        let weight = if record.level == "error" { weight::ERROR } else { weight::REFUSAL };
+        let path =
+            first_quoted(message).filter(|path| path.is_absolute() && message.contains("ENOENT"));
+        if !path.is_some_and(|path| self.add_unmounted(record, &path, weight + 100, true)) {
+            self.suspect(record, brief(message), Suspect { weight, ..Suspect::default() });
+        }
+    }
+
+    fn add_failure(&mut self, record: &Record<'_>, call: &Call<'_>, error: &str) {
+        let paths = call.paths();
+        let is_search = |(_, path): &(_, PathBuf)| {
+            is_probe(path) || error == "ENOENT" && path.to_string_lossy().contains(".so")
+        };
+        let is_routine = ROUTINE.contains(&error)
+            || error.starts_with("ERESTART")
+            || call.name == "rseq"
+            || call.name.starts_with("readlink") && error == "EINVAL";
+        if !is_routine && !paths.iter().any(is_search) {
+            self.processes.add_failure(record);
+        }
+        match (error, paths.last()) {
+            ("ENOENT", Some((given, path))) => self.add_missing(record, call, given, path),
+            ("EROFS", Some((_, path))) => self.add_read_only(record, call, path),
+            _ => {
+                if let Some((what, fix)) = refusal(
+                    call,
+                    error,
+                    paths.last().map(|(_, path)| &**path).filter(|path| !is_probe(path)),
+                ) {
+                    let mention = paths.last().map(|(_, path)| base_name(path)).unwrap_or_default();
+                    let (fix, error) = (Some(fix), error.into());
+                    let suspect = Suspect {
+                        fix,
+                        weight: weight::REFUSAL,
+                        mention,
+                        error,
+                        ..Suspect::default()
+                    };
+                    self.suspect(record, what, suspect);
+                }
+            }
+        }
+    }
+
+    fn add_missing(&mut self, record: &Record<'_>, call: &Call<'_>, given: &Path, path: &Path) {
+        let writes = call.changes_entry() || call.changes_file();
+        let weight = match call.name {
+            _ if is_probe(path) => weight::PROBE,
+            "execve" | "execveat" => weight::PROGRAM,
+            "open" | "openat" | "openat2" | "chdir" | "connect" => weight::FILE,
+            _ if writes => weight::FILE,
+            _ => weight::GLANCE,
+        };
+        let directory = path.parent().filter(|_| call.changes_entry());
+        if directory.is_some_and(|directory| self.add_unmounted(record, directory, weight, false))
+            || self.add_unmounted(record, path, weight, !writes)
+        {
+            return;
+        }
+        if given.is_relative() && call.has("AT_FDCWD") && given.is_file() {
+            let what = format!(
+                "{} is in the current directory, but the guest looked for it at {}",
+                quote(given),
+                quote(path)
+            );
+            let fix = format!("set fs.start_dir, or {}", mount_line(path, given, !writes));
+            let (fix, mention, error) = (Some(fix), base_name(given), "ENOENT".into());
+            self.suspect(
+                record,
+                what,
+                Suspect { fix, weight, mention, error, ..Suspect::default() },
+            );
+        }
+    }
+
+    /// Returns whether a mount would have given the guest `path`.
+    fn add_unmounted(
+        &mut self,
+        record: &Record<'_>,
+        path: &Path,
+        weight: u32,
+        read_only: bool,
+    ) -> bool {
+        let Some(missing) = self.mounts.unmounted(path) else { return false };
+        let mut what = format!("{} exists on the host but is not mounted", quote(&missing));
+        if missing != sedge_manifest::path::clean(path) {
+            let _ = write!(what, ", and {} links to it", quote(path));
+        }
+        let fix = match missing.to_str() {
+            Some(temporary @ ("/tmp" | "/var/tmp")) => {
+                format!("add to fs.mounts: {{ path = \"{temporary}\", type = \"tmpfs\" }}")
+            }
+            _ => mount_line(&missing, &missing, read_only),
+        };
+        let (mention, error) = (base_name(path), "ENOENT".into());
+        let sought = Some(mention.clone());
+        self.suspect(
+            record,
+            what,
+            Suspect { fix: Some(fix), weight, mention, error, sought, ..Suspect::default() },
+        );
+        true
+    }
+
+    fn add_read_only(&mut self, record: &Record<'_>, call: &Call<'_>, path: &Path) {
+        let mount = self.mounts.mount_of(path);
+        let directory = if call.changes_entry() { path.parent().unwrap_or(path) } else { path };
+        let (what, fix) = if mount.read_only {
+            let mut fix = format!("remove read_only from the mount of {}", quote(&mount.path));
+            if let Some((source, Ok(rest))) =
+                mount.source().zip(Some(directory.strip_prefix(&mount.path)))
+                && directory != mount.path
+            {
+                let _ = write!(fix, ", or {}", mount_line(directory, &source.join(rest), false));
+            }
+            (format!("the mount of {} is read-only", quote(&mount.path)), fix)
+        } else {
+            let fix = format!("mount something writable at {}", quote(directory));
+            ("it lies on a read-only file system".into(), fix)
+        };
+        let weight = match is_bytecode_cache(path) {
+            true => weight::PROBE,
+            false if call.name.contains("access") => weight::GLANCE,
+            false => weight::REFUSAL,
+        };
+        let suspect = Suspect {
+            fix: Some(fix),
+            weight,
+            mention: base_name(path),
+            error: "EROFS".into(),
+            ..Suspect::default()
+        };
+        self.suspect(record, format!("{} cannot be written: {what}", quote(path)), suspect);
+    }
+
+    pub fn report(mut self, status: Option<i32>) -> String {
+        let first = self.processes.first.take();
+        let went_well = status
+            .map_or(first.as_ref().is_some_and(|first| is_success(&first.ending)), |status| {
+                status == 0
+            });
+        let culprit = self.processes.culprit.take();
+        let unfinished = self.processes.unfinished();
+        let witnesses: Vec<_> = [&culprit, &first, &unfinished].into_iter().flatten().collect();
+        let ranked = rank(&self.suspects, &witnesses, culprit.as_ref());
+
+        let mut text = String::new();
+        if went_well {
+            text.push_str("The first process exited with status 0.\n");
+        }
+        for (index, (what, suspect)) in ranked.iter().take(SHOWN).enumerate() {
+            let label = if index == 0 && !went_well { "likely cause" } else { "may matter" };
+            let _ = writeln!(text, "{label}: {what}");
+            text.extend(suspect.fix.iter().map(|fix| format!("  fix: {fix}\n")));
+        }
+        if let Some(culprit) = &culprit {
+            let others = if culprit.pid == 1 { "" } else { " first" };
+            let program = if culprit.program.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", culprit.program)
+            };
+            let _ = writeln!(
+                text,
+                "process {}{program} died{others}: it {}",
+                culprit.pid, culprit.ending
+            );
+            describe(&mut text, culprit);
+        }
+        match &first {
+            Some(first)
+                if !went_well && culprit.as_ref().is_some_and(|culprit| culprit.pid != 1) =>
+            {
+                let _ = writeln!(text, "then process 1 ({}) {}", first.program, first.ending);
+            }
+            None if self.calls > 0 => {
+                text.push_str(
+                    "the trace does not show process 1 end: it was killed, or still runs\n",
+                );
+                unfinished.iter().for_each(|process| describe(&mut text, process));
+            }
+            _ => {}
+        }
+        if self.calls == 0 && ranked.is_empty() {
+            text.push_str("the log shows no syscall; record it with --log-level trace\n");
+        }
+        text
+    }
+}
+
+fn describe(text: &mut String, process: &Process) {
+    text.extend(process.last_words().map(|words| format!("  its last words: {words}\n")));
+    if !process.failures.is_empty() {
+        text.push_str("  its last failed calls:\n");
+        text.extend(process.failures.iter().map(|call| format!("    {call}\n")));
+    }
+}
+
+/// The likeliest first. A suspect gains if a process that failed spoke of it, and if it came just
+/// before the first death.
+fn rank<'a>(
+    suspects: &'a HashMap<String, Suspect>,
+    witnesses: &[&Process],
+    culprit: Option<&Process>,
+) -> Vec<(&'a String, &'a Suspect)> {
+    let is_said = |text: &[u8]| witnesses.iter().any(|process| process.said(text));
+    let mut newest_first: Vec<_> = suspects.iter().collect();
+    newest_first.sort_by_key(|(what, suspect)| (std::cmp::Reverse(suspect.line), *what));
+    let (mut scored, mut newer) = (Vec::new(), 0);
+    for (what, suspect) in newest_first {
+        let is_mentioned = suspect.mention.len() > 2 && is_said(&suspect.mention);
+        if suspect.weight == weight::PROBE && !is_mentioned {
+            continue;
+        }
+        let mut score = suspect.weight + if is_mentioned { 60 } else { 0 };
+        score += if is_said(error_text(&suspect.error).as_bytes()) { 20 } else { 0 };
+        if culprit.is_none_or(|dead| suspect.pid == dead.pid && suspect.line < dead.line) {
+            newer += 1;
+            score += 10 + 30 / newer;
+        }
+        scored.push((score, what, suspect));
+    }
+    scored.sort_by_key(|(score, ..)| std::cmp::Reverse(*score));
+    scored.into_iter().map(|(_, what, suspect)| (what, suspect)).collect()
+}
+
+/// The part of `strerror` that programs leave as it is.
+fn error_text(error: &str) -> &'static str {
+    match error {
+        "ENOENT" => "o such file",
+        "EROFS" => "ead-only file system",
+        "EACCES" => "ermission denied",
+        "EPERM" => "not permitted",
+        "EMFILE" => "oo many open files",
+        "ENOSPC" => "o space left",
+        "EADDRINUSE" => "already in use",
+        _ => "",
+    }
+}

@@ -1,0 +1,95 @@
+//! `sedge init`: runs a command once, and writes the manifest that gives it what it used.
+
+mod layout;
+mod network;
+mod text;
+mod usage;
+mod variables;
+
+use std::ffi::OsString;
+use std::io::BufRead;
+use std::path::{Path, PathBuf};
+
+use clap::ValueHint;
+use network::Network;
+use sedge_manifest::path::quote;
+use sedge_manifest::{Confinement, Net};
+use usage::Usage;
+
+use crate::launch::watch;
+use crate::output::{self, Outcome, tell};
+use crate::run::{self, LogArgs};
+use crate::trace;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the manifest goes
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Replace FILE if it exists
+    #[arg(long)]
+    force: bool,
+    /// The program, which is looked up in PATH, and its arguments
+    #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["CMD", "ARGS"])]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    words: Vec<OsString>,
+}
+
+pub fn command(args: &Args) -> Outcome<i32> {
+    check_output(&args.output, args.force)?;
+    let (command, arguments) = args.words.split_first().expect("clap requires a command");
+    let mut manifest = match run::built_in_manifest(command, Vec::new(), vec!["/".into()])? {
+        Ok(manifest) => manifest,
+        Err(status) => return Ok(status),
+    };
+    // The command runs as it would without Sedge: on the host's own tree and network.
+    manifest.fs.mounts.clear();
+    manifest.fs.start_dir.value = std::env::current_dir().map_err(|error| error.to_string())?;
+    (manifest.sedge.net, manifest.sedge.confinement) = (Net::Host, Confinement::Off);
+
+    let mut usage = Usage::new(&manifest.fs.start_dir.value);
+    usage.add_program(&manifest.entrypoint.value);
+    let read = |log: &mut dyn BufRead| {
+        let mut network = Network::default();
+        let read = trace::read(log, |record| {
+            let call = record.call();
+            usage.add(record, call.as_ref());
+            call.iter().for_each(|call| network.add(record.pid, call));
+            if record.level == "error" {
+                tell(format_args!("sedge: {}", output::printable(&record.message)));
+            }
+        });
+        read.map_err(|error| format!("cannot read the trace: {error}"))?;
+        Ok((usage, network))
+    };
+    let start = |traced: &_| run::start(traced, arguments, LogArgs::default());
+    watch::run(&manifest, start, read, |(usage, network), status| {
+        if !usage.has_started {
+            return Ok(status);
+        }
+        let text = text::manifest(&manifest, &args.words, &usage, &network)?;
+        output::write(Some(&args.output), text.as_bytes())?;
+        if status != 0 {
+            tell(format_args!(
+                "sedge: warning: the command ended with status {status}, so {} may lack what a whole run needs",
+                quote(&args.output)
+            ));
+        }
+        Ok(status)
+    })
+}
+
+/// Finds out before the run, which may be long and may not be repeatable.
+fn check_output(path: &Path, force: bool) -> Outcome<()> {
+    if path == Path::new("-") {
+        return Ok(());
+    }
+    if path.is_dir() || path.is_file() && !force {
+        let fix = if path.is_dir() { "name a file" } else { "--force replaces it" };
+        return Err(format!("{} exists; {fix}", quote(path)).into());
+    }
+    let directory =
+        path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+    rustix::fs::access(directory, rustix::fs::Access::WRITE_OK)
+        .map_err(|error| output::cannot("write in", directory, &error.into()))
+}
