@@ -37,7 +37,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Follows a guest path. The error is the path that is missing, after the links on the way.
-    pub(super) fn find(&self, path: &Path) -> Result<Place, PathBuf> {
+    pub fn find(&self, path: &Path) -> Result<Place, PathBuf> {
         self.walk(self.root(), &self.absolute(path), &mut { MAX_LINKS })
     }
 
