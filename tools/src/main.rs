@@ -30,7 +30,6 @@ use sedge_pal::{HostFd, process};
 static ALLOCATOR: sedge_pal::heap::Allocator = sedge_pal::heap::Allocator;
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
-#[cfg_attr(test, expect(dead_code))]
 extern "C" fn main(
     count: c_int,
     words: *const *const c_char,
