@@ -96,6 +96,8 @@ pub(crate) struct Inbox {
     throttled: AtomicBool,
     /// What [`hold_terminal_signals`] has blocked.
     held: AtomicU64,
+    /// What [`defer`] has blocked.
+    deferred: AtomicU64,
     slots: [Cell<SigInfo>; 4],
 }
 
@@ -106,6 +108,7 @@ impl Inbox {
             taken: AtomicU32::new(0),
             throttled: AtomicBool::new(false),
             held: AtomicU64::new(0),
+            deferred: AtomicU64::new(0),
             slots: Default::default(),
         }
     }
@@ -232,6 +235,30 @@ pub fn hold_terminal_signals(signals: u64) {
     }
 }
 
+/// Leaves further instances of a real-time signal in the host's queue, whose limit then tells the
+/// sender to wait. The carrier of other signals is never deferred.
+pub fn defer(signal: i32) {
+    let added = bit(signal) & !bit(CARRIER);
+    if thread::current().inbox.deferred.fetch_or(added, Relaxed) & added != added {
+        // SAFETY: reads the mask, and cannot fail.
+        let _ = unsafe { host!(SYS_rt_sigprocmask, libc::SIG_BLOCK, &raw const added, 0, 8) };
+    }
+}
+
+/// The signals that this thread has deferred.
+#[inline]
+pub fn deferred() -> u64 {
+    thread::current().inbox.deferred.load(Relaxed)
+}
+
+/// Lets deferred signals reach this thread again.
+pub fn resume(signals: u64) {
+    let block = thread::current();
+    block_all();
+    block.inbox.deferred.fetch_and(!signals, Relaxed);
+    unblock(block);
+}
+
 fn set_mask(mask: u64) {
     // SAFETY: reads the mask, and cannot fail.
     let _ = unsafe { host!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, 0, 8) };
@@ -251,7 +278,7 @@ pub(crate) fn block_all() {
 /// The caller has all signals blocked, so the inbox cannot fill between the look and the change.
 pub(crate) fn unblock(block: &Block) {
     if !block.inbox.throttled.load(Relaxed) {
-        set_mask(block.inbox.held.load(Relaxed));
+        set_mask(block.inbox.held.load(Relaxed) | block.inbox.deferred.load(Relaxed));
     }
 }
 

@@ -14,12 +14,13 @@ use crate::{patch, trace};
 /// Takes a pending signal out of `wanted`, the thread's own first.
 pub(super) fn take(task: &Task, wanted: SigSet) -> Option<SigInfo> {
     loop {
-        let mut info = task
-            .thread
-            .signals
-            .pending
-            .take(wanted)
-            .or_else(|| task.process.signals.pending.take(wanted))?;
+        let own = task.thread.signals.pending.take(wanted);
+        let taken = own.or_else(|| task.process.signals.pending.take(wanted));
+        let mut info = match (taken, route::catch_up(task)) {
+            (Some(info), _) => info,
+            (None, true) => continue,
+            (None, false) => return None,
+        };
         super::file::update(task, SigSet(0));
         if !crate::time::posix::is_from_timer(&info) || task.process.timers.lock().taken(&mut info)
         {

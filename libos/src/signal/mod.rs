@@ -158,7 +158,7 @@ pub(crate) fn set_mask(task: &Task, mask: SigSet) {
     // A sender stores the signal and then reads the mask, so one of the two sees the other.
     let old = thread.mask.swap(mask, SeqCst);
     let shared = task.process.signals.pending.set().0;
-    if (shared | thread.pending.set().0) & !mask != 0 {
+    if (shared | thread.pending.set().0 | pal::signal::deferred()) & !mask != 0 {
         pal::thread::want_attention();
     }
     if shared & mask & !old != 0 {

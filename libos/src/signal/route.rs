@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use sedge_pal::signal::{Received, SigInfo};
 
 use super::abi::sender_field;
-use super::{Handler, SigSet, file};
+use super::{Handler, SigSet, Signal, file};
 use crate::prelude::*;
 use crate::process::{Thread, exit, wait};
 use crate::time::posix;
@@ -13,8 +13,11 @@ use crate::time::posix;
 /// Queues what has reached this thread from other processes and from the host.
 pub(crate) fn collect(task: &Task) {
     while let Some(received) = pal::signal::receive() {
+        if let Received::FromGuest(info) | Received::FromHost(info) = &received {
+            defer_if_behind(task, Signal(info.signal));
+        }
         match received {
-            Received::FromGuest(info) if !super::Signal(info.signal).is_valid() => {}
+            Received::FromGuest(info) if !Signal(info.signal).is_valid() => {}
             Received::FromGuest(info) if info.for_thread != 0 => {
                 to_thread(task, &task.thread, &info)
             }
@@ -25,6 +28,27 @@ pub(crate) fn collect(task: &Task) {
             Received::ParentEnded => exit::parent_ended(task),
         }
     }
+}
+
+/// Without this, a sender that is faster than [`collect`] would keep the thread there for ever.
+fn defer_if_behind(task: &Task, signal: Signal) {
+    const BACKLOG: usize = 256;
+    let queued = || task.thread.signals.pending.len() + task.process.signals.pending.len();
+    if signal.is_valid() && signal.is_real_time() && queued() >= BACKLOG {
+        pal::signal::defer(signal.0);
+    }
+}
+
+/// Collects the deferred signals of which none is queued any more. Tells whether there were such.
+#[inline]
+pub(super) fn catch_up(task: &Task) -> bool {
+    let queued = task.thread.signals.pending.set().0 | task.process.signals.pending.set().0;
+    let drained = pal::signal::deferred() & !queued;
+    if drained != 0 {
+        pal::signal::resume(drained);
+        collect(task);
+    }
+    drained != 0
 }
 
 fn from_timer(task: &Task, host: &SigInfo) {
