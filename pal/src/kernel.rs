@@ -47,8 +47,8 @@ pub const NETWORK_FILES: Names = Names(
 
 /// The files and whole directories in `/proc/sys`.
 pub const SETTINGS: Names = Names(
-    "fs/aio-max-nr fs/aio-nr fs/epoll fs/file-max fs/file-nr fs/inotify fs/lease-break-time \
-     fs/leases-enable fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
+    "fs/aio-max-nr fs/aio-nr fs/dir-notify-enable fs/epoll fs/file-max fs/file-nr fs/inotify \
+     fs/lease-break-time fs/leases-enable fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
      fs/pipe-user-pages-hard fs/pipe-user-pages-soft fs/protected_fifos fs/protected_hardlinks \
      fs/protected_regular fs/protected_symlinks fs/suid_dumpable \
      kernel/arch kernel/cap_last_cap kernel/core_uses_pid kernel/dmesg_restrict \

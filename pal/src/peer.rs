@@ -56,3 +56,18 @@ pub fn compare(threads: [HostPid; 2], kind: u32, fds: [i32; 2]) -> Result<u64> {
     // SAFETY: these kinds take no pointer.
     unsafe { host!(SYS_kcmp, threads[0], threads[1], kind, fds[0], fds[1]) }
 }
+
+/// `kcmp` of the first thread's `file` with the `nth` entry of the number `entry` in the second's
+/// epoll `list`. All three are host fds.
+pub fn compare_with_watched(
+    [first, second]: [HostPid; 2],
+    file: i32,
+    list: i32,
+    entry: i32,
+    nth: u32,
+) -> Result<u64> {
+    const KCMP_EPOLL_TFD: u32 = 7;
+    let slot = [list as u32, entry as u32, nth];
+    // SAFETY: reads `slot`, which has the layout of `struct kcmp_epoll_slot`.
+    unsafe { host!(SYS_kcmp, first, second, KCMP_EPOLL_TFD, file, slot.as_ptr()) }
+}

@@ -11,13 +11,12 @@ use super::exhibit::Exhibit;
 use crate::fd::{FdTable, Kind, Label};
 use crate::prelude::*;
 use crate::registry::Member;
-use crate::syscall::unsupported;
 
 syscalls! { Process:
     process_vm_readv(pid: Pid, local: GuestAddr, local_count: u64, remote: GuestAddr, remote_count: u64, flags: u64);
     process_vm_writev(pid: Pid, local: GuestAddr, local_count: u64, remote: GuestAddr, remote_count: u64, flags: u64);
-    kcmp(first: Pid, second: Pid, kind: Compared, first_fd: Fd, second_fd: Fd),
-        partial(" KCMP_EPOLL_TFD gets EOPNOTSUPP");
+    kcmp(first: Pid, second: Pid, kind: Compared, first_fd: Fd, second_fd: u64),
+        partial("KCMP_EPOLL_TFD finds an entry only while its fd is open");
 }
 
 constants! {
@@ -26,6 +25,8 @@ constants! {
         KCMP_SYSVSEM = 6, KCMP_EPOLL_TFD = 7,
     }
 }
+
+abi_struct! { EpollSlot { efd: Fd, tfd: Fd, toff: u32 } }
 
 /// A thread that the caller may look into, and its process.
 pub(crate) fn inspected(task: &Task, tid: Pid) -> Result<(Member, HostPid)> {
@@ -115,17 +116,25 @@ fn kcmp(
     second: Pid,
     kind: Compared,
     first_fd: Fd,
-    second_fd: Fd,
+    second_fd: u64,
 ) -> Result<u64> {
     let (first, second) = (inspected(task, first)?, inspected(task, second)?);
     let threads = [first.1, second.1];
     match kind {
         Compared::KCMP_FILE => {
-            let labels =
-                [label(&first.0, first.1, first_fd)?, label(&second.0, second.1, second_fd)?];
+            let labels = [
+                label(&first.0, first.1, first_fd)?,
+                label(&second.0, second.1, Fd(second_fd as i32))?,
+            ];
             peer::compare(threads, kind.0, labels.map(|label| label.host_fd()))
         }
-        Compared::KCMP_EPOLL_TFD => Err(unsupported(task, format_args!("kcmp {kind}"), EOPNOTSUPP)),
+        Compared::KCMP_EPOLL_TFD => {
+            let EpollSlot { efd, tfd, toff } = In::new(GuestAddr(second_fd)).read()?;
+            let file = label(&first.0, first.1, first_fd)?.host_fd();
+            let in_second = |fd| label(&second.0, second.1, fd).map(|label| label.host_fd());
+            let (list, entry) = (in_second(efd)?, in_second(tfd).unwrap_or(-1));
+            peer::compare_with_watched(threads, file, list, entry, toff)
+        }
         _ => peer::compare(threads, kind.0, [0; 2]),
     }
 }

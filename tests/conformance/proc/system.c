@@ -31,6 +31,7 @@ CASE(settings) {
     RECORD(atol(read_file("/proc/sys/vm/max_map_count")));
     RECORD(atol(read_file("/proc/sys/vm/overcommit_memory")));
     RECORD(atol(read_file("/proc/sys/fs/pipe-max-size")));
+    RECORD(access("/proc/sys/fs/dir-notify-enable", R_OK));
     EXPECT_TRUE(atol(read_file("/proc/sys/net/core/somaxconn")) > 0);
     EXPECT_TRUE(lists("/proc/sys/kernel", "pid_max") && lists("/proc/sys/kernel", "ostype"));
     EXPECT_ERR(open("/proc/sys/kernel/missing", O_RDONLY), ENOENT);

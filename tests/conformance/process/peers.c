@@ -2,6 +2,8 @@
 #include "streams.h"
 
 #include <linux/kcmp.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 
 static char text[8] = "parent";
@@ -28,6 +30,22 @@ CASE(memory_errors) {
     MUST(prctl(PR_SET_DUMPABLE, 0));
     pid_t child = SPAWN(idle());
     EXPECT_ERR(process_vm_readv(child, &TEXT, 1, &TEXT, 1, 0), EPERM);
+    kill_and_reap(child);
+}
+
+CASE(kcmp_with_an_epoll_entry) {
+    int other = MUST(eventfd(0, 0)), list = MUST(epoll_create1(0));
+    int watched = MUST(fcntl(MUST(eventfd(0, 0)), F_DUPFD, 100));
+    MUST(epoll_ctl(list, EPOLL_CTL_ADD, watched, &(struct epoll_event){.events = EPOLLIN}));
+    pid_t self = getpid(), child = SPAWN(idle());
+    struct kcmp_epoll_slot slots[] = {
+        {list, watched, 0}, {list, watched, 1}, {list, other, 0}, {other, watched, 0}, {BAD_FD, watched, 0},
+    };
+    for (size_t i = 0; i < sizeof slots / sizeof *slots; i++)
+        RECORD(SYS(kcmp, self, child, KCMP_EPOLL_TFD, watched, &slots[i]));
+    RECORD(SYS(kcmp, self, child, KCMP_EPOLL_TFD, other, slots) > 0);
+    RECORD(SYS(kcmp, self, child, KCMP_EPOLL_TFD, BAD_FD, slots));
+    RECORD(SYS(kcmp, self, child, KCMP_EPOLL_TFD, watched, NULL));
     kill_and_reap(child);
 }
 
