@@ -30,6 +30,16 @@ constants! {
     }
 }
 
+constants! {
+    /// Requests that only the trace knows. They are refused unless the manifest allows them.
+    Unlisted: u32 {
+        FIBMAP = 1, FIFREEZE = 0xc004_5877, FITHAW = 0xc004_5878, FITRIM = 0xc018_5879,
+        FIDEDUPERANGE = 0xc018_9436, FS_IOC_RESVSP = 0x4030_5828, FS_IOC_UNRESVSP = 0x4030_5829,
+        FS_IOC_RESVSP64 = 0x4030_582a, FS_IOC_UNRESVSP64 = 0x4030_582b,
+        FS_IOC_ZERO_RANGE = 0x4030_5839, SIOCGSKNS = 0x894c, SIOCGIFCOUNT = 0x8938,
+    }
+}
+
 constants! { FlowAction: i32 { TCOOFF, TCOON, TCIOFF, TCION } }
 constants! { Queue: i32 { TCIFLUSH, TCOFLUSH, TCIOFLUSH } }
 abi_struct! { CloneRange { src_fd: i64, src_offset: u64, src_length: u64, dest_offset: u64 } }
@@ -45,6 +55,7 @@ impl Show for Code {
             .or_else(|| Request::known(self.0)?.name())
             .or(perf::Request(self.0).name())
             .or(NamespaceRequest(self.0).name())
+            .or(Unlisted(self.0).name())
         {
             Some(name) => f.write_str(name),
             None => Hex(self.0.into()).show(f),

@@ -8,7 +8,7 @@ use sedge_pal::path;
 
 use super::Mode;
 use super::target::{AtFlags, find, is_read_only, resolve};
-use crate::abi::{Hex, OutBytes, Show};
+use crate::abi::{OutBytes, Show};
 use crate::prelude::*;
 use crate::vfs::{self, Node, Origin};
 
@@ -67,9 +67,19 @@ impl Show for ExtendedStat {
     }
 }
 
+constants! {
+    Filesystem: u64 {
+        BTRFS_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, DEVPTS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC,
+        FUSE_SUPER_MAGIC, HUGETLBFS_MAGIC, MSDOS_SUPER_MAGIC, NFS_SUPER_MAGIC, NSFS_MAGIC,
+        OVERLAYFS_SUPER_MAGIC, PROC_SUPER_MAGIC, SYSFS_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC,
+        ANON_INODE_FS_MAGIC = 0x0904_1934, PIPEFS_MAGIC = 0x5049_5045, RAMFS_MAGIC = 0x8584_58f6,
+        SOCKFS_MAGIC = 0x534f_434b, SQUASHFS_MAGIC = 0x7371_7368,
+    }
+}
+
 impl Show for FilesystemStat {
     fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (magic, flags) = (Hex(self.magic), MountFlags(self.flags));
+        let (magic, flags) = (Filesystem(self.magic), MountFlags(self.flags));
         let fields: &[(&str, &dyn Show)] = &[
             ("f_type", &magic),
             ("f_bsize", &self.block_size),

@@ -38,7 +38,11 @@ pub(super) const LIMITS: Limits = &[
 const SHM_DEST: u32 = 0o1000;
 const SHM_LOCKED: u32 = 0o2000;
 
-flags! { SegmentFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL, SHM_HUGETLB, SHM_NORESERVE } }
+flags! {
+    SegmentFlags: u32, with Mode = 0o777 {
+        IPC_CREAT, IPC_EXCL, SHM_HUGETLB, SHM_NORESERVE, SHM_HUGE_1GB = 30 << 26, SHM_HUGE_2MB = 21 << 26,
+    }
+}
 flags! { AttachFlags: u32 { SHM_RDONLY, SHM_RND, SHM_REMAP, SHM_EXEC = 0o100000 } }
 
 constants! {

@@ -27,7 +27,7 @@ constants! { Method: i32 { SIGEV_SIGNAL, SIGEV_NONE, SIGEV_THREAD } }
 
 abi_struct! {
     /// Linux's `struct sigevent`. For `SIGEV_THREAD` it holds a cookie's address and a socket.
-    Event { sigev_value: GuestAddr, sigev_signo: i32, sigev_notify: Method, _rest: [u64; 6] }
+    Event { sigev_value: GuestAddr, sigev_signo: Signal, sigev_notify: Method, _rest: [u64; 6] }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl Registration {
 }
 
 fn read_notice(task: &Task, event: Event) -> Result<Notice> {
-    match (event.sigev_notify, event.sigev_signo) {
+    match (event.sigev_notify, event.sigev_signo.0) {
         (Method::SIGEV_NONE, _) | (Method::SIGEV_SIGNAL, 0) => Ok(Notice::Silent),
         (Method::SIGEV_SIGNAL, signal @ 1..=64) => {
             Ok(Notice::Signal { signal, value: event.sigev_value.0 })

@@ -52,8 +52,8 @@ abi_struct! {
     /// `struct clone_args`.
     CloneArgs {
         flags: CloneFlags, pidfd: GuestAddr, child_tid: GuestAddr, parent_tid: GuestAddr,
-        exit_signal: u64, stack: GuestAddr, stack_size: u64, tls: GuestAddr, _set_tid: u64,
-        _set_tid_size: u64, _cgroup: u64,
+        exit_signal: Signal, _exit_signal_high: u32, stack: GuestAddr, stack_size: u64,
+        tls: GuestAddr, _set_tid: u64, _set_tid_size: u64, _cgroup: u64,
     }
 }
 
@@ -66,12 +66,15 @@ syscalls! { Process:
 }
 
 fn fork(task: &Task) -> Result<Pid> {
-    create(task, &CloneArgs { exit_signal: libc::SIGCHLD as u64, ..CloneArgs::new_zeroed() })
+    create(task, &CloneArgs { exit_signal: Signal(libc::SIGCHLD), ..CloneArgs::new_zeroed() })
 }
 
 fn vfork(task: &Task) -> Result<Pid> {
     let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
-    create(task, &CloneArgs { flags, exit_signal: libc::SIGCHLD as u64, ..CloneArgs::new_zeroed() })
+    create(
+        task,
+        &CloneArgs { flags, exit_signal: Signal(libc::SIGCHLD), ..CloneArgs::new_zeroed() },
+    )
 }
 
 fn clone(
@@ -83,7 +86,7 @@ fn clone(
     tls: GuestAddr,
 ) -> Result<Pid> {
     let (flags, signal) = flags.split();
-    let (pidfd, exit_signal) = (parent_tid, signal.into());
+    let (pidfd, exit_signal) = (parent_tid, Signal(signal.into()));
     create(
         task,
         &CloneArgs {
@@ -117,8 +120,9 @@ fn clone3(task: &Task, given: In<CloneArgs>, size: usize) -> Result<Pid> {
     let stack_top =
         args.stack.0.checked_add(args.stack_size).filter(|&top| top <= USER_END).ok_or(EINVAL)?;
     if args.flags.known()?.contains(CloneFlags::CLONE_DETACHED)
-        || args.exit_signal > 64
-        || args.exit_signal != 0 && has(CloneFlags::CLONE_THREAD | CloneFlags::CLONE_PARENT)
+        || args.exit_signal.or_none().is_err()
+        || args._exit_signal_high != 0
+        || args.exit_signal.0 != 0 && has(CloneFlags::CLONE_THREAD | CloneFlags::CLONE_PARENT)
         || args.flags.contains(CloneFlags::CLONE_SIGHAND | CloneFlags::CLONE_CLEAR_SIGHAND)
         || args.stack.is_null() != (args.stack_size == 0)
         || (args._set_tid == 0) != (args._set_tid_size == 0)
@@ -279,7 +283,7 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     task.process.attributes.lock().credentials.publish(child.record);
     limits::set_open_files(child.record, limits::open_files(parent.record));
 
-    let kinship = Kinship { exit_signal: args.exit_signal as u8, is_sibling };
+    let kinship = Kinship { exit_signal: args.exit_signal.0 as u8, is_sibling };
     let announce = |host| {
         registry.started(&child, host);
         if let Some(reserved) = pidfd

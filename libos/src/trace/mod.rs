@@ -42,6 +42,7 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
         return result;
     }
 
+    config.trace.count(number);
     arguments.after(result);
     let outcome = fmt::from_fn(|f| match result {
         Ok(value) if call.is_some_and(|call| call.is_address) => write!(f, "{value:#x}"),
@@ -66,7 +67,7 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
 /// Logs a signal that a thread takes, and what becomes of it.
 #[inline]
 pub(crate) fn signal(task: &Task, info: &SigInfo, action: &str) {
-    if task.is_observed && !task.config().trace.hides_signals {
+    if task.is_observed && task.config().trace.takes_signal() {
         let (signal, info) = (Signal::from_register(info.signal as u64), Shown(info));
         tracing::trace!(event = "signal", %signal, %info, action, "---- signal {signal} {info}: {action}");
     }

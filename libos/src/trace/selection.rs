@@ -1,22 +1,32 @@
 //! Which calls the trace shows.
 
 use core::str::FromStr;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::prelude::*;
 use crate::syscall::{self, Class};
 
 /// Parsed from a list such as `file,!stat,failed`: names and classes to show, `!` before those to
-/// leave out, and `failed` for only the calls that fail. With nothing to show named, it is all.
+/// leave out, `failed` for only the calls that fail, and `first=N` for only so many of each call.
+/// With nothing to show named, it is all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
     hidden: [u64; 8],
     hides_unknown: bool,
-    pub(crate) hides_signals: bool,
+    hides_signals: bool,
     pub(crate) failed_only: bool,
+    first: Option<u32>,
+}
+
+/// How often each call has been shown. A forked child goes on from its parent's counts.
+static SHOWN: [AtomicU32; 512] = [const { AtomicU32::new(0) }; _];
+
+fn times_shown(number: u64) -> &'static AtomicU32 {
+    &SHOWN[(number as u32 as usize).min(SHOWN.len() - 1)]
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not a syscall, `failed`, or one of the classes {classes}", classes = class_names())]
+#[error("`{0}` is not a syscall, `failed`, `first=N`, or one of the classes {classes}", classes = class_names())]
 pub struct SelectionError(String);
 
 fn class_names() -> String {
@@ -24,7 +34,27 @@ fn class_names() -> String {
 }
 
 impl Selection {
+    /// Counts a call towards `first=N`.
+    pub(crate) fn count(&self, number: u64) {
+        times_shown(number).fetch_add(self.first.is_some().into(), Ordering::Relaxed);
+    }
+
+    fn has_had_enough(&self, number: u64) -> bool {
+        self.first.is_some_and(|first| times_shown(number).load(Ordering::Relaxed) >= first)
+    }
+
+    /// Whether to show one more signal, which is then counted.
+    pub(crate) fn takes_signal(&self) -> bool {
+        /// No call has this number.
+        const SIGNALS: u64 = 400;
+        let shows = !self.hides_signals && !self.has_had_enough(SIGNALS);
+        shows.then(|| self.count(SIGNALS)).is_some()
+    }
+
     pub(crate) fn shows(&self, number: u64) -> bool {
+        if self.has_had_enough(number) {
+            return false;
+        }
         match self.hidden.get(number as u32 as usize / 64) {
             Some(word) => word >> (number % 64) & 1 == 0,
             None => !self.hides_unknown,
@@ -55,11 +85,14 @@ impl FromStr for Selection {
     type Err = SelectionError;
 
     fn from_str(text: &str) -> core::result::Result<Self, SelectionError> {
-        let words = || text.split(',').map(str::trim);
+        let limit = |word: &str| word.strip_prefix("first=")?.parse::<u32>().ok();
+        let all_words = || text.split(',').map(str::trim);
+        let words = || all_words().filter(|word| limit(word).is_none());
         let named =
             || words().filter(|word| !matches!(*word, "failed" | "all") && !word.starts_with('!'));
         let mut selection =
             Self { failed_only: words().any(|word| word == "failed"), ..Self::default() };
+        selection.first = all_words().find_map(limit);
         if named().next().is_some() {
             selection.hidden = [u64::MAX; _];
             (selection.hides_unknown, selection.hides_signals) = (true, true);
@@ -87,5 +120,14 @@ mod tests {
         assert!(selection.failed_only);
         let error = "memory,opne".parse::<Selection>().unwrap_err();
         assert!(format!("{error}").starts_with("`opne` is not a syscall"));
+    }
+
+    #[test]
+    fn first_limits_each_call_by_itself() {
+        let selection: Selection = "first=2".parse().unwrap();
+        let [dup, pipe] = [libc::SYS_dup, libc::SYS_pipe].map(|call| call as u64);
+        [dup, dup, pipe].into_iter().for_each(|call| selection.count(call));
+        assert_eq!([dup, pipe].map(|call| selection.shows(call)), [false, true]);
+        assert!("first=some".parse::<Selection>().is_err());
     }
 }

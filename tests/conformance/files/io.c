@@ -209,3 +209,7 @@ CASE(ioctls_on_a_file) {
     EXPECT_ERR(ioctl(fd, 0x12345678, buffer), ENOTTY);
     EXPECT_ERR(ioctl(BAD_FD, TCGETS, buffer), EBADF);
 }
+
+CASE(sync_cannot_fail) {
+    EXPECT(SYS(sync), 0);
+}

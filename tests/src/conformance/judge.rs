@@ -7,6 +7,7 @@ use super::case::{Case, Standard};
 use super::known::KnownDifferences;
 use super::launch::Launcher;
 use super::process::{self, End, Outcome};
+use super::record::Record;
 use super::stage::Slot;
 
 /// How many lines of one kind a failure shows.
@@ -26,10 +27,11 @@ pub fn judge(
     options: &Options,
     launcher: &Launcher,
     known: &KnownDifferences,
+    record: &Record,
 ) -> Result<Verdict> {
     process::check_interrupt()?;
     let slot = launcher.stage.slot()?;
-    let verdict = compare_runs(case, options, launcher, known, &slot)
+    let verdict = compare_runs(case, options, launcher, known, record, &slot)
         .and_then(|verdict| slot.remove().map(|()| verdict));
     process::check_interrupt()?;
     Ok(verdict.unwrap_or_else(|error| Verdict::Failed(format!("{error:#}"))))
@@ -40,6 +42,7 @@ fn compare_runs(
     options: &Options,
     launcher: &Launcher,
     known: &KnownDifferences,
+    record: &Record,
     slot: &Slot,
 ) -> Result<Verdict> {
     let native = launcher.run(case, slot, None)?;
@@ -62,7 +65,12 @@ fn compare_runs(
 
     let mut verdict = Verdict::Passed;
     for &mode in options.mode.as_ref().map_or(case.modes(), std::slice::from_ref) {
-        let guest = launcher.run(case, slot, Some(mode))?;
+        let mut guest = launcher.run(case, slot, Some(mode))?;
+        if options.records(mode)
+            && let Some(fault) = record.check(&case.id, &mut guest.stderr)
+        {
+            return Ok(Verdict::Failed(fault));
+        }
         if options.trace {
             print!("---- {} ({mode})\n{}", case.id, String::from_utf8_lossy(&guest.stderr));
         }

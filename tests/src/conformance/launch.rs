@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Options;
-use super::case::{Case, Mode};
+use super::case::{Case, Mode, area};
 use super::process::{self, Outcome};
+use super::record::TRACE_OPTIONS;
 use super::stage::{Slot, Stage};
 use crate::ManifestBuilder;
 
@@ -75,6 +76,8 @@ impl<'a> Launcher<'a> {
                 command.arg("run");
                 if self.options.trace {
                     command.args(["--log-level", "trace"]);
+                } else if self.options.records(mode) {
+                    command.args(TRACE_OPTIONS);
                 }
                 command.arg(slot.manifest());
                 if self.options.no_namespaces {
@@ -99,6 +102,7 @@ impl<'a> Launcher<'a> {
             .tmpfs("/dev/shm")
             .read_only(&case.home)
             .read_write(scratch)
+            .set("sedge.allow_perf_events", area(&case.id) == "profiling")
             .start_dir(scratch);
         let manifest = match self.options.unconfined {
             true => manifest.set_str("sedge.confinement", "off"),

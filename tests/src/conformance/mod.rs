@@ -8,6 +8,7 @@ mod launch;
 mod options;
 mod outside;
 mod process;
+mod record;
 mod report;
 mod stage;
 
@@ -21,6 +22,7 @@ use judge::Verdict;
 use known::KnownDifferences;
 use launch::Launcher;
 pub use options::Options;
+use record::Record;
 use report::Report;
 use stage::Stage;
 
@@ -63,7 +65,9 @@ pub fn run(options: &Options) -> Result<bool> {
         (None, None) => KnownDifferences::read(&suite.join("known-differences.txt"))?,
         (None, Some(_)) => KnownDifferences::default(),
     };
-    for id in known.ids().filter(|id| filters.selects(id)) {
+    let record =
+        if options.records(Mode::NoPatch) { Record::new(suite)? } else { Record::default() };
+    for id in known.ids().chain(record.nameless.ids()).filter(|id| filters.selects(id)) {
         if !cases.iter().any(|case| case.id == id) {
             report.add(id, Verdict::Failed("a known difference, but there is no such case".into()));
         }
@@ -72,10 +76,16 @@ pub fn run(options: &Options) -> Result<bool> {
     let rounds: Vec<&Case> = (0..options.repeat).flat_map(|_| &cases).collect();
     let shared_report = Mutex::new(&mut report);
     in_parallel(&rounds, options.jobs, |case| {
-        let verdict = judge::judge(case, options, &launcher, &known)?;
+        let verdict = judge::judge(case, options, &launcher, &known, &record)?;
         shared_report.lock().expect("no thread panics while it reports").add(&case.id, verdict);
         Ok(())
     })?;
+    if let Some(sedge) = sedge.as_deref().filter(|_| options.records_all()) {
+        for call in record.unreached(sedge)? {
+            let fault = "shown as supported, but no case makes the call";
+            report.add(&format!("syscalls/{call}"), Verdict::Failed(fault.into()));
+        }
+    }
     print!("{report}");
     ensure!(report.judged_any(), "no program ran well enough natively to be judged");
     Ok(report.all_passed())

@@ -66,3 +66,16 @@ pub struct Options {
     #[arg(long, requires = "dir")]
     pub(super) status_only: bool,
 }
+
+impl Options {
+    /// Whether the run in `mode` is traced for the record. The default mode stays as users run it.
+    pub(super) fn records(&self, mode: Mode) -> bool {
+        let is_own_suite = self.suite.is_none() && self.dir.is_none();
+        is_own_suite && mode == Mode::NoPatch && !(self.trace || self.command || self.native)
+    }
+
+    /// Whether the record will have seen every case.
+    pub(super) fn records_all(&self) -> bool {
+        self.filters.is_empty() && self.records(self.mode.unwrap_or(Mode::NoPatch))
+    }
+}
