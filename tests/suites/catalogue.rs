@@ -9,15 +9,19 @@ use sedge_tests::workload::Stage;
 
 use crate::unit::{Unit, Verdict};
 
-const CPYTHON_QUICK: &str = "epoll fcntl fileio glob mmap posix pty select stat tempfile";
-const CPYTHON_REST: &str = "file_eintr fork1 ioctl openpty os pathlib poll popen posixpath resource
-    selectors shutil signal socket subprocess thread threading threadsignals time wait3 wait4
+const CPYTHON_QUICK: &str = "epoll fcntl fileio glob mmap openpty os pathlib popen posix posixpath
+    pty resource select shutil stat tempfile";
+const CPYTHON_REST: &str = "file_eintr fork1 ioctl poll selectors signal socket subprocess thread
+    threading threadsignals time wait3 wait4
     asyncio.test_events asyncio.test_sendfile asyncio.test_sock_lowlevel asyncio.test_streams
     asyncio.test_subprocess asyncio.test_unix_events
     multiprocessing_fork multiprocessing_forkserver multiprocessing_spawn";
 
-const GO_QUICK: &str = "syscall";
-const GO_REST: &str = "net os os/exec os/signal os/user runtime time";
+const GO_QUICK: &str = "os syscall";
+const GO_REST: &str = "net os/exec os/signal os/user runtime time";
+
+const STRESSORS_QUICK: &str = "access chmod clock copy-file dup eventfd fallocate fcntl fifo fork
+    futex getdent kcmp mmap msg pipe pthread sem-sysv sigfd xattr";
 
 /// These work on the machine's devices, mounts or raw network, or use up its memory.
 const STRESSORS_LEFT_OUT: &str = "bigheap bind-mount cpu-online icmp-flood klog kvm loop mmapfork
@@ -76,10 +80,12 @@ pub fn go(shared: &Stage) -> Result<Vec<Unit>> {
         let program = format!("{}.test", name.replace('/', "-"));
         let path = shared.dir().join(&program);
         let argv = [&path.to_string_lossy(), "-test.short", "-test.v"];
+        // Debian leaves out the archive of time zones, without which these tests do not start.
+        let tags = if name == "time" { "timetzdata" } else { "" };
         Unit {
             start_dir: Some(root.join("src").join(name)),
             source: root.join("VERSION"),
-            build: Some(format!("go test -c -vet=off -o {program} {name}")),
+            build: Some(format!("go test -c -vet=off -tags={tags} -o {program} {name}")),
             quick,
             ..unit(format!("go/{name}"), &argv, shared.dir(), 900, Verdict::Lines)
         }
@@ -93,10 +99,13 @@ pub fn stress_ng(shared: &Stage) -> Result<Vec<Unit>> {
     let stressor = |name: &str| {
         let option = format!("--{name}");
         let argv = ["/usr/bin/stress-ng", &option, "1", "--verify", "--timeout", "1"];
-        unit(format!("stress-ng/{name}"), &argv, shared.dir(), 60, Verdict::StressNg)
+        let unit = unit(format!("stress-ng/{name}"), &argv, shared.dir(), 60, Verdict::StressNg);
+        Unit { quick: STRESSORS_QUICK.split_whitespace().any(|quick| quick == name), ..unit }
     };
     let wanted = |name: &&str| !STRESSORS_LEFT_OUT.split_whitespace().any(|out| out == *name);
-    sampled(names.filter(wanted).map(stressor).collect())
+    let units: Vec<_> = names.filter(wanted).map(stressor).collect();
+    ensure!(!units.is_empty(), "stress-ng names no stressor that can verify");
+    Ok(units)
 }
 
 /// `dir` is a source tree of posixtestsuite in which the `.test` programs have been built.

@@ -7,6 +7,7 @@ mod unit;
 use std::collections::BTreeSet;
 use std::fs;
 use std::num::NonZero;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -16,7 +17,7 @@ use clap::Parser;
 use sedge_tests::workload::{Job, Runner, SedgeCopy, Stage, isolated, repository};
 
 use score::Score;
-use unit::Unit;
+use unit::{Outcome, Unit};
 
 /// Runs outside suites natively and under Sedge. SEDGE=PATH names the binary to test.
 #[derive(Parser)]
@@ -76,10 +77,16 @@ fn select(options: &Options, shared: &Stage) -> Result<Vec<Unit>> {
     Ok(units)
 }
 
+/// Where the native result of `unit` is cached.
+fn record_path(unit: &Unit) -> Result<PathBuf> {
+    let dir = repository().join("target/suites");
+    fs::create_dir_all(&dir)?;
+    Ok(dir.join(unit.name.replace('/', "_")))
+}
+
 /// The cases of `unit` that pass natively. A cache file holds a stamp, then one case a line.
 fn native_passes(unit: &Unit, fresh: bool) -> Result<BTreeSet<String>> {
-    let cache = repository().join("target/suites");
-    let path = cache.join(unit.name.replace('/', "_"));
+    let path = record_path(unit)?;
     let stamp = unit.stamp()? + "\n";
     let cached = fs::read_to_string(&path).unwrap_or_default();
     if let Some(cases) = cached.strip_prefix(&stamp).filter(|_| !fresh) {
@@ -90,9 +97,23 @@ fn native_passes(unit: &Unit, fresh: bool) -> Result<BTreeSet<String>> {
     } else {
         unit.run(&Runner::Native)?.passed
     };
-    fs::create_dir_all(&cache)?;
     fs::write(path, passed.iter().fold(stamp, |text, case| text + case + "\n"))?;
     Ok(passed)
+}
+
+/// Makes the program of `unit`, or takes the one that an earlier run made.
+fn build(unit: &Unit, script: &str, shared: &Stage) -> Result<()> {
+    let kept = record_path(unit)?.with_added_extension("program");
+    let source_changed = unit.source.metadata()?.ctime();
+    if kept.metadata().is_ok_and(|program| program.mtime() > source_changed) {
+        fs::copy(&kept, &unit.argv[0])?;
+    } else {
+        shared.shell(script)?;
+        let partial = kept.with_added_extension("partial");
+        fs::copy(&unit.argv[0], &partial)?;
+        fs::rename(partial, kept)?;
+    }
+    Ok(())
 }
 
 fn judge(
@@ -103,15 +124,18 @@ fn judge(
     score: &Mutex<Score>,
 ) -> Result<()> {
     if let Some(script) = &unit.build {
-        shared.shell(script)?;
+        build(unit, script, shared)?;
     }
     let native = native_passes(unit, options.fresh)?;
     let outcome = (!native.is_empty()).then(|| unit.run(sedge)).transpose()?;
-    let (passed, ending) = outcome.map(|run| (run.passed, run.ending)).unwrap_or_default();
+    let Outcome { passed, ending, log } = outcome.unwrap_or_default();
+    let log_path = record_path(unit)?.with_added_extension("log");
+    fs::write(&log_path, log)?;
     let mut score = score.lock().expect("no worker panics");
     eprintln!("{}: {} of {}", unit.name, native.intersection(&passed).count(), native.len());
     if score.add(unit.suite(), &native, &passed) {
         ending.lines().for_each(|line| eprintln!("    {line}"));
+        eprintln!("    All the output is in {}", log_path.display());
     }
     Ok(())
 }

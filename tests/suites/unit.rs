@@ -39,10 +39,13 @@ pub enum Verdict {
     StressNg,
 }
 
+#[derive(Default)]
 pub struct Outcome {
     pub passed: BTreeSet<String>,
     /// How the process ended, and the last of its output.
     pub ending: String,
+    /// All its output.
+    pub log: String,
 }
 
 impl Unit {
@@ -91,7 +94,7 @@ impl Unit {
             }
             _ => BTreeSet::new(),
         };
-        Ok(Outcome { passed, ending })
+        Ok(Outcome { passed, ending, log: job.stdout() + &job.stderr() })
     }
 
     fn start(&self, runner: &Runner, stage: &Stage, argv: &[&str]) -> Result<Job> {

@@ -121,6 +121,11 @@ impl Job {
         contents(&self.stdout)
     }
 
+    /// The job's error output so far.
+    pub fn stderr(&self) -> String {
+        contents(&self.stderr)
+    }
+
     /// The end of the job's output, to follow an error message.
     pub fn last_words(&self) -> String {
         let mut text = String::new();
@@ -139,7 +144,7 @@ impl Job {
         ensure!(self.exits_within(timeout), "timed out after {timeout:?}{}", self.last_words());
         let elapsed = self.started.elapsed();
         let status = self.child.wait()?;
-        Ok(Finished { status, stdout: self.stdout(), stderr: contents(&self.stderr), elapsed })
+        Ok(Finished { status, stdout: self.stdout(), stderr: self.stderr(), elapsed })
     }
 
     /// Like [`Job::finish`], but any exit status other than 0 is an error.
