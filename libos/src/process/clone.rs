@@ -258,7 +258,7 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
         ));
     }
     // The host's report of the child's end could not be told from a fault.
-    let exit_signal = Signal(args.exit_signal as i32);
+    let exit_signal = args.exit_signal;
     if exit_signal.is_valid() && signal::SigSet::SYNCHRONOUS.has(exit_signal.0) {
         return Err(unsupported(task, format_args!("exit signal {}", exit_signal.0), EINVAL));
     }
