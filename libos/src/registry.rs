@@ -5,7 +5,7 @@
 //! anything here, so every index that is read from it is checked.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use sedge_pal::thread::HostPid;
 use zerocopy::FromBytes;
@@ -26,6 +26,8 @@ const MAX_PROCESSES: usize = 8192;
 pub struct Registry {
     /// How many ids have been tried.
     counter: AtomicU64,
+    /// Forks wait until this time on the monotonic clock, or until it is cleared.
+    forks_held_until: AtomicI64,
     /// No record at or above this index has been used.
     records_used: AtomicU32,
     supervisor: AtomicI32,
@@ -213,6 +215,35 @@ impl Registry {
     /// The processes of a group.
     pub(crate) fn group(&'static self, group: Pid) -> impl Iterator<Item = Member> {
         self.members().filter(move |member| member.record.group.get().0 == group)
+    }
+
+    /// Runs `send` while no fork is under way, so that a signal to many processes misses no child.
+    /// Every wait here and in [`Self::are_forks_held`] is bounded, since either side may be killed.
+    pub(crate) fn without_forks<T>(&'static self, send: impl FnOnce() -> T) -> T {
+        const PATIENCE_NANOSECONDS: i64 = 500_000_000;
+        let start = pal::clock::monotonic();
+        let until = start + 2 * PATIENCE_NANOSECONDS;
+        self.forks_held_until.store(until, SeqCst);
+        let is_being_forked = |member: Member| {
+            member.host == 0 && !pal::peer::has_ended(member.record.parent.get().1)
+        };
+        for index in 0..(self.records_used.load(SeqCst) as usize).min(MAX_PROCESSES) {
+            while self.member_at(index).is_some_and(is_being_forked)
+                && pal::clock::monotonic() < start + PATIENCE_NANOSECONDS
+            {
+                pal::thread::yield_now();
+            }
+        }
+        let result = send();
+        let _ = self.forks_held_until.compare_exchange(until, 0, SeqCst, Relaxed);
+        result
+    }
+
+    /// A fork asks this after it has made the child's record, and gives up if so.
+    pub(crate) fn are_forks_held(&self) -> bool {
+        core::sync::atomic::fence(SeqCst);
+        let until = self.forks_held_until.load(SeqCst);
+        until != 0 && pal::clock::monotonic() < until
     }
 
     /// Takes the next free id for `holder`, which is given the id to describe itself.

@@ -273,7 +273,7 @@ pub fn report(message: fmt::Arguments<'_>) {
         }
     }
     let mut line = Line([b'\n'; 512], 0);
-    let _ = write!(line, "sedge: {message}");
+    let _ = write!(line, "sedge: error: {message}");
     let Source { start, len, .. } = Source::own(&line.0[..=line.1]);
     // SAFETY: reads the line.
     let _ = unsafe { host!(SYS_write, ERROR_FD.load(Relaxed), start, len) };

@@ -268,6 +268,9 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     });
     let pidfd = pidfd.transpose()?;
 
+    while registry.are_forks_held() {
+        pal::thread::yield_now();
+    }
     let child = registry.add_process(task.config().max_processes)?;
     let is_sibling = args.flags.contains(CloneFlags::CLONE_PARENT);
     child.record.parent.set(if is_sibling {
@@ -282,6 +285,14 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     child.record.exhibit.store(parent.record.exhibit.load(Relaxed), Relaxed);
     task.process.attributes.lock().credentials.publish(child.record);
     limits::set_open_files(child.record, limits::open_files(parent.record));
+
+    // A signal that was sent before the fork acts before it. Any host call lets such a one in.
+    let is_held = registry.are_forks_held();
+    pal::process::host_pid();
+    if is_held || pal::thread::take_attention() {
+        registry.remove(&child);
+        return Err(Errno::ERESTARTNOINTR);
+    }
 
     let kinship = Kinship { exit_signal: args.exit_signal.0 as u8, is_sibling };
     let announce = |host| {

@@ -109,10 +109,15 @@ pub(crate) fn send_to_thread(
 }
 
 /// Succeeds if any of the processes takes the signal. The caller comes last, as it may die of it.
-fn send_to_all(task: &Task, targets: impl Iterator<Item = Member>, info: &SigInfo) -> Result<()> {
-    let mut targets: Vec<_> = targets.collect();
-    targets.sort_by_key(|target| target.pid == task.pid());
-    let results = targets.iter().map(|target| send_to_process(task, target, info));
+fn send_to_all(task: &Task, is_target: impl Fn(&Member) -> bool, info: &SigInfo) -> Result<()> {
+    let (registry, caller) = (task.registry(), task.process.member);
+    let others: Vec<_> = registry.without_forks(|| {
+        let targets =
+            registry.members().filter(|member| member.pid != caller.pid && is_target(member));
+        targets.map(|target| send_to_process(task, &target, info)).collect()
+    });
+    let results =
+        others.into_iter().chain(is_target(&caller).then(|| send_to_process(task, &caller, info)));
     results.filter(|result| *result != Err(ESRCH)).reduce(Result::or).unwrap_or(Err(ESRCH))
 }
 
@@ -126,7 +131,7 @@ pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<(
         let host = crate::process::groups::host_group(task, group)?;
         return pal::signal::send_to_group(host, signal.0);
     }
-    send_to_all(task, registry.group(group), info)
+    send_to_all(task, |member| member.record.group.get().0 == group, info)
 }
 
 fn kill(task: &Task, pid: Pid, signal: Signal) -> Result<()> {
@@ -134,9 +139,7 @@ fn kill(task: &Task, pid: Pid, signal: Signal) -> Result<()> {
     match pid {
         1.. => send_to_process(task, &registry.process(pid)?, &info),
         0 => send_to_group(task, task.process.member.record.group.get().0, &info),
-        -1 => {
-            send_to_all(task, registry.members().filter(|member| member.pid != task.pid()), &info)
-        }
+        -1 => send_to_all(task, |member| member.pid != task.pid(), &info),
         _ => send_to_group(task, pid.checked_neg().ok_or(ESRCH)?, &info),
     }
 }

@@ -14,6 +14,7 @@ CASE(nodes) {
     EXPECT_TRUE(lists("/dev", "shm") && lists("/dev", "pts"));
     EXPECT_ERR(open("/dev/missing", O_RDONLY), ENOENT);
     EXPECT_ERR(open("/dev/missing", O_WRONLY | O_CREAT, 0600), EACCES);
+    unlink("/dev/missing"); // Root has just made it.
     EXPECT_ERR(open("/dev/null/", O_RDONLY), ENOTDIR);
     EXPECT_ERR(open("/dev/null", O_RDONLY | O_DIRECTORY), ENOTDIR);
     EXPECT_ERR(open("/dev/null", O_WRONLY | O_CREAT | O_EXCL, 0600), EEXIST);

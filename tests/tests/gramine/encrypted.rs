@@ -40,7 +40,12 @@ fn crypt(scratch: &Scratch, arguments: &str, status: i32) -> String {
 fn run_cases(mount: &str, prefix: &str) {
     for case in cases(prefix) {
         let scratch = with_mount(mount);
-        assert_eq!(scratch.pass(&case), "", "{case}");
+        // A child that is meant to fault gets a crash report. Sedge has nothing else to say.
+        let log = scratch.pass(&case);
+        assert!(
+            log.lines().all(|line| line.contains(" died of ") || line.starts_with("  ")),
+            "{case}: {log}"
+        );
         crypt(&scratch, "decrypt -V -w key -i enc -o plain", 0);
         for entry in fs::read_dir(scratch.path("enc")).unwrap().flatten() {
             let stored = fs::read(entry.path()).unwrap_or_default();

@@ -17,7 +17,11 @@ fn run_rounds(helper: &str, count: u32) {
     let sedge = scene.command(&manifest, &["--helper", helper, &seed, &count.to_string()]);
     let (summary, log) = expect_status(isolated(&sedge).output(), 0);
     println!("{summary}");
-    assert!(summary.ends_with(" 0 findings") && !log.contains("sedge: "), "{summary}\n{log}");
+    // A guest may well crash, and Sedge then reports it. Nothing else is expected of Sedge.
+    let is_crash_report =
+        |line: &str| line.contains(" died of ") || line.contains("further crashes");
+    let has_failed = log.lines().any(|line| line.contains("sedge: ") && !is_crash_report(line));
+    assert!(summary.ends_with(" 0 findings") && !has_failed, "{summary}\n{log}");
 }
 
 #[test]

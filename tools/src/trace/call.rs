@@ -208,6 +208,7 @@ mod tests {
         let text =
             r#"return from connect(3, {sa_family=AF_UNIX, sun_path="/é\xff\é"}, 9) = -2 ENOENT"#;
         let parsed = text.char_indices().filter_map(|(end, _)| Call::parse(&text[..end]));
-        assert!(parsed.map(|call| (call.paths(), call.endpoint())).count() > 5);
+        let facts: Vec<_> = parsed.map(|call| (call.paths(), call.endpoint())).collect();
+        assert!(facts.len() > 5);
     }
 }

@@ -45,7 +45,7 @@ impl<'a> Record<'a> {
         }
         // What ends a process is written without a prefix, whatever the format.
         let (pid, tid, program, level, message) = match line.strip_prefix("sedge: ") {
-            Some(message) => (0, 0, "sedge", "error", message),
+            Some(message) => (0, 0, "sedge", "error", message.trim_start_matches("error: ")),
             None => {
                 let (pid, rest) = line.strip_prefix("[P")?.split_once(":T")?;
                 let (tid, rest) = rest.split_once(':')?;
