@@ -14,7 +14,9 @@ def main() -> None:
         json.dump(squares, file)
         file.seek(0)
         print("squares:", file.read())
-    print("child:", subprocess.check_output([sys.executable, "-c", "print(6 * 7)"], text=True), end="")
+    print(
+        "child:", subprocess.check_output([sys.executable, "-c", "print(6 * 7)"], text=True), end=""
+    )
     try:
         with open("Makefile", encoding="utf-8"):
             print("Makefile: open")
