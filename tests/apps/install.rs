@@ -9,10 +9,15 @@ use sedge_tests::workload::{Job, Runner, repository, scratch_dir};
 const BUILD_TIME: Duration = Duration::from_secs(1200);
 
 pub fn from_path() -> Result<()> {
-    install(|cargo| cargo.arg("--path").arg(repository().join("tools")))
+    // The checkout's target directory already holds this very build.
+    let target = repository().join("target");
+    install(|cargo| {
+        cargo.arg("--path").arg(repository().join("tools")).arg("--target-dir").arg(&target)
+    })
 }
 
-/// Installs what is committed, so changes in the work tree do not count.
+/// Installs what is committed, so changes in the work tree do not count. It builds from nothing:
+/// in the checkout's target directory, Cargo would take the work tree's build for this one.
 pub fn from_git() -> Result<()> {
     let mut url = std::ffi::OsString::from("file://");
     url.push(repository());
@@ -23,8 +28,7 @@ fn install(source: impl Fn(&mut Command) -> &mut Command) -> Result<()> {
     let root = scratch_dir()?;
     let mut cargo = Command::new("cargo");
     cargo.current_dir(root.path()).args(["install", "--locked", "--root"]).arg(root.path());
-    // The checkout's target directory already holds the dependencies.
-    source(cargo.arg("--target-dir").arg(repository().join("target")));
+    source(&mut cargo);
     let mut job = Job::spawn(cargo)?;
     ensure!(job.finish(BUILD_TIME)?.status.success(), "cargo install failed{}", job.last_words());
 
