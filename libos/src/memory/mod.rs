@@ -1,6 +1,6 @@
 //! The guest's address space: what is mapped where, and where new mappings go.
 //!
-//! The host knows the rest (files, offsets, dirty pages), and `/proc` and snapshots ask it.
+//! The host knows the rest (files, offsets, dirty pages), and `/proc` and a copying fork ask it.
 
 pub(crate) mod barrier;
 pub(crate) mod calls;

@@ -1,4 +1,4 @@
-//! Guest memory as a value: how it travels to a fresh process, for a copying fork or a snapshot.
+//! Guest memory as a value: how it travels to a fresh process in a copying fork.
 //!
 //! An image is a list of [`Region`]s and a file of pages. It holds only the pages that a process
 //! has made its own, and none that is all zeros where zeros are what a new mapping gives.
