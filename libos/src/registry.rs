@@ -281,3 +281,40 @@ impl Registry {
         self.ids[tid as usize].store(0, Release);
     }
 }
+
+/// For snapshots. `file` is the one that holds the registry.
+impl Registry {
+    /// Where the part of a record begins that holds no host ids.
+    const PLAIN: usize = core::mem::offset_of!(Record, has_executed);
+
+    fn plain_part(member: &Member) -> i64 {
+        (core::mem::offset_of!(Self, records) + member.index * size_of::<Record>() + Self::PLAIN)
+            as i64
+    }
+
+    pub(crate) fn save_record(&self, member: &Member, file: &HostFd) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size_of::<Record>() - Self::PLAIN];
+        file.read_at(pal::guest::Sink::own(&mut bytes), Self::plain_part(member)).map(|_| bytes)
+    }
+
+    pub(crate) fn restore_record(
+        &self,
+        member: &Member,
+        file: &HostFd,
+        bytes: &[u8],
+    ) -> Result<()> {
+        if bytes.len() != size_of::<Record>() - Self::PLAIN {
+            return Err(EINVAL);
+        }
+        file.write_at(pal::guest::Source::own(bytes), Self::plain_part(member)).map(drop)
+    }
+
+    pub(crate) fn id_count(&self) -> u64 {
+        self.counter.load(Relaxed)
+    }
+
+    /// The next id to be tried is the one after this count.
+    pub(crate) fn set_id_count(&self, count: u64) {
+        self.counter.store(count, Relaxed);
+    }
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{Job, Runner, Server, Stage};
 
-use crate::{gramine, install, pytorch, scale, terminal};
+use crate::{gramine, install, pytorch, scale, snapshot, terminal};
 
 pub struct Case {
     pub name: &'static str,
@@ -111,6 +111,9 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         agrees("scale-row", scale::FLAT, |runner| scale::flat(runner, "row", [1000, 10_000])),
         agrees("scale-chain", scale::FLAT, |runner| scale::flat(runner, "chain", [20, 200])),
         agrees("scale-live", scale::FLAT, |runner| scale::flat(runner, "processes", [50, 500])),
+        Case { name: "snapshot-redis", check: Check::Once(snapshot::redis) },
+        Case { name: "snapshot-java", check: Check::Once(snapshot::java) },
+        Case { name: "snapshot-go", check: Check::Once(snapshot::go) },
         Case { name: "install-path", check: Check::Once(|_| install::from_path()) },
         Case { name: "install-git", check: Check::Once(|_| install::from_git()) },
     ];

@@ -5,6 +5,7 @@ mod gramine;
 mod install;
 mod pytorch;
 mod scale;
+mod snapshot;
 mod terminal;
 
 use std::path::PathBuf;

@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use sedge_manifest::Define;
 
 use crate::output::{self, FAILURE, Outcome};
-use crate::{check, gramine, load, ps, run, syscalls};
+use crate::{check, gramine, load, ps, run, snapshot, syscalls};
 
 const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended it; 125 for an \
     error of Sedge's; 126 if the program cannot run; 127 if it is missing.";
@@ -27,6 +27,10 @@ enum Command {
     Run(run::RunArgs),
     /// Run a command without a manifest: system directories read-only, a private /tmp, no network
     Exec(run::ExecArgs),
+    /// Save a running instance to a file, or show what such a file holds
+    Snapshot(snapshot::SnapshotArgs),
+    /// Start a copy of a saved instance
+    Restore(snapshot::RestoreArgs),
     /// Report every mistake in a manifest without running it
     Check {
         #[command(flatten)]
@@ -113,6 +117,8 @@ fn dispatch(command: Command) -> Outcome<i32> {
     match command {
         Command::Run(args) => return run::run(args),
         Command::Exec(args) => return run::exec(args),
+        Command::Restore(args) => return snapshot::restore(args),
+        Command::Snapshot(args) => snapshot::snapshot(args)?,
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
             let rendered = load::find(&template, true)?.render(&defines.list)?;

@@ -13,6 +13,7 @@ mod load;
 mod output;
 mod ps;
 mod run;
+mod snapshot;
 mod syscalls;
 mod wall;
 

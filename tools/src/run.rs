@@ -22,7 +22,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// The options that choose what is logged, and where.
+/// The options that choose what is logged, and where logs and snapshots go.
 #[derive(Args, Default)]
 pub struct LogArgs {
     /// How much to log, in place of loader.log_level
@@ -37,6 +37,9 @@ pub struct LogArgs {
     /// Trace the syscalls that SELECTOR names; implies --log-level trace
     #[arg(long, value_name = "SELECTOR")]
     trace: Option<String>,
+    /// Where a snapshot goes when the guest reads /dev/sedge/snapshot
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    snapshot_to: Option<PathBuf>,
 }
 
 fn level_parser() -> impl TypedValueParser<Value = LogLevel> {
@@ -47,7 +50,14 @@ fn level_parser() -> impl TypedValueParser<Value = LogLevel> {
 }
 
 impl LogArgs {
-    fn apply(&self, manifest: &mut Manifest) {
+    /// Makes the paths absolute, before the working directory changes.
+    pub fn anchor(&mut self) {
+        for path in [&mut self.log_file, &mut self.snapshot_to].into_iter().flatten() {
+            *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+        }
+    }
+
+    pub fn apply(&self, manifest: &mut Manifest) {
         let implied = self.trace.is_some().then_some(LogLevel::Trace);
         manifest.log_level = self.log_level.or(implied).unwrap_or(manifest.log_level);
         if self.log_file.is_some() {
@@ -150,11 +160,17 @@ pub fn start(manifest: &Manifest, arguments: &[OsString], log: LogArgs) -> Outco
     if manifest.log_level != LogLevel::None {
         manifest.dropped_arguments(&arguments).iter().for_each(tell);
     }
-    let options = launch::Options {
-        argv: manifest.argv(&arguments)?,
-        env: manifest.environment(&load::host_environment())?,
-        log_format: log.log_format,
-        trace: log.trace,
-    };
-    Ok(launch::run(manifest, options))
+    let words = (manifest.argv(&arguments)?, manifest.environment(&load::host_environment())?);
+    Ok(launch(manifest, words, log, None))
+}
+
+/// Starts the instance with this argv and environment, or else from a snapshot.
+pub fn launch(
+    manifest: &Manifest,
+    (argv, env): (Vec<Vec<u8>>, Vec<Vec<u8>>),
+    log: LogArgs,
+    restored: Option<crate::snapshot::Restored>,
+) -> i32 {
+    let LogArgs { log_format, trace, snapshot_to, .. } = log;
+    launch::run(manifest, launch::Options { argv, env, log_format, trace, snapshot_to, restored })
 }

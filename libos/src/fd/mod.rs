@@ -42,6 +42,8 @@ pub(crate) enum Kind {
     Plain,
     /// Something in `/proc`, `/dev` or `/sys`, or an invented directory.
     Pseudo(PseudoNode),
+    /// An end of a socket pair, with a tag by which a snapshot finds the other.
+    Paired(u64),
     /// A netlink socket, whose port ids are translated.
     Netlink,
     /// An open file of an encrypted mount, with its ciphertext. The host fd is only a stand-in.

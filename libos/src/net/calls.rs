@@ -120,7 +120,8 @@ fn socketpair(
     let close_on_exec = kind.known()?.contains(TypeAndFlags::SOCK_CLOEXEC);
     let numbers = [task.process.files.reserve()?, task.process.files.reserve()?];
     fds.write(&numbers.each_ref().map(|number| number.fd))?;
-    let admitted = admit(task, family, kind, protocol)?;
+    admit(task, family, kind, protocol)?;
+    let admitted = Kind::Paired((task.tid() as u64) << 48 ^ pal::clock::monotonic() as u64);
     let pair = pal::socket::new_pair(family.0 as u16, kind.0, protocol.0)?;
     for (number, host) in numbers.into_iter().zip(pair) {
         number.install(File::new(host, admitted.clone()), close_on_exec);

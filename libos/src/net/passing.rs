@@ -53,7 +53,9 @@ impl Appearance {
 pub(super) fn announce(task: &Task, file: &File) -> Result<()> {
     let appearance = Appearance::of(&file.host)?;
     let name = appearance.note_name();
-    if matches!(file.kind, Kind::Plain) && file.origin == appearance.likely_origin(task) {
+    if matches!(file.kind, Kind::Plain | Kind::Paired(_))
+        && file.origin == appearance.likely_origin(task)
+    {
         notes::remove(task, name.as_bytes());
         return Ok(());
     }

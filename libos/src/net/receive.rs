@@ -159,10 +159,11 @@ fn receive_rest(
         // Fds end a read on Linux too.
         let has_ended = control::holds_fds(&control[..received.control_len])
             || message::rest(data, received.len).is_empty();
+        let kept = if flags.contains(MessageFlags::MSG_PEEK) { 0 } else { received.len };
+        let _progress = task.snapshot.note_progress(kept);
         if has_ended || task.is_interrupted() {
             return;
         }
-        let kept = if flags.contains(MessageFlags::MSG_PEEK) { 0 } else { received.len };
         let rest = message::rest(data, kept);
         let more = || socket.receive(None, Spans::Listed(&rest), control, flags.0);
         match block(task, &file.host, Direction::Receive, more) {

@@ -90,7 +90,7 @@ fn bind_as(socket: Socket<'_>, host_name: &[u8]) -> Result<()> {
     socket.bind(&Family::AF_UNIX.address(host_name)?)
 }
 
-pub(super) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
+pub(crate) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
     match body {
         _ if body.len() > LONGEST => Err(EINVAL),
         [] => bind_automatically(task, socket),

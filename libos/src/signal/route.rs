@@ -8,12 +8,16 @@ use super::abi::sender_field;
 use super::{Handler, SigSet, file};
 use crate::prelude::*;
 use crate::process::{Thread, exit, wait};
+use crate::snapshot::{freeze, wire};
 use crate::time::posix;
 
 /// Queues what has reached this thread from other processes and from the host.
 pub(crate) fn collect(task: &Task) {
     while let Some(received) = pal::signal::receive() {
         match received {
+            Received::FromGuest(info) if wire::is_request(&info) => {
+                freeze::note_request(task, &info)
+            }
             Received::FromGuest(info) if !super::Signal(info.signal).is_valid() => {}
             Received::FromGuest(info) if info.for_thread != 0 => {
                 to_thread(task, &task.thread, &info)

@@ -2,6 +2,7 @@
 
 mod case;
 mod compile;
+mod interrupt;
 mod judge;
 mod known;
 mod launch;
@@ -76,6 +77,9 @@ pub fn run(options: &Options) -> Result<bool> {
         shared_report.lock().expect("no thread panics while it reports").add(&case.id, verdict);
         Ok(())
     })?;
+    if options.mode == Some(Mode::Snapshot) {
+        println!("{} runs went on from a snapshot", interrupt::restored());
+    }
     print!("{report}");
     ensure!(report.judged_any(), "no program ran well enough natively to be judged");
     Ok(report.all_passed())

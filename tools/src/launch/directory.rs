@@ -98,6 +98,10 @@ impl InstanceDirectory {
         super::instances::announce(&self.path, name).ok()
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn registry_path(&self) -> PathBuf {
         self.path.join("registry")
     }

@@ -37,6 +37,7 @@ pub fn run(
     directory: InstanceDirectory,
     mut channel: UnixStream,
     relay: Option<OwnedFd>,
+    post: crate::snapshot::Post<'_>,
 ) -> ! {
     let (manifest, front) = (first.manifest, rustix::process::getppid());
     let (registry, first) = start(first, &directory).unwrap_or_else(|failed| {
@@ -46,6 +47,7 @@ pub fn run(
     // What is sent to the caller's process group must leave someone to clean up.
     let _ = rustix::process::setpgid(None, None);
     host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
+    post.open();
     let _listed = directory.announce(&instances::name_of(manifest));
     directory.sweep_others();
 
