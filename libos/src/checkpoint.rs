@@ -248,6 +248,7 @@ fn build(
         aio: Default::default(),
         files: FdTable::restore(image.files, &member.record.open_files[0]),
         directory: Mutex::new(image.directory.unwrap_or_else(|| world.mounts.root().node.clone())),
+        statuses: Default::default(),
         executable: image.executable,
         memory,
         borrows_memory: borrowed.is_some(),

@@ -20,6 +20,8 @@ pub struct Config {
     pub host_gid: u32,
     /// The instance is in a user namespace, where all owners but those two look alike.
     pub has_unmapped_owners: bool,
+    /// The mounts' sources are mounted `nosymfollow` in the instance's namespace.
+    pub has_nosymfollow_sources: bool,
     pub hostname: Vec<u8>,
     /// Tells this instance from every other.
     pub instance_id: [u8; 16],
@@ -44,6 +46,14 @@ pub struct Config {
     /// Requests that reach devices and sockets beyond the built-in ones.
     pub allowed_ioctls: Vec<u32>,
     pub allow_perf_events: bool,
+}
+
+impl Config {
+    /// Whether a path in this mount that has a link on its way fails on the host, with `ELOOP`.
+    #[inline]
+    pub(crate) fn host_follows_no_link(&self, mount: Option<&MountSpec>) -> bool {
+        self.has_nosymfollow_sources && mount.is_some_and(|it| it.source.host_path().is_some())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

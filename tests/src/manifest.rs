@@ -72,6 +72,13 @@ impl ManifestBuilder {
         self.mount(&path, &path, false)
     }
 
+    /// Mounts a host path at the same guest path, with the promise that it does not change.
+    pub fn immutable(mut self, path: impl AsRef<Path>) -> Self {
+        let (guest, uri) = (quote_path("", path.as_ref()), quote_path("file:", path.as_ref()));
+        self.mounts.push(format!("{{ path = {guest}, uri = {uri}, immutable = true }}"));
+        self
+    }
+
     /// Mounts an empty `tmpfs`.
     pub fn tmpfs(mut self, guest: impl AsRef<Path>) -> Self {
         let path = quote_path("", guest.as_ref());

@@ -10,7 +10,7 @@ use super::Mode;
 use super::target::{AtFlags, find, is_read_only, resolve};
 use crate::abi::{OutBytes, Show};
 use crate::prelude::*;
-use crate::vfs::{self, Node, Origin};
+use crate::vfs::{self, Answers, Near, Node, Origin};
 
 syscalls! { File:
     stat(path: PathArg, status: Out<Stat>);
@@ -90,6 +90,13 @@ impl Show for FilesystemStat {
     }
 }
 
+/// What a process has learnt of files in `immutable` mounts.
+#[derive(Default)]
+pub(crate) struct Statuses {
+    plain: Answers<Stat>,
+    extended: Answers<ExtendedStat>,
+}
+
 fn stat(task: &Task, path: PathArg, status: Out<Stat>) -> Result<()> {
     newfstatat(task, Fd::AT_FDCWD, path, status, StatFlags::empty())
 }
@@ -120,9 +127,8 @@ fn newfstatat(
 
 #[inline]
 fn stat_path(task: &Task, directory: Fd, path: &[u8], at: AtFlags) -> Result<Stat> {
-    let near = vfs::with_near_entry(task, directory, path, |parent, name| {
-        path::stat_entry(&parent.host, name)
-    });
+    let near = Near::find(task, directory, path)
+        .and_then(|near| near.recall(&task.process.statuses.plain, 0, path::stat_entry));
     match near.transpose()? {
         Some(stat) if stat.file_type() != libc::S_IFLNK || !at.follows() => {
             Ok(vfs::with_guest_owners(task, stat))
@@ -145,13 +151,16 @@ fn statx(
     }
     let at = AtFlags::among(flags.0);
     let path = at.read_nullable(path)?;
-    let ask_host = |file: &File, name: &[u8], origin: Origin| {
-        let stat = file.host.extended_stat(name, (flags & SYNC).0, mask.0)?;
+    let sync = (flags & SYNC).0;
+    let ask_host = |file: &HostFd, name: &[u8]| {
+        let stat = file.extended_stat(name, sync, mask.0)?;
         let (uid, gid) = (task.world().guest_uid(stat.uid), task.world().guest_gid(stat.gid));
-        Ok((ExtendedStat { uid, gid, ..stat }, origin))
+        Ok(ExtendedStat { uid, gid, ..stat })
     };
-    let near = vfs::with_near_entry(task, directory, &path, |parent, name| {
-        ask_host(parent, name, parent.origin.below())
+    let near = Near::find(task, directory, &path).and_then(|near| {
+        let variant = u64::from(sync) << 32 | u64::from(mask.0);
+        let stat = near.recall(&task.process.statuses.extended, variant, ask_host)?;
+        Some(stat.map(|stat| (stat, near.origin())))
     });
     let (stat, origin) = match near.transpose()? {
         Some(found) if u32::from(found.0.mode) & libc::S_IFMT != libc::S_IFLNK || !at.follows() => {
@@ -159,9 +168,9 @@ fn statx(
         }
         _ => match resolve(task, directory, &path, at)? {
             Node::Host(file) => {
-                let (mut stat, origin) = ask_host(&file, b"", file.origin)?;
+                let mut stat = ask_host(&file.host, b"")?;
                 stat.size = vfs::guest_size(task, &file, stat.mode.into(), stat.size as i64) as u64;
-                (stat, origin)
+                (stat, file.origin)
             }
             Node::Pseudo(node) => (extend(&node.stat(task)?), node.origin),
         },
@@ -231,6 +240,9 @@ fn filesystem_of(task: &Task, node: &Node) -> Result<FilesystemStat> {
             ..FilesystemStat::default()
         },
     };
+    if task.config().host_follows_no_link(node.mount(task)) {
+        stat.flags &= !MountFlags::ST_NOSYMFOLLOW.0;
+    }
     if is_read_only(task, node) {
         stat.flags |= MountFlags::ST_RDONLY.0;
     }
@@ -293,9 +305,7 @@ fn readlinkat(
         return Err(EINVAL);
     }
     let path = path.read()?;
-    let near = vfs::with_near_entry(task, directory, &path, |parent, name| {
-        path::read_link(&parent.host, name)
-    });
+    let near = Near::find(task, directory, &path).and_then(|near| near.ask(path::read_link));
     let not_a_link = if path.is_empty() { ENOENT } else { EINVAL };
     let target = match near {
         Some(target) => target?,

@@ -7,6 +7,8 @@ use super::{Node, guest_path, join};
 use crate::config::MountSource;
 use crate::prelude::*;
 
+pub(super) const MAX_LINKS: u32 = 40;
+
 pub(super) struct Followed {
     pub directory: Arc<File>,
     pub name: Vec<u8>,
@@ -14,13 +16,45 @@ pub(super) struct Followed {
     pub after: Vec<u8>,
 }
 
-fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
+#[inline]
+pub(super) fn goes_up(path: &[u8]) -> bool {
+    path.windows(2).any(|pair| pair == b"..") && names(path).any(|name| name == b"..")
 }
 
 /// Whether a link with this target can lead above its own directory.
 pub(super) fn may_lead_out(target: &[u8]) -> bool {
-    target.starts_with(b"/") || names(target).any(|name| name == b"..")
+    target.starts_with(b"/") || goes_up(target)
+}
+
+/// Finds what `name` leads to in the host's tree, whose mounts may follow no link by themselves.
+pub(super) fn follow_on_host(directory: &HostFd, name: &[u8], may_leave: bool) -> Result<HostFd> {
+    let (mut at, mut left) = (directory.duplicate()?, vec![name.to_vec()]);
+    let (mut links, mut depth) = (0, 0);
+    while let Some(name) = left.pop() {
+        match path::read_link(&at, &name) {
+            Ok(_) if links == MAX_LINKS => return Err(ELOOP),
+            Ok(target) => {
+                if target.starts_with(b"/") {
+                    (at, depth) = (path::open_host(b"/", libc::O_PATH)?, -1);
+                }
+                left.extend(names(&target).rev().map(<[u8]>::to_vec));
+                links += 1;
+            }
+            Err(EINVAL) => {
+                at = path::open_own_at(&at, &name, OpenHow::new(libc::O_PATH | libc::O_NOFOLLOW))?;
+                depth += if name == b".." { -1 } else { 1 };
+            }
+            Err(error) => return Err(error),
+        }
+        if depth < 0 && !may_leave {
+            return Err(EXDEV);
+        }
+    }
+    Ok(at)
 }
 
 impl Followed {
@@ -43,8 +77,7 @@ impl Followed {
         {
             return None;
         }
-        let how = OpenHow { resolve: libc::RESOLVE_NO_MAGICLINKS, ..OpenHow::new(libc::O_PATH) };
-        let target = path::open_own_at(&self.directory.host, &self.name, how).ok()?;
+        let target = follow_on_host(&self.directory.host, &self.name, true).ok()?;
         let path = guest_path(task, &target.host_name().ok()?, None)?;
         // A later mount may cover that path.
         let found = lookup(task.world().mounts.root().node.clone(), &path).ok()?;

@@ -3,11 +3,13 @@
 pub(crate) mod guard;
 mod links;
 mod mounts;
+mod near;
 mod walk;
 
 pub(crate) use mounts::{Anchor, Mounts, Origin};
+pub(crate) use near::{Answers, Near};
 use sedge_pal::fd::Stat;
-pub(crate) use walk::{Entry, locate, lookup, open, open_node, start, with_near_entry};
+pub(crate) use walk::{Entry, locate, lookup, open, open_node, start};
 
 use crate::config::MountSpec;
 use crate::encrypted;

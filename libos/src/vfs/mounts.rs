@@ -2,7 +2,7 @@
 
 use sedge_pal::path::{self, OpenHow};
 
-use super::{Node, join};
+use super::{Node, join, links};
 use crate::config::{MountSource, MountSpec};
 use crate::fd::Kind;
 use crate::prelude::*;
@@ -115,8 +115,13 @@ impl Mounts {
             Node::Pseudo(node) => Err(node.tree),
             Node::Host(directory) => {
                 let how = OpenHow::new(libc::O_PATH | libc::O_DIRECTORY);
-                let how = OpenHow { resolve: libc::RESOLVE_BENEATH, ..how };
-                path::open_own_at(&directory.host, name, how).map_err(|_| Tree::Invented)
+                let how = OpenHow { resolve: libc::RESOLVE_NO_SYMLINKS, ..how };
+                match path::open_own_at(&directory.host, name, how) {
+                    Err(ELOOP) => links::follow_on_host(&directory.host, name, false)
+                        .and_then(|target| path::open_own_at(&target, b".", how)),
+                    found => found,
+                }
+                .map_err(|_| Tree::Invented)
             }
         };
         self.push(parent, name, above.origin().mount, source)

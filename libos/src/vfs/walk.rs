@@ -12,18 +12,16 @@ use libc::{
 };
 use sedge_pal::path::{self, OpenHow};
 
-use super::links::{self, Followed};
+use super::links::{self, Followed, MAX_LINKS};
 use super::{Anchor, Mounts, Node, guard};
-use crate::encrypted;
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::pseudo::Link;
 
-const MAX_LINKS: u32 = 40;
 const TO_DIRECTORY: OpenHow = OpenHow::new(O_PATH | O_DIRECTORY);
 
 /// Anchors are borrowed, so that threads do not share a reference count.
-type Place = Cow<'static, Node>;
+pub(super) type Place = Cow<'static, Node>;
 
 pub(super) enum Found {
     /// The host opened it as asked.
@@ -112,35 +110,6 @@ pub(super) fn has(how: OpenHow, flags: i32) -> bool {
     how.flags & flags as u64 == flags as u64
 }
 
-/// If anchors alone lead to the last name of `path`, and that is a plain entry of a host directory,
-/// lets `ask` put one question about it to the host. The entry may be a link.
-#[inline]
-pub(crate) fn with_near_entry<T>(
-    task: &Task,
-    directory: Fd,
-    path: &[u8],
-    ask: impl FnOnce(&File, &[u8]) -> T,
-) -> Option<T> {
-    let mounts = &task.world().mounts;
-    let mut at: Place = match path {
-        [] | [.., b'/'] => return None,
-        [b'/', ..] => Cow::Borrowed(&mounts.root().node),
-        _ => Cow::Owned(start(task, directory).ok()?),
-    };
-    let (mut name, mut after) = split_first(path);
-    while let Some(child) = mounts.anchor(at.origin()).and_then(|anchor| mounts.child(anchor, name))
-    {
-        (at, (name, after)) = (Cow::Borrowed(&child.node), split_first(after));
-    }
-    match (&*at, name, after) {
-        (_, b"" | b"." | b"..", _) => None,
-        (Node::Host(parent), _, []) if encrypted::settings(task, parent.origin).is_none() => {
-            Some(ask(parent, name))
-        }
-        _ => None,
-    }
-}
-
 /// Where a relative path starts.
 #[inline]
 pub(crate) fn start(task: &Task, directory: Fd) -> Result<Node> {
@@ -151,18 +120,18 @@ pub(crate) fn start(task: &Task, directory: Fd) -> Result<Node> {
 }
 
 /// The first name, and what follows it.
-fn split_first(path: &[u8]) -> (&[u8], &[u8]) {
+pub(super) fn split_first(path: &[u8]) -> (&[u8], &[u8]) {
     let path = trim_slashes(path);
     path.split_at(path.iter().position(|&byte| byte == b'/').unwrap_or(path.len()))
 }
 
 /// What comes before the last name, and that name with any trailing slashes.
-fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
+pub(super) fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
     let end = path.iter().rposition(|&byte| byte != b'/').map_or(path.len(), |last| last + 1);
     path.split_at(path[..end].iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1))
 }
 
-fn trim_slashes(path: &[u8]) -> &[u8] {
+pub(super) fn trim_slashes(path: &[u8]) -> &[u8] {
     &path[path.iter().take_while(|&&byte| byte == b'/').count()..]
 }
 
@@ -286,6 +255,11 @@ impl<'a> Walk<'a> {
                         }
                         // Most often it is the last name that is a link.
                         let (parent, last) = split_last(rest);
+                        if !is_guarded && let Some(target) = self.last_link(directory, rest) {
+                            path = Cow::Owned([parent, &target].concat());
+                            (left, may_leap) = (path.len(), true);
+                            continue;
+                        }
                         if let Some(file) =
                             self.leap(directory, has_mounts, false, parent, TO_DIRECTORY)?
                         {
@@ -357,7 +331,7 @@ impl<'a> Walk<'a> {
         how: OpenHow,
     ) -> Result<Option<File>> {
         // With a mount below, a link or `..` could lead into what that mount covers.
-        if has_mounts && path.split(|&byte| byte == b'/').any(|name| name == b"..") {
+        if has_mounts && links::goes_up(path) {
             return Ok(None);
         }
         // The host keeps its own count of links, which is right only if it follows all of them.
@@ -367,6 +341,21 @@ impl<'a> Walk<'a> {
             Err(EXDEV | ELOOP | EAGAIN) => Ok(None),
             opened => opened.map(Some),
         }
+    }
+
+    /// Counts and reads the link at the end of `path`, if it is the only one there and stays in
+    /// its directory, as the links to a library's versions do.
+    fn last_link(&mut self, directory: &File, path: &[u8]) -> Option<Vec<u8>> {
+        let config = self.task.config();
+        if !config.host_follows_no_link(directory.origin.mount(&config.mounts))
+            || has(self.how, O_NOFOLLOW)
+            || self.links == MAX_LINKS
+            || links::goes_up(path)
+        {
+            return None;
+        }
+        let target = path::read_link(&directory.host, path).ok();
+        target.filter(|target| !links::may_lead_out(target)).inspect(|_| self.links += 1)
     }
 
     fn reach(&self, node: Node, must_be_directory: bool) -> Result<Found> {

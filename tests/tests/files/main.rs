@@ -33,10 +33,11 @@ fn build(sources: &[&str]) -> (TempDir, PathBuf) {
     (dir, path)
 }
 
-fn under_sedge(dir: &Path, manifest: &ManifestBuilder, arguments: &[&str]) -> String {
-    let path = dir.join("manifest");
+fn under_sedge(dir: &Path, manifest: &ManifestBuilder, arguments: &[&str]) -> Command {
+    let (path, mut command) = (dir.join("manifest"), Command::new(sedge_binary()));
     manifest.write(&path).unwrap();
-    output(Command::new(sedge_binary()).arg("run").arg(path).args(arguments))
+    command.arg("run").arg(path).args(arguments);
+    command
 }
 
 #[test]
@@ -78,7 +79,7 @@ fn run_cases(source: &str) {
             .mount("/top/single", host("ro/file"), true)
             .mount("/top/way/down", host("down"), false)
             .start_dir("/top");
-        under_sedge(&dir, &manifest, &[case]);
+        output(&mut under_sedge(&dir, &manifest, &[case]));
     }
 }
 
@@ -95,18 +96,22 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
         let native =
             |step: &str| output(Command::new(&program).args([step, &seed]).current_dir(&tree));
         native("build");
-        let expected = native("probe");
-        assert!(expected.contains("cwd=") && expected.contains("ELOOP"));
-
-        for layout in LAYOUTS {
-            let manifest = ManifestBuilder::new(&program).root("/").start_dir(&tree);
-            let point = |name| tree.join(name).canonicalize().unwrap();
-            let manifest = layout.iter().map(point).fold(manifest, ManifestBuilder::read_write);
-            let found = under_sedge(&dir, &manifest, &["probe", &seed]);
-            for (found, expected) in found.lines().zip(expected.lines()) {
-                assert_eq!(found, expected, "seed {seed}, mounts {layout:?}");
+        let ways: [(_, fn(_, PathBuf) -> _); 2] =
+            [("probe", ManifestBuilder::read_write), ("look", ManifestBuilder::immutable)];
+        for (step, mount) in ways {
+            let expected = native(step);
+            assert!(expected.contains("cwd=") && expected.contains("ELOOP"));
+            for (layout, without) in LAYOUTS.iter().flat_map(|it| [(it, ""), (it, "namespaces")]) {
+                let manifest = ManifestBuilder::new(&program).root("/").start_dir(&tree);
+                let point = |name| tree.join(name).canonicalize().unwrap();
+                let manifest = layout.iter().map(point).fold(manifest, mount);
+                let mut command = under_sedge(&dir, &manifest, &[step, &seed]);
+                let found = output(command.env("SEDGE_WITHOUT", without));
+                for (found, expected) in found.lines().zip(expected.lines()) {
+                    assert_eq!(found, expected, "{step} {seed}, {layout:?}, without {without:?}");
+                }
+                assert_eq!(found.len(), expected.len());
             }
-            assert_eq!(found.len(), expected.len());
         }
     }
 }

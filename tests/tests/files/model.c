@@ -60,18 +60,24 @@ static void try_open(const char *call, int directory, const char *path, int flag
     if (fd >= 0) close(fd);
 }
 
-static void probe(void) {
+static void probe(int may_write) {
     int directory = open(".", O_PATH);
     for (int round = 0; round < 250; round++) {
         const char *path = random_path();
         char text[2048];
         struct stat status;
         printf("%s:", path);
-        report("stat", fstatat(directory, path, &status, 0), &status);
-        report("lstat", fstatat(directory, path, &status, AT_SYMLINK_NOFOLLOW), &status);
+        // The second answer may come from a cache.
+        for (int again = 0; again < 2; again++) {
+            struct statx extended = {};
+            report("stat", fstatat(directory, path, &status, 0), &status);
+            report("lstat", fstatat(directory, path, &status, AT_SYMLINK_NOFOLLOW), &status);
+            int result = statx(directory, path, 0, STATX_INO, &extended);
+            report("statx", result, &(struct stat){.st_ino = extended.stx_ino});
+        }
         report("readlink", readlinkat(directory, path, text, sizeof text), NULL);
         try_open("open", directory, path, O_RDONLY, 0);
-        try_open("write", directory, path, O_WRONLY, 0);
+        if (may_write) try_open("write", directory, path, O_WRONLY, 0);
         try_open("nofollow", directory, path, O_RDONLY | O_NOFOLLOW, 0);
         try_open("directory", directory, path, O_PATH | O_DIRECTORY | O_NOFOLLOW, 0);
         try_open("beneath", directory, path, O_RDONLY, RESOLVE_BENEATH);
@@ -93,5 +99,5 @@ int main(int argc, char **argv) {
     strcat(top, "/");
     state = atol(argv[2]);
     if (strcmp(argv[1], "build") == 0) build(open(".", O_PATH), 0);
-    else probe();
+    else probe(strcmp(argv[1], "probe") == 0);
 }

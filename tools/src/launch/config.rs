@@ -37,6 +37,7 @@ pub fn build(
         host_uid: rustix::process::geteuid().as_raw(),
         host_gid: rustix::process::getegid().as_raw(),
         has_unmapped_owners: false,
+        has_nosymfollow_sources: false,
         hostname,
         instance_id: directory.id,
         log_level: match manifest.log_level {

@@ -67,7 +67,9 @@ fn examine(mut wall: Wall) -> Outcome<i32> {
     // The gaps are those of a manifest that asks for everything.
     let asked = [("/a", Access::Write), ("/a/b", Access::Read), ("/c", Access::Tmpfs(1))];
     let gaps = wall.layers.gaps(&Policy {
-        openings: asked.map(|(path, access)| Opening { path: path.into(), access }).into(),
+        openings: asked
+            .map(|(path, access)| Opening { path: path.into(), access, follows_links: false })
+            .into(),
         net: Net::Ports { bind: Vec::new(), connect: Vec::new(), udp: false },
         ..Policy::default()
     });

@@ -82,6 +82,9 @@ impl Wall {
         if let Some(ids) = self.inner_ids {
             ((config.host_uid, config.host_gid), config.has_unmapped_owners) = (ids, true);
         }
+        config.has_nosymfollow_sources = self.confinement != Confinement::Off
+            && self.layers.namespaces.is_ok()
+            && self.policy.openings.iter().any(|opening| !opening.follows_links);
         let bare = self.layers.is_bare.then(|| bare::Program::load(entrypoint)).transpose()?;
         if self.confinement != Confinement::Off {
             let inherited: Vec<_> = resources.inherited.iter().map(|fd| fd.number()).collect();

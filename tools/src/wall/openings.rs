@@ -29,6 +29,8 @@ pub struct Opening {
     /// Canonical.
     pub path: PathBuf,
     pub access: Access,
+    /// Whether the host follows the links in it. Where it does not, the LibOS can hand it whole paths.
+    pub follows_links: bool,
 }
 
 impl Opening {
@@ -58,7 +60,7 @@ impl Opening {
 /// What the LibOS reads to make up the guest's `/proc`, `/sys` and `/dev`.
 pub fn of_kernel() -> Vec<Opening> {
     let under = |root: &'static str, access| {
-        move |name| Opening { path: Path::new(root).join(name), access }
+        move |name| Opening { path: Path::new(root).join(name), access, follows_links: true }
     };
     let mut openings: Vec<_> = DEVICES.iter().map(under("/dev", Access::Device)).collect();
     openings.push(under("/dev", Access::Terminals)("pts"));
@@ -77,8 +79,9 @@ pub fn of_instance(manifest: &Manifest, config: &Config, shared: PathBuf) -> Vec
         }
     };
     let mut openings = of_kernel();
-    openings.push(Opening { path: shared, access: Access::Write });
-    openings.extend(of_mounts(&config.mounts, size));
+    let follows_links = shows_any(&config.mounts, &openings);
+    openings.push(Opening { path: shared, access: Access::Write, follows_links: true });
+    openings.extend(of_mounts(&config.mounts, size, follows_links));
     openings.sort();
     openings.dedup();
     openings
@@ -88,11 +91,30 @@ fn as_path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
+/// Whether no later mount covers this guest path in the mount at `index`.
+fn is_shown(mounts: &[MountSpec], index: usize, guest: &Path) -> bool {
+    !mounts[index + 1..].iter().any(|later| guest.starts_with(as_path(&later.path)))
+}
+
+/// Whether a mount leads into the host's `/proc` or `/sys`, whose links Sedge itself needs.
+fn shows_any(mounts: &[MountSpec], kernel: &[Opening]) -> bool {
+    let kernel = || kernel.iter().filter(|opening| opening.access == Access::Kernel);
+    mounts.iter().enumerate().any(|(index, mount)| {
+        let Some(host) = mount.source.host_path().map(as_path) else { return false };
+        kernel().any(|Opening { path, .. }| match path.strip_prefix(host) {
+            Ok(rest) => is_shown(mounts, index, &as_path(&mount.path).join(rest)),
+            Err(_) => host.starts_with(path),
+        })
+    })
+}
+
 /// A source is writable if any guest path leads to it through a writable mount.
-fn of_mounts(mounts: &[MountSpec], size: impl Fn(&Path) -> Option<u64>) -> Vec<Opening> {
-    let is_shown = |index: usize, guest: &Path| {
-        !mounts[index + 1..].iter().any(|later| guest.starts_with(as_path(&later.path)))
-    };
+fn of_mounts(
+    mounts: &[MountSpec],
+    size: impl Fn(&Path) -> Option<u64>,
+    follows_links: bool,
+) -> Vec<Opening> {
+    let is_shown = |index, guest: &Path| is_shown(mounts, index, guest);
     let sources = mounts.iter().enumerate().filter_map(|(index, mount)| {
         let (guest, host) = (as_path(&mount.path), as_path(mount.source.host_path()?));
         is_shown(index, guest).then_some((index, guest, host))
@@ -110,6 +132,7 @@ fn of_mounts(mounts: &[MountSpec], size: impl Fn(&Path) -> Option<u64>) -> Vec<O
             true => size(guest).map_or(Access::Write, Access::Tmpfs),
             false => Access::Read,
         },
+        follows_links,
     };
     sources.iter().map(opening).collect()
 }
@@ -136,7 +159,7 @@ mod tests {
             guard: sedge_libos::config::Guard::None,
         };
         let mounts: Vec<_> = mounts.iter().map(spec).collect();
-        of_mounts(&mounts, |_| None).iter().map(|opening| opening.access).collect()
+        of_mounts(&mounts, |_| None, false).iter().map(|opening| opening.access).collect()
     }
 
     #[test]

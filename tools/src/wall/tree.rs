@@ -19,7 +19,15 @@ struct Branch {
     fd: OwnedFd,
     /// From the root.
     path: PathBuf,
-    is_writable: bool,
+    /// Its `MOUNT_ATTR_*` flags.
+    attributes: u64,
+}
+
+const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
+
+fn attributes_of(opening: &Opening) -> u64 {
+    let links = if opening.follows_links { 0 } else { libc::MOUNT_ATTR_NOSYMFOLLOW };
+    links | if opening.is_writable() { 0 } else { READ_ONLY }
 }
 
 fn new_filesystem(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
@@ -32,8 +40,7 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
 }
 
 /// Also makes the mount private, so that what the host mounts later does not appear in it.
-fn set_attributes(mount: &OwnedFd, is_writable: bool, flags: i32) -> io::Result<()> {
-    let attr_set = if is_writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
+fn set_attributes(mount: &OwnedFd, attr_set: u64, flags: i32) -> io::Result<()> {
     let change =
         libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
     let (fd, flags, size) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&change));
@@ -46,13 +53,13 @@ fn set_attributes(mount: &OwnedFd, is_writable: bool, flags: i32) -> io::Result<
 }
 
 /// A copy of `source` and the mounts below it. A device can be written through a read-only one.
-fn bind(source: impl AsFd, is_writable: bool) -> io::Result<OwnedFd> {
+fn bind(source: impl AsFd, attributes: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
     let mount = rustix::mount::open_tree(source, "", flags)?;
-    set_attributes(&mount, is_writable, libc::AT_RECURSIVE).map(|()| mount)
+    set_attributes(&mount, attributes, libc::AT_RECURSIVE).map(|()| mount)
 }
 
 fn attach(mount: &OwnedFd, directory: impl AsFd, path: &Path) -> io::Result<()> {
@@ -67,9 +74,11 @@ fn mount_for(opening: &Opening) -> io::Result<Option<OwnedFd>> {
         Access::Terminals => new_filesystem("devpts", &[("ptmxmode", "666")]).map(Some),
         Access::Tmpfs(size) => {
             let files = (size / BYTES_PER_FILE).max(1024).to_string();
-            new_filesystem("tmpfs", &[("size", &size.to_string()), ("nr_inodes", &files)]).map(Some)
+            let options = [("size", &*size.to_string()), ("nr_inodes", &files)];
+            let mount = new_filesystem("tmpfs", &options)?;
+            set_attributes(&mount, attributes_of(opening), 0).map(|()| Some(mount))
         }
-        _ => opening.open()?.map(|source| bind(source, opening.is_writable())).transpose(),
+        _ => opening.open()?.map(|source| bind(source, attributes_of(opening))).transpose(),
     }
 }
 
@@ -78,15 +87,15 @@ fn branches(openings: &[Opening]) -> Result<Vec<Branch>, Setback> {
     let mut branches: Vec<Branch> = Vec::new();
     for opening in openings {
         let path = opening.path.strip_prefix("/").unwrap_or(&opening.path);
-        let is_writable = opening.is_writable();
+        let attributes = attributes_of(opening);
         let outer = branches.iter().rfind(|outer| path.starts_with(&outer.path));
         let is_copy = !matches!(opening.access, Access::Terminals | Access::Tmpfs(_));
-        if is_copy && outer.is_some_and(|outer| outer.is_writable == is_writable) {
+        if is_copy && outer.is_some_and(|outer| outer.attributes == attributes) {
             continue;
         }
         let mount = mount_for(opening)
             .map_err(|error| during(format!("mount {}", quote(&opening.path)))(error))?;
-        branches.extend(mount.map(|fd| Branch { fd, path: path.into(), is_writable }));
+        branches.extend(mount.map(|fd| Branch { fd, path: path.into(), attributes }));
     }
     Ok(branches)
 }
@@ -124,7 +133,7 @@ fn callers_terminal() -> Option<(u32, OwnedFd)> {
         let named =
             rustix::fs::open(format!("/dev/pts/{index}"), OFlags::PATH, Mode::empty()).ok()?;
         rustix::fs::fstat(&named).ok().filter(|found| found.st_dev == given.st_dev)?;
-        Some((index, bind(named, false).ok()?))
+        Some((index, bind(named, READ_ONLY).ok()?))
     })
 }
 
@@ -149,9 +158,9 @@ pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, Setback> {
     .map_err(during("detach from the host's mounts"))?;
     let (mut branches, terminal) = (branches(openings)?, callers_terminal());
     // Only its own entry in /proc is writable, as with Landlock.
-    let own = std::fs::File::open("/proc/self").and_then(|own| bind(own, true));
+    let own = std::fs::File::open("/proc/self").and_then(|own| bind(own, 0));
     let path = std::fs::read_link("/proc/self").map(|pid| Path::new("proc").join(pid));
-    branches.extend(own.and_then(|fd| Ok(Branch { fd, path: path?, is_writable: true })));
+    branches.extend(own.and_then(|fd| Ok(Branch { fd, path: path?, attributes: 0 })));
 
     let is_whole = branches.first().is_some_and(|first| first.path.as_os_str().is_empty());
     let root = if is_whole {
@@ -160,7 +169,7 @@ pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, Setback> {
         branches.sort_by(|a, b| a.path.cmp(&b.path));
         let mask = rustix::process::umask(Mode::empty());
         let root =
-            skeleton(&branches).and_then(|root| set_attributes(&root, false, 0).map(|()| root));
+            skeleton(&branches).and_then(|root| set_attributes(&root, READ_ONLY, 0).map(|()| root));
         rustix::process::umask(mask);
         root.map_err(during("make the root"))?
     };

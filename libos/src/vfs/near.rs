@@ -1,0 +1,132 @@
+//! Questions about a path that take one host call, or none on an `immutable` mount.
+//!
+//! A host call that takes a path follows the links on its way, in the host's tree. So it is given
+//! one name, or several where its mounts follow no link and it fails instead.
+
+use alloc::borrow::Cow;
+use core::hash::BuildHasher;
+
+use once_cell::race::OnceBox;
+use rustc_hash::FxBuildHasher;
+use sedge_pal::path::{self, OpenHow};
+
+use super::walk::{Place, split_first, split_last, start, trim_slashes};
+use super::{Node, Origin, links};
+use crate::config::{Guard, MountSpec};
+use crate::prelude::*;
+
+/// How many answers of one kind a process keeps. A new one takes the place of an old one.
+const KEPT: usize = 1024;
+
+/// A path that anchors have led to a host directory, and that goes on without `..`.
+pub(crate) struct Near<'a> {
+    directory: Place,
+    rest: &'a [u8],
+    mount: Option<&'static MountSpec>,
+    /// Whether a host call can take all of `rest`.
+    is_direct: bool,
+}
+
+struct Answer<T> {
+    key: (u64, u64),
+    rest: Vec<u8>,
+    value: Result<T>,
+}
+
+type Slot<T> = Mutex<Option<Box<Answer<T>>>>;
+
+/// What the host has said about paths in `immutable` mounts.
+pub(crate) struct Answers<T>(OnceBox<Box<[Slot<T>]>>);
+
+impl<T> Default for Answers<T> {
+    fn default() -> Self {
+        Self(OnceBox::new())
+    }
+}
+
+impl<'a> Near<'a> {
+    #[inline]
+    pub fn find(task: &Task, directory: Fd, path: &'a [u8]) -> Option<Self> {
+        let mounts = &task.world().mounts;
+        let mut directory: Place = match path {
+            [] | [.., b'/'] => return None,
+            [b'/', ..] => Cow::Borrowed(&mounts.root().node),
+            _ => Cow::Owned(start(task, directory).ok()?),
+        };
+        let mut rest = trim_slashes(path);
+        while let Some(anchor) = mounts.anchor(directory.origin()) {
+            let (name, after) = split_first(rest);
+            match mounts.child(anchor, name) {
+                Some(child) => directory = Cow::Borrowed(&child.node),
+                None if name == b"." => {}
+                None => break,
+            }
+            rest = trim_slashes(after);
+        }
+        let mount = directory.mount(task);
+        if rest.is_empty()
+            || links::goes_up(rest)
+            || mount.is_some_and(|mount| matches!(mount.guard, Guard::Encryption(_)))
+        {
+            return None;
+        }
+        let is_direct = task.config().host_follows_no_link(mount) || !rest.contains(&b'/');
+        Some(Self { directory, rest, mount, is_direct })
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.directory.origin().below()
+    }
+
+    /// Puts a question to the host that does not follow the last name. `None` means that the path
+    /// has to be walked.
+    #[inline]
+    pub fn ask<T>(&self, question: impl FnOnce(&HostFd, &[u8]) -> Result<T>) -> Option<Result<T>> {
+        let Node::Host(directory) = &*self.directory else { return None };
+        self.is_direct.then(|| question(&directory.host, self.rest)).filter(met_no_link)
+    }
+
+    /// Like [`Self::ask`], but asks once on an `immutable` mount. `variant` is whatever else the
+    /// answer depends on.
+    #[inline]
+    pub fn recall<T: Copy>(
+        &self,
+        answers: &Answers<T>,
+        variant: u64,
+        question: impl FnOnce(&HostFd, &[u8]) -> Result<T>,
+    ) -> Option<Result<T>> {
+        let origin = self.directory.origin();
+        if !self.mount.is_some_and(|mount| mount.immutable) || origin == origin.below() {
+            return self.ask(question);
+        }
+        let key = (origin.pack(), variant);
+        let slots =
+            answers.0.get_or_init(|| Box::new((0..KEPT).map(|_| Slot::default()).collect()));
+        let slot = &slots[FxBuildHasher.hash_one((key, self.rest)) as usize % KEPT];
+        if let Some(known) = slot.lock().as_ref().filter(|it| it.key == key && it.rest == self.rest)
+        {
+            return Some(known.value).filter(met_no_link);
+        }
+        let value = self.ask_at_any_cost(question);
+        if matches!(value, Ok(_) | Err(ENOENT | ENOTDIR | ELOOP)) {
+            *slot.lock() = Some(Box::new(Answer { key, rest: self.rest.to_vec(), value }));
+        }
+        Some(value).filter(met_no_link)
+    }
+
+    fn ask_at_any_cost<T>(&self, question: impl FnOnce(&HostFd, &[u8]) -> Result<T>) -> Result<T> {
+        let Node::Host(directory) = &*self.directory else { return Err(ELOOP) };
+        if self.is_direct {
+            return question(&directory.host, self.rest);
+        }
+        let (parent, name) = split_last(self.rest);
+        let how = OpenHow::new(libc::O_PATH | libc::O_DIRECTORY);
+        let how = OpenHow { resolve: libc::RESOLVE_NO_SYMLINKS, ..how };
+        question(&path::open_own_at(&directory.host, parent, how)?, name)
+    }
+}
+
+#[inline]
+fn met_no_link<T>(answer: &Result<T>) -> bool {
+    !matches!(answer, Err(ELOOP))
+}
