@@ -55,6 +55,24 @@ pub(crate) struct ProcessImage {
     pub release: Option<HostFd>,
 }
 
+impl ProcessImage {
+    /// The calling process, without its pending signals.
+    pub fn of(task: &Task) -> Self {
+        let process = task.process;
+        Self {
+            index: process.member.index,
+            program_name: String::from(&*task.program_name),
+            actions: process.signals.actions(),
+            attributes: { process.attributes.lock().clone() },
+            files: process.files.list(),
+
+            directory: Some(process.directory.lock().clone()),
+            executable: process.executable.clone(),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct ThreadImage {
     pub mask: SigSet,
@@ -89,19 +107,9 @@ impl<W: Serialize, M: Serialize> Checkpoint<W, M> {
 
 impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
     /// What both a child and a new program start from.
-    fn of(task: &Task, beginning: Beginning) -> Self {
+    pub fn of(task: &Task, beginning: Beginning) -> Self {
         let process = task.process;
-        let image = ProcessImage {
-            index: process.member.index,
-            program_name: String::from(&*task.program_name),
-            actions: process.signals.actions(),
-            attributes: { process.attributes.lock().clone() },
-            files: process.files.list(),
-
-            directory: Some(process.directory.lock().clone()),
-            executable: process.executable.clone(),
-            ..ProcessImage::default()
-        };
+        let image = ProcessImage::of(task);
         let attributes = task.thread.attributes.lock().clone();
         let thread =
             ThreadImage { mask: task.thread.signals.mask(), attributes, ..ThreadImage::default() };
@@ -230,11 +238,14 @@ fn build(
     let member = registry.started(&member, pal::process::host_pid());
     image.attributes.credentials.publish(member.record);
     core::mem::forget(image.release);
+    pal::clock::set_offsets(image.attributes.clock_offsets);
 
     let memory = borrowed.unwrap_or_else(|| {
         let mut space = memory.unwrap_or_default();
         space.rebuild();
-        space.forked();
+        if !matches!(beginning, Beginning::Restored(_)) {
+            space.forked();
+        }
         space.sources = (world.config.fork_memory == ForkMemory::Copy).then(Default::default);
         Box::leak(Box::new(Memory::new(space)))
     });
@@ -255,6 +266,7 @@ fn build(
         borrowers: AtomicU32::new(0),
         signals: ProcessSignals::new(&image.actions, image.pending),
         timers: Mutex::default(),
+        freezer: Default::default(),
         attributes: Mutex::new(image.attributes),
         threads: Mutex::new([(member.pid, first.clone())].into()),
         thread_count: AtomicU32::new(1),

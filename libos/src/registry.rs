@@ -311,4 +311,13 @@ impl Registry {
     pub(crate) fn remove_thread(&self, tid: Pid) {
         self.ids[tid as usize].store(0, Release);
     }
+
+    pub(crate) fn id_count(&self) -> u64 {
+        self.counter.load(Relaxed)
+    }
+
+    /// The next id to be tried is the one after this count.
+    pub(crate) fn set_id_count(&self, count: u64) {
+        self.counter.store(count, Relaxed);
+    }
 }

@@ -20,6 +20,9 @@ use crate::process::{Attributes, exec, exit, limits};
 use crate::registry::Registry;
 use crate::signal::abi::plain_info;
 use crate::signal::{Action, Handler, SigSet, Signal, file};
+use crate::snapshot::Revival;
+use crate::snapshot::restore::Snapshot;
+use crate::snapshot::thread::SavedThread;
 use crate::vfs::{self, Mounts};
 use crate::world::World;
 
@@ -32,6 +35,8 @@ pub struct Resources {
     /// Sedge's own executable.
     pub binary: HostFd,
     pub log: HostFd,
+    /// What to restore, in place of running the entrypoint.
+    pub snapshot: Option<Snapshot>,
     /// The guest gets each under its own number. Every other host fd is closed.
     pub inherited: Vec<HostFd>,
     /// The signals that the launcher's caller had ignored and blocked, one bit each from 1.
@@ -53,8 +58,16 @@ pub fn start(
     entrypoint: Entrypoint,
     resources: Resources,
 ) -> core::result::Result<Infallible, StartError> {
-    let Resources { registry, directory, binary, log, inherited, ignored_signals, blocked_signals } =
-        resources;
+    let Resources {
+        snapshot,
+        registry,
+        directory,
+        binary,
+        log,
+        inherited,
+        ignored_signals,
+        blocked_signals,
+    } = resources;
     // A failure leaves them open, since the caller tells of it on stderr.
     let inherited = ManuallyDrop::new(inherited);
     let mounts = Mounts::new(&config.mounts).map_err(|(index, error)| StartError::Mount {
@@ -90,7 +103,7 @@ pub fn start(
     };
     let thread = ThreadImage { mask: SigSet(blocked_signals), ..ThreadImage::default() };
     let world = World { config, mounts, registry, directory, binary, log };
-    let beginning = Beginning::Entrypoint(entrypoint);
+    let beginning = snapshot.map_or(Beginning::Entrypoint(entrypoint), Beginning::Snapshot);
     let checkpoint = Checkpoint { world: &world, memory: None::<()>, process, thread, beginning };
     let (bytes, fds) = checkpoint.to_bytes();
     pal::process::become_guest(bytes, Some(fds), checkpoint::restore)
@@ -116,14 +129,18 @@ pub(crate) enum Beginning {
     /// A child that has inherited no memory.
     Copy(Box<Inheritance>, Birth),
     Thread(Birth),
+    Snapshot(Snapshot),
+    Restored(Box<Revival>),
+    /// With the round of halting that it waits out.
+    RestoredThread(Box<SavedThread>, u32),
 }
 
 impl Beginning {
     pub fn run(self, task: &Task) {
-        if !matches!(self, Self::Child(_) | Self::Thread(_)) {
+        if !matches!(self, Self::Child(_) | Self::Thread(_) | Self::RestoredThread(..)) {
             log::install(task.config().log_level);
         }
-        if !matches!(self, Self::Thread(_)) {
+        if !matches!(self, Self::Thread(_) | Self::RestoredThread(..)) {
             pal::signal::watch_parent();
             exit::refresh_parent(task);
         }
@@ -142,6 +159,9 @@ impl Beginning {
                 file::forked(task);
                 birth.run(task);
             }
+            Self::Snapshot(snapshot) => snapshot.restore(task),
+            Self::Restored(revival) => revival.run(task),
+            Self::RestoredThread(saved, round) => saved.begin(task, round),
             Self::Thread(birth) => {
                 let host_tid = pal::thread::host_tid();
                 task.thread.host_tid.store(host_tid, SeqCst);

@@ -9,6 +9,7 @@ use crate::config::{Config, LogLevel};
 use crate::prelude::*;
 use crate::process::{Process, Thread};
 use crate::registry::Registry;
+use crate::snapshot::{self, thread::Halt};
 use crate::start::Beginning;
 use crate::world::World;
 use crate::{patch, signal, syscall, trace};
@@ -18,6 +19,7 @@ pub(crate) struct Task {
     /// The part that the process's other threads can see.
     pub thread: Arc<Thread>,
     pub signals: signal::TaskSignals,
+    pub snapshot: snapshot::thread::TaskState,
     /// The program's base name, as the log shows it.
     pub program_name: Arc<str>,
     /// Whether calls are traced, counted or mocked.
@@ -36,6 +38,7 @@ impl Task {
             process,
             thread,
             signals: signal::TaskSignals::default(),
+            snapshot: Default::default(),
             program_name,
             is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
             beginning: Cell::new(None),
@@ -115,7 +118,12 @@ impl Task {
     /// A host call that moved part of its data was cut short for the guest's sake only if this is
     /// true. Otherwise the rest must follow.
     pub fn is_interrupted(&self) -> bool {
-        signal::is_handler_due(self)
+        loop {
+            let is_due = signal::is_handler_due(self);
+            if is_due || !snapshot::freeze::halt_if_wanted(self, Halt::InCall) {
+                return is_due;
+            }
+        }
     }
 }
 
@@ -160,6 +168,8 @@ impl pal::thread::Guest for Task {
     }
 
     fn attention(&self) {
+        snapshot::thread::resume_call(self);
         signal::deliver(self);
+        snapshot::freeze::halt_if_wanted(self, Halt::BetweenCalls);
     }
 }

@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Located, Location};
 
 /// The world that a guest runs in.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// `libos.entrypoint`: a guest path, as written. A relative one starts at `start_dir`.
     pub entrypoint: Located<PathBuf>,
@@ -43,7 +45,7 @@ pub struct Manifest {
 }
 
 /// The source of the first program's arguments.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Argv {
     /// Just the entrypoint. Launcher arguments are an error.
     Entrypoint,
@@ -56,7 +58,8 @@ pub enum Argv {
 }
 
 /// The sources of the first program's environment.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Env {
     /// The environment that the manifest's variables are laid over.
     pub outer: OuterEnv,
@@ -67,7 +70,7 @@ pub struct Env {
 }
 
 /// The environment outside the manifest.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum OuterEnv {
     /// The host's, of which only passthrough variables are kept.
     #[default]
@@ -79,7 +82,7 @@ pub enum OuterEnv {
 }
 
 /// How much is logged. Each level includes those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum LogLevel {
     None,
     #[default]
@@ -102,7 +105,7 @@ impl LogLevel {
 }
 
 /// The guest's file tree.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fs {
     /// `fs.root`, whose path is `/`. By default, the launcher's working directory.
     pub root: Mount,
@@ -115,7 +118,7 @@ pub struct Fs {
 }
 
 /// One mount.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     /// The guest path: absolute, with no `.`, `..`, or doubled or final slash.
     pub path: PathBuf,
@@ -130,7 +133,7 @@ pub struct Mount {
 }
 
 /// A mount's type. `source` is the host path of its `uri`, without `file:` or `dev:`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MountKind {
     /// A host directory, file or device. `device` says that the URI began with `dev:`.
     Chroot { source: PathBuf, device: bool },
@@ -167,7 +170,8 @@ impl Fs {
 }
 
 /// The `sys` table. `None` means "as on Linux".
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Sys {
     /// `sys.stack.size`, rounded up to pages.
     pub stack_size: Option<u64>,
@@ -193,7 +197,7 @@ pub struct Sys {
 }
 
 /// A syscall that does nothing and gives a fixed result.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MockSyscall {
     /// The syscall's name.
     pub name: Located<String>,
@@ -202,7 +206,8 @@ pub struct MockSyscall {
 }
 
 /// Which host files of `chroot` mounts the guest may use. Paths are lexically clean host paths.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct FilePolicy {
     /// `sgx.allowed_files`: each with all that is beneath it, for reading and writing.
     pub allowed: Vec<PathBuf>,
@@ -213,7 +218,7 @@ pub struct FilePolicy {
 }
 
 /// An entry of `sgx.trusted_files`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrustedFile {
     /// The host path.
     pub path: Located<PathBuf>,
@@ -224,7 +229,8 @@ pub struct TrustedFile {
 }
 
 /// The `sedge` table.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Sedge {
     /// `sedge.fork_memory`.
     pub fork_memory: ForkMemory,
@@ -245,7 +251,7 @@ pub struct Sedge {
 }
 
 /// How a forked child gets its parent's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ForkMemory {
     /// Inherited, copy-on-write.
     #[default]
@@ -255,7 +261,7 @@ pub enum ForkMemory {
 }
 
 /// What becomes of the other processes when the first one exits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Orphans {
     #[default]
     Keep,
@@ -263,7 +269,7 @@ pub enum Orphans {
 }
 
 /// The guest's network.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Net {
     /// The host's, unrestricted.
     #[default]
@@ -275,7 +281,7 @@ pub enum Net {
 }
 
 /// What to do when the host lacks a layer of confinement.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Confinement {
     /// Warn and go on.
     #[default]
@@ -287,7 +293,8 @@ pub enum Confinement {
 }
 
 /// `sedge.limits`. `None` is no limit, and no limit is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Limits {
     /// Bytes of memory.
     pub memory: Option<u64>,

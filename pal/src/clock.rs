@@ -1,11 +1,17 @@
 //! The host's clocks.
 
+mod offset;
+
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, Sym};
+pub(crate) use offset::guest_functions;
+pub use offset::{
+    Offsets, STEADY_CLOCKS, end_of, last_end, offset, set_offsets, to_host, with_end,
+};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -136,7 +142,7 @@ pub fn now(clock: i32) -> Result<Timespec> {
             host!(SYS_clock_gettime, clock, &raw mut time)
         }
     };
-    result.map(|_| time)
+    result.map(|_| offset::from_host(clock, time))
 }
 
 /// Nanoseconds on the monotonic clock.
@@ -147,6 +153,7 @@ pub fn monotonic() -> i64 {
 
 /// Sleeps until `clock` reads `time`.
 pub fn sleep_until(clock: i32, time: &Timespec) -> Result<()> {
+    let time = &to_host(clock, *time);
     // SAFETY: reads a struct timespec.
     unsafe { host_blocking!(SYS_clock_nanosleep, clock, libc::TIMER_ABSTIME, Some(time), 0) }
         .map(drop)

@@ -22,6 +22,13 @@ pub struct Timeout {
     pub realtime: bool,
 }
 
+impl Timeout {
+    #[inline]
+    pub(crate) fn on_host(&self) -> Timespec {
+        if self.realtime { self.at } else { crate::clock::to_host(libc::CLOCK_MONOTONIC, self.at) }
+    }
+}
+
 impl Futex {
     /// A word of the LibOS's own.
     pub fn own(word: &AtomicU32, private: bool) -> Self {
@@ -39,7 +46,8 @@ impl Futex {
         let realtime = timeout.is_some_and(|timeout| timeout.realtime);
         let clock = if realtime { libc::FUTEX_CLOCK_REALTIME } else { 0 };
         let operation = self.operation(libc::FUTEX_WAIT_BITSET | clock);
-        let time = timeout.map(|timeout| &timeout.at);
+        let time = timeout.map(Timeout::on_host);
+        let time = time.as_ref();
         // SAFETY: only reads the word and the time.
         unsafe { host_blocking!(SYS_futex, self.address, operation, expected, time, 0, bits) }
             .map(drop)

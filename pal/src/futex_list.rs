@@ -8,7 +8,8 @@ use crate::guest::GuestAddr;
 pub fn wait(list: GuestAddr, count: u32, timeout: Option<&Timeout>) -> Result<u64> {
     let realtime = timeout.is_some_and(|timeout| timeout.realtime);
     let clock = if realtime { libc::CLOCK_REALTIME } else { libc::CLOCK_MONOTONIC };
-    let time = timeout.map(|timeout| &timeout.at);
+    let time = timeout.map(Timeout::on_host);
+    let time = time.as_ref();
     // SAFETY: reads the time, and otherwise touches only guest memory.
     unsafe { host_blocking!(SYS_futex_waitv, list, count, 0, time, clock) }
 }

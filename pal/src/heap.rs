@@ -156,6 +156,13 @@ impl Drop for SharedHeap {
     }
 }
 
+/// Keeps other threads from allocating, so that a child that `work` forks finds the heap whole.
+/// The process runs no guest, and `work` must not allocate.
+pub fn while_locked<T>(work: impl FnOnce() -> T) -> T {
+    let _held = SHARED.talc().lock();
+    work()
+}
+
 /// The `#[global_allocator]` of any program that runs guests.
 pub struct Allocator;
 

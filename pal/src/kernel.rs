@@ -190,14 +190,20 @@ impl Source<'_> {
 
     /// The names in a directory, without `.` and `..`.
     pub fn list(self) -> Result<Vec<String>> {
+        let names = self.open(libc::O_RDONLY | libc::O_DIRECTORY)?.entry_names()?;
+        Ok(names.into_iter().filter_map(|name| String::from_utf8(name).ok()).collect())
+    }
+}
+
+impl HostFd {
+    /// The rest of the names in a directory, without `.` and `..`.
+    pub fn entry_names(&self) -> Result<Vec<Vec<u8>>> {
         const LEN: usize = memoffset::offset_of!(libc::dirent64, d_reclen);
         const NAME: usize = memoffset::offset_of!(libc::dirent64, d_name);
-        let directory = self.open(libc::O_RDONLY | libc::O_DIRECTORY)?;
         let (mut names, mut buffer) = (Vec::new(), alloc::vec![0u8; 4096]);
         loop {
             // SAFETY: writes at most the buffer's length.
-            let len =
-                unsafe { host!(SYS_getdents64, &directory, buffer.as_mut_ptr(), buffer.len()) }?;
+            let len = unsafe { host!(SYS_getdents64, self, buffer.as_mut_ptr(), buffer.len()) }?;
             let mut entries = &buffer[..len as usize];
             if entries.is_empty() {
                 return Ok(names);
@@ -207,8 +213,8 @@ impl Source<'_> {
                 (entry, entries) =
                     entries.split_at(u16::from_ne_bytes([entries[LEN], entries[LEN + 1]]).into());
                 let name = core::ffi::CStr::from_bytes_until_nul(&entry[NAME..]).ok();
-                let name = name.and_then(|name| name.to_str().ok());
-                names.extend(name.filter(|name| !matches!(*name, "." | "..")).map(String::from));
+                let name = name.map(core::ffi::CStr::to_bytes);
+                names.extend(name.filter(|name| !matches!(*name, b"." | b"..")).map(Vec::from));
             }
         }
     }

@@ -16,6 +16,7 @@ mod host;
 
 pub mod aio;
 mod builtins;
+pub mod channel;
 pub mod clock;
 pub mod control;
 pub mod cpu;
@@ -42,6 +43,7 @@ pub mod perf;
 pub mod placement;
 pub mod poll;
 pub mod process;
+pub mod revival;
 pub mod schedule;
 pub mod setting;
 pub mod shared;

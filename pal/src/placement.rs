@@ -21,6 +21,12 @@ impl GuestPages {
         unsafe { host!(SYS_munlock, self.start(), self.len()) }.map(drop)
     }
 
+    /// [`Self::residency`] for the LibOS's own use.
+    pub fn resident_pages(&self) -> Result<alloc::vec::Vec<u8>> {
+        let mut states = alloc::vec![0; (self.len() / crate::memory::PAGE) as usize];
+        self.residency(GuestAddr(states.as_mut_ptr() as u64)).map(|()| states)
+    }
+
     /// `mincore`, which writes a byte for each page.
     pub fn residency(&self, to: GuestAddr) -> Result<()> {
         // SAFETY: writes only guest memory.

@@ -92,7 +92,7 @@ pub struct Kinship {
 }
 
 impl Kinship {
-    fn flags(self) -> i32 {
+    pub(crate) fn flags(self) -> i32 {
         i32::from(self.exit_signal) | if self.is_sibling { libc::CLONE_PARENT } else { 0 }
     }
 }

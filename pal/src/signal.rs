@@ -222,6 +222,12 @@ pub fn configure_children(reports_stops: bool, leaves_zombies: bool) {
     catch(libc::SIGCHLD, stops | if leaves_zombies { 0 } else { libc::SA_NOCLDWAIT });
 }
 
+/// Throws away a SIGCHLD that the host holds back. Children are then treated as by default.
+pub fn forget_child_signals() {
+    let _ = set_action(libc::SIGCHLD, libc::SIG_DFL, 0);
+    configure_children(true, true);
+}
+
 /// Blocks those of SIGTTIN and SIGTTOU that are in `signals` on this thread. A terminal looks at
 /// that to decide between stopping a background process and letting it go on.
 #[inline]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{Job, Runner, Server, Stage};
 
-use crate::{debuggers, gramine, install, newcomer, pytorch, scale, terminal};
+use crate::{debuggers, gramine, install, newcomer, pytorch, scale, snapshot, terminal};
 
 pub struct Case {
     pub name: &'static str,
@@ -123,6 +123,9 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         Case { name: "gdb-gramine", check: Check::Once(debuggers::gramine_gdb) },
         Case { name: "memray-native", check: Check::Once(debuggers::memray_native) },
         Case { name: "memray-attach", check: Check::Once(debuggers::memray_attaches) },
+        Case { name: "snapshot-redis", check: Check::Once(snapshot::redis) },
+        Case { name: "snapshot-java", check: Check::Once(snapshot::java) },
+        Case { name: "snapshot-go", check: Check::Once(snapshot::go) },
         Case { name: "install-path", check: Check::Once(|_| install::from_path()) },
         Case { name: "install-git", check: Check::Once(|_| install::from_git()) },
     ];

@@ -7,6 +7,7 @@ mod install;
 mod newcomer;
 mod pytorch;
 mod scale;
+mod snapshot;
 mod terminal;
 
 use std::path::PathBuf;

@@ -4,6 +4,7 @@ mod chart;
 mod peers;
 mod report;
 mod rows;
+mod warm;
 mod work;
 
 use std::fs;

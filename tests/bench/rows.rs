@@ -162,6 +162,15 @@ pub fn all() -> Vec<Row> {
             against: Some(among_mounts(10)),
             ..row("flat: stat, 10 to 100 mounts", 1.0, among_mounts(100))
         },
+        row("snapshot: first inference", 0.05, Work::Restore("torch")),
+        Row {
+            against: Some(Work::Restore("100")),
+            ..row("snapshot: 100 MiB to 1 GiB", 2.0, Work::Restore("1024"))
+        },
+        Row {
+            against: Some(Work::Copies(1)),
+            ..row("snapshot: memory, 1 to 10 copies", 2.0, Work::Copies(10))
+        },
         memory("memory per process", 2048.0, "processes"),
         memory("memory per thread", 64.0, "threads"),
     ]

@@ -14,6 +14,10 @@ pub enum Work {
     Traced(&'static str, Program),
     Server(Load),
     Training,
+    /// `warm.py` with these arguments, from a snapshot.
+    Restore(&'static str),
+    /// The memory that this many restored copies take together.
+    Copies(usize),
     /// The resident memory that one more of `scale.c`'s processes or threads takes.
     Memory(&'static str),
 }
@@ -66,7 +70,13 @@ const MICRO_FILES: &str = "mkdir -p deep/b/c/d; printf 'x%.0s' {1..4096} >deep/b
 impl Work {
     /// Whether this work needs something that only Sedge has, so that peers sit it out.
     pub fn excludes_peers(&self) -> bool {
-        matches!(self, Self::Traced(..) | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_)))
+        matches!(
+            self,
+            Self::Traced(..)
+                | Self::Restore(_)
+                | Self::Copies(_)
+                | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_))
+        )
     }
 
     /// Makes the directory that all samples share.
@@ -86,6 +96,7 @@ impl Work {
                 Ok(stage)
             }
             Self::Server(_) => Stage::empty(),
+            Self::Restore(_) | Self::Copies(_) => crate::warm::prepare(),
             Self::Training => Stage::of("pytorch"),
             Self::Memory(_) => {
                 let stage = Stage::empty()?;
@@ -105,6 +116,8 @@ impl Work {
             Self::Program(_, program) => time(runner, stage, program),
             Self::Traced(_, program) => traced(runner, stage, program),
             Self::Server(load) => serve(runner, load),
+            Self::Restore(load) => crate::warm::time(runner, stage, load),
+            Self::Copies(count) => crate::warm::memory(runner, stage, *count),
             Self::Training => train(runner, stage),
             Self::Memory(kind) => {
                 const COUNTS: [u32; 2] = [20, 220];

@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 use sedge_manifest::Define;
 
 use crate::output::{self, FAILURE, Outcome};
-use crate::{check, debug, explain, gramine, init, load, ps, run, syscalls};
+use crate::{check, debug, explain, gramine, init, load, ps, run, snapshot, syscalls};
 
 const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended it; 125 for an \
     error of Sedge's; 126 if the program cannot run; 127 if it is missing.";
@@ -29,6 +29,10 @@ enum Command {
     Exec(run::ExecArgs),
     /// Run a command once, and write a manifest that gives it what it used
     Init(init::Args),
+    /// Save a running instance to a file, or show what such a file holds
+    Snapshot(snapshot::Args),
+    /// Start a copy of a saved instance
+    Restore(snapshot::restore::Args),
     /// Report every mistake in a manifest without running it
     Check {
         #[command(flatten)]
@@ -127,6 +131,8 @@ fn dispatch(command: Command) -> Outcome<i32> {
         Command::Exec(args) => return run::exec(args),
         Command::Init(args) => return init::command(&args),
         Command::Debug(args) => return debug::command(&args),
+        Command::Restore(args) => return snapshot::restore::command(args),
+        Command::Snapshot(args) => snapshot::command(args)?,
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
             let rendered = load::find(&template, true)?.render(&defines.list)?;

@@ -17,6 +17,7 @@ mod load;
 mod output;
 mod ps;
 mod run;
+mod snapshot;
 mod syscalls;
 mod trace;
 mod wall;

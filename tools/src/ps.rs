@@ -55,7 +55,7 @@ pub fn stop(name: &str, grace: Duration) -> Outcome<()> {
     Err(format!("instance {} is still there a minute after it was killed", instance.id).into())
 }
 
-fn ends_within(process: &OwnedFd, time: Duration) -> bool {
+pub fn ends_within(process: &OwnedFd, time: Duration) -> bool {
     let (mut fds, time) = ([PollFd::new(process, PollFlags::IN)], Timespec::try_from(time).ok());
     rustix::io::retry_on_intr(|| poll(&mut fds, time.as_ref())) == Ok(1)
 }

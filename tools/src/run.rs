@@ -10,7 +10,7 @@ use sedge_manifest::{ExecError, ExecRequest, LogLevel, Manifest, Net, Parsed};
 
 use crate::cli::Defines;
 use crate::output::{FAILURE, Failed, Outcome, tell};
-use crate::{explain, launch, load};
+use crate::{explain, launch, load, snapshot};
 
 /// The shape of log lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -22,7 +22,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// The options that choose what is logged, and where.
+/// The options that choose what is logged, and where logs and snapshots go.
 #[derive(Args, Default)]
 pub struct LogArgs {
     /// How much to log, in place of loader.log_level
@@ -37,6 +37,9 @@ pub struct LogArgs {
     /// Trace the syscalls that SELECTOR names; implies --log-level trace
     #[arg(long, value_name = "SELECTOR")]
     trace: Option<String>,
+    /// Where a snapshot goes when the guest reads /dev/sedge/snapshot
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    snapshot_to: Option<PathBuf>,
     /// Trace the run, and say on standard error what went wrong
     #[arg(long)]
     explain: bool,
@@ -55,7 +58,17 @@ fn level_parser() -> impl TypedValueParser<Value = LogLevel> {
 }
 
 impl LogArgs {
-    fn apply(&self, manifest: &mut Manifest) {
+    /// Makes the paths absolute, before the working directory changes.
+    pub fn anchor(&mut self) {
+        for path in [&mut self.log_file, &mut self.snapshot_to, &mut self.views.perfetto]
+            .into_iter()
+            .flatten()
+        {
+            *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+        }
+    }
+
+    pub fn apply(&self, manifest: &mut Manifest) {
         let implied = self.trace.is_some().then_some(LogLevel::Trace);
         manifest.log_level = self.log_level.or(implied).unwrap_or(manifest.log_level);
         if self.log_file.is_some() {
@@ -163,22 +176,34 @@ pub fn accept(parsed: Parsed, log: &LogArgs) -> Outcome<Manifest> {
 
 /// Runs the guest to its end and gives the exit status.
 pub fn start(manifest: &Manifest, arguments: &[OsString], log: LogArgs) -> Outcome<i32> {
+    begin(manifest, Beginning::Arguments(arguments), log)
+}
+
+/// What an instance starts from.
+pub enum Beginning<'a> {
+    Arguments(&'a [OsString]),
+    Snapshot(snapshot::Restored),
+}
+
+pub fn begin(manifest: &Manifest, beginning: Beginning<'_>, log: LogArgs) -> Outcome<i32> {
+    let LogArgs { log_format, trace, snapshot_to, .. } = log;
     let needs_times = log.views.summary || log.views.perfetto.is_some();
     if needs_times || log.explain {
         let log_format = if needs_times { LogFormat::Json } else { LogFormat::Text };
-        let traced = LogArgs { log_format, trace: log.trace, ..LogArgs::default() };
-        let start = |manifest: &Manifest| start(manifest, arguments, traced);
+        let traced = LogArgs { log_format, trace, snapshot_to, ..LogArgs::default() };
+        let start = |manifest: &Manifest| begin(manifest, beginning, traced);
         return explain::live(manifest, log.explain, &log.views, start);
     }
-    let arguments: Vec<_> = arguments.iter().map(|word| word.as_bytes().to_vec()).collect();
-    if manifest.log_level != LogLevel::None {
-        manifest.dropped_arguments(&arguments).iter().for_each(tell);
-    }
-    let options = launch::Options {
-        argv: manifest.argv(&arguments)?,
-        env: manifest.environment(&load::host_environment())?,
-        log_format: log.log_format,
-        trace: log.trace,
+    let (argv, env, restored) = match beginning {
+        Beginning::Snapshot(restored) => (Vec::new(), Vec::new(), Some(restored)),
+        Beginning::Arguments(words) => {
+            let arguments: Vec<_> = words.iter().map(|word| word.as_bytes().to_vec()).collect();
+            if manifest.log_level != LogLevel::None {
+                manifest.dropped_arguments(&arguments).iter().for_each(tell);
+            }
+            (manifest.argv(&arguments)?, manifest.environment(&load::host_environment())?, None)
+        }
     };
-    Ok(launch::run(manifest, options))
+    let snapshots = snapshot::Options { destination: snapshot_to, restored };
+    Ok(launch::run(manifest, launch::Options { argv, env, log_format, trace, snapshots }))
 }

@@ -46,6 +46,10 @@ abi_struct! { MaskArgument { sigmask: GuestAddr, sigsetsize: usize } }
 pub(crate) struct Contexts(Mutex<BTreeMap<u64, Arc<Context>>>);
 
 impl Contexts {
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// For an exec that the host does not see. A read under way would land in the next program.
     pub fn destroy_all(&self) {
         for context in core::mem::take(&mut *self.0.lock()).into_values() {

@@ -228,6 +228,7 @@ pub(super) fn finish_sending(
         && whole.exceeds(done)
         && net::was_cut_short(task, to)
         && is_stream()
+        && let _progress = task.snapshot.note_progress(done)
         && !task.is_interrupted()
     {
         match task.block(|| send(done)) {

@@ -18,6 +18,6 @@ pub(crate) fn timeout_after(duration: Timespec) -> Result<Timeout> {
         return Err(EINVAL);
     }
     let at =
-        Timespec::from_nanoseconds(clock::monotonic().saturating_add(duration.as_nanoseconds()));
+        Timespec::from_nanoseconds(clock::end_of(libc::CLOCK_MONOTONIC, duration.as_nanoseconds()));
     Ok(Timeout { at, realtime: false })
 }

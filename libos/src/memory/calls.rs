@@ -157,6 +157,9 @@ impl AddressSpace {
     fn remap(&mut self, old: Range<u64>, new: Range<u64>, keeps_old: bool) -> Result<()> {
         self.unpatch(&old);
         self.evict_trampolines(&old);
+        if self.has_restored && !old.is_empty() {
+            self.make_anonymous(&old)?;
+        }
         let from = GuestPages::new(old.clone()).map_err(|_| EFAULT)?;
         from.remap(&GuestPages::new(new.clone())?, keeps_old)?;
 
@@ -196,6 +199,7 @@ fn madvise(task: &Task, address: GuestAddr, len: u64, advice: Advice) -> Result<
     }
     let mut space = task.process.memory.lock();
     let runs = space.mapped_runs(&range);
+    space.before_advice(&range, advice)?;
     let advise = |pages: &GuestPages| pages.advise(advice.0);
     if let Advice::MADV_DONTFORK | Advice::MADV_DOFORK = advice {
         for run in &runs {

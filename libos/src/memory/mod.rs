@@ -46,6 +46,8 @@ pub(crate) struct Area {
     /// The host extends it downwards on its own; see [`AddressSpace::settle`].
     pub grows_down: bool,
     pub is_left_out_of_fork: bool,
+    /// Anonymous to the guest, but the host may map parts of it from a snapshot.
+    pub is_restored: bool,
 }
 
 pub(crate) fn page_floor(address: u64) -> u64 {
@@ -129,6 +131,8 @@ pub(crate) struct AddressSpace {
     /// From where `brk` began to where it is.
     pub heap: Range<u64>,
     pub patches: Patches,
+    /// Whether any area has ever been a restored one.
+    has_restored: bool,
     /// Only if forks copy memory.
     #[serde(skip)]
     pub sources: Option<sources::Sources>,
@@ -265,7 +269,14 @@ impl AddressSpace {
         let (protection, is_shared) = (protection.access(), flags.is_shared());
         self.record(
             range,
-            Area { content, protection, is_shared, grows_down, is_left_out_of_fork: false },
+            Area {
+                content,
+                protection,
+                is_shared,
+                grows_down,
+                is_left_out_of_fork: false,
+                is_restored: false,
+            },
         );
         self.lock_if_asked(start..start + len, content).map(|()| start)
     }

@@ -73,6 +73,13 @@ pub(super) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Ad
     }
 }
 
+/// Like [`for_guest`], for the sender of a message. One without a name has no address at all.
+#[inline]
+pub(super) fn of_sender(task: &Task, file: &File, address: Address) -> Result<Address> {
+    let address = for_guest(task, file, address)?;
+    Ok(if matches!(split(&address), (Family::AF_UNIX, [])) { Address::EMPTY } else { address })
+}
+
 /// An address that the call reads. The next argument is its length.
 #[derive(Clone, Copy)]
 pub(super) struct InAddress(pub GuestAddr);

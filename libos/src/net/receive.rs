@@ -36,7 +36,7 @@ fn recvfrom(
     let (mut sender, flags) = (Address::EMPTY, flags - MessageFlags::MSG_CMSG_COMPAT);
     let received = receive(task, &file, from.and(Some(&mut sender)), data, &mut [], flags)?;
     if let Some(from) = from {
-        from.write(from_len, &address::for_guest(task, &file, sender)?)?;
+        from.write(from_len, &address::of_sender(task, &file, sender)?)?;
     }
     Ok(received.len)
 }
@@ -106,7 +106,7 @@ fn receive_message(
     }
     if wants_name {
         let len = InOut::new(at + offset_of!(Header, name_len));
-        OutAddress(header.name).write(len, &address::for_guest(task, file, sender)?)?;
+        OutAddress(header.name).write(len, &address::of_sender(task, file, sender)?)?;
     }
     Out::new(at + offset_of!(Header, flags)).write(&received.flags)?;
     Out::new(at + offset_of!(Header, control_len)).write(&received.control_len)?;
@@ -159,10 +159,11 @@ fn receive_rest(
         // Fds end a read on Linux too.
         let has_ended = control::holds_fds(&control[..received.control_len])
             || message::rest(data, received.len).is_empty();
+        let kept = if flags.contains(MessageFlags::MSG_PEEK) { 0 } else { received.len };
+        let _progress = task.snapshot.note_progress(kept);
         if has_ended || task.is_interrupted() {
             return;
         }
-        let kept = if flags.contains(MessageFlags::MSG_PEEK) { 0 } else { received.len };
         let rest = message::rest(data, kept);
         let more = || socket.receive(None, Spans::Listed(&rest), control, flags.0);
         match block(task, &file.host, Direction::Receive, more) {

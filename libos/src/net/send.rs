@@ -105,7 +105,7 @@ fn send_rest(
     // Having sent something, Linux raises no SIGPIPE.
     let flags = (flags - MessageFlags::MSG_FASTOPEN) | MessageFlags::MSG_NOSIGNAL;
     while data.exceeds(sent) && super::was_cut_short(task, &file.host) {
-        let rest = message::rest(data, sent);
+        let (rest, _progress) = (message::rest(data, sent), task.snapshot.note_progress(sent));
         if rest.is_empty() || task.is_interrupted() {
             break;
         }

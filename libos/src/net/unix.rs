@@ -8,6 +8,7 @@
 //! | abstract | the instance's tag, `=`, the name |
 //! | abstract, too long for that | the instance's tag, `#`, the name's key |
 //! | a path | a way into its directory that holds the name's key |
+//! | any, or none, after [`alias`] | the instance's tag, `#`, the name's key, the socket's inode |
 //!
 //! A key names a note in the instance's directory, which holds the guest's name.
 
@@ -52,6 +53,11 @@ fn instance_tag(task: &Task) -> Vec<u8> {
     format!("\0sedge-{}", key(&task.config().instance_id)).into_bytes()
 }
 
+/// Whether a host name is one of this instance's abstract ones.
+pub(crate) fn is_own(task: &Task, host: &[u8]) -> bool {
+    host.starts_with(&instance_tag(task))
+}
+
 /// The host's `sun_path` for an abstract name, and whether it holds only the name's key.
 fn abstract_name(task: &Task, body: &[u8]) -> (Vec<u8>, bool) {
     let tag = instance_tag(task);
@@ -69,7 +75,7 @@ pub(crate) fn guest_name(task: &Task, host: &[u8]) -> Vec<u8> {
         [] => None,
         [0, ..] => match host.strip_prefix(&instance_tag(task)[..]) {
             Some([b'=', name @ ..]) => Some([b"\0", name].concat()),
-            Some([b'#', key @ ..]) => recall(task, key),
+            Some([b'#', key @ ..]) => recall(task, &key[..key.len().min(KEY_LEN)]),
             _ => Some(host.to_vec()),
         },
         _ => match host.strip_prefix(FD_DIRECTORY.as_bytes()) {
@@ -90,7 +96,13 @@ fn bind_as(socket: Socket<'_>, host_name: &[u8]) -> Result<()> {
     socket.bind(&Family::AF_UNIX.address(host_name)?)
 }
 
-pub(super) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
+/// Gives a connected socket that has no name a host name of its own, which the guest reads as `body`.
+pub(crate) fn alias(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
+    let rest = format!("#{}{:x}", remember(task, body)?, socket.0.stat()?.inode);
+    bind_as(socket, &[&instance_tag(task)[..], rest.as_bytes()].concat())
+}
+
+pub(crate) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
     match body {
         _ if body.len() > LONGEST => Err(EINVAL),
         [] => bind_automatically(task, socket),

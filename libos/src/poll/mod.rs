@@ -27,7 +27,7 @@ impl Deadline {
         match timeout {
             Timespec::ZERO => Ok(Self::Now),
             _ if timeout.is_valid() => {
-                Ok(Self::At(clock::monotonic().saturating_add(timeout.as_nanoseconds())))
+                Ok(Self::At(clock::end_of(libc::CLOCK_MONOTONIC, timeout.as_nanoseconds())))
             }
             _ => Err(EINVAL),
         }
@@ -39,7 +39,7 @@ impl Deadline {
         match timeout {
             ..0 => Self::Never,
             0 => Self::Now,
-            _ => Self::At(clock::monotonic() + i64::from(timeout) * 1_000_000),
+            _ => Self::At(clock::end_of(libc::CLOCK_MONOTONIC, i64::from(timeout) * 1_000_000)),
         }
     }
 

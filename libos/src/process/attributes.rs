@@ -15,6 +15,8 @@ pub(crate) struct Attributes {
     pub layout: Layout,
     pub keys: crate::encrypted::keys::Overrides,
     pub encrypted_mappings: Vec<crate::encrypted::SharedMapping>,
+    /// Not zero in an instance that was restored from a snapshot.
+    pub clock_offsets: pal::clock::Offsets,
     pub epoll_registrations: crate::poll::registrations::Registrations,
 }
 

@@ -48,7 +48,7 @@ impl Inheritance {
 
     pub fn load(self, task: &Task) {
         let open = |index: u32, mode| self.files.get(index as usize).ok_or(EIO)?.reopen_own(mode);
-        let loaded = task.process.memory.lock().load_image(&self.regions, &self.pages, open);
+        let loaded = task.process.memory.lock().load_image(&self.regions, &self.pages, false, open);
         if let Err(error) = loaded.and_then(|()| self.processor.load()) {
             pal::process::fail_with(format_args!(
                 "cannot copy memory into a forked child: {error}"

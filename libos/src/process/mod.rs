@@ -48,6 +48,7 @@ pub(crate) struct Process {
     pub directory: Mutex<Node>,
     /// The program, for `/proc/self/exe`. `None` only until the first one is loaded.
     pub executable: Option<Arc<File>>,
+    pub freezer: crate::snapshot::freeze::Freezer,
     pub memory: &'static Memory,
     /// Whether the memory is another process's, as after vfork.
     pub borrows_memory: bool,

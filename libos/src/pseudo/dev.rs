@@ -18,7 +18,7 @@ const TERMINAL_MAJOR: u32 = 136;
 pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     Ok(match *names {
         [] => {
-            let others = ["attestation", "fd", "pts", "stderr", "stdin", "stdout"];
+            let others = ["attestation", "fd", "pts", "sedge", "stderr", "stdin", "stdout"];
             Item::directory(move || Ok(DEVICES.iter().chain(others).map(String::from).collect()))
                 .with_permissions(0o755)
         }
@@ -33,6 +33,7 @@ pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
                 .with_writer(move |bytes| keys::set(task, name, bytes))
         }
         ["fd"] => Item::link_to("/proc/self/fd"),
+        ["sedge", ..] => crate::snapshot::find(task, &names[1..])?,
         ["stdin"] => Item::link_to("/proc/self/fd/0"),
         ["stdout"] => Item::link_to("/proc/self/fd/1"),
         ["stderr"] => Item::link_to("/proc/self/fd/2"),

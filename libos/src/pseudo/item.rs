@@ -10,7 +10,7 @@ use crate::prelude::*;
 type Later<'a, T> = Box<dyn FnOnce() -> Result<T> + 'a>;
 type Writer<'a> = Box<dyn FnOnce(&[u8]) -> Result<usize> + 'a>;
 
-pub(super) struct Item<'a> {
+pub(crate) struct Item<'a> {
     pub content: Content<'a>,
     pub writer: Option<Writer<'a>>,
     pub mode: u32,
@@ -23,7 +23,7 @@ pub(super) struct Item<'a> {
     pub is_forbidden: bool,
 }
 
-pub(super) enum Content<'a> {
+pub(crate) enum Content<'a> {
     /// The names that may be in it. Those that cannot be found are left out of a listing.
     Directory(Later<'a, Vec<String>>),
     Text(Later<'a, Vec<u8>>),

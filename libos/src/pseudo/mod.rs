@@ -17,7 +17,8 @@ use sedge_pal::guest::Source;
 use sedge_pal::path::OpenHow;
 use smallvec::SmallVec;
 
-use self::item::{Content, Item};
+use self::item::Content;
+pub(crate) use self::item::Item;
 pub(crate) use self::proc::namespaces::{NamespaceRequest, namespace_ioctl};
 pub(crate) use self::proc::own_maps;
 use crate::fd::Kind;

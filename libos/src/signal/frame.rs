@@ -134,6 +134,7 @@ pub(super) fn push(task: &Task, claim: &Claim, registers: Registers, mask: SigSe
         task.signals.alt_stack.set(AltStack::default());
     }
     let cleared = RFlags::DIRECTION_FLAG | RFlags::TRAP_FLAG | RFlags::RESUME_FLAG;
+    task.snapshot.handler_called(registers.rip);
     cpu::set_registers(&Registers {
         rip: action.handler.0,
         rsp: start.0,
@@ -156,6 +157,7 @@ pub(super) fn pop(task: &Task) -> Result<u64> {
     let context: Context = In::new(GuestAddr(now.rsp)).read()?;
     set_mask(task, context.mask);
     let rflags = now.rflags & !GUEST_FLAGS | context.registers.rflags & GUEST_FLAGS;
+    task.snapshot.handler_returned(context.registers.rip);
     cpu::set_registers(&Registers { rflags, ..context.registers });
     load_extended_state(context.extended_state)?;
     // As on Linux, a stack that cannot be set is no reason to fail.

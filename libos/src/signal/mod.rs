@@ -180,7 +180,10 @@ pub(crate) fn with_mask<T>(
     let Some(mask) = mask else { return call() };
     let old = task.thread.signals.mask();
     set_mask(task, mask);
-    match call() {
+    task.snapshot.outer_mask.set(Some(old));
+    let result = call();
+    task.snapshot.outer_mask.set(None);
+    match result {
         Err(error) if error.is_interruption() => {
             task.signals.saved_mask.set(Some(old));
             Err(if task.signals.claim.get().is_some() { EINTR } else { Errno::ERESTARTNOINTR })

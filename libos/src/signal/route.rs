@@ -8,6 +8,7 @@ use super::abi::sender_field;
 use super::{Handler, SigSet, Signal, file};
 use crate::prelude::*;
 use crate::process::{Thread, exit, wait};
+use crate::snapshot::{freeze, wire};
 use crate::time::posix;
 
 /// Queues what has reached this thread from other processes and from the host.
@@ -17,6 +18,9 @@ pub(crate) fn collect(task: &Task) {
             defer_if_behind(task, Signal(info.signal));
         }
         match received {
+            Received::FromGuest(info) if wire::is_request(&info) => {
+                freeze::note_request(task, &info)
+            }
             Received::FromGuest(info) if !Signal(info.signal).is_valid() => {}
             Received::FromGuest(info) if info.for_thread != 0 => {
                 to_thread(task, &task.thread, &info)

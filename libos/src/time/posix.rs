@@ -4,6 +4,8 @@
 //! signal is taken, and the periods that went by meanwhile are its overruns. So a timer whose signal
 //! is blocked or ignored costs nothing, however short its period.
 
+pub(crate) mod saved;
+
 use alloc::collections::BTreeMap;
 
 use sedge_pal::clock::{self, Timespec};
@@ -48,7 +50,8 @@ struct Timer {
     /// `None` for a timer that is only read.
     signal: Option<Signal>,
     value: u64,
-    is_for_thread: bool,
+    /// The thread that its signal is for, if not the process.
+    thread: Option<Pid>,
     setting: Option<Setting>,
     /// Whether a signal of its is in a queue. There is never more than one.
     is_queued: bool,
@@ -56,7 +59,7 @@ struct Timer {
 }
 
 /// In nanoseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Setting {
     /// The host clock on which `expiry` lies.
     reference: i32,
@@ -98,9 +101,9 @@ impl Timer {
     fn arm(&self) -> Result<()> {
         match self.setting.filter(|_| self.signal.is_some()) {
             None => self.host.arm(Timespec::ZERO, false),
-            Some(setting) if setting.reference == self.clock => {
-                self.host.arm(Timespec::from_nanoseconds(setting.expiry), true)
-            }
+            Some(setting) if setting.reference == self.clock => self
+                .host
+                .arm(clock::to_host(self.clock, Timespec::from_nanoseconds(setting.expiry)), true),
             Some(setting) => {
                 self.host.arm(Timespec::from_nanoseconds(setting.left()?.max(1)), false)
             }
@@ -138,7 +141,7 @@ impl Timers {
         let fields = [id as u64, timer.value, 0, FROM_TIMER];
         let info =
             SigInfo { signal: timer.signal?.0, code: libc::SI_TIMER, fields, ..SigInfo::default() };
-        (!core::mem::replace(&mut timer.is_queued, true)).then_some((info, timer.is_for_thread))
+        (!core::mem::replace(&mut timer.is_queued, true)).then_some((info, timer.thread.is_some()))
     }
 
     /// Completes a signal of a timer's that has left its queue. Returns false if it is to be
@@ -220,17 +223,9 @@ fn timer_create(task: &Task, clock: Clock, event: Option<In<Event>>, id: Out<i32
     let host = HostTimer::new(clock, number, thread)?;
     id.write(&number)?;
     let value = event.map_or(number as u64, |event| event.sigev_value.0);
-    let is_for_thread = thread.is_some();
-    let timer = Timer {
-        host,
-        clock,
-        signal,
-        value,
-        is_for_thread,
-        setting: None,
-        is_queued: false,
-        overruns: 0,
-    };
+    let thread = thread.and(event).map(|event| event.sigev_tid);
+    let timer =
+        Timer { host, clock, signal, value, thread, setting: None, is_queued: false, overruns: 0 };
     timers.by_id.insert(number, timer);
     Ok(())
 }

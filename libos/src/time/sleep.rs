@@ -45,7 +45,7 @@ fn clock_nanosleep(
     // If the clock cannot be read, the host's sleep fails too, and has the right error.
     let clock = for_spans(clock);
     let now = || clock::now(clock).unwrap_or_default().as_nanoseconds();
-    let end = now().saturating_add(time.as_nanoseconds());
+    let end = clock::end_of(clock, time.as_nanoseconds());
     match (task.block(|| clock::sleep_until(clock, &Timespec::from_nanoseconds(end))), left) {
         (Err(EINTR), Some(left)) => match end - now() {
             ..=0 => Ok(()),

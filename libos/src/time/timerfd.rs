@@ -29,8 +29,13 @@ fn timerfd_settime(
     new: In<Schedule>,
     old: Option<Out<Schedule>>,
 ) -> Result<()> {
-    let (new, flags) = (read_schedule(new)?, flags.known()?);
-    let previous = task.file(fd)?.host.set_timer_schedule(flags.0, &new)?;
+    let (mut new, flags, file) = (read_schedule(new)?, flags.known()?, task.file(fd)?);
+    if flags.contains(SetFlags::TFD_TIMER_ABSTIME) && pal::clock::offset(libc::CLOCK_MONOTONIC) != 0
+    {
+        new.value =
+            pal::clock::to_host(crate::snapshot::clock_of(&file.host).or(Err(EINVAL))?, new.value);
+    }
+    let previous = file.host.set_timer_schedule(flags.0, &new)?;
     old.map_or(Ok(()), |old| old.write(&previous))
 }
 

@@ -36,6 +36,8 @@ pub enum Mode {
     NoPatch,
     /// sedge.fork_memory = "copy"
     ForkCopy,
+    /// Snapshot and end each case at a random moment, and restore it
+    Snapshot,
 }
 
 impl fmt::Display for Mode {

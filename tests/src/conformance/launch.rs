@@ -31,7 +31,12 @@ impl<'a> Launcher<'a> {
     /// Runs a case under Sedge, or natively if there is no `mode`.
     pub fn run(&self, case: &Case, slot: &Slot, mode: Option<Mode>) -> Result<Outcome> {
         let timeout = Duration::from_secs(self.options.timeout.into());
-        process::run(self.prepare(case, slot, mode)?, self.stage.user, timeout)
+        let run = |command| process::run(command, self.stage.user, timeout);
+        if mode == Some(Mode::Snapshot) {
+            let start = || self.prepare(case, slot, mode);
+            return super::interrupt::run(start, run, slot, (self.options.seed, &case.id));
+        }
+        run(self.prepare(case, slot, mode)?)
     }
 
     /// What `run` would do, as a line for the shell.
@@ -110,7 +115,7 @@ impl<'a> Launcher<'a> {
         };
         match mode {
             Mode::ForkCopy => manifest.set_str("sedge.fork_memory", "copy"),
-            Mode::Default | Mode::NoPatch => manifest,
+            Mode::Default | Mode::NoPatch | Mode::Snapshot => manifest,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod case;
 mod compile;
+mod interrupt;
 mod judge;
 mod known;
 mod launch;
@@ -85,6 +86,9 @@ pub fn run(options: &Options) -> Result<bool> {
             let fault = "shown as supported, but no case makes the call";
             report.add(&format!("syscalls/{call}"), Verdict::Failed(fault.into()));
         }
+    }
+    if options.mode == Some(Mode::Snapshot) {
+        println!("{} runs went on from a snapshot", interrupt::restored());
     }
     print!("{report}");
     ensure!(report.judged_any(), "no program ran well enough natively to be judged");

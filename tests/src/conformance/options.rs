@@ -17,6 +17,9 @@ pub struct Options {
     /// Run under Sedge in this mode only
     #[arg(long, conflicts_with = "native")]
     pub(super) mode: Option<Mode>,
+    /// What chooses the moments of the mode `snapshot`
+    #[arg(long, default_value_t = 1)]
+    pub(super) seed: u64,
     /// Run natively only
     #[arg(long)]
     pub(super) native: bool,

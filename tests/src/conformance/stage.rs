@@ -115,7 +115,20 @@ pub struct Slot {
 
 impl Slot {
     pub fn manifest(&self) -> PathBuf {
-        self.dir.join("case.manifest")
+        self.dir.join(format!("{}.manifest", self.instance()))
+    }
+
+    /// What `sedge ps` calls its runs, and no others.
+    pub fn instance(&self) -> String {
+        format!("case-{}-{}", std::process::id(), file_name(&self.dir))
+    }
+
+    /// A path that the user can write, and that the case does not see.
+    pub fn fresh_snapshot(&self) -> Result<PathBuf> {
+        let dir = self.dir.join("snapshot");
+        create_public_dir(&dir)?;
+        chown(&dir, Some(self.user.uid), Some(self.user.gid))?;
+        Ok(dir.join("saved"))
     }
 
     pub fn fresh_scratch(&self) -> Result<PathBuf> {

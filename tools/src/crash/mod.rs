@@ -63,7 +63,8 @@ impl Inbox {
     }
 
     fn report_in_child(&self, name: &str) {
-        match host::fork() {
+        // A thread may be writing a snapshot.
+        match sedge_pal::heap::while_locked(host::fork) {
             Ok(Some(child)) => drop(rustix::process::waitpid(Some(child), WaitOptions::empty())),
             Ok(None) => {
                 let limit = Rlimit { current: Some(CPU_SECONDS), maximum: Some(CPU_SECONDS) };

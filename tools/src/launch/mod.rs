@@ -24,7 +24,7 @@ use std::os::fd::{IntoRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
-pub use caller::note_caller;
+pub use caller::{inherited_fds, note_caller};
 use directory::InstanceDirectory;
 pub use host::fork;
 use rustix::fs::{MemfdFlags, SealFlags, memfd_create};
@@ -35,6 +35,7 @@ use sedge_pal::HostFd;
 
 use crate::output::{FAILURE, Failed, Outcome, cannot};
 use crate::run::LogFormat;
+use crate::snapshot::{self, Post, Restored};
 use crate::wall::Wall;
 
 /// What the command line adds to a manifest.
@@ -46,6 +47,7 @@ pub struct Options {
     pub log_format: LogFormat,
     /// The selector of `--trace`.
     pub trace: Option<String>,
+    pub snapshots: snapshot::Options,
 }
 
 /// Runs the guest and gives the exit status.
@@ -58,24 +60,27 @@ pub fn failed_to<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> Fa
     move |error| format!("cannot {step}: {}", error.into()).into()
 }
 
-fn launch(manifest: &Manifest, options: Options) -> Outcome<i32> {
+fn launch(manifest: &Manifest, mut options: Options) -> Outcome<i32> {
     let inherited = caller::inherited_fds(manifest)?;
     let blocked = host::block_signals();
     let directory = InstanceDirectory::create()?;
+    let snapshots = std::mem::take(&mut options.snapshots);
     let (config, entrypoint) = config::build(manifest, options, &directory)?;
+    let post = Post::new((manifest, &config), &inherited, directory.shared_path(), &snapshots)?;
+    let restored = snapshots.restored;
     let (log, relay) = open_log(manifest)?;
-    let first = FirstProcess { manifest, config, entrypoint, log, inherited, blocked };
+    let first = FirstProcess { manifest, config, entrypoint, log, inherited, blocked, restored };
 
     let (front_end, supervisor_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
     host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
     match host::fork().map_err(failed_to("start the supervisor"))? {
         Some(supervisor) => {
-            drop((first, relay, supervisor_end));
+            drop((first, post, relay, supervisor_end));
             front::wait(manifest, front_end, supervisor, directory)
         }
         None => {
             drop(front_end);
-            supervisor::run(first, directory, supervisor_end, relay)
+            supervisor::run(first, directory, supervisor_end, relay, post)
         }
     }
 }
@@ -110,6 +115,7 @@ struct FirstProcess<'a> {
     inherited: Vec<i32>,
     /// The signals that the caller had blocked.
     blocked: u64,
+    restored: Option<Restored>,
 }
 
 fn for_guest(fd: impl Into<OwnedFd>) -> HostFd {
@@ -151,6 +157,7 @@ impl FirstProcess<'_> {
             directory: open(&directory.shared_path())?,
             binary: open("/proc/self/exe".as_ref())?,
             log: for_guest(self.log),
+            snapshot: self.restored.map(Restored::for_guest),
             inherited: self.inherited.into_iter().map(HostFd::adopt).collect(),
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,

@@ -18,6 +18,7 @@ use super::directory::InstanceDirectory;
 use super::{FirstProcess, create_registry, failed_to, host, instances};
 use crate::crash::Inbox;
 use crate::output::{FAILURE, Outcome, tell};
+use crate::snapshot::Post;
 use crate::wall::Wall;
 
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
@@ -40,6 +41,7 @@ pub fn run(
     directory: InstanceDirectory,
     mut channel: UnixStream,
     relay: Option<OwnedFd>,
+    mut post: Post<'_>,
 ) -> ! {
     let (manifest, front) = (first.manifest, rustix::process::getppid());
     let _listed = directory.announce(&instances::name_of(manifest));
@@ -51,6 +53,7 @@ pub fn run(
     // What is sent to the caller's process group must leave someone to clean up.
     let _ = rustix::process::setpgid(None, None);
     host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
+    post.open();
     directory.sweep_others();
 
     let relay =
@@ -67,7 +70,7 @@ pub fn run(
     };
     let deadline =
         manifest.sedge.limits.wall_time.and_then(|limit| Instant::now().checked_add(limit));
-    if let Err(failed) = supervisor.watch(deadline, manifest.sedge.orphans) {
+    if let Err(failed) = supervisor.watch(deadline, manifest.sedge.orphans, &post) {
         supervisor.status = Some(failed.report("sedge", FAILURE) as u8);
     }
     host::kill_descendants();
@@ -95,10 +98,16 @@ fn start(
 
 impl Supervisor {
     /// Returns when whatever is left of the instance is to be killed.
-    fn watch(&mut self, deadline: Option<Instant>, orphans: Orphans) -> Outcome<()> {
+    fn watch(
+        &mut self,
+        deadline: Option<Instant>,
+        orphans: Orphans,
+        post: &Post<'_>,
+    ) -> Outcome<()> {
         let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
         loop {
             while let Some(info) = signals.take() {
+                post.heed(&info);
                 if [libc::SIGTERM, libc::SIGINT].contains(&(info.ssi_signo as i32))
                     && self.status.is_some()
                     || info.ssi_signo as i32 == instances::KILL_REQUEST.as_raw()

@@ -4,11 +4,12 @@
 //! has made its own, and none that is all zeros where zeros are what a new mapping gives.
 
 mod capture;
+mod lazy;
 mod listing;
 
 use core::ops::Range;
 
-pub(crate) use capture::{PageWriter, capture};
+pub(crate) use capture::{PageWriter, add_page, capture};
 pub(crate) use listing::{Mapping, Traits, mappings};
 use sedge_pal::guest::Sink;
 
@@ -45,6 +46,19 @@ impl Region {
         GuestPages::new(self.range.clone()).is_ok()
     }
 
+    /// How many bytes of it are in the file of pages.
+    pub fn stored(&self) -> u64 {
+        self.runs.iter().map(|run| run.len).sum()
+    }
+
+    /// Whether a file's private pages could stand in for its own.
+    fn may_be_lazy(&self) -> bool {
+        self.file.is_none()
+            && self.key == 0
+            && !self.protection.contains(Protection::PROT_EXEC)
+            && !self.traits.intersects(Traits::GROWS_DOWN | Traits::WIPED_ON_FORK | Traits::GUARDED)
+    }
+
     fn flags(&self) -> u32 {
         let flags = [
             (Traits::SHARED, libc::MAP_SHARED),
@@ -57,7 +71,8 @@ impl Region {
         set.fold(anonymous, |all, (_, flag)| all | flag) as u32 | private
     }
 
-    fn load(&self, file: Option<(&HostFd, u64)>, pages: &HostFd) -> Result<()> {
+    /// A run of `lazy` bytes or more is mapped, and a shorter one is read.
+    fn load(&self, file: Option<(&HostFd, u64)>, pages: &HostFd, lazy: u64) -> Result<()> {
         let whole = GuestPages::new(self.range.clone())?;
         if self.runs.is_empty() {
             whole.map(self.protection.0, self.flags(), file)?;
@@ -66,7 +81,15 @@ impl Region {
             let is_reservation = !self.protection.contains(Protection::PROT_WRITE);
             let unreserved = if is_reservation { libc::MAP_NORESERVE as u32 } else { 0 };
             whole.map(Protection::READ_WRITE.0, self.flags() | unreserved, file)?;
-            self.runs.iter().try_for_each(|run| read_run(pages, run))?;
+            for run in &self.runs {
+                if run.len < lazy {
+                    read_run(pages, run)?;
+                } else {
+                    let flags = (libc::MAP_PRIVATE | libc::MAP_NORESERVE) as u32;
+                    let part = GuestPages::new(run.start..run.start + run.len)?;
+                    part.map(Protection::READ_WRITE.0, flags, Some((pages, run.at)))?;
+                }
+            }
             if self.protection != Protection::READ_WRITE {
                 whole.protect(self.protection.0)?;
             }
@@ -93,21 +116,41 @@ fn read_run(pages: &HostFd, run: &Run) -> Result<()> {
     Ok(())
 }
 
+/// Each run that is mapped costs two of the mappings that the host allows a process.
+fn shortest_lazy_run(regions: &[Region]) -> u64 {
+    const MOST: usize = 4096;
+    const WORTH_MAPPING: u64 = 16 << 10;
+    let mut lens: Vec<_> =
+        regions.iter().flat_map(|region| &region.runs).map(|run| run.len).collect();
+    lens.sort_unstable();
+    // Runs of one length may be very many, so those as long as the cut-off are read.
+    lens.iter().nth_back(MOST).map_or(0, |len| len + 1).max(WORTH_MAPPING)
+}
+
 impl AddressSpace {
     /// Fills a fresh process with the memory that this address space describes. `open` is given
-    /// a file's index and the access mode that it needs.
+    /// a file's index and the access mode that it needs. If `is_lazy`, `pages` will never change,
+    /// and memory may map it.
     pub fn load_image(
         &mut self,
         regions: &[Region],
         pages: &HostFd,
+        is_lazy: bool,
         mut open: impl FnMut(u32, i32) -> Result<HostFd>,
     ) -> Result<()> {
         self.allocate_keys()?;
+        let shortest = if is_lazy { shortest_lazy_run(regions) } else { u64::MAX };
         // A program's or a library's regions follow each other.
         let mut last: Option<((u32, i32), HostFd)> = None;
         for region in regions {
             let Some((index, offset)) = region.file else {
-                region.load(None, pages)?;
+                let is_lazy =
+                    region.may_be_lazy() && region.runs.iter().any(|run| run.len >= shortest);
+                region.load(None, pages, if is_lazy { shortest } else { u64::MAX })?;
+                if is_lazy {
+                    self.has_restored = true;
+                    self.update(&region.range, |area| area.is_restored = true);
+                }
                 continue;
             };
             let wanted = (index, region.traits.access_mode());
@@ -116,7 +159,7 @@ impl AddressSpace {
                 None => open(index, wanted.1)?,
             };
             self.hold_source(&file)?;
-            region.load(Some((&file, offset)), pages)?;
+            region.load(Some((&file, offset)), pages, u64::MAX)?;
             last = Some((wanted, file));
         }
         Ok(())

@@ -1,0 +1,229 @@
+//! Brings every thread of a process to a halt at a point from which it can be taken up again.
+//!
+//! A thread halts on its way back to the guest, or inside a call that sleeps. The call does not
+//! return, so the running program notices nothing; a restored thread makes it again. The thread that
+//! sees a request first is the process's chief, and speaks for it.
+
+use alloc::collections::BTreeMap;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicI32, AtomicU32};
+
+use sedge_pal::channel::Channel;
+use sedge_pal::clock::{self, Timespec};
+use sedge_pal::futex::{ANY_BIT, Futex};
+use sedge_pal::guest::Sink;
+use sedge_pal::signal::SigInfo;
+use sedge_pal::socket::Socket;
+
+use super::thread::{Halt, SavedThread};
+use super::{Outcome, Refusal, lead, process, refuse, wire};
+use crate::prelude::*;
+use crate::signal::route;
+
+/// How long threads and processes are given to halt, in nanoseconds.
+pub(super) const PATIENCE: i64 = 10_000_000_000;
+
+#[derive(Default)]
+pub(crate) struct Freezer {
+    /// The role that the process has been asked to take, or 0.
+    request: AtomicI32,
+    /// Odd while threads are to halt. Each change has them take in their signals again.
+    round: AtomicU32,
+    /// How many requests in a row have found a thread that could not halt.
+    misses: AtomicU32,
+    /// By thread: the round in which it halted and its state, or why it could not.
+    pub(super) threads: Mutex<BTreeMap<Pid, Outcome<(u32, SavedThread)>>>,
+}
+
+impl Freezer {
+    #[inline]
+    fn is_wanted(&self) -> bool {
+        self.request.load(Relaxed) != 0 || self.round.load(SeqCst) & 1 == 1
+    }
+
+    fn advance(&self, step: u32) {
+        self.round.fetch_add(step, SeqCst);
+        let _ = Futex::own(&self.round, true).wake(i32::MAX as u32, ANY_BIT);
+    }
+
+    /// Sleeps while the round is `round`. Signals wait, and the caller must want attention later.
+    pub(super) fn sit_out(&self, round: u32) {
+        while self.round.load(SeqCst) == round {
+            pal::thread::take_attention();
+            let _ = Futex::own(&self.round, true).wait(round, ANY_BIT, None);
+        }
+    }
+}
+
+/// Notes a signal for which [`wire::is_request`] holds.
+pub(crate) fn note_request(task: &Task, info: &SigInfo) {
+    // A vfork child, or a process that has no program yet, is asked again when it has one.
+    if !task.process.borrows_memory && task.process.executable.is_some() {
+        task.process.freezer.request.store(info.code, SeqCst);
+        pal::thread::want_attention();
+    }
+}
+
+/// Halts the thread if a snapshot is being taken, and returns whether it has. No lock is held.
+#[inline]
+pub(crate) fn halt_if_wanted(task: &Task, halt: Halt) -> bool {
+    task.process.freezer.is_wanted() && take_part(task, halt)
+}
+
+#[cold]
+fn take_part(task: &Task, halt: Halt) -> bool {
+    let freezer = &task.process.freezer;
+    if task.is_exiting() {
+        return false;
+    }
+    if let Err(reason) = halt.check(task) {
+        if let role @ (wire::LEAD | wire::FOLLOW) = freezer.request.swap(0, SeqCst) {
+            decline(task, role, &reason);
+        }
+        freezer.threads.lock().insert(task.tid(), Err(reason));
+        return false;
+    }
+    freezer.misses.store(0, Relaxed);
+    let directory = &task.world().directory;
+    match freezer.request.swap(0, SeqCst) {
+        _ if freezer.round.load(SeqCst) & 1 == 1 => {}
+        wire::LEAD => {
+            if let Ok(recorder) = Channel::connect(directory, wire::RECORDER) {
+                // The recorder tells the user.
+                let _ = lead::take(task, halt, &recorder);
+            }
+        }
+        wire::FOLLOW => {
+            if let Some(chief) = Chief::claim(task, halt)
+                && let Ok(leader) = Channel::connect(directory, wire::LEADER)
+            {
+                // The leader notices the hang-up.
+                let _ = process::follow(&chief, &leader);
+            }
+        }
+        _ => {}
+    }
+    stay(task, halt);
+    pal::thread::want_attention();
+    true
+}
+
+/// Whoever asked will ask again, and is told the reason if it lasts.
+fn decline(task: &Task, role: i32, reason: &Refusal) {
+    const TOLERATED: u32 = 500;
+    let name = if role == wire::LEAD { wire::RECORDER } else { wire::LEADER };
+    if task.process.freezer.misses.fetch_add(1, Relaxed) % TOLERATED == TOLERATED - 1
+        && let Ok(asker) = Channel::connect(&task.world().directory, name)
+    {
+        let (pid, reason) = (task.pid(), format!("thread {} {}", task.tid(), reason.0));
+        let _ = match role {
+            wire::LEAD => {
+                wire::Frame::Refusal.send(&asker, format!("process {pid}: {reason}").as_bytes())
+            }
+            _ => wire::send(&asker, &(pid, refuse::<()>(reason)), None),
+        };
+    }
+}
+
+/// Halts for as long as the process has a chief.
+fn stay(task: &Task, halt: Halt) {
+    let freezer = &task.process.freezer;
+    while let Some(round) = Some(freezer.round.load(SeqCst)).filter(|round| round & 1 == 1) {
+        report(task, halt, round);
+        freezer.sit_out(round);
+    }
+}
+
+fn report(task: &Task, halt: Halt, round: u32) {
+    route::collect(task);
+    let saved = SavedThread::of(task, halt);
+    task.process.freezer.threads.lock().insert(task.tid(), Ok((round, saved)));
+}
+
+/// Sleeps for a moment. The caller must want attention later.
+pub(super) fn pause() {
+    pal::thread::take_attention();
+    let end = Timespec::from_nanoseconds(clock::monotonic() + 500_000);
+    let _ = clock::sleep_until(libc::CLOCK_MONOTONIC, &end);
+}
+
+/// While it lives, the other threads halt when they can.
+pub(super) struct Chief<'a> {
+    pub task: &'a Task,
+    halt: Halt,
+}
+
+impl<'a> Chief<'a> {
+    pub fn claim(task: &'a Task, halt: Halt) -> Option<Self> {
+        let was = task.process.freezer.round.fetch_or(1, SeqCst);
+        (was & 1 == 0).then(|| Self { task, halt })
+    }
+
+    pub fn round(&self) -> u32 {
+        self.task.process.freezer.round.load(SeqCst)
+    }
+
+    /// Returns when every thread has halted and has queued the signals that reached it before
+    /// this call. Gives false if the process is about to execute a program instead.
+    pub fn gather(&self) -> Outcome<bool> {
+        let (task, process) = (self.task, self.task.process);
+        process.freezer.advance(2);
+        let (round, end) = (self.round(), clock::monotonic() + PATIENCE);
+        report(task, self.halt, round);
+        while !task.thread.must_exit(task) {
+            let threads: Vec<_> = process.threads.lock().values().cloned().collect();
+            let halted = process.freezer.threads.lock();
+            let has_halted = |tid| matches!(halted.get(&tid), Some(Ok((at, _))) if *at == round);
+            let late: Vec<_> = threads.iter().filter(|thread| !has_halted(thread.tid)).collect();
+            // A thread may have made another after the list was taken, and have halted since.
+            if late.is_empty() && process.thread_count.load(SeqCst) as usize == threads.len() {
+                return Ok(true);
+            }
+            if let Some(thread) = late.first().filter(|_| clock::monotonic() > end) {
+                let reason = match halted.get(&thread.tid) {
+                    Some(Err(Refusal(reason))) => reason,
+                    _ => "does not halt; it may be waiting for a vfork child",
+                };
+                return refuse(format_args!("thread {} {reason}", thread.tid));
+            }
+            drop(halted);
+            late.iter().for_each(|thread| thread.wake(task));
+            pause();
+        }
+        Ok(false)
+    }
+}
+
+impl Drop for Chief<'_> {
+    fn drop(&mut self) {
+        self.task.process.freezer.threads.lock().clear();
+        self.task.process.freezer.advance(1);
+        pal::thread::want_attention();
+    }
+}
+
+/// The text of `/dev/sedge/snapshot`.
+pub(super) fn take_for_guest(task: &Task) -> Result<&'static str> {
+    if task.snapshot.is_copy.take() {
+        return Ok("restored\n");
+    }
+    let fail = |reason: &str, error| {
+        pal::process::report(format_args!("cannot take a snapshot: {reason}"));
+        error
+    };
+    if task.process.borrows_memory {
+        return Err(fail("the reader shares its parent's memory", EIO));
+    }
+    let recorder = Channel::connect(&task.world().directory, wire::STANDING_RECORDER)
+        .map_err(|_| fail("the instance was started without --snapshot-to", ENXIO))?;
+    // The recorder may be busy with another snapshot, for which this thread must halt.
+    if task.block(|| recorder.0.read(Sink::own(&mut [0])))? == 0 {
+        return Err(EIO);
+    }
+    lead::take(task, Halt::ToTakeIt, &recorder).map(|()| "saved\n").map_err(|_| {
+        // The recorder hangs up when it has said why.
+        let _ = Socket(&recorder.0).shut_down(libc::SHUT_WR);
+        while recorder.receive(&mut [0]).is_ok() {}
+        EIO
+    })
+}

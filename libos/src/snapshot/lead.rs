@@ -1,0 +1,188 @@
+//! The process that takes a snapshot on behalf of all.
+
+use alloc::collections::BTreeMap;
+
+use sedge_pal::channel::{self, Channel};
+use sedge_pal::clock;
+
+use super::descriptions::{Collector, Slot};
+use super::freeze::{self, Chief, PATIENCE};
+use super::objects::Ledger;
+use super::process::{self, HostState, Life, Report, SavedProcess};
+use super::thread::Halt;
+use super::trees::Tree;
+use super::wire::{self, Frame, Inlet, Verdict};
+use super::{About, Outcome, State, contents, cpu, encode, refuse};
+use crate::memory::image::PageWriter;
+use crate::notes;
+use crate::prelude::*;
+use crate::signal::abi::plain_info;
+
+/// Takes a snapshot, or tells the recorder why not. Returns when the file is safe.
+pub(super) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
+    let (inlets, _) = wire::receive::<Vec<Inlet>>(recorder)?;
+    // The followers of a snapshot that has just ended may still be leaving.
+    let end = clock::monotonic() + PATIENCE;
+    let chief = loop {
+        match Chief::claim(task, halt) {
+            Some(chief) => break chief,
+            None if clock::monotonic() < end => freeze::pause(),
+            None => return Err(EBUSY.into()),
+        }
+    };
+    lead(&chief, &inlets, recorder).inspect_err(|refusal| {
+        let _ = Frame::Refusal.send(recorder, refusal.0.as_bytes());
+    })
+}
+
+fn lead(chief: &Chief<'_>, inlets: &[Inlet], recorder: &Channel) -> Outcome<()> {
+    let task = chief.task;
+    if !chief.gather().about(subject(task.pid()))? {
+        // The recorder asks again if it is given no reason.
+        return refuse("");
+    }
+    let followers = gather_processes(task)?;
+    let own = Report::of(chief).about(subject(task.pid()))?;
+    pal::revival::aside(|| record(task, own, &followers, inlets, recorder))??;
+    let mut verdict = [0];
+    recorder.receive(&mut verdict)?;
+    if verdict == [Verdict::Stop as u8] {
+        for member in task.registry().members().filter(|member| member.pid != task.pid()) {
+            let _ =
+                pal::signal::send(member.host, None, &plain_info(libc::SIGKILL, libc::SI_QUEUE));
+        }
+        pal::signal::die_of(libc::SIGKILL);
+    }
+    Ok(())
+}
+
+fn subject(pid: Pid) -> String {
+    format!("process {pid}")
+}
+
+/// Has every other process halt, and returns a channel to each. They go on when that is closed.
+fn gather_processes(task: &Task) -> Outcome<BTreeMap<Pid, Channel>> {
+    notes::remove(task, wire::LEADER.as_bytes());
+    let umask = pal::process::set_umask(0);
+    let listener = channel::listen(&task.world().directory, wire::LEADER);
+    pal::process::set_umask(umask);
+    let (listener, mut followers) = (listener?, BTreeMap::new());
+    let (mut end, mut quiet_turns) = (clock::monotonic() + PATIENCE, 0);
+    // A process may fork and end while the registry is being read, so one quiet turn is too few.
+    for turn in 0_u32.. {
+        let mut late = None;
+        for member in task.registry().members() {
+            if member.pid != task.pid()
+                && !followers.contains_key(&member.pid)
+                && let Ok(state @ HostState { status: None, .. }) = HostState::read(member.host)
+            {
+                if state.is_stopped {
+                    return refuse(format_args!("process {} is stopped", member.pid));
+                } else if turn < 8 || turn.is_multiple_of(8) {
+                    wire::ask(member.host, wire::FOLLOW);
+                }
+                late = Some(member.pid);
+            }
+        }
+        quiet_turns = if late.is_some() { 0 } else { quiet_turns + 1 };
+        match late {
+            None if quiet_turns == 2 => break,
+            None => {}
+            Some(pid) if clock::monotonic() > end => {
+                return refuse(format_args!(
+                    "process {pid} does not halt: it is in vfork, or in a call that cannot be saved"
+                ));
+            }
+            Some(_) => freeze::pause(),
+        }
+        while let Ok(follower) = Channel::accept(&listener) {
+            // One that hangs up has ended, or is executing a program.
+            if let Ok(((pid, halted), _)) = wire::receive::<(Pid, Outcome<()>)>(&follower) {
+                halted.about(subject(pid))?;
+                followers.insert(pid, follower);
+                end = clock::monotonic() + PATIENCE;
+            }
+        }
+    }
+    Ok(followers)
+}
+
+/// Sends the recorder everything.
+fn record(
+    task: &Task,
+    own: Report,
+    followers: &BTreeMap<Pid, Channel>,
+    inlets: &[Inlet],
+    recorder: &Channel,
+) -> Outcome<()> {
+    let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
+    let (mut pages, mut ledger) = (PageWriter::new(wire::FIRST_PAGE, &append), Ledger::default());
+    let mut collector = Collector::new(task, inlets);
+    let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);
+    for (&pid, follower) in followers {
+        wire::send(follower, &(), None).about(subject(pid))?;
+    }
+    for pid in [task.pid()].into_iter().chain(followers.keys().copied()) {
+        let follower = followers.get(&pid);
+        if let Some(follower) = follower {
+            let report = wire::receive::<Outcome<Report>>(follower).and_then(|(report, _)| report);
+            reports.insert(pid, (report.about(subject(pid))?, Vec::new()));
+        }
+        let (report, slots) = reports.get_mut(&pid).ok_or(ESRCH)?;
+        for holding in &report.holdings {
+            let fd = match follower {
+                Some(follower) => {
+                    wire::receive::<()>(follower).about(subject(pid))?.1.ok_or(EMFILE)?
+                }
+                None => process::held(holding.number).duplicate()?,
+            };
+            let slot =
+                collector.add((pid, &report.directory), holding, fd, (&mut ledger, &mut pages));
+            let what =
+                holding.fd.map_or("its directory or program".into(), |fd| format!("fd {fd}"));
+            slots.push((holding.number, slot.about(what).about(subject(pid))?));
+        }
+    }
+    let (descriptions, trees) = (collector.finish()?, Tree::save_all(task, &mut pages)?);
+    // Each process has read its timers by now, and none has seen a later time.
+    let clocks = clock::STEADY_CLOCKS.map(|id| clock::now(id).unwrap_or_default().as_nanoseconds());
+    ledger.len = pages.len;
+
+    let (mut processes, mut guest_fds) = (Vec::new(), BTreeMap::<Pid, Vec<(i32, Slot)>>::new());
+    for member in task.registry().members() {
+        let (pid, state) = (member.pid, HostState::read(member.host));
+        let Some((mut report, slots)) = reports.remove(&pid) else {
+            // A zombie matters only to a parent in the instance.
+            if let Ok(state @ HostState { status: Some(status), .. }) = state
+                && task.registry().by_host(state.parent).is_some()
+            {
+                processes.push(SavedProcess::of(task, &member, &state, Life::Zombie(status)));
+            }
+            continue;
+        };
+        let saved = match followers.get(&pid) {
+            None => process::save_memory(task, recorder, ledger),
+            Some(follower) => wire::send(follower, &ledger, Some(&recorder.0))
+                .map_err(Into::into)
+                .and_then(|()| wire::receive::<Outcome<_>>(follower)?.0),
+        };
+        (ledger, report.running.regions) = saved.about(subject(pid))?;
+        let open = report
+            .holdings
+            .iter()
+            .zip(&slots)
+            .filter_map(|(holding, slot)| Some((holding.fd?, slot.1)));
+        guest_fds.insert(pid, open.collect());
+        let life = Life::Running(Box::new(report.running), slots);
+        processes.push(SavedProcess::of(task, &member, &state?, life));
+    }
+    if let Some(pid) = reports.keys().next() {
+        return refuse(format_args!("process {pid} was killed meanwhile"));
+    }
+    let (cpu, id_count) = (cpu::Features::current(), task.registry().id_count());
+    let state =
+        State { cpu, clocks, id_count, trees, objects: ledger.objects, descriptions, processes };
+    Frame::Contents.send(recorder, contents::list(task, &state, guest_fds).as_bytes())?;
+    Frame::FdCeiling.send(recorder, &state.fd_ceiling().to_le_bytes())?;
+    Ok(Frame::State.send(recorder, &encode(&state))?)
+}

@@ -1,0 +1,80 @@
+//! Pipes and FIFOs, with their unread bytes.
+
+use sedge_pal::control::Control;
+use sedge_pal::guest::Sink;
+use sedge_pal::transfer;
+
+use crate::prelude::*;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pipe {
+    /// A FIFO's object.
+    pub fifo: Option<u32>,
+    capacity: u64,
+    /// What each read gave, which for a pipe of packets is one packet.
+    pieces: Vec<Vec<u8>>,
+    pub has_packets: bool,
+}
+
+impl Pipe {
+    /// Reads a copy of what is in the pipe that `end` belongs to.
+    pub fn save(end: &HostFd, fifo: Option<u32>) -> Result<Self> {
+        let capacity = end.control(Control::GetPipeSize, 0)?;
+        let is_readable = end.status_flags()? as i32 & libc::O_ACCMODE != libc::O_WRONLY;
+        let reader = match is_readable {
+            true => end.duplicate()?,
+            false => end.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?,
+        };
+        let [copy, inlet] = transfer::pipe(libc::O_NONBLOCK as u32)?;
+        inlet.control(Control::SetPipeSize, capacity)?;
+        let mut left =
+            match transfer::tee(&reader, &inlet, usize::MAX >> 1, libc::SPLICE_F_NONBLOCK) {
+                Err(EAGAIN) => 0,
+                len => len?,
+            };
+        let mut pieces = Vec::new();
+        while left > 0 {
+            let mut piece = vec![0; left];
+            let len = copy.read(Sink::own(&mut piece))?;
+            left -= len;
+            pieces.push(piece[..len].to_vec());
+        }
+        Ok(Self { fifo, capacity, has_packets: pieces.len() > 1, pieces })
+    }
+
+    pub fn unread(&self) -> usize {
+        self.pieces.iter().map(Vec::len).sum()
+    }
+
+    pub fn restore(&self, objects: &[HostFd]) -> Result<Ends> {
+        let fifo = self.fifo.map(|index| objects.get(index as usize).ok_or(EIO)).transpose()?;
+        let [reader, writer] = match fifo {
+            Some(fifo) => [
+                fifo.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?,
+                fifo.reopen_own(libc::O_WRONLY)?,
+            ],
+            None => transfer::pipe(0)?,
+        };
+        let packets = if self.has_packets { libc::O_DIRECT } else { 0 };
+        writer.control(Control::SetPipeSize, self.capacity)?;
+        writer.control(Control::SetStatusFlags, (libc::O_NONBLOCK | packets) as u64)?;
+        self.pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
+        Ok(Ends([(reader, false), (writer, false)]))
+    }
+}
+
+/// The reading and the writing end of a new pipe, and whether each has been given out.
+pub(super) struct Ends([(HostFd, bool); 2]);
+
+impl Ends {
+    /// An open file of its own with this access mode.
+    pub fn open(&mut self, access: i32) -> Result<HostFd> {
+        match self.0.get_mut(access as usize) {
+            Some((end, is_given @ false)) => {
+                *is_given = true;
+                end.duplicate()
+            }
+            _ => self.0[0].0.reopen_own(access),
+        }
+    }
+}

@@ -1,0 +1,356 @@
+//! One process's part: what it tells the leader, and how it comes back to life.
+
+use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::SeqCst;
+
+use sedge_pal::channel::Channel;
+use sedge_pal::clock::Timeval;
+use sedge_pal::control::LockCommand;
+use sedge_pal::fd::Inherited;
+use sedge_pal::kernel::{HostTask, Source};
+use sedge_pal::process::Limit;
+use sedge_pal::thread::HostPid;
+use sedge_pal::timer::{self, CoarseSchedule};
+
+use super::descriptions::{Holding, Lock, Slot};
+use super::freeze::Chief;
+use super::objects::Ledger;
+use super::restore::Barrier;
+use super::thread::{Halt, SavedThread};
+use super::wire::{self, Frame};
+use super::{About, Outcome, encode, read_text, refuse};
+use crate::checkpoint::ProcessImage;
+use crate::fd::Kind;
+use crate::memory::image::{self, PageWriter, Region};
+use crate::prelude::*;
+use crate::registry::{Member, Record};
+use crate::signal::{self, SigSet};
+use crate::time::posix::saved::SavedTimers;
+use crate::vfs::Node;
+
+/// What the host says about a process.
+pub(super) struct HostState {
+    pub is_stopped: bool,
+    /// As `wait` reports it, if it is a zombie.
+    pub status: Option<i32>,
+    pub parent: HostPid,
+    exit_signal: u8,
+}
+
+impl HostState {
+    pub fn read(process: HostPid) -> Result<Self> {
+        let text = read_text(Source::Task(HostTask { process, thread: None }, "stat"))?;
+        let fields: Vec<_> = text.rsplit(')').next().ok_or(EIO)?.split_ascii_whitespace().collect();
+        // The numbers are those of proc(5).
+        let number =
+            |at: usize| fields.get(at - 3).and_then(|word| word.parse::<i32>().ok()).ok_or(EIO);
+        let state = *fields.first().ok_or(EIO)?;
+        Ok(Self {
+            is_stopped: matches!(state, "T" | "t"),
+            status: (state == "Z" && number(20)? == 1).then_some(number(52)?),
+            parent: number(4)?,
+            exit_signal: number(38)? as u8,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedProcess {
+    pub pid: Pid,
+    /// `None` for the supervisor.
+    pub parent: Option<Pid>,
+    /// What `getppid` gives.
+    pub shown_parent: Pid,
+    pub group: Pid,
+    pub session: Pid,
+    pub exit_signal: u8,
+    has_executed: bool,
+    /// A zombie has them nowhere else.
+    ids: [[u32; 3]; 2],
+    open_files: [u64; 2],
+    pub life: Life,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Life {
+    Zombie(i32),
+    Running(Box<Running>, Vec<(i32, Slot)>),
+}
+
+impl SavedProcess {
+    pub fn of(task: &Task, member: &Member, state: &HostState, life: Life) -> Self {
+        let (record, parent) =
+            (member.record, task.registry().by_host(state.parent).map(|parent| parent.pid));
+        Self {
+            pid: member.pid,
+            parent,
+            shown_parent: parent.unwrap_or(record.parent.get().0),
+            group: record.group.get().0,
+            session: record.session.get().0,
+            exit_signal: state.exit_signal,
+            has_executed: record.has_executed.load(SeqCst) != 0,
+            ids: [&record.uids, &record.gids].map(|ids| ids.each_ref().map(|id| id.load(SeqCst))),
+            open_files: record.open_files.each_ref().map(|limit| limit.load(SeqCst)),
+            life,
+        }
+    }
+
+    /// Fills in the part of its record that holds no host ids.
+    pub fn publish(&self, record: &Record) {
+        record.has_executed.store(self.has_executed.into(), SeqCst);
+        for (slot, &id) in record.uids.iter().chain(&record.gids).zip(self.ids.as_flattened()) {
+            slot.store(id, SeqCst);
+        }
+        record
+            .open_files
+            .iter()
+            .zip(self.open_files)
+            .for_each(|(slot, limit)| slot.store(limit, SeqCst));
+    }
+}
+
+/// What the host keeps for a process.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Settings {
+    limits: Vec<Limit>,
+    umask: u32,
+    is_subreaper: bool,
+}
+
+impl Settings {
+    fn save() -> Result<Self> {
+        let umask = pal::process::set_umask(0);
+        pal::process::set_umask(umask);
+        let limits =
+            (0..=libc::RLIMIT_RTTIME).map(|resource| pal::process::limit(0, resource, None));
+        Ok(Self {
+            limits: limits.collect::<Result<_>>()?,
+            umask,
+            is_subreaper: pal::setting::is_subreaper()?,
+        })
+    }
+
+    /// No limit rises above the restorer's hard one. That on fds is the LibOS's own.
+    fn restore(&self) -> Result<()> {
+        for (resource, saved) in
+            (0..).zip(&self.limits).filter(|(resource, _)| *resource != libc::RLIMIT_NOFILE)
+        {
+            let hard = saved.hard.min(pal::process::limit(0, resource, None)?.hard);
+            pal::process::limit(0, resource, Some(&Limit { soft: saved.soft.min(hard), hard }))?;
+        }
+        pal::process::set_umask(self.umask);
+        pal::setting::Request::SetSubreaper.make([self.is_subreaper.into(), 0, 0, 0]).map(drop)
+    }
+}
+
+/// The time left and the interval of each interval timer.
+type IntervalTimers = [(Timeval, Timeval); 3];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Running {
+    /// The [`ProcessImage`] and the address space, which name host fds by number.
+    pub checkpoint: Vec<u8>,
+    pub name: String,
+    /// The first is the one whose id is the process's.
+    pub threads: Vec<SavedThread>,
+    pub regions: Vec<Region>,
+    settings: Settings,
+    interval_timers: IntervalTimers,
+    timers: SavedTimers,
+    /// Its POSIX locks, by host fd.
+    locks: Vec<(i32, Lock)>,
+}
+
+/// A process that has halted, before its memory is saved.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Report {
+    pub running: Running,
+    pub directory: Vec<u8>,
+    pub holdings: Vec<Holding>,
+}
+
+/// Lends a host fd of the process by its number.
+pub(super) fn held(number: i32) -> ManuallyDrop<HostFd> {
+    ManuallyDrop::new(HostFd::adopt(number))
+}
+
+/// Has the threads take in their signals, at a moment when no interval timer fires.
+fn settle(chief: &Chief<'_>) -> Outcome<IntervalTimers> {
+    let read = || {
+        [0, 1, 2].map(|which| {
+            timer::interval_timer(which)
+                .map(|timer| (timer.value, timer.interval))
+                .unwrap_or_default()
+        })
+    };
+    loop {
+        let before = read();
+        chief.gather()?;
+        let after = read();
+        // A periodic timer will fire again, so only one that fires once must not be missed.
+        let has_fired = |(before, after): (&(Timeval, Timeval), &(Timeval, Timeval))| {
+            let none = Timeval::default();
+            before.0 != none && before.1 == none && after.0 == none
+        };
+        if !before.iter().zip(&after).any(has_fired) {
+            return Ok(after);
+        }
+    }
+}
+
+/// Every kind is named here, so that a new one must say whether it can be saved.
+fn check_kind(kind: &Kind) -> Outcome<()> {
+    match kind {
+        Kind::Plain | Kind::Pseudo(_) | Kind::Signals(_) | Kind::OwnCounter(_) => Ok(()),
+        Kind::Netlink => refuse("a netlink socket cannot be saved"),
+        Kind::Queue(_) => refuse("a POSIX message queue cannot be saved"),
+        Kind::Encrypted(_) | Kind::Ciphertext(_) => refuse("an encrypted file cannot be saved"),
+    }
+}
+
+impl Report {
+    /// Every process of the instance has halted.
+    pub fn of(chief: &Chief<'_>) -> Outcome<Self> {
+        let (task, process, interval_timers) = (chief.task, chief.task.process, settle(chief)?);
+        if process.borrowers.load(SeqCst) != 0 {
+            return refuse("it shares its memory with another process (CLONE_VM)");
+        } else if !process.aio.is_empty() {
+            return refuse("an AIO context cannot be saved");
+        } else if let Some(name) = process.attributes.lock().keys.keys().next() {
+            return refuse(format_args!("the file would hold its key {name:?}"));
+        }
+        let mut threads = Vec::new();
+        for thread in process.threads.lock().values() {
+            let (_, mut saved) =
+                process.freezer.threads.lock().remove(&thread.tid).ok_or(ESRCH)??;
+            saved.image.pending = thread.signals.pending.list();
+            threads.push(saved);
+        }
+        threads.sort_by_key(|thread| thread.tid != task.pid());
+        if threads[0].tid != task.pid() {
+            return refuse("its first thread has ended");
+        }
+
+        let image =
+            ProcessImage { pending: process.signals.pending.list(), ..ProcessImage::of(task) };
+        let (checkpoint, fds) = Inherited::record(|| encode(&(&image, &*process.memory.lock())));
+        let mut numbers = fds.numbers().to_vec();
+        numbers.dedup();
+        let open = image
+            .files
+            .iter()
+            .map(|open| (open.file.host.number(), open))
+            .collect::<alloc::collections::BTreeMap<_, _>>();
+        let (mut holdings, mut locks) = (Vec::new(), Vec::new());
+        for number in numbers {
+            let (open, info) = (open.get(&number), super::fd_info(number)?);
+            if let Some(open) = open {
+                check_kind(&open.file.kind).about(format_args!("fd {}", open.fd.0))?;
+            }
+            locks.extend(Lock::parse(&info, &["POSIX"]).into_iter().map(|lock| (number, lock)));
+            let is_unplaced = open.is_some_and(|open| open.file.origin.mount.is_none());
+            holdings.push(Holding { number, fd: open.map(|open| open.fd.0), is_unplaced, info });
+        }
+        let running = Running {
+            checkpoint,
+            name: String::from(&*task.program_name),
+            threads,
+            regions: Vec::new(),
+            settings: Settings::save()?,
+            interval_timers,
+            timers: process.timers.lock().save().or_else(refuse)?,
+            locks,
+        };
+        let directory = image.directory.as_ref().map(|node: &Node| node.name(task)).transpose()?;
+        Ok(Self { running, directory: directory.unwrap_or_default(), holdings })
+    }
+}
+
+/// Sends this process's pages to the recorder. Call it [`pal::revival::aside`].
+pub(super) fn save_memory(
+    task: &Task,
+    recorder: &Channel,
+    mut ledger: Ledger,
+) -> Outcome<(Ledger, Vec<Region>)> {
+    let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
+    let (space, mut pages) = (task.process.memory.lock(), PageWriter::new(ledger.len, &append));
+    let file_of = |mapping: &_, pages: &mut PageWriter<'_>| ledger.of_mapping(task, mapping, pages);
+    let regions = image::capture(&space, &image::mappings(true)?, &mut pages, file_of)?;
+    ledger.len = pages.len;
+    Ok((ledger, regions))
+}
+
+/// Does as the leader says, until it hangs up.
+pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
+    let task = chief.task;
+    let halted = chief.gather();
+    if matches!(halted, Ok(false)) {
+        return Ok(());
+    }
+    wire::send(leader, &(task.pid(), halted.map(drop)), None)?;
+    wire::receive::<()>(leader)?;
+    let report = Report::of(chief);
+    wire::send(leader, &report, None)?;
+    for holding in &report?.holdings {
+        wire::send(leader, &(), Some(&held(holding.number)))?;
+    }
+    let (ledger, recorder) = wire::receive(leader)?;
+    let recorder = Channel(recorder.ok_or(EMFILE)?);
+    wire::send(leader, &pal::revival::aside(|| save_memory(task, &recorder, ledger))?, None)?;
+    drop(recorder);
+    wire::receive::<()>(leader).map(drop)
+}
+
+/// What is left to do in a restored process once its LibOS state has been built.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Revival {
+    pub(super) running: Running,
+    pub(super) pages: HostFd,
+    pub(super) objects: Vec<HostFd>,
+    /// No process runs before all can.
+    pub(super) barrier: Barrier,
+}
+
+impl Revival {
+    pub fn run(self, task: &Task) {
+        let Self { running, pages, objects, barrier } = self;
+        let chief = Chief::claim(task, Halt::BetweenCalls);
+        let round = chief.as_ref().map_or(0, Chief::round);
+        let interval_timers = running.interval_timers;
+        barrier.pass(
+            running
+                .revive(task, pages, objects, round)
+                .about(format_args!("process {}", task.pid())),
+        );
+        for (which, (value, interval)) in
+            (0..).zip(interval_timers).filter(|(_, timer)| *timer != Default::default())
+        {
+            // A periodic timer shows no time left until its signal has been taken.
+            let value = if value == Timeval::default() { interval } else { value };
+            let _ = timer::set_interval_timer(which, &CoarseSchedule { interval, value });
+        }
+    }
+}
+
+impl Running {
+    fn revive(self, task: &Task, pages: HostFd, objects: Vec<HostFd>, round: u32) -> Outcome<()> {
+        let open = |index: u32, mode| objects.get(index as usize).ok_or(EIO)?.reopen_own(mode);
+        task.process
+            .memory
+            .lock()
+            .load_image(&self.regions, &pages, true, open)
+            .about("its memory")?;
+        // Closing a file drops the POSIX locks on it.
+        drop((pages, objects));
+        for (number, lock) in self.locks {
+            lock.take(&held(number), LockCommand::Set)?;
+        }
+        let mut threads = self.threads.into_iter();
+        let first = threads.next().ok_or(EIO)?;
+        threads.try_for_each(|thread| thread.spawn(task, round)).about("a thread")?;
+        first.take_up(task)?;
+        self.timers.restore(task).about("a timer")?;
+        signal::file::update(task, SigSet(!0));
+        Ok(self.settings.restore()?)
+    }
+}

@@ -1,0 +1,309 @@
+//! Turns a new instance's first process into all the processes of a snapshot.
+
+use alloc::collections::BTreeMap;
+use core::convert::Infallible;
+
+use sedge_pal::clock::{self, Offsets};
+use sedge_pal::guest::Sink;
+use sedge_pal::poll::{Patience, Watch};
+use sedge_pal::process::{Children, FAILURE_STATUS, Kinship, Limit};
+
+use super::descriptions::Slot;
+use super::process::{Life, Revival, SavedProcess};
+use super::{About, GIVEN, Outcome, Refusal, State, cpu, decode, refuse};
+use crate::checkpoint::{self, Checkpoint, ProcessImage};
+use crate::memory::AddressSpace;
+use crate::memory::image::Region;
+use crate::notes;
+use crate::prelude::*;
+use crate::registry::Member;
+use crate::start::Beginning;
+
+/// A snapshot to restore. No host fd below its ceiling is open in the first process, other than
+/// those that the guest inherits.
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    pub file: HostFd,
+    /// The offset and length of its state.
+    pub state: (u64, u64),
+    /// For `/dev/sedge/arguments` and `/dev/sedge/environment`: strings that each end in NUL.
+    pub arguments: Vec<u8>,
+    pub environment: Vec<u8>,
+}
+
+/// A pipe that holds processes back until all have closed it. A byte in it says that one has failed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Barrier(HostFd, HostFd);
+
+impl Barrier {
+    fn new() -> Result<Self> {
+        pal::fd::own_pipe().map(|(reader, writer)| Self(reader, writer))
+    }
+
+    /// Waits for the others, and ends the process if it or any of them has failed.
+    pub fn pass<T>(self, outcome: Outcome<T>) -> T {
+        let Self(reader, writer) = self;
+        let value = outcome.unwrap_or_else(|refusal| {
+            pal::process::report(format_args!("error: cannot restore the snapshot: {}", refusal.0));
+            let _ = writer.write_all(&[0]);
+            pal::process::exit(FAILURE_STATUS)
+        });
+        drop(writer);
+        let mut watch = [Watch::new(&reader, libc::POLLIN as u16)];
+        pal::thread::take_attention();
+        while pal::poll::poll(&mut watch, Patience::Endless) == Err(EINTR) {}
+        if watch[0].ready != libc::POLLHUP as u16 {
+            pal::process::exit(FAILURE_STATUS);
+        }
+        value
+    }
+}
+
+fn fail(refusal: Refusal) -> ! {
+    pal::process::fail_with(format_args!("error: cannot restore the snapshot: {}", refusal.0))
+}
+
+impl State {
+    fn slots(&self) -> impl Iterator<Item = &(i32, Slot)> {
+        self.processes.iter().flat_map(|process| match &process.life {
+            Life::Running(_, slots) => &slots[..],
+            Life::Zombie(_) => &[],
+        })
+    }
+
+    pub fn fd_ceiling(&self) -> i32 {
+        self.slots().map(|(number, _)| number.saturating_add(1)).max().unwrap_or(0)
+    }
+
+    fn fits(&self) -> bool {
+        self.processes.iter().all(|process| match &process.life {
+            Life::Running(running, _) => running.regions.iter().all(Region::fits),
+            Life::Zombie(_) => true,
+        })
+    }
+}
+
+/// The host's side of a snapshot, built again.
+struct Stock {
+    inlets: BTreeMap<i32, HostFd>,
+    objects: Vec<HostFd>,
+    descriptions: Vec<HostFd>,
+    offsets: Offsets,
+}
+
+impl Snapshot {
+    pub(crate) fn restore(self, task: &Task) -> ! {
+        let mut state = self.read_state().unwrap_or_else(|refusal| fail(refusal));
+        if !state.fits() {
+            Checkpoint::of(task, Beginning::Snapshot(self)).start_elsewhere(task.world());
+        }
+        let prepare = || -> Outcome<_> {
+            let stock = self.build_stock(task, &state)?;
+            Ok((stock, enrol(task, &state)?, [Barrier::new()?, Barrier::new()?, Barrier::new()?]))
+        };
+        let (stock, members, [forked, grouped, revived]) =
+            prepare().unwrap_or_else(|refusal| fail(refusal));
+
+        let own = forked.pass(fork_all(task, &state.processes, &members));
+        let founder = |group| {
+            task.registry()
+                .group(group)
+                .map(|member| member.record.group.get().1)
+                .find(|&host| host != 0)
+        };
+        if let Some(index) = own {
+            let (group, record) = (state.processes[index].group, members[index].record);
+            // A group that lies in another host session cannot be joined, and is then two.
+            let host = founder(group).filter(|&host| {
+                record.group.get().1 == host || pal::process::set_group(0, host).is_ok()
+            });
+            record.group.set((group, host.or(pal::process::group_of(0).ok()).unwrap_or(0)));
+        }
+        grouped.pass(Ok(()));
+        let Some(index) = own else {
+            // The first process had ended before the snapshot.
+            drop(stock);
+            revived.pass(Ok(()));
+            pal::process::exit(0)
+        };
+        let zombies = state.processes.iter().zip(&members).filter(|(child, _)| {
+            matches!(child.life, Life::Zombie(_))
+                && child.parent == Some(state.processes[index].pid)
+        });
+        for zombie in zombies.filter_map(|(_, member)| task.registry().member_at(member.index)) {
+            let options = libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+            let _ = pal::process::wait(Children::Process(zombie.host), options as u32);
+        }
+        // The signals of those endings were in the snapshot, or had been handled before it.
+        pal::signal::forget_child_signals();
+        let saved = state.processes.swap_remove(index);
+        let Err(refusal) = become_process(task, saved, &members[index], self.file, stock, revived);
+        fail(refusal)
+    }
+
+    fn read_state(&self) -> Outcome<State> {
+        let mut bytes = vec![0; self.state.1 as usize];
+        self.file.read_at(Sink::own(&mut bytes), self.state.0 as i64)?;
+        decode(&bytes)
+    }
+
+    fn build_stock(&self, task: &Task, state: &State) -> Outcome<Stock> {
+        state.cpu.check(&cpu::Features::current())?;
+        pal::process::set_umask(0);
+        // Nothing that is opened from here on may take a number that a process needs.
+        while let filler = self.file.duplicate()?
+            && filler.number() < state.fd_ceiling()
+        {
+            core::mem::forget(filler);
+        }
+        let mut inlets = BTreeMap::new();
+        for &(_, slot) in state.slots() {
+            if let Slot::Inlet(number) = slot
+                && !inlets.contains_key(&number)
+            {
+                let given = task.file(Fd(number)).and_then(|file| file.host.duplicate());
+                inlets.insert(
+                    number,
+                    given.or_else(|_| pal::kernel::Source::Device("null").open(libc::O_RDWR))?,
+                );
+            }
+        }
+        state.trees.iter().try_for_each(|tree| tree.fill(task, &self.file))?;
+        for (note, text) in GIVEN.iter().zip([&self.arguments, &self.environment]) {
+            notes::write(task, note.as_bytes(), text)?;
+        }
+        let restore = |object: &super::objects::Object| {
+            object.restore(task, &self.file).about(object.name(task))
+        };
+        let objects = state.objects.iter().map(restore).collect::<Outcome<Vec<_>>>()?;
+
+        // A coarse clock lags behind by up to a tick.
+        const TICK: i64 = 10_000_000;
+        let mut offsets = state.clocks;
+        for (offset, id) in offsets.iter_mut().zip(clock::STEADY_CLOCKS) {
+            *offset = offset.saturating_add(TICK - clock::now(id)?.as_nanoseconds()) | 1;
+        }
+        clock::set_offsets(offsets);
+        let descriptions = state.descriptions.restore(task, &objects, &inlets)?;
+        state.trees.iter().try_for_each(|tree| tree.finish(task)).about("a tmpfs mount")?;
+        Ok(Stock { inlets, objects, descriptions, offsets })
+    }
+}
+
+/// Gives every process and thread its old id in the registry.
+fn enrol(task: &Task, state: &State) -> Outcome<Vec<Member>> {
+    let registry = task.registry();
+    let enrol = |saved: &SavedProcess| {
+        let next_is = |id: Pid| registry.set_id_count((id.max(1) - 1) as u64);
+        next_is(saved.pid);
+        let member = if saved.pid == task.pid() {
+            task.process.member
+        } else {
+            registry.add_process(None)?
+        };
+        saved.publish(member.record);
+        if let Life::Running(running, _) = &saved.life {
+            for thread in running.threads.iter().skip(1) {
+                next_is(thread.tid);
+                registry.add_thread(&member)?;
+            }
+        }
+        if member.pid == saved.pid { Ok(member) } else { refuse("two processes have one id") }
+    };
+    let members = state.processes.iter().map(enrol).collect();
+    registry.set_id_count(state.id_count);
+    members
+}
+
+/// Forks the tree. Returns in each process, with its index, and with `None` in a first process that
+/// the snapshot does not have. Those that do not found their group have yet to join it.
+fn fork_all(task: &Task, all: &[SavedProcess], members: &[Member]) -> Outcome<Option<usize>> {
+    let first = task.process.member.record;
+    let (first_group, mut session) = (first.group.get(), first.session.get());
+    let mut own = all.iter().position(|saved| saved.pid == task.pid());
+    let mut is_first = true;
+    'process: loop {
+        let me = own.map(|index| (&all[index], members[index].record));
+        let host = pal::process::host_pid();
+        // Children that stayed behind in the old session are forked before the new one is made.
+        for is_in_new_session in [false, true] {
+            if let Some((saved, record)) = me.filter(|_| is_in_new_session) {
+                let starts_session = saved.session != session.0;
+                if starts_session {
+                    pal::process::new_session()?;
+                    session = (saved.session, host);
+                }
+                let fellows = || all.iter().filter(|other| other.group == saved.group);
+                let founder =
+                    fellows().min_by_key(|other| other.pid != saved.group).map(|other| other.pid);
+                let group = if starts_session {
+                    host
+                } else if saved.group == first_group.0 {
+                    first_group.1
+                } else if founder == Some(saved.pid) {
+                    pal::process::set_group(0, 0).map(|()| host)?
+                } else {
+                    0
+                };
+                record.group.set((saved.group, group));
+                record.session.set(session);
+                record.parent.set((saved.shown_parent, pal::process::host_parent()));
+            }
+            for (index, child) in all.iter().enumerate().filter(|(index, _)| Some(*index) != own) {
+                let is_sibling = is_first && child.parent.is_none();
+                let is_child = me.is_some_and(|(saved, _)| child.parent == Some(saved.pid));
+                let follows = me.is_some_and(|(saved, _)| child.session == saved.session);
+                if (is_sibling || is_child) && follows == is_in_new_session {
+                    let kinship = Kinship { exit_signal: child.exit_signal, is_sibling };
+                    let forked = pal::revival::split(kinship).about("cannot fork")?;
+                    task.registry()
+                        .started(&members[index], forked.unwrap_or_else(pal::process::host_pid));
+                    if forked.is_none() {
+                        (own, is_first) = (Some(index), false);
+                        continue 'process;
+                    }
+                }
+            }
+        }
+        return Ok(own);
+    }
+}
+
+fn become_process(
+    task: &Task,
+    saved: SavedProcess,
+    member: &Member,
+    pages: HostFd,
+    stock: Stock,
+    barrier: Barrier,
+) -> Outcome<Infallible> {
+    let (mut running, slots) = match saved.life {
+        Life::Running(running, slots) => (*running, slots),
+        Life::Zombie(status) if libc::WIFEXITED(status) => {
+            pal::process::exit(libc::WEXITSTATUS(status) as u8)
+        }
+        Life::Zombie(status) => {
+            pal::process::limit(0, libc::RLIMIT_CORE, Some(&Limit::default()))?;
+            pal::signal::die_of(libc::WTERMSIG(status))
+        }
+    };
+    let mut prepare = || -> Outcome<_> {
+        for (number, slot) in &slots {
+            slot.find(&stock.descriptions, &stock.inlets)?.copy_to(*number)?;
+        }
+        let image: (ProcessImage, AddressSpace) =
+            decode(&core::mem::take(&mut running.checkpoint))?;
+        Ok((image, core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image)))
+    };
+    let ((mut process, memory), thread) = match prepare() {
+        Ok(prepared) => prepared,
+        Err(refusal) => return barrier.pass(Err(refusal)),
+    };
+    (process.index, process.attributes.clock_offsets) = (member.index, stock.offsets);
+    let beginning =
+        Beginning::Restored(Box::new(Revival { running, pages, objects: stock.objects, barrier }));
+    let checkpoint =
+        Checkpoint { world: task.world(), memory: Some(memory), process, thread, beginning };
+    let (bytes, fds) = checkpoint.to_bytes();
+    pal::process::restart(bytes, fds, checkpoint::restore)
+}

@@ -1,0 +1,393 @@
+//! Sockets. Those whose peer is outside the snapshot come back with their connection reset.
+
+use libc::{AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, SOL_SOCKET};
+use sedge_pal::directory::Name;
+use sedge_pal::poll::{Patience, Watch};
+use sedge_pal::socket::{self, Address, Socket};
+use zerocopy::IntoBytes;
+
+use super::{About, Outcome, number, quoted, refuse};
+use crate::net::unix;
+use crate::prelude::*;
+use crate::vfs::{self, Node};
+
+/// The options that are kept. The host refuses those that a kind of socket does not have.
+const OPTIONS: [(i32, &[i32]); 4] = {
+    use libc::*;
+    [
+        (
+            SOL_SOCKET,
+            &[
+                SO_REUSEADDR,
+                SO_REUSEPORT,
+                SO_KEEPALIVE,
+                SO_BROADCAST,
+                SO_LINGER,
+                SO_OOBINLINE,
+                SO_SNDBUF,
+                SO_RCVBUF,
+                SO_RCVLOWAT,
+                SO_RCVTIMEO,
+                SO_SNDTIMEO,
+                SO_PASSCRED,
+                SO_PRIORITY,
+                SO_TIMESTAMP,
+                SO_TIMESTAMPNS,
+                SO_PEEK_OFF,
+                SO_DONTROUTE,
+            ],
+        ),
+        (
+            IPPROTO_IP,
+            &[
+                IP_TOS,
+                IP_TTL,
+                IP_PKTINFO,
+                IP_RECVERR,
+                IP_RECVTOS,
+                IP_RECVTTL,
+                IP_FREEBIND,
+                IP_MTU_DISCOVER,
+                IP_MULTICAST_TTL,
+                IP_MULTICAST_LOOP,
+            ],
+        ),
+        (
+            IPPROTO_IPV6,
+            &[IPV6_V6ONLY, IPV6_TCLASS, IPV6_UNICAST_HOPS, IPV6_RECVPKTINFO, IPV6_RECVERR],
+        ),
+        (
+            IPPROTO_TCP,
+            &[
+                TCP_NODELAY,
+                TCP_CORK,
+                TCP_KEEPIDLE,
+                TCP_KEEPINTVL,
+                TCP_KEEPCNT,
+                TCP_DEFER_ACCEPT,
+                TCP_FASTOPEN,
+                TCP_USER_TIMEOUT,
+            ],
+        ),
+    ]
+};
+
+#[derive(Serialize, Deserialize)]
+enum Link {
+    None,
+    Listening {
+        backlog: i32,
+    },
+    /// A UDP socket's peer.
+    Aimed(Vec<u8>),
+    Reset,
+    /// A Unix socket with what it has yet to read. Its peer is a description, or has been closed.
+    Paired {
+        peer: Option<u32>,
+        unread: Vec<Vec<u8>>,
+        is_shut: bool,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedSocket {
+    family: i32,
+    kind: i32,
+    /// An address without its family, or empty. A Unix socket's is the guest's.
+    name: Vec<u8>,
+    /// Those that differ from a new socket's, by level and name.
+    options: Vec<(i32, i32, Vec<u8>)>,
+    link: Link,
+}
+
+fn body(address: &Address) -> Vec<u8> {
+    address.bytes().get(2..).unwrap_or_default().to_vec()
+}
+
+fn option(socket: Socket<'_>, level: i32, name: i32) -> Option<Vec<u8>> {
+    let mut value = [0; 16];
+    socket.own_option(level, name, &mut value).ok().map(|len| value[..len].to_vec())
+}
+
+fn events(fd: &HostFd) -> Result<i16> {
+    let mut watch = [Watch::new(fd, (libc::POLLIN | libc::POLLRDHUP) as u16)];
+    pal::poll::poll(&mut watch, Patience::None).map(|_| watch[0].ready as i16)
+}
+
+/// The messages in a Unix socket's queue, which stay there.
+fn peek(socket: Socket<'_>, kind: i32, is_shut: bool) -> Result<Vec<Vec<u8>>> {
+    let set_offset =
+        |offset: i32| socket.set_own_option(SOL_SOCKET, libc::SO_PEEK_OFF, offset.as_bytes());
+    let (before, mut messages, mut buffer) =
+        (socket.option(libc::SO_PEEK_OFF)?, Vec::new(), vec![0; 1 << 20]);
+    set_offset(0)?;
+    let result = loop {
+        match socket.receive_own(&mut buffer, libc::MSG_PEEK | libc::MSG_DONTWAIT) {
+            Ok((0, _)) if is_shut || kind == libc::SOCK_STREAM => break Ok(messages),
+            Ok((len, _)) if len == buffer.len() && kind != libc::SOCK_STREAM => {
+                break Err(EMSGSIZE);
+            }
+            Ok((len, _)) => messages.push(buffer[..len].to_vec()),
+            Err(EAGAIN) => break Ok(messages),
+            Err(error) => break Err(error),
+        }
+    };
+    set_offset(before).and(result)
+}
+
+impl SavedSocket {
+    /// `directory` is the working directory of a process that holds it.
+    pub fn save(task: &Task, fd: &HostFd, info: &str, directory: &[u8]) -> Outcome<Self> {
+        let socket = Socket(fd);
+        let [family, kind, protocol] = [libc::SO_DOMAIN, libc::SO_TYPE, libc::SO_PROTOCOL]
+            .map(|name| socket.option::<i32>(name).unwrap_or(0));
+        let mut this = Self {
+            family,
+            kind,
+            name: body(&socket.name()?),
+            options: Vec::new(),
+            link: Link::None,
+        };
+        match (family, protocol) {
+            (AF_UNIX, _) => this.save_unix(task, fd, info, directory)?,
+            (AF_INET | AF_INET6, IPPROTO_TCP) => this.save_tcp(fd)?,
+            (AF_INET | AF_INET6, libc::IPPROTO_UDP) => {
+                this.link = socket.peer_name().map_or(Link::None, |peer| Link::Aimed(body(&peer)));
+            }
+            (libc::AF_NETLINK, _) => return refuse("a netlink socket cannot be saved"),
+            _ => {
+                return refuse(format_args!(
+                    "a socket of family {family} and protocol {protocol} cannot be saved"
+                ));
+            }
+        }
+        if family != AF_UNIX && this.name.starts_with(&[0, 0]) {
+            this.name.clear();
+        }
+        let fresh = this.create()?;
+        for (level, &name) in
+            OPTIONS.iter().flat_map(|(level, names)| names.iter().map(|name| (*level, name)))
+        {
+            let value = option(socket, level, name)
+                .filter(|value| option(Socket(&fresh), level, name).as_ref() != Some(value));
+            this.options.extend(value.map(|value| (level, name, value)));
+        }
+        Ok(this)
+    }
+
+    fn save_tcp(&mut self, fd: &HostFd) -> Result<()> {
+        const CLOSED: u8 = 7;
+        const LISTENING: u8 = 10;
+        let mut info = [0u32; 32];
+        Socket(fd).own_option(IPPROTO_TCP, libc::TCP_INFO, info.as_mut_bytes())?;
+        // A listener's backlog is where a connection has its count of selective acknowledgements.
+        self.link = match info[0] as u8 {
+            LISTENING => Link::Listening { backlog: info[7] as i32 },
+            CLOSED if events(fd)? & libc::POLLRDHUP == 0 => Link::None,
+            _ => Link::Reset,
+        };
+        Ok(())
+    }
+
+    fn save_unix(&mut self, task: &Task, fd: &HostFd, info: &str, directory: &[u8]) -> Outcome<()> {
+        let (socket, ready) = (Socket(fd), events(fd)?);
+        if number(info, "scm_fds", 10).is_ok_and(|count| count > 0) {
+            return refuse("a Unix socket with fds on their way through it cannot be saved");
+        }
+        let host_name = core::mem::take(&mut self.name);
+        self.name = unix::guest_name(task, &host_name);
+        if socket.peer_name().is_err() {
+            if self.name.first().is_some_and(|&first| first != 0 && first != b'/') {
+                self.name = vfs::join(directory, &self.name);
+            }
+            if ready & libc::POLLIN != 0 {
+                return refuse(format_args!(
+                    "the Unix socket {} has connections or datagrams waiting",
+                    quoted(&self.name)
+                ));
+            } else if socket.option::<i32>(libc::SO_ACCEPTCONN)? != 0 {
+                self.link = Link::Listening { backlog: libc::SOMAXCONN };
+            }
+            return Ok(());
+        }
+        let [creator, ..] = socket.option::<[i32; 3]>(libc::SO_PEERCRED)?;
+        let is_inside = creator != 0
+            && (task.registry().by_host(creator).is_some()
+                || task.registry().departed_pid(creator) != 0
+                || socket.peer_name().is_ok_and(|peer| unix::is_own(task, &body(&peer)))
+                || host_name.is_empty()
+                    && socket.peer_name().is_ok_and(|peer| body(&peer).is_empty()));
+        if !is_inside && self.kind == libc::SOCK_DGRAM {
+            return refuse("a Unix datagram socket that is connected to a name cannot be saved");
+        } else if !is_inside {
+            self.link = Link::Reset;
+            return Ok(());
+        }
+        // Looking would take a pending error away, unless there is something to read.
+        let is_shut = ready & libc::POLLRDHUP != 0;
+        if ready & libc::POLLERR != 0 {
+            return refuse("a Unix socket with a pending error cannot be saved");
+        }
+        self.link = Link::Paired { peer: None, unread: peek(socket, self.kind, is_shut)?, is_shut };
+        // Inside the wall, only names tell which two sockets are joined.
+        if host_name.is_empty() {
+            unix::alias(task, socket, b"")?;
+        }
+        Ok(())
+    }
+
+    /// The host's names for it and for its peer, if that may be in the snapshot. Call it when every
+    /// socket has been saved.
+    pub fn names(&self, fd: &HostFd) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let Link::Paired { .. } = self.link else { return Ok(None) };
+        Ok(Socket(fd)
+            .peer_name()
+            .ok()
+            .zip(Some(Socket(fd).name()?))
+            .map(|(peer, own)| (body(&own), body(&peer))))
+    }
+
+    pub fn set_peer(&mut self, description: u32) {
+        if let Link::Paired { peer, .. } = &mut self.link {
+            *peer = Some(description);
+        }
+    }
+
+    pub fn peer(&self) -> Option<u32> {
+        if let Link::Paired { peer, .. } = self.link { peer } else { None }
+    }
+
+    pub fn summary(&self) -> String {
+        let name = match (self.family, &self.name[..]) {
+            (AF_UNIX, name) => quoted(name.strip_suffix(b"\0").unwrap_or(name)),
+            (_, [high, low, ..]) => format!("port {}", u16::from_be_bytes([*high, *low])),
+            _ => "no address".into(),
+        };
+        match &self.link {
+            Link::None | Link::Aimed(_) => format!("socket, {name}"),
+            Link::Listening { .. } => format!("listening socket, {name}"),
+            Link::Reset => "connection, which comes back reset".into(),
+            Link::Paired { unread, .. } => {
+                format!("socket pair, {} bytes unread", unread.concat().len())
+            }
+        }
+    }
+
+    fn create(&self) -> Result<HostFd> {
+        socket::new(self.family as u16, self.kind as u32, 0)
+    }
+
+    fn address(&self, body: &[u8]) -> Result<Address> {
+        Address::new(&[(self.family as u16).as_bytes(), body])
+    }
+
+    fn set_options(&self, fd: &HostFd) -> Result<()> {
+        for (level, name, value) in &self.options {
+            // The host doubles the size of a buffer that it is given.
+            let is_size =
+                *level == SOL_SOCKET && matches!(*name, libc::SO_SNDBUF | libc::SO_RCVBUF);
+            let half =
+                value.first_chunk().filter(|_| is_size).map(|&size| i32::from_ne_bytes(size) / 2);
+            Socket(fd).set_own_option(
+                *level,
+                *name,
+                half.as_ref().map_or(value, |half| half.as_bytes()),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Makes it again, and with it its peer if that is given.
+    pub fn restore(&self, task: &Task, peer: Option<&Self>) -> Outcome<(HostFd, Option<HostFd>)> {
+        match &self.link {
+            Link::Paired { .. } => return Ok(self.restore_pair(task, peer)?),
+            Link::Reset => return Ok((self.reset_tcp().or_else(|_| reset_unix())?, None)),
+            _ => {}
+        }
+        let fd = self.create()?;
+        self.set_options(&fd)?;
+        self.bind(task, &fd).about(self.summary())?;
+        match &self.link {
+            Link::Listening { backlog } => Socket(&fd).listen(*backlog).about(self.summary())?,
+            Link::Aimed(peer) => Socket(&fd).connect(&self.address(peer)?)?,
+            _ => {}
+        }
+        Ok((fd, None))
+    }
+
+    fn bind(&self, task: &Task, fd: &HostFd) -> Result<()> {
+        if self.name.is_empty() {
+            return Ok(());
+        } else if self.family != AF_UNIX {
+            return Socket(fd).bind(&self.address(&self.name)?);
+        }
+        // The file of a socket outlives it, and is in the way unless somebody still uses it.
+        let path = self.name.strip_suffix(b"\0").unwrap_or(&self.name);
+        if let Ok(Node::Host(old)) = vfs::lookup(task, Fd::AT_FDCWD, path, false)
+            && old.host.stat()?.file_type() == libc::S_IFSOCK
+        {
+            let probe = socket::new(AF_UNIX as u16, (self.kind | libc::SOCK_NONBLOCK) as u32, 0)?;
+            let address = self.address(socket::short_path(&old.host).as_bytes())?;
+            let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
+            if let (Err(ECONNREFUSED), Node::Host(directory)) =
+                (Socket(&probe).connect(&address), &entry.directory)
+            {
+                Name { directory: &directory.host, name: entry.name }.remove(false)?;
+            }
+        }
+        unix::bind(task, Socket(fd), if path.starts_with(b"/") { path } else { &self.name })
+    }
+
+    fn restore_pair(&self, task: &Task, peer: Option<&Self>) -> Result<(HostFd, Option<HostFd>)> {
+        let ends = socket::new_pair(AF_UNIX as u16, self.kind as u32, 0)?;
+        let sides = || {
+            [Some(self), peer].into_iter().enumerate().filter_map(|(at, side)| Some((at, side?)))
+        };
+        for (at, side) in sides().filter(|(_, side)| !side.name.is_empty()) {
+            unix::alias(task, Socket(&ends[at]), &side.name)?;
+        }
+        for (at, side) in sides() {
+            let Link::Paired { unread, .. } = &side.link else { return Err(EIO) };
+            // The sender's buffer is widened for a queue that was packed more tightly.
+            let (sender, size) =
+                (Socket(&ends[1 - at]), Socket(&ends[1 - at]).option::<i32>(libc::SO_SNDBUF)? / 2);
+            sender.set_own_option(SOL_SOCKET, libc::SO_SNDBUF, (i32::MAX / 2).as_bytes())?;
+            for message in unread {
+                if sender.send_own(message, None, libc::MSG_DONTWAIT)? < message.len() {
+                    return Err(ENOBUFS);
+                }
+            }
+            sender.set_own_option(SOL_SOCKET, libc::SO_SNDBUF, size.as_bytes())?;
+        }
+        for (at, side) in sides() {
+            side.set_options(&ends[at])?;
+            if let Link::Paired { is_shut: true, .. } = side.link {
+                Socket(&ends[at]).shut_down(libc::SHUT_RD)?;
+            }
+        }
+        let [own, other] = ends;
+        Ok((own, peer.map(|_| other)))
+    }
+
+    /// A TCP socket whose peer, a listener on the loopback address, has reset the connection.
+    fn reset_tcp(&self) -> Result<HostFd> {
+        let loopback = match self.family {
+            AF_INET => [&[0, 0, 127, 0, 0, 1][..], &[0; 8]].concat(),
+            AF_INET6 => [&[0; 21][..], &[1], &[0; 4]].concat(),
+            _ => return Err(EAFNOSUPPORT),
+        };
+        let (listener, fd) = (self.create()?, self.create()?);
+        Socket(&listener).bind(&self.address(&loopback)?)?;
+        Socket(&listener).listen(1)?;
+        Socket(&fd).connect(&Socket(&listener).name()?)?;
+        let accepted = Socket(&listener).accept(None, 0)?;
+        Socket(&accepted).set_own_option(SOL_SOCKET, libc::SO_LINGER, [1, 0].as_bytes())?;
+        Ok(fd)
+    }
+}
+
+/// A socket that reads as reset, since its peer was closed with something unread.
+fn reset_unix() -> Result<HostFd> {
+    let [fd, _peer] = socket::new_pair(AF_UNIX as u16, libc::SOCK_STREAM as u32, 0)?;
+    Socket(&fd).send_own(&[0], None, 0).map(|_| fd)
+}

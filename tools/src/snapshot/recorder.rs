@@ -1,0 +1,180 @@
+//! Writes what an instance sends to a snapshot's file.
+//!
+//! This runs outside the wall, so it only stores what it is sent, and adds the supervisor's
+//! [`super::launch::Launch`].
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use sedge_libos::snapshot::wire::{self, Frame, Verdict};
+use sedge_manifest::path::quote;
+
+use super::draft::{Destination, Draft};
+use super::launch::Brief;
+use crate::launch::failed_to;
+use crate::launch::instances::Instance;
+use crate::output::{Failed, Outcome, cannot, printable, tell};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long an instance may send nothing.
+const SILENCE: Duration = Duration::from_secs(120);
+const LARGEST_FRAME: u64 = 1 << 30;
+
+pub fn refused(reason: impl std::fmt::Display) -> Failed {
+    format!("cannot take a snapshot: {reason}").into()
+}
+
+fn lost(error: io::Error) -> Failed {
+    refused(format_args!("the instance broke off ({error})"))
+}
+
+/// What the instance is told, and when.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// It goes on while the file is flushed.
+    Release,
+    /// It goes on once the file is safe.
+    Answer,
+    /// It ends once the file is safe.
+    Stop,
+}
+
+pub struct Recorder {
+    brief: Brief,
+    /// Guests can change this directory, so no link in it is followed.
+    shared: OwnedFd,
+    destination: Destination,
+}
+
+impl Recorder {
+    pub fn new(brief: Brief, destination: Destination) -> Outcome<Self> {
+        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        let shared = rustix::fs::openat2(CWD, &brief.shared, flags, Mode::empty(), resolve)
+            .map_err(|error| cannot("open", &brief.shared, &error.into()))?;
+        Ok(Self { brief, shared, destination })
+    }
+
+    pub fn warn_if_exposed(&self) {
+        if self.destination.place().is_ok_and(|place| self.brief.launch.exposes(&place)) {
+            tell(format_args!(
+                "sedge: warning: {} lies in a writable mount, so the guest can change the manifest in it",
+                quote(&self.destination.path)
+            ));
+        }
+    }
+
+    fn shared_path(&self, name: &str) -> String {
+        format!("/proc/self/fd/{}/{name}", self.shared.as_raw_fd())
+    }
+
+    pub fn listen(&self, name: &str) -> Outcome<UnixListener> {
+        let _ = rustix::fs::unlinkat(&self.shared, name, AtFlags::empty());
+        let umask = rustix::process::umask(Mode::empty());
+        let listener = UnixListener::bind(self.shared_path(name));
+        rustix::process::umask(umask);
+        listener.map_err(|error| cannot("listen in", &self.brief.shared, &error))
+    }
+
+    /// Waits for any other snapshot of the instance to end, and holds off the next.
+    fn await_turn(&self) -> Outcome<File> {
+        let locked = File::open(self.shared_path(".")).and_then(|file| file.lock().map(|()| file));
+        locked.map_err(failed_to("wait for other snapshots"))
+    }
+
+    /// Records for a guest that has read `/dev/sedge/snapshot`.
+    pub fn serve(&self, guest: &mut UnixStream) -> Outcome<()> {
+        let _turn = self.await_turn()?;
+        rustix::net::send(&*guest, &[0], rustix::net::SendFlags::NOSIGNAL)
+            .map_or(Ok(()), |_| self.record(guest, Ending::Answer).map(drop))
+    }
+
+    /// Has one of the instance's processes lead a snapshot.
+    pub fn take(&self, instance: &Instance, ending: Ending) -> Outcome<()> {
+        let _turn = self.await_turn()?;
+        let end = Instant::now() + PATIENCE;
+        for turn in 0.. {
+            let processes = instance.processes();
+            if let Some(stopped) = processes.iter().find(|process| process.state == 'T') {
+                return Err(refused(format_args!("process {} is stopped", stopped.pid)));
+            } else if instance.open_supervisor().is_none() {
+                return Err(refused("the instance has ended"));
+            } else if Instant::now() > end {
+                break;
+            }
+            let listener = self.listen(wire::RECORDER)?;
+            let Some(process) = processes.iter().cycle().nth(turn) else {
+                std::thread::sleep(Duration::from_millis(1));
+                continue;
+            };
+            let has_answered = |_| {
+                wire::summon(process.host.as_raw_pid());
+                let moment = Duration::from_millis(2).try_into().ok();
+                poll(&mut [PollFd::new(&listener, PollFlags::IN)], moment.as_ref()) == Ok(1)
+            };
+            if (0..25).any(has_answered) {
+                let (mut leader, _) = listener.accept().map_err(lost)?;
+                drop(listener);
+                if self.record(&mut leader, ending)? {
+                    return Ok(());
+                }
+            }
+        }
+        Err(refused("no process of the instance answers"))
+    }
+
+    /// Returns false if the leader has withdrawn before it began, and another is to be asked.
+    fn record(&self, leader: &mut UnixStream, ending: Ending) -> Outcome<bool> {
+        let unwritable = |error| self.destination.unwritable(error);
+        let mut draft = Draft::create(&self.destination).map_err(unwritable)?;
+        leader.set_read_timeout(Some(SILENCE)).map_err(lost)?;
+        let send = |leader: &UnixStream, bytes: &[u8]| {
+            rustix::net::send(leader, bytes, rustix::net::SendFlags::NOSIGNAL)
+        };
+        let _ = send(leader, &wire::greeting(&self.brief.inlets));
+        let (mut contents, mut fd_ceiling, mut content) = (Vec::new(), 0, Vec::new());
+        for count in 0_u64.. {
+            let mut head = [[0; 8]; 2];
+            match leader.read_exact(head.as_flattened_mut()) {
+                Err(error) if count == 0 && error.kind() != io::ErrorKind::WouldBlock => {
+                    return Ok(false);
+                }
+                read => read.map_err(lost)?,
+            }
+            let [kind, len] = head.map(u64::from_le_bytes);
+            let frame = Frame::ALL.get(kind as usize).filter(|_| len <= LARGEST_FRAME);
+            let frame = frame.ok_or_else(|| lost(io::ErrorKind::InvalidData.into()))?;
+            content.clear();
+            if Read::take(&*leader, len).read_to_end(&mut content).map_err(lost)? < len as usize {
+                return Err(lost(io::ErrorKind::UnexpectedEof.into()));
+            }
+            match frame {
+                Frame::Pages => draft.add_pages(&content).map_err(unwritable)?,
+                Frame::Refusal if content.is_empty() => return Ok(false),
+                Frame::Refusal => {
+                    return Err(refused(printable(&String::from_utf8_lossy(&content))));
+                }
+                Frame::Contents => contents = std::mem::take(&mut content),
+                Frame::FdCeiling => {
+                    fd_ceiling = content.first_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes))
+                }
+                Frame::State => break,
+            }
+        }
+        let launch = serde_json::to_vec(&self.brief.launch).map_err(refused)?;
+        draft.finish(fd_ceiling, [&launch, &contents, &content]).map_err(unwritable)?;
+        let verdict = [if ending == Ending::Stop { Verdict::Stop } else { Verdict::GoOn } as u8];
+        if ending == Ending::Release {
+            let _ = send(leader, &verdict);
+        }
+        draft.commit().map_err(unwritable)?;
+        if ending != Ending::Release {
+            let _ = send(leader, &verdict);
+        }
+        Ok(true)
+    }
+}
