@@ -43,6 +43,7 @@ impl Surface {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rustc-check-cfg=cfg(fuzzing)");
     println!("cargo::rerun-if-changed=src");
     let mut surface = Surface::default();
     surface.scan("src".as_ref())?;

@@ -3,9 +3,12 @@
 use core::ops::Range;
 
 use crate::checkpoint::Checkpoint;
+use crate::fd::Kind;
+use crate::ipc::rehearsal;
 use crate::loader::elf::Elf;
 use crate::memory::AddressSpace;
 use crate::prelude::*;
+use crate::vfs::Origin;
 use crate::world::World;
 
 /// The addresses at which an ELF file wants to be loaded.
@@ -25,4 +28,16 @@ pub fn is_checkpoint(bytes: &[u8]) -> bool {
 /// Whether this is a checkpoint's memory map.
 pub fn is_memory_map(bytes: &[u8]) -> bool {
     postcard::from_bytes::<AddressSpace>(bytes).is_ok()
+}
+
+/// Whether this is something that one process of an instance leaves for another: a System V or
+/// POSIX object, a crash, or the note on a passed fd. The first byte chooses which. It closes the
+/// host fds that the bytes name.
+pub fn is_ipc_message(bytes: &[u8]) -> bool {
+    let Some((kind, bytes)) = bytes.split_first() else { return false };
+    match kind % (rehearsal::KINDS + 2) {
+        0 => crate::Crash::decode(bytes).is_some(),
+        1 => postcard::from_bytes::<(Kind, Origin)>(bytes).is_ok(),
+        kind => rehearsal::is_object(kind - 2, bytes),
+    }
 }

@@ -15,6 +15,8 @@ extern crate alloc;
 mod host;
 
 pub mod aio;
+// libFuzzer has functions of the same names, through which it watches comparisons.
+#[cfg(not(fuzzing))]
 mod builtins;
 pub mod channel;
 pub mod clock;

@@ -70,7 +70,7 @@ abi_struct! {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Segment {
+pub(super) struct Segment {
     size: u64,
     attached: i64,
     detached: i64,

@@ -82,7 +82,7 @@ struct Message {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Queue {
+pub(super) struct Queue {
     messages: Vec<Message>,
     /// It limits both the bytes and the number of messages.
     capacity: u64,
@@ -101,11 +101,11 @@ impl Queue {
         self.messages.iter().map(|message| message.text.len() as u64).sum()
     }
 
-    fn has_room_for(&self, len: usize) -> bool {
+    pub fn has_room_for(&self, len: usize) -> bool {
         self.bytes() + len as u64 <= self.capacity && (self.messages.len() as u64) < self.capacity
     }
 
-    fn find(&self, kind: i64, flags: MessageFlags) -> Option<usize> {
+    pub fn find(&self, kind: i64, flags: MessageFlags) -> Option<usize> {
         let mut kinds = self.messages.iter().map(|message| message.kind);
         match kind {
             _ if flags.contains(MessageFlags::MSG_COPY) => {

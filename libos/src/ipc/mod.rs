@@ -9,6 +9,7 @@ pub(crate) mod messages;
 pub(crate) mod notify;
 mod permissions;
 pub(crate) mod queue;
+pub(crate) mod rehearsal;
 mod semaphore_set;
 pub(crate) mod semaphores;
 mod store;

@@ -63,7 +63,7 @@ pub(crate) struct Handle {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Names {
+pub(super) struct Names {
     next_id: u64,
     ids: BTreeMap<Vec<u8>, u64>,
     /// The queues that have lost their names, and go when their last fd has.

@@ -3,7 +3,7 @@
 mod checks;
 
 /// The inputs must reach both outcomes, or they show little.
-fn holds(check: fn(&[u8]) -> bool, sample: &[u8], count: usize) {
+fn holds(check: impl Fn(&[u8]) -> bool, sample: &[u8], count: usize) {
     let mut state = 1u64;
     let mut below = |limit: usize| {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
@@ -31,6 +31,13 @@ fn damaged_elf_headers_give_sound_segments_or_an_error() {
 #[test]
 fn a_checkpoint_is_read_or_refused() {
     holds(checks::checkpoint, &[0; 400], 1000);
+}
+
+#[test]
+fn ipc_messages_of_each_kind_are_read_or_refused() {
+    for kind in 0..8 {
+        holds(|bytes| checks::ipc(&[&[kind], bytes].concat()), &[0; 48], 300);
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Reads a log in either format, a line at a time and in bounded memory.
 
 mod call;
+#[cfg(test)]
+mod checks;
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
