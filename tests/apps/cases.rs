@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use sedge_tests::workload::{Job, Runner, Server, Stage};
+use sedge_tests::workload::{ClusterJob, Job, Runner, Server, Stage};
 
 use crate::{debuggers, gramine, install, newcomer, pytorch, scale, snapshot, terminal};
 
@@ -133,6 +133,28 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         agrees("pytorch-conda", pytorch::TRAINED, move |runner| pytorch::conda(runner, &prefix))
     }));
     cases
+}
+
+pub fn clusters() -> Vec<Case> {
+    let on_two_nodes =
+        |job: ClusterJob| move |runner: &Runner| Ok(job.run(runner, &job.prepare()?)?.stdout);
+    let parameter_server = on_two_nodes(ClusterJob::PARAMETER_SERVER);
+    vec![
+        agrees(
+            "torchrun",
+            "2 of 2 ranks hold the same model\n",
+            on_two_nodes(ClusterJob::TORCHRUN),
+        ),
+        agrees("parameter-server", pytorch::TRAINED, move |runner| {
+            pytorch::transcript(&parameter_server(runner)?)
+        }),
+        agrees(
+            "ray",
+            "40 arrays read in shared memory\nthe actors ran on 2 nodes\n",
+            on_two_nodes(ClusterJob::RAY),
+        ),
+        agrees("mpi", "4 ranks with 8 threads on 2 nodes\n", on_two_nodes(ClusterJob::MPI)),
+    ]
 }
 
 fn stdout(runner: &Runner, stage: &Stage, manifest: &str, args: &[&str]) -> Result<String> {

@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use sedge_tests::workload::{Runner, SedgeCopy, selected};
+use sedge_tests::workload::{Caller, Runner, SedgeCopy, selected};
 
 use cases::{Case, Check};
 
@@ -31,6 +31,11 @@ struct Options {
     /// Run only the native half, to check the cases themselves
     #[arg(long)]
     native: bool,
+    #[command(flatten)]
+    caller: Caller,
+    /// Run the jobs on two nodes, in place of the other cases
+    #[arg(long)]
+    clusters: bool,
     /// Also train on the PyTorch in this conda prefix
     #[arg(long, value_name = "DIR")]
     conda: Option<PathBuf>,
@@ -43,6 +48,8 @@ struct Options {
 struct Tally {
     passed: u32,
     failed: u32,
+    /// Who starts Sedge. The native half is the same for all, since some programs refuse root.
+    caller: Caller,
 }
 
 impl Tally {
@@ -62,6 +69,7 @@ impl Tally {
     }
 
     fn run(&mut self, case: &Case, sedges: &[(&str, Runner)]) {
+        let caller = self.caller;
         match &case.check {
             Check::Agrees { expected, transcript } => {
                 let native = self.record(case.name, "native", || {
@@ -72,7 +80,7 @@ impl Tally {
                 for (way, runner) in sedges {
                     self.record(case.name, way, || {
                         let Some(native) = &native else { anyhow::bail!("it fails natively") };
-                        let text = transcript(runner)?;
+                        let text = caller.during(|| transcript(runner))?;
                         ensure!(text == *native, "native:\n{native}\nunder Sedge:\n{text}");
                         Ok(())
                     });
@@ -80,12 +88,12 @@ impl Tally {
             }
             Check::BothPaths(check) => {
                 for (way, runner) in sedges {
-                    self.record(case.name, way, || check(runner));
+                    self.record(case.name, way, || caller.during(|| check(runner)));
                 }
             }
             Check::Once(check) => {
                 if let Some((way, runner)) = sedges.first() {
-                    self.record(case.name, way, || check(runner));
+                    self.record(case.name, way, || caller.during(|| check(runner)));
                 }
             }
         }
@@ -94,7 +102,10 @@ impl Tally {
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    let mut cases = cases::all(options.conda.map(std::path::absolute).transpose()?);
+    let is_root = rustix::process::geteuid().is_root();
+    ensure!(is_root || !options.caller.stay_root, "--stay-root needs root");
+    let conda = options.conda.map(std::path::absolute).transpose()?;
+    let mut cases = if options.clusters { cases::clusters() } else { cases::all(conda) };
     cases.retain(|case| selected(&options.filters, case.name));
     cases.retain(|case| !options.skip.iter().any(|text| case.name.contains(text)));
     ensure!(!cases.is_empty(), "no case is selected; --list names them");
@@ -109,7 +120,7 @@ fn main() -> Result<ExitCode> {
         let trapping = Runner::Sedge { binary: copy.path(), patch: false, options: Vec::new() };
         sedges = vec![("sedge", Runner::sedge(copy.path())), ("no patch", trapping)];
     }
-    let mut tally = Tally::default();
+    let mut tally = Tally { caller: options.caller, ..Tally::default() };
     for case in &cases {
         tally.run(case, &sedges);
     }

@@ -1,6 +1,7 @@
 //! Measures Sedge against native Linux and against its peers, in one run.
 
 mod chart;
+mod clusters;
 mod peers;
 mod report;
 mod rows;
@@ -133,6 +134,7 @@ fn describe_machine(options: &Options) -> Result<Report> {
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let mut rows = rows::all();
+    rows.extend(clusters::rows());
     rows.retain(|row| selected(&options.filters, row.name));
     ensure!(!rows.is_empty(), "no row is selected; --list names them");
     if options.list {

@@ -1,7 +1,7 @@
 //! The kinds of work, and how to take one sample of each.
 
 use anyhow::{Context, Result, ensure};
-use sedge_tests::workload::{Job, Runner, Server, Stage, build_scale, watch_scale};
+use sedge_tests::workload::{ClusterJob, Job, Runner, Server, Stage, build_scale, watch_scale};
 use toml::{Table, Value};
 
 #[derive(Clone, Copy)]
@@ -18,6 +18,7 @@ pub enum Work {
     Restore(&'static str),
     /// The memory that this many restored copies take together.
     Copies(usize),
+    Cluster(ClusterJob),
     /// The resident memory that one more of `scale.c`'s processes or threads takes.
     Memory(&'static str),
 }
@@ -75,6 +76,7 @@ impl Work {
             Self::Traced(..)
                 | Self::Restore(_)
                 | Self::Copies(_)
+                | Self::Cluster(_)
                 | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_))
         )
     }
@@ -98,6 +100,7 @@ impl Work {
             Self::Server(_) => Stage::empty(),
             Self::Restore(_) | Self::Copies(_) => crate::warm::prepare(),
             Self::Training => Stage::of("pytorch"),
+            Self::Cluster(job) => job.prepare(),
             Self::Memory(_) => {
                 let stage = Stage::empty()?;
                 build_scale(&stage)?;
@@ -119,6 +122,7 @@ impl Work {
             Self::Restore(load) => crate::warm::time(runner, stage, load),
             Self::Copies(count) => crate::warm::memory(runner, stage, *count),
             Self::Training => train(runner, stage),
+            Self::Cluster(job) => crate::clusters::sample(job, runner, stage),
             Self::Memory(kind) => {
                 const COUNTS: [u32; 2] = [20, 220];
                 let [few, many] = watch_scale(runner, stage, kind, COUNTS)?

@@ -1,6 +1,7 @@
 //! Runs real programs natively, under Sedge or under a peer, without privileges. The application
 //! tests, the benchmarks and the outside suites are built from these parts.
 
+mod cluster;
 mod host;
 mod job;
 mod runner;
@@ -9,13 +10,14 @@ mod server;
 mod stage;
 mod user;
 
+pub use cluster::ClusterJob;
 pub use host::Usage;
 pub use job::{Finished, Job};
 pub use runner::{Runner, SedgeCopy};
 pub use scale::{build_scale, watch_scale};
 pub use server::Server;
 pub use stage::{Stage, repository, scratch_dir};
-pub use user::{give_away, isolated, unprivileged};
+pub use user::{Caller, give_away, isolated, unprivileged};
 
 /// Whether `name` contains one of `filters`. No filters select everything.
 pub fn selected(filters: &[String], name: &str) -> bool {

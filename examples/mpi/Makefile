@@ -1,0 +1,2 @@
+heat: heat.c
+	mpicc -O2 -Wall -Wextra -fopenmp -o $@ $<
