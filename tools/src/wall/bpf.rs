@@ -89,6 +89,9 @@ fn search(ranges: &[(u32, &Rule)]) -> Vec<libc::sock_filter> {
     if let [(_, rule)] = ranges {
         return rule.compile();
     }
+    if let Some(code) = search_with_shared_ends(ranges) {
+        return code;
+    }
     let (low, high) = ranges.split_at(ranges.len() / 2);
     let below = search(low);
     let test = |above, below| instruction(BPF_JMP | BPF_JGE, high[0].0, above, below);
@@ -97,6 +100,38 @@ fn search(ranges: &[(u32, &Rule)]) -> Vec<libc::sock_filter> {
         Err(_) => vec![test(0, 1), instruction(BPF_JMP | BPF_JA, below.len() as u32, 0, 0)],
     };
     [choice, below, search(high)].concat()
+}
+
+/// All the tests, and then each distinct rule once, if short jumps reach that far. This halves the
+/// code, whose translation is most of what a filter costs at the start.
+fn search_with_shared_ends(ranges: &[(u32, &Rule)]) -> Option<Vec<libc::sock_filter>> {
+    /// `places` has the start of each range, and where its rule is.
+    fn add_tests(places: &[(u32, u8)], code: &mut Vec<libc::sock_filter>) {
+        let ([_, _, ..], next) = (places, code.len() as u8 + 1) else { return };
+        let (low, high) = places.split_at(places.len() / 2);
+        let jump = |half: &[(u32, u8)], tests| if let [(_, at)] = half { at - next } else { tests };
+        let (above, below) = (jump(high, low.len() as u8 - 1), jump(low, 0));
+        code.push(instruction(BPF_JMP | BPF_JGE, high[0].0, above, below));
+        add_tests(low, code);
+        add_tests(high, code);
+    }
+    let (mut ends, mut known, mut places) = (Vec::new(), Vec::<(&Rule, u8)>::new(), Vec::new());
+    for &(start, rule) in ranges {
+        let at = match known.iter().find(|(other, _)| *other == rule) {
+            Some(&(_, at)) => at,
+            None => {
+                let at = u8::try_from(ranges.len() - 1 + ends.len()).ok().filter(|&at| at < 255)?;
+                known.push((rule, at));
+                ends.extend(rule.compile());
+                at
+            }
+        };
+        places.push((start, at));
+    }
+    let mut code = Vec::new();
+    add_tests(&places, &mut code);
+    code.extend(ends);
+    Some(code)
 }
 
 #[cfg(test)]
