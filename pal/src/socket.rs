@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::errno::{EINVAL, Result};
 use crate::fd::HostFd;
-use crate::guest::GuestAddr;
+use crate::guest::{GuestAddr, Sink};
 
 /// Where the host shows this thread's fds. A Unix socket's address is too short for most host
 /// paths, so it names a directory or a socket file through here.
@@ -217,6 +217,20 @@ impl Socket<'_> {
         let header = Header::new(name, data, (control.as_ptr(), control.len()));
         // SAFETY: reads the header, the address, the control bytes and guest memory.
         unsafe { host_blocking!(SYS_sendmsg, self.0, &raw const header, flags) }
+            .map(|len| len as usize)
+    }
+
+    /// Like [`Self::receive`] with one buffer and no control data, which the host does faster.
+    #[inline]
+    pub fn receive_from(
+        self,
+        from: Option<&mut Address>,
+        to: Sink<'_>,
+        flags: u32,
+    ) -> Result<usize> {
+        let (name, len) = from.map_or(Default::default(), Address::room);
+        // SAFETY: writes the sink, and the address within its room.
+        unsafe { host_blocking!(SYS_recvfrom, self.0, to.start, to.len, flags, name, len) }
             .map(|len| len as usize)
     }
 

@@ -2,6 +2,7 @@
 
 use memoffset::offset_of;
 use sedge_pal::clock::Timespec;
+use sedge_pal::guest::Sink;
 use sedge_pal::socket::{Address, Received, Socket, Spans};
 
 use super::address::{self, Family, OutAddress};
@@ -34,11 +35,22 @@ fn recvfrom(
 ) -> Result<usize> {
     let (file, data) = (task.file(fd)?, message::only_buffer(buffer.0, len));
     let (mut sender, flags) = (Address::EMPTY, flags - MessageFlags::MSG_CMSG_COMPAT);
-    let received = receive(task, &file, from.and(Some(&mut sender)), data, &mut [], flags)?;
+    let mut wanted = from.and(Some(&mut sender));
+    let len = if matches!(file.kind, Kind::Plain) && !flags.contains(MessageFlags::MSG_WAITALL) {
+        block(task, &file.host, Direction::Receive, || {
+            Socket(&file.host).receive_from(
+                wanted.as_deref_mut(),
+                Sink::guest(buffer.0, len),
+                flags.0,
+            )
+        })?
+    } else {
+        receive(task, &file, wanted, data, &mut [], flags)?.len
+    };
     if let Some(from) = from {
         from.write(from_len, &address::of_sender(task, &file, sender)?)?;
     }
-    Ok(received.len)
+    Ok(len)
 }
 
 fn recvmsg(task: &Task, fd: Fd, message: HeaderArg<true>, flags: MessageFlags) -> Result<usize> {

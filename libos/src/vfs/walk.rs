@@ -431,7 +431,11 @@ fn open_beneath(
     how: OpenHow,
     links: u64,
 ) -> Result<File> {
-    let mut how = OpenHow { resolve: RESOLVE_BENEATH | links, ..how };
+    let config = task.config();
+    // A lookup without limits is faster, and here it cannot leave.
+    let stays = config.host_follows_no_link(directory.origin.mount(&config.mounts))
+        && !links::goes_up(path);
+    let mut how = OpenHow { resolve: if stays { 0 } else { RESOLVE_BENEATH | links }, ..how };
     if is_refused_write(task, directory, how) {
         how = check_read_only(&directory.host, path, how)?;
     }
