@@ -68,7 +68,7 @@ fn write_line(task: &Task, event: &Event<'_>) {
         _ => "debug",
     };
     let (pid, tid, name) = (task.pid(), task.tid(), &task.program_name);
-    let mut line = Line { text: String::with_capacity(256), format: task.config().log_format };
+    let mut line = Line { text: String::with_capacity(512), format: task.config().log_format };
     let _ = match line.format {
         LogFormat::Text => write!(line.text, "[P{pid}:T{tid}:{name}] {level}: "),
         LogFormat::Json => {
@@ -99,7 +99,8 @@ static RAISED: AtomicI32 = AtomicI32::new(0);
 
 /// Whether a signal from the host is the log's doing, and so not for the guest. It says so once.
 pub(crate) fn has_raised(signal: i32) -> bool {
-    RAISED.compare_exchange(signal, 0, Relaxed, Relaxed).is_ok()
+    // Even a failed exchange would be a write, and a page fault after each fork.
+    RAISED.load(Relaxed) == signal && RAISED.compare_exchange(signal, 0, Relaxed, Relaxed).is_ok()
 }
 
 /// Text shows an event's message. JSON shows every field; one whose name begins with `json_` is
@@ -157,6 +158,15 @@ impl<T: fmt::Display> fmt::Display for Json<T> {
     }
 }
 
+/// Whether any byte is below a space. It looks at eight at a time.
+fn has_control(bytes: &[u8]) -> bool {
+    const EACH: u64 = u64::from_ne_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks();
+    let holds_one = |word: u64| word.wrapping_sub(EACH * u64::from(b' ')) & !word & EACH << 7 != 0;
+    words.iter().any(|&word| holds_one(u64::from_ne_bytes(word)))
+        || rest.iter().any(|&byte| byte < b' ')
+}
+
 /// Escapes control characters, and perhaps quotes and backslashes, as JSON does.
 struct Escaping<'a> {
     to: &'a mut dyn Write,
@@ -165,6 +175,9 @@ struct Escaping<'a> {
 
 impl Write for Escaping<'_> {
     fn write_str(&mut self, mut text: &str) -> fmt::Result {
+        if !self.quotes && !has_control(text.as_bytes()) {
+            return self.to.write_str(text);
+        }
         let is_special = |byte: u8| byte < b' ' || self.quotes && matches!(byte, b'"' | b'\\');
         while let Some(at) = text.bytes().position(is_special) {
             self.to.write_str(&text[..at])?;
@@ -175,5 +188,19 @@ impl Write for Escaping<'_> {
             text = &text[at + 1..];
         }
         self.to.write_str(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_control_byte_is_found_at_any_place() {
+        for (byte, at) in (0..=u8::MAX).flat_map(|byte| (0..11).map(move |at| (byte, at))) {
+            for filler in [b' ', 0xff] {
+                let mut bytes = [filler; 11];
+                bytes[at] = byte;
+                assert_eq!(super::has_control(&bytes), byte < b' ');
+            }
+        }
     }
 }

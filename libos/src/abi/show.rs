@@ -112,19 +112,30 @@ pub(crate) struct Quoted<'a>(pub &'a [u8]);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let escaped = |f: &mut Formatter<'_>, bytes: &[u8]| write!(f, "{}", bytes.escape_ascii());
-        f.write_char('"')?;
+        // A formatter takes one long piece far faster than many short ones.
+        let mut text = String::with_capacity(4 * self.0.len() + 2);
+        let escape = |text: &mut String, bytes: &[u8]| {
+            for byte in bytes {
+                byte.escape_ascii().for_each(|byte| text.push(char::from(byte & 0x7f)));
+            }
+        };
+        text.push('"');
         for chunk in self.0.utf8_chunks() {
             for character in chunk.valid().chars() {
-                if character == '\'' || character.escape_debug().len() == 1 {
-                    f.write_char(character)?;
-                } else {
-                    escaped(f, character.encode_utf8(&mut [0; 4]).as_bytes())?;
+                let is_plain = match character {
+                    '\0'..' ' | '"' | '\\' => false,
+                    ' '..='~' => true,
+                    _ => character.escape_debug().len() == 1,
+                };
+                match is_plain {
+                    true => text.push(character),
+                    false => escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes()),
                 }
             }
-            escaped(f, chunk.invalid())?;
+            escape(&mut text, chunk.invalid());
         }
-        f.write_char('"')
+        text.push('"');
+        f.write_str(&text)
     }
 }
 

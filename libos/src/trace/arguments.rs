@@ -43,6 +43,10 @@ impl Text {
             LogFormat::Text => (self.room.clamp(LEAST, MOST), false),
             LogFormat::Json => (self.room.clamp(LEAST, 2 * MOST), true),
         };
+        if !is_json && self.all.len() - start <= limit {
+            self.room = self.room.saturating_sub(self.all.len() - start);
+            return start..self.all.len();
+        }
         // JSON has each value twice, and escapes it again.
         let cost = |byte: &u8| match byte {
             _ if !is_json => 1,
@@ -100,7 +104,7 @@ impl<'a> Arguments<'a> {
             }
         };
         let format = task.config().log_format;
-        let text = Text { all: String::with_capacity(256), room: ROOM, format };
+        let text = Text { all: String::with_capacity(512), room: ROOM, format };
         let mut this = Self {
             registers,
             parameters,

@@ -10,7 +10,7 @@ use sedge_pal::signal::SigInfo;
 pub use selection::{Selection, SelectionError};
 
 use crate::abi::{Arg, Quoted, Shown};
-use crate::config::MountSource;
+use crate::config::{LogFormat, MountSource};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::syscall;
@@ -35,9 +35,10 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
         let json_args = arguments.json();
         tracing::trace!(event = "enter", syscall = %name, %json_args, "---- {name}({arguments}) ...{}", arguments.directories());
     }
-    let start = pal::clock::monotonic();
+    let now = || if config.log_format == LogFormat::Json { pal::clock::monotonic() } else { 0 };
+    let start = now();
     let result = run();
-    let duration_ns = pal::clock::monotonic() - start;
+    let duration_ns = now() - start;
     if result.is_ok() && config.trace.failed_only || task.is_exiting() {
         return result;
     }
