@@ -58,7 +58,7 @@ pub(crate) struct ProcessImage {
 impl ProcessImage {
     /// The calling process, without its pending signals.
     pub fn of(task: &Task) -> Self {
-        let process = task.process;
+        let process = &task.process;
         Self {
             index: process.member.index,
             program_name: String::from(&*task.program_name),
@@ -108,7 +108,7 @@ impl<W: Serialize, M: Serialize> Checkpoint<W, M> {
 impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
     /// What both a child and a new program start from.
     pub fn of(task: &Task, beginning: Beginning) -> Self {
-        let process = task.process;
+        let process = &task.process;
         let image = ProcessImage::of(task);
         let attributes = task.thread.attributes.lock().clone();
         let thread =
@@ -252,7 +252,7 @@ fn build(
     let signals = ThreadSignals::new(thread.mask, thread.pending);
     let first = Arc::new(Thread::new(member.pid, signals, thread.attributes, thread.clear_on_exit));
     first.host_tid.store(member.host, Relaxed);
-    let process: &'static Process = Box::leak(Box::new(Process {
+    let process = Arc::new(Process {
         world,
         registry,
         member,
@@ -275,7 +275,7 @@ fn build(
         exhibit: Mutex::default(),
         syscalls: AtomicU64::new(0),
         trapped_syscalls: AtomicU64::new(0),
-    }));
+    });
     process.open_exhibit(&first);
     let task = Box::new(Task::new(process, first, image.program_name.into()));
     task.signals.alt_stack.set(thread.alt_stack);

@@ -15,7 +15,7 @@ use crate::world::World;
 use crate::{patch, signal, syscall, trace};
 
 pub(crate) struct Task {
-    pub process: &'static Process,
+    pub process: Arc<Process>,
     /// The part that the process's other threads can see.
     pub thread: Arc<Thread>,
     pub signals: signal::TaskSignals,
@@ -32,8 +32,8 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    pub fn new(process: &'static Process, thread: Arc<Thread>, program_name: Arc<str>) -> Self {
-        let config = &process.world.config;
+    pub fn new(process: Arc<Process>, thread: Arc<Thread>, program_name: Arc<str>) -> Self {
+        let config: &Config = &{ process.world }.config;
         Self {
             process,
             thread,
@@ -156,7 +156,9 @@ impl pal::thread::Guest for Task {
 
     fn trapped(&self, site: GuestAddr) {
         self.process.trapped_syscalls.fetch_add(1, Relaxed);
-        if self.config().patch_syscalls {
+        let is_last =
+            matches!(pal::cpu::registers().rax as i64, libc::SYS_exit_group | libc::SYS_execve);
+        if self.config().patch_syscalls && !is_last {
             patch::trapped(self, site.0);
         }
     }

@@ -27,37 +27,31 @@ pub(crate) fn own_code() -> Range<u64> {
     (&raw const __ehdr_start) as u64..(&raw const _etext) as u64
 }
 
-/// Makes forked children inherit the page table entries of Sedge's code and constants.
+/// Makes forked children inherit the page table entries of the code in `tools/hot.ld`.
 ///
 /// The host leaves those out for a file mapping that was never written, and each child would fault
-/// them in again, which costs more than the rest of its restore.
+/// them in again. Inheriting all of Sedge's would cost more than that.
 pub(crate) fn pass_on_own_pages() {
     static DONE: AtomicBool = AtomicBool::new(false);
     if DONE.load(Relaxed) || DONE.swap(true, Relaxed) {
         return;
     }
-    let (base, count) = (own_code().start, system::auxiliary(libc::AT_PHNUM) as usize);
-    // SAFETY: the host passed the address and the count of Sedge's program headers.
-    let headers = unsafe {
-        core::slice::from_raw_parts(
-            system::auxiliary(libc::AT_PHDR) as *const libc::Elf64_Phdr,
-            count,
-        )
-    };
-    for header in headers
-        .iter()
-        .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0)
-    {
-        let start = (base + header.p_vaddr) & !(PAGE - 1);
-        let len = base + header.p_vaddr + header.p_memsz - start;
-        let protection =
-            libc::PROT_READ | if header.p_flags & libc::PF_X == 0 { 0 } else { libc::PROT_EXEC };
-        // SAFETY: the pages keep their content and every right that they had.
-        unsafe {
-            if host!(SYS_mprotect, start, len, protection | libc::PROT_WRITE).is_ok() {
-                let _ = host!(SYS_madvise, start, PAGE, libc::MADV_POPULATE_WRITE);
-                let _ = host!(SYS_mprotect, start, len, protection);
-            }
+    let hot: u64;
+    // SAFETY: takes the address of a symbol, which is null in a program linked without the script.
+    unsafe {
+        core::arch::asm!(".weak sedge_hot_code", "mov {}, [rip + sedge_hot_code@GOTPCREL]", out(reg) hot,
+            options(nostack, pure, readonly));
+    }
+    if !own_code().contains(&hot) {
+        return;
+    }
+    let (start, protection) = (hot & !(PAGE - 1), libc::PROT_READ | libc::PROT_EXEC);
+    let len = own_code().end - start;
+    // SAFETY: the pages keep their content and every right that they had.
+    unsafe {
+        if host!(SYS_mprotect, start, len, protection | libc::PROT_WRITE).is_ok() {
+            let _ = host!(SYS_madvise, start, PAGE, libc::MADV_POPULATE_WRITE);
+            let _ = host!(SYS_mprotect, start, len, protection);
         }
     }
 }

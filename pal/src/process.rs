@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::any::Any;
 use core::fmt::{self, Write};
 use core::ptr;
 use core::sync::atomic::AtomicI32;
@@ -16,6 +17,7 @@ use crate::fd::{self, HostFd, Inherited};
 use crate::guest::Source;
 use crate::heap;
 use crate::signal::{self, SigInfo};
+use crate::thread::spawn::Stack;
 use crate::thread::{self, Block, Guest, HostPid, spawn};
 
 /// Builds a process's first thread from a checkpoint.
@@ -44,7 +46,8 @@ extern "C" fn start_anew(block: &'static Block, handover: *const ()) -> ! {
     unsafe {
         let handover = &*handover.cast::<Handover>();
         let old_heap = heap::reset();
-        let block = block.forget_others();
+        Block::forget_others();
+        let block = block.emptied();
         spawn::RUNNING.store(1, Relaxed);
         block.prepare(&Registers::default(), handover.xmm);
         block.bind();
@@ -110,7 +113,51 @@ pub fn fork(
     let handover = Box::new(Handover { checkpoint, restore, xmm, fds });
     let handover = ptr::from_ref(&*handover).cast();
     // SAFETY: the child has its own copy of the home block and the heap, and one thread.
-    unsafe { spawn::clone(kinship.flags(), Block::home()?, None, start_anew, handover) }
+    unsafe {
+        spawn::clone(kinship.flags(), Block::home()?, Stack::Empty, None, start_anew, handover)
+    }
+}
+
+/// Turns the copy of a guest that [`fork_alone`] has made into the child. It borrows nothing.
+pub trait Renewal: 'static {
+    type Guest: Guest;
+
+    fn renew(&self, guest: &mut Self::Guest);
+
+    /// Runs next, as [`Guest::started`] would.
+    fn begin(&self, guest: &Self::Guest);
+}
+
+/// Whether the caller is the thread that the process began with, and nothing is left of any other.
+pub fn is_alone() -> bool {
+    spawn::RUNNING.load(core::sync::atomic::Ordering::Acquire) == 1
+        && thread::current().is_home()
+        // SAFETY: that is the one thread.
+        && (unsafe { Block::is_none_retired() } || Block::trim(0))
+}
+
+/// Like [`fork`], but the child keeps the heap. The caller [`is_alone`] and holds no lock. What its
+/// frames own is never dropped in the child.
+pub fn fork_alone<R: Renewal>(kinship: Kinship, renewal: &R) -> Result<HostPid> {
+    extern "C" fn run<R: Renewal>(block: &'static Block, renewal: *const ()) -> ! {
+        let xmm = block.xmm.get();
+        // SAFETY: the renewal lies in a frame above this one. Those frames are never returned to,
+        // so their borrows of the guest and the block have ended, and there is no other thread.
+        let (renewal, guest, block) =
+            unsafe { (&*renewal.cast::<R>(), block.take_guest(), block.emptied()) };
+        let guest = guest.and_then(|guest| (guest as Box<dyn Any>).downcast::<R::Guest>().ok());
+        let Some(mut guest) = guest else { fail(b"a fork found no guest to renew") };
+        block.prepare(&Registers::default(), xmm);
+        renewal.renew(&mut guest);
+        block.set_guest(guest);
+        thread::with_guest(|guest| guest.map(|guest| renewal.begin(guest)));
+        spawn::enter_guest(block)
+    }
+    assert!(is_alone());
+    crate::memory::pass_on_own_pages();
+    let (block, renewal) = (thread::current(), ptr::from_ref(renewal).cast());
+    // SAFETY: the child has its own copy of the block and of this stack, and one thread.
+    unsafe { spawn::clone(kinship.flags(), block, Stack::Callers, None, run::<R>, renewal) }
 }
 
 /// A child that shares this process's memory until it executes a program or ends.
@@ -150,8 +197,10 @@ pub fn fork_sharing_memory(
     let argument: Argument = (fds, restore);
     let flags = kinship.flags() | libc::CLONE_VM | libc::CLONE_CHILD_CLEARTID;
     // SAFETY: the block is unused, and the argument outlives the child's use of it.
-    let pid = unsafe { spawn::clone(flags, block, None, run, (&raw const argument).cast()) }
-        .inspect_err(|_| block.abandon())?;
+    let pid = unsafe {
+        spawn::clone(flags, block, Stack::Empty, None, run, (&raw const argument).cast())
+    }
+    .inspect_err(|_| block.abandon())?;
     let child = SharingChild { pid, block };
     child.wait_while(1);
     Ok(child)

@@ -32,7 +32,7 @@ pub fn aside<T>(work: impl FnOnce() -> T) -> Result<T> {
         | libc::CLONE_CHILD_CLEARTID;
     let block = Block::obtain()?;
     // SAFETY: the block is unused, and the closure outlives the thread.
-    unsafe { spawn::clone(flags, block, None, run, (&raw mut call).cast()) }
+    unsafe { spawn::clone(flags, block, spawn::Stack::Empty, None, run, (&raw mut call).cast()) }
         .inspect_err(|_| block.abandon())?;
     while block.occupied.load(Acquire) != 0 {
         // SAFETY: the word lives as long as the block.

@@ -7,7 +7,7 @@ use sedge_pal::process::Kinship;
 use sedge_pal::thread::HostPid;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Thread, limits};
+use super::{Thread, limits, lone_fork};
 use crate::checkpoint::{self, Checkpoint};
 use crate::config::ForkMemory;
 use crate::memory::{PAGE, USER_END};
@@ -219,13 +219,16 @@ fn create(task: &Task, args: &CloneArgs) -> Result<Pid> {
     create_thread(task, args)
 }
 
+// This and the two ways of starting from a checkpoint stay apart, since a forked child pays a fault
+// for each page that their frames would add to the stack.
+#[inline(never)]
 fn create_thread(task: &Task, args: &CloneArgs) -> Result<Pid> {
-    let (process, registry) = (task.process, task.registry());
+    let (process, registry) = (&task.process, task.registry());
     let tid = registry.add_thread(&process.member)?;
     let signals = ThreadSignals::new(task.thread.signals.mask(), Vec::new());
     let attributes = task.thread.attributes.lock().clone();
     let thread = Arc::new(Thread::new(tid, signals, attributes, args.clear_on_exit()));
-    let child = Task::new(process, thread.clone(), task.program_name.clone());
+    let child = Task::new(process.clone(), thread.clone(), task.program_name.clone());
     let birth = args.birth();
     let (registers, tls) = (birth.registers, birth.tls);
     child.beginning.set(Some(Box::new(Beginning::Thread(Birth { tls: None, ..birth }))));
@@ -305,6 +308,9 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     };
     let started = match args.flags.contains(CloneFlags::CLONE_VM) {
         true => start_in_shared_memory(task, args, &child, kinship, announce),
+        false if lone_fork::applies(task, args) => lone_fork::fork(task, args, &child, kinship)
+            .map(announce)
+            .map(|()| args.tell_parent(child.pid)),
         false => start_with_copy(task, args, &child, kinship, announce),
     };
     started.inspect_err(|_| registry.remove(&child)).map(|()| child.pid)
@@ -315,6 +321,7 @@ fn has_other_threads(task: &Task) -> bool {
     task.process.thread_count.load(SeqCst) > 1
 }
 
+#[inline(never)]
 fn start_with_copy(
     task: &Task,
     args: &CloneArgs,
@@ -349,6 +356,7 @@ fn start_with_copy(
     Ok(())
 }
 
+#[inline(never)]
 fn start_in_shared_memory(
     task: &Task,
     args: &CloneArgs,
@@ -356,7 +364,7 @@ fn start_in_shared_memory(
     kinship: Kinship,
     announce: impl FnOnce(HostPid),
 ) -> Result<()> {
-    let (process, must_close) = (task.process, has_other_threads(task));
+    let (process, must_close) = (&task.process, has_other_threads(task));
     let checkpoint = Checkpoint::for_child(task, args, child, None, None);
     let (bytes, fds) = checkpoint.encode(task, "vfork");
     let memory = process.memory;

@@ -96,7 +96,7 @@ pub(crate) fn base_name(path: &[u8]) -> &[u8] {
 
 /// Fails only if another thread is executing a program already, which ends this one.
 fn end_other_threads(task: &Task) -> Result<()> {
-    let process = task.process;
+    let process = &task.process;
     {
         let threads = process.threads.lock();
         let claimed =
@@ -114,7 +114,7 @@ fn end_other_threads(task: &Task) -> Result<()> {
 
 /// Past the point of no return. The calling thread is the only one.
 pub(crate) fn replace_program(task: &Task, image: Image, file: Arc<File>, name: &[u8]) -> ! {
-    let process = task.process;
+    let process = &task.process;
     pal::signal::stop_receiving();
     route::collect(task);
     drop(core::mem::take(&mut *process.timers.lock()));

@@ -85,8 +85,8 @@ pub(crate) struct MemoryExhibit {
 }
 
 impl Process {
-    /// Shows a process that has just been built.
-    pub fn open_exhibit(&'static self, first: &Thread) {
+    /// Shows a process that has just been built, and does not move again.
+    pub fn open_exhibit(&self, first: &Thread) {
         *self.exhibit.lock() = Exhibit {
             reserved: pal::memory::reserved().each_ref().map(Span::from),
             directory: Label::of_node(&self.directory.lock()),

@@ -62,7 +62,7 @@ pub(super) fn leave_memory(task: &Task) {
 
 /// Ends the calling thread once its handler has returned. The last one ends the process.
 pub(crate) fn exit_thread(task: &Task, status: u8) {
-    let process = task.process;
+    let process = &task.process;
     pal::signal::stop_receiving();
     route::collect(task);
     let is_last = {

@@ -14,6 +14,7 @@ pub(crate) mod exhibit;
 pub(crate) mod exit;
 pub(crate) mod groups;
 pub(crate) mod limits;
+mod lone_fork;
 pub(crate) mod peer;
 pub(crate) mod pidfd;
 pub(crate) mod priority;

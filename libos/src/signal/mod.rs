@@ -55,6 +55,11 @@ impl ProcessSignals {
         this
     }
 
+    /// Resets what a forked child does not inherit.
+    pub fn forked(&mut self) {
+        (self.pending, self.reaped) = Default::default();
+    }
+
     /// The actions that differ from the default.
     pub fn actions(&self) -> Vec<(Signal, Action)> {
         let actions = self.actions.lock();
@@ -145,6 +150,11 @@ pub(crate) struct TaskSignals {
 }
 
 impl TaskSignals {
+    /// Resets what a forked child does not inherit.
+    pub fn forked(&mut self) {
+        *self = Self { alt_stack: self.alt_stack.clone(), ..Self::default() };
+    }
+
     pub fn note_interruption(&self, number: u64, error: Errno) {
         self.interruption.set(Some((number, error)));
         pal::thread::want_attention();

@@ -166,7 +166,7 @@ impl<'a> Chief<'a> {
     /// Returns when every thread has halted and has queued the signals that reached it before
     /// this call. Gives false if the process is about to execute a program instead.
     pub fn gather(&self) -> Outcome<bool> {
-        let (task, process) = (self.task, self.task.process);
+        let (task, process) = (self.task, &self.task.process);
         process.freezer.advance(2);
         let (round, end) = (self.round(), clock::monotonic() + PATIENCE);
         report(task, self.halt, round);

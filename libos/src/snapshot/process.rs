@@ -211,7 +211,7 @@ fn check_kind(kind: &Kind) -> Outcome<()> {
 impl Report {
     /// Every process of the instance has halted.
     pub fn of(chief: &Chief<'_>) -> Outcome<Self> {
-        let (task, process, interval_timers) = (chief.task, chief.task.process, settle(chief)?);
+        let (task, process, interval_timers) = (chief.task, &chief.task.process, settle(chief)?);
         if process.borrowers.load(SeqCst) != 0 {
             return refuse("it shares its memory with another process (CLONE_VM)");
         } else if !process.aio.is_empty() {

@@ -154,10 +154,10 @@ impl SavedThread {
 
     /// Starts it as a further thread of the caller's process, where it waits for `round` to end.
     pub(super) fn spawn(mut self, task: &Task, round: u32) -> Result<()> {
-        let (process, tid, image) = (task.process, self.tid, core::mem::take(&mut self.image));
+        let (process, tid, image) = (&task.process, self.tid, core::mem::take(&mut self.image));
         let signals = ThreadSignals::new(image.mask, image.pending);
         let thread = Arc::new(Thread::new(tid, signals, image.attributes, image.clear_on_exit));
-        let child = Task::new(process, thread.clone(), task.program_name.clone());
+        let child = Task::new(process.clone(), thread.clone(), task.program_name.clone());
         child.signals.alt_stack.set(image.alt_stack);
         child.beginning.set(Some(Box::new(Beginning::RestoredThread(Box::new(self), round))));
         process.threads.lock().insert(tid, thread.clone());

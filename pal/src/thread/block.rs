@@ -158,16 +158,35 @@ impl Block {
         Ok(unsafe { &*HOME.load(Relaxed) })
     }
 
-    /// Empties the home block for a process that starts anew, and forgets all other blocks.
+    pub(crate) fn is_home(&self) -> bool {
+        ptr::eq(self, HOME.load(Relaxed))
+    }
+
+    /// Whether the list of retired blocks is empty, which this finds out without a write.
+    ///
+    /// # Safety
+    /// The process must have one thread.
+    pub(crate) unsafe fn is_none_retired() -> bool {
+        // SAFETY: no other thread can be changing the list.
+        !retired().is_locked() && unsafe { (*retired().data_ptr()).0.get().is_none() }
+    }
+
+    /// Forgets all other blocks, in a process that starts anew.
+    ///
+    /// # Safety
+    /// The process must have one thread.
+    pub(crate) unsafe fn forget_others() {
+        // SAFETY: no other thread exists. A fork does not inherit the other blocks' mappings.
+        unsafe { (&raw mut RETIRED).write(Mutex::new(Retired(Cell::new(None)))) };
+    }
+
+    /// Empties the block for a new process.
     ///
     /// # Safety
     /// The process must have one thread, which uses nothing that the block held.
-    pub(crate) unsafe fn forget_others(&self) -> &'static Self {
-        // SAFETY: no other thread exists. A fork does not inherit the other blocks' mappings.
-        unsafe {
-            (&raw mut RETIRED).write(Mutex::new(Retired(Cell::new(None))));
-            Self::write(self.this.cast_mut())
-        }
+    pub(crate) unsafe fn emptied(&self) -> &'static Self {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::write(self.this.cast_mut()) }
     }
 
     /// A block for a new thread or vfork child: that of an ended one, if there is any.
@@ -212,7 +231,7 @@ impl Block {
 
     /// Offers the block for reuse as soon as its thread is gone.
     pub(crate) fn retire(&self) {
-        if !ptr::eq(self, HOME.load(Relaxed)) {
+        if !self.is_home() {
             Self::trim(KEPT);
             let list = retired().lock();
             // SAFETY: the mapping stays until the block is taken off the list again.
@@ -264,9 +283,16 @@ impl Block {
         unsafe { *self.guest.get() = Some(guest) };
     }
 
+    /// # Safety
+    /// No method of the guest may be running, or ever be returned to.
+    pub(crate) unsafe fn take_guest(&self) -> Option<Box<dyn Guest>> {
+        // SAFETY: nothing borrows the cell then.
+        unsafe { (*self.guest.get()).take() }
+    }
+
     pub(super) fn drop_guest(&self) {
-        // SAFETY: called when no method of the guest is running, so nothing borrows the cell.
-        drop(unsafe { (*self.guest.get()).take() });
+        // SAFETY: called when no method of the guest is running.
+        drop(unsafe { self.take_guest() });
     }
 
     #[inline(always)]

@@ -66,7 +66,8 @@ pub fn spawn(
     }
     spawn::RUNNING.fetch_add(1, Relaxed);
     // SAFETY: the block is unused, and the new thread takes nothing else from this one.
-    let spawned = unsafe { spawn::clone(flags, block, fs, run, core::ptr::null()) };
+    let spawned =
+        unsafe { spawn::clone(flags, block, spawn::Stack::Empty, fs, run, core::ptr::null()) };
     spawned.inspect_err(|_| {
         block.abandon();
         spawn::RUNNING.fetch_sub(1, Relaxed);

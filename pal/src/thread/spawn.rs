@@ -14,6 +14,13 @@ pub(crate) static RUNNING: AtomicU32 = AtomicU32::new(1);
 
 pub(crate) type Start = extern "C" fn(&'static Block, *const ()) -> !;
 
+/// Where on its block's stack a new host task begins.
+pub(crate) enum Stack {
+    Empty,
+    /// Below its copy of the caller's frames.
+    Callers,
+}
+
 /// Calls `start(block, argument)` on the block's stack in a new host task. Host signals are blocked
 /// there, since GS and the signal stack are still the caller's.
 ///
@@ -22,20 +29,25 @@ pub(crate) type Start = extern "C" fn(&'static Block, *const ()) -> !;
 pub(crate) unsafe fn clone(
     flags: i32,
     block: &'static Block,
+    stack: Stack,
     fs: Option<GuestAddr>,
     start: Start,
     argument: *const (),
 ) -> Result<HostPid> {
     let result: u64;
+    let stack = match stack {
+        Stack::Empty => block.stack_top(),
+        Stack::Callers => 0,
+    };
     signal::block_all();
     // SAFETY: the child never leaves this block of assembly except into `start`, on its own stack.
     unsafe {
         asm!("syscall", "test rax, rax", "jnz 2f",
-            "xor ebp, ebp", "mov rdi, rsp", "mov rsi, r13", "call r12", "2:",
+            "xor ebp, ebp", "mov rdi, r14", "mov rsi, r13", "call r12", "2:",
             inlateout("rax") libc::SYS_clone as u64 => result, in("rdi") u64::from(flags as u32),
-            in("rsi") block.stack_top(), in("rdx") 0u64, in("r10") block.occupied.as_ptr(),
+            in("rsi") stack, in("rdx") 0u64, in("r10") block.occupied.as_ptr(),
             in("r8") fs.unwrap_or_default().0, in("r12") start, in("r13") argument,
-            lateout("rcx") _, lateout("r11") _, options(nostack));
+            in("r14") block, lateout("rcx") _, lateout("r11") _);
     }
     signal::unblock(current());
     Errno::check(result).map(|pid| pid as HostPid)
