@@ -25,6 +25,11 @@ pub fn is_checkpoint(bytes: &[u8]) -> bool {
     postcard::from_bytes::<Checkpoint<Box<World>, AddressSpace>>(bytes).is_ok()
 }
 
+/// Whether this is the state in a snapshot.
+pub fn is_snapshot_state(bytes: &[u8]) -> bool {
+    crate::snapshot::is_state(bytes)
+}
+
 /// Whether this is a checkpoint's memory map.
 pub fn is_memory_map(bytes: &[u8]) -> bool {
     postcard::from_bytes::<AddressSpace>(bytes).is_ok()

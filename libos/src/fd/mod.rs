@@ -45,7 +45,7 @@ pub(crate) enum Kind {
     /// A netlink socket, whose port ids are translated.
     Netlink,
     /// An open file of an encrypted mount, with its ciphertext. The host fd is only a stand-in.
-    Encrypted(Arc<File>),
+    Encrypted(#[serde(with = "ciphertext")] Arc<File>),
     /// What is behind that, with its key. It is never in an fd table.
     Ciphertext(crate::encrypted::format::Key),
     /// An eventfd that works only in this process, under `sys.insecure__allow_eventfd = false`.
@@ -54,6 +54,28 @@ pub(crate) enum Kind {
     Queue(crate::ipc::queue::Handle),
     /// A signalfd.
     Signals(crate::signal::file::Identity),
+}
+
+/// The file behind [`Kind::Encrypted`] is written without its kind. Damaged bytes could otherwise
+/// nest files until the reader ran out of stack.
+mod ciphertext {
+    use serde::{Deserializer, Serializer, ser};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(file: &File, to: S) -> core::result::Result<S::Ok, S::Error> {
+        match &file.kind {
+            Kind::Ciphertext(key) => (&file.host, key, file.origin).serialize(to),
+            _ => Err(ser::Error::custom("an encrypted file has no ciphertext")),
+        }
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(
+        from: D,
+    ) -> core::result::Result<Arc<File>, D::Error> {
+        let (host, key, origin) = Deserialize::deserialize(from)?;
+        Ok(Arc::new(File { host, kind: Kind::Ciphertext(key), origin }))
+    }
 }
 
 impl File {

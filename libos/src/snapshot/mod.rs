@@ -122,6 +122,11 @@ fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
     }
 }
 
+/// For property tests and fuzz targets.
+pub(crate) fn is_state(bytes: &[u8]) -> bool {
+    decode::<State>(bytes).is_ok()
+}
+
 fn quoted(text: &[u8]) -> String {
     format!("{}", Quoted(text))
 }

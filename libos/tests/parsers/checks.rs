@@ -28,6 +28,7 @@ pub fn checkpoint(bytes: &[u8]) -> bool {
     with_own_fds(|| {
         // Few random inputs get as far as the memory map, so that is read by itself too.
         parsers::is_memory_map(bytes);
+        parsers::is_snapshot_state(bytes);
         parsers::is_checkpoint(bytes)
     })
 }

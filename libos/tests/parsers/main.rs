@@ -40,6 +40,13 @@ fn ipc_messages_of_each_kind_are_read_or_refused() {
     }
 }
 
+/// The note on a passed fd: an encrypted file, whose ciphertext is an encrypted file, and so on.
+#[test]
+fn files_do_not_nest() {
+    let (note, encrypted, fd) = (1, 3, 126);
+    assert!(!checks::ipc(&[vec![note], [encrypted, fd].repeat(200_000)].concat()));
+}
+
 #[test]
 fn a_damaged_encrypted_file_gives_its_content_or_an_error() {
     holds(checks::encrypted, &[0; 200], 60);
