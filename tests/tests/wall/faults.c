@@ -92,6 +92,17 @@ CASE(be_a_family) {
     EXPECT(wait_status(child), KILLED(SIGKILL));
 }
 
+// Each round has a child that executes, and another that syncs the round's number. That is then
+// printed. A child that is killed ends the rounds.
+HELPER(count_rounds) {
+    int fd = MUST(open("round", O_WRONLY));
+    for (char round = 1; round <= 4; round++) {
+        if (run_helper("nothing") || IN_CHILD(MUST(pwrite(fd, &round, 1, 0)), MUST(fsync(fd)))) break;
+        MUST(write(1, &round, 1));
+    }
+    return 0;
+}
+
 CASE(leave_a_mess) {
     char outside[PATH_MAX];
     strcat(getcwd(outside, PATH_MAX - 16), "/../outside");

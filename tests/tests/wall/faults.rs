@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use sedge_tests::forbid_namespaces;
@@ -22,6 +23,11 @@ fn with_host_limit(mut command: Command, resource: Resource, limit: u64) -> Comm
     // SAFETY: makes one syscall.
     unsafe { command.pre_exec(move || Ok(rustix::process::setrlimit(resource, limit)?)) };
     command
+}
+
+fn children(pid: i32) -> Vec<i32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
 /// Returns when the guest says that it is ready.
@@ -119,10 +125,6 @@ fn wall_time_ends_an_instance_even_if_nobody_reads_its_log() {
 fn whichever_process_is_killed_nothing_stays() {
     let scene = scene();
     let manifest = scene.manifest();
-    let children = |pid: i32| -> Vec<i32> {
-        let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-        list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
-    };
     // The front, the supervisor, the first process and its child.
     for (generation, status) in [None, Some(125), Some(KILLED), Some(0)].into_iter().enumerate() {
         let front = start(scene.command(&manifest, &["be_a_family"]));
@@ -134,6 +136,41 @@ fn whichever_process_is_killed_nothing_stays() {
         assert!(scene.leftovers().is_empty());
         assert_eq!(fs::read_to_string(scene.path("rw/synced")).unwrap(), "kept");
     }
+}
+
+#[test]
+fn a_kill_at_any_moment_loses_nothing_that_was_synced() {
+    const KILLS: u32 = 60;
+    let scene = scene();
+    let command = || scene.command(&scene.manifest(), &["--helper", "count_rounds"]);
+    let (file, began) = (scene.canary("rw/round"), Instant::now());
+    assert_eq!(succeed(&mut command()).as_bytes(), [1, 2, 3, 4]);
+    let whole_run = began.elapsed();
+    let mut cut_short = 0;
+    for turn in 0..KILLS {
+        fs::write(&file, [0]).unwrap();
+        let front = command().spawn().unwrap();
+        std::thread::sleep(whole_run * (turn / 4) / (KILLS / 4));
+        // The front, the supervisor, the first process or its child, or the last that there is.
+        let line = std::iter::successors(Some(front.id() as i32), |&pid| children(pid).pop());
+        let victim = line.take(1 + turn as usize % 4).last().and_then(Pid::from_raw).unwrap();
+        let _ = rustix::process::kill_process(victim, Signal::KILL);
+        let output = front.wait_with_output().unwrap();
+        let is_explained = match output.status.code() {
+            Some(125) => output.stderr.starts_with(b"sedge: "),
+            status => matches!(status, None | Some(0 | KILLED)),
+        };
+        assert!(is_explained, "{output:?}");
+        wait_until(|| scene.processes().is_empty());
+        let told = output.stdout.len() as u8;
+        assert!([told, told + 1].contains(&fs::read(&file).unwrap()[0]), "{output:?}");
+        cut_short += u32::from(told < 4);
+    }
+    assert!(cut_short > 0);
+    wait_until(|| {
+        succeed(&mut scene.command(&scene.manifest(), &["--helper", "nothing"]));
+        scene.leftovers().is_empty()
+    });
 }
 
 #[test]
