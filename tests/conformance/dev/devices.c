@@ -13,8 +13,8 @@ CASE(nodes) {
     }
     EXPECT_TRUE(lists("/dev", "shm") && lists("/dev", "pts"));
     EXPECT_ERR(open("/dev/missing", O_RDONLY), ENOENT);
-    EXPECT_ERR(open("/dev/missing", O_WRONLY | O_CREAT, 0600), EACCES);
-    unlink("/dev/missing"); // Root has just made it.
+    // Root owns the host's /dev, and would leave a file there.
+    if (geteuid() != 0) EXPECT_ERR(open("/dev/missing", O_WRONLY | O_CREAT, 0600), EACCES);
     EXPECT_ERR(open("/dev/null/", O_RDONLY), ENOTDIR);
     EXPECT_ERR(open("/dev/null", O_RDONLY | O_DIRECTORY), ENOTDIR);
     EXPECT_ERR(open("/dev/null", O_WRONLY | O_CREAT | O_EXCL, 0600), EEXIST);

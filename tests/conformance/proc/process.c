@@ -79,7 +79,9 @@ CASE(privileges) {
     end(child);
     child = stopped(SPAWN(MUST(prctl(PR_SET_DUMPABLE, 0)), raise(SIGSTOP)));
     EXPECT_ERR(open(path_of(child, "environ"), O_RDONLY), EACCES);
-    EXPECT_ERR(open(path_of(child, "fd"), O_RDONLY), EACCES);
+    // The directory has become root's.
+    if (geteuid() != 0) EXPECT_ERR(open(path_of(child, "fd"), O_RDONLY), EACCES);
+    EXPECT_STR(target(path_of(child, "fd/0")), "EACCES");
     EXPECT_STR(target(path_of(child, "exe")), "EACCES");
     EXPECT_STR(read_file(path_of(child, "cmdline")), read_file("/proc/self/cmdline"));
     end(child);

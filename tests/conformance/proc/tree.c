@@ -28,7 +28,9 @@ CASE(errors) {
     EXPECT_ERR(open("/proc/self/stat", O_RDONLY | O_CREAT | O_EXCL, 0600), EEXIST);
     EXPECT_ERR(open("/proc/self", O_RDONLY | O_NOFOLLOW), ELOOP);
     EXPECT_ERR(open("/proc/self", O_RDWR), EISDIR);
-    EXPECT_ERR(open("/proc/sys/kernel/pid_max", O_WRONLY), EACCES);
+    EXPECT_ERR(open("/proc/sys/kernel/ostype", O_WRONLY), EACCES);
+    // Root may change the host's settings, and no guest may.
+    if (geteuid() != 0) EXPECT_ERR(open("/proc/sys/kernel/pid_max", O_WRONLY), EACCES);
     char byte;
     EXPECT_ERR(read(MUST(open("/proc/self", O_RDONLY)), &byte, 1), EISDIR);
     EXPECT_ERR(read(MUST(open("/proc/self/stat", O_PATH)), &byte, 1), EBADF);

@@ -73,7 +73,8 @@ CASE(capget_and_capset) {
 HELPER(keeps_capabilities) { return prctl(PR_GET_KEEPCAPS); }
 
 CASE(capability_settings) {
-    EXPECT(prctl(PR_CAPBSET_READ, CAP_KILL), 1);
+    // The runner empties root's bounding set.
+    EXPECT(prctl(PR_CAPBSET_READ, CAP_KILL), getuid() != 0);
     EXPECT_ERR(prctl(PR_CAPBSET_READ, 64), EINVAL);
     EXPECT_ERR(prctl(PR_CAPBSET_DROP, CAP_KILL), EPERM);
     EXPECT_ERR(prctl(PR_SET_SECUREBITS, SECBIT_NOROOT), EPERM);

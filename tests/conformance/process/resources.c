@@ -127,7 +127,9 @@ CASE(data_bounds_private_writable_memory) {
 
 CASE(nproc_stops_fork) {
     set_soft_limit(RLIMIT_NPROC, 1);
-    EXPECT_ERR(fork(), EAGAIN);
+    // Root is exempt, even without capabilities.
+    if (getuid() == 0) EXPECT(IN_CHILD(_exit(7)), EXITED(7));
+    else EXPECT_ERR(fork(), EAGAIN);
 }
 
 CASE(sigpending_stops_queued_signals) {

@@ -1,6 +1,7 @@
 // An unprivileged user may read the clock's discipline, and change nothing.
 #include "harness.h"
 
+#include <linux/capability.h>
 #include <sys/time.h>
 #include <sys/timex.h>
 
@@ -13,7 +14,9 @@ CASE(setting_is_refused_once_the_arguments_are_right) {
     EXPECT_ERR(SYS(clock_settime, CLOCK_REALTIME, (&(struct timespec){0, -1})), EINVAL);
     EXPECT_ERR(SYS(settimeofday, bad_pointer()), EFAULT);
     EXPECT_ERR(SYS(settimeofday, (&(struct timeval){0, -1})), EINVAL);
-    ASSERT(geteuid() != 0);
+    struct __user_cap_data_struct held[2];
+    MUST(SYS(capget, &(struct __user_cap_header_struct){.version = _LINUX_CAPABILITY_VERSION_3}, held));
+    ASSERT(!(held[0].effective & CAP_TO_MASK(CAP_SYS_TIME)));
     EXPECT_ERR(SYS(clock_settime, CLOCK_REALTIME, &now), EPERM);
     EXPECT_ERR(SYS(settimeofday, NULL, NULL), EPERM);
     EXPECT_ERR(SYS(adjtimex, &(struct timex){.modes = ADJ_SETOFFSET}), EPERM);

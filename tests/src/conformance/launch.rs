@@ -16,6 +16,10 @@ use super::record::TRACE_OPTIONS;
 use super::stage::{Slot, Stage};
 use crate::ManifestBuilder;
 
+/// The wall takes root's capabilities, so root's cases give them up on both sides.
+const WITHOUT_CAPABILITIES: [&str; 3] =
+    ["/usr/bin/setpriv", "--inh-caps=-all", "--bounding-set=-all"];
+
 pub struct Launcher<'a> {
     options: &'a Options,
     pub stage: &'a Stage,
@@ -68,10 +72,12 @@ impl<'a> Launcher<'a> {
             ("LC_ALL", "C".into()),
             ("PATH", format!("/usr/bin:/bin:{}", case.home.display())),
         ];
+        let wrapper = if self.stage.user.uid == 0 { &WITHOUT_CAPABILITIES[..] } else { &[] };
+        let words: Vec<_> = wrapper.iter().map(Path::new).chain([case.program.as_ref()]).collect();
         let mut command = match mode {
-            None => Command::new(&case.program),
+            None => Command::new(words[0]),
             Some(mode) => {
-                let manifest = self.manifest(case, &scratch, mode);
+                let manifest = self.manifest(case, words[0], &scratch, mode);
                 let manifest =
                     environment.iter().fold(manifest, |all, (name, value)| all.env(name, value));
                 manifest.write(slot.manifest())?;
@@ -91,15 +97,26 @@ impl<'a> Launcher<'a> {
                 command
             }
         };
-        command.args(&case.args).current_dir(scratch).env_clear().envs(environment);
+        command
+            .args(&words[1..])
+            .args(&case.args)
+            .current_dir(scratch)
+            .env_clear()
+            .envs(environment);
         if mode == Some(Mode::NoPatch) {
             command.env("SEDGE_NO_PATCH", "1");
         }
         Ok(command)
     }
 
-    fn manifest(&self, case: &Case, scratch: &Path, mode: Mode) -> ManifestBuilder {
-        let manifest = ManifestBuilder::new(&case.program)
+    fn manifest(
+        &self,
+        case: &Case,
+        entrypoint: &Path,
+        scratch: &Path,
+        mode: Mode,
+    ) -> ManifestBuilder {
+        let manifest = ManifestBuilder::new(entrypoint)
             .ids(self.stage.user.uid, self.stage.user.gid)
             .root(self.stage.guest_root())
             .system_dirs()
