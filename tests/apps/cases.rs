@@ -124,6 +124,7 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         Case { name: "memray-native", check: Check::Once(debuggers::memray_native) },
         Case { name: "memray-attach", check: Check::Once(debuggers::memray_attaches) },
         Case { name: "snapshot-redis", check: Check::Once(snapshot::redis) },
+        Case { name: "snapshot-nginx", check: Check::Once(snapshot::nginx) },
         Case { name: "snapshot-java", check: Check::Once(snapshot::java) },
         Case { name: "snapshot-go", check: Check::Once(snapshot::go) },
         Case { name: "install-path", check: Check::Once(|_| install::from_path()) },

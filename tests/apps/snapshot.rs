@@ -30,6 +30,18 @@ pub fn redis(sedge: &Runner) -> Result<()> {
     Ok(())
 }
 
+/// Its master and workers share a listener and memory, and talk over socket pairs.
+pub fn nginx(sedge: &Runner) -> Result<()> {
+    let mut server = Server::start(sedge, "nginx")?;
+    let get = format!("curl -sf --noproxy '*' http://127.0.0.1:{}/", server.port);
+    let page = server.stage.shell(&get)?.stdout;
+    let mut copy = replace(sedge, &server.stage, &mut server.job)?;
+    let is_same = || server.stage.shell(&get).is_ok_and(|run| run.stdout == page);
+    copy.wait_until("it served the same page", is_same)?;
+    copy.terminate()?;
+    copy.succeed().map(drop)
+}
+
 /// The program prints its port, and answers each HTTP request with a count of them.
 fn counts_on(sedge: &Runner, stage: &Stage, name: &str) -> Result<()> {
     let mut job = Job::spawn(sedge.command(stage, name, &[])?)?;

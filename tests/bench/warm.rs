@@ -13,6 +13,9 @@ pub fn prepare() -> Result<Stage> {
 }
 
 fn command(runner: &Runner, stage: &Stage, load: &str) -> Result<Command> {
+    if load == "torch" && !stage.dir().join("model.pt").exists() {
+        stage.shell("/usr/bin/python3 warm.py make")?;
+    }
     let args: Vec<_> = ["warm.py"].into_iter().chain(load.split(' ')).collect();
     let run = |runner: &Runner| runner.command(stage, "pytorch", &args);
     let (Runner::Sedge { binary, .. }, Some(saving)) =
