@@ -68,6 +68,12 @@ impl Socket<'_> {
         Ok(len as usize)
     }
 
+    pub fn has_filter(self) -> bool {
+        let (level, name, mut len) = (libc::SOL_SOCKET, libc::SO_GET_FILTER, 0_u32);
+        // SAFETY: with no room given, writes only the length.
+        unsafe { host!(SYS_getsockopt, self.0, level, name, 0, &raw mut len) }.is_ok() && len != 0
+    }
+
     pub fn set_own_option(self, level: i32, name: i32, value: &[u8]) -> Result<()> {
         // SAFETY: only reads.
         unsafe { host!(SYS_setsockopt, self.0, level, name, value.as_ptr(), value.len()) }.map(drop)

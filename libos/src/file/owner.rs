@@ -18,7 +18,7 @@ impl Show for Owner {
     }
 }
 
-pub(super) fn get(task: &Task, file: &File) -> Result<Owner> {
+pub(crate) fn get(task: &Task, file: &File) -> Result<Owner> {
     let (owner, registry) = (file.host.signal_owner()?, task.registry());
     let is_it = |&tid: &Pid| registry.thread(tid).is_ok_and(|(_, host)| host == owner.pid);
     let pid = match OwnerType(owner.kind) {
@@ -30,7 +30,7 @@ pub(super) fn get(task: &Task, file: &File) -> Result<Owner> {
     Ok(Owner { pid, ..owner })
 }
 
-pub(super) fn set(task: &Task, file: &File, owner: Owner) -> Result<()> {
+pub(crate) fn set(task: &Task, file: &File, owner: Owner) -> Result<()> {
     let by_thread = || task.registry().thread(owner.pid).map(|(_, host)| host);
     let pid = match OwnerType(owner.kind) {
         kind if kind.name().is_none() => return Err(EINVAL),

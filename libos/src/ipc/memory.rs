@@ -329,3 +329,8 @@ fn resident_bytes(task: &Task, id: i32) -> u64 {
     let stat = notes::open(task, &pages_name(id), libc::O_PATH).and_then(|file| file.stat());
     stat.map_or(0, |stat| stat.blocks as u64 * 512)
 }
+
+#[cfg(test)]
+pub(crate) fn trace_layout(tracer: &mut crate::snapshot::layout::Tracer) {
+    tracer.trace::<Object<Segment>>("the value in a file shm.ID");
+}

@@ -277,3 +277,8 @@ pub(crate) fn listing(task: &Task) -> Result<String> {
         ]
     })
 }
+
+#[cfg(test)]
+pub(crate) fn trace_layout(tracer: &mut crate::snapshot::layout::Tracer) {
+    tracer.trace::<Object<Queue>>("the value in a file msg.ID");
+}

@@ -138,7 +138,7 @@ pub(crate) struct AddressSpace {
     pub sources: Option<sources::Sources>,
     /// What `mlockall` asked for, which a child does not inherit.
     #[serde(skip)]
-    locks: residency::LockAllFlags,
+    pub locks: residency::LockAllFlags,
     /// The protection keys that are allocated, one bit each.
     keys: u16,
     /// The `membarrier` registrations.
@@ -334,7 +334,13 @@ impl AddressSpace {
         if protection.contains(Protection::PROT_WRITE) {
             self.unpatch(&run);
         }
-        pages.protect(protection.0)?;
+        match pages.protect(protection.0) {
+            // The snapshot lies on a `noexec` mount.
+            Err(EACCES) if self.has_restored => {
+                self.make_anonymous(&run).and_then(|()| pages.protect(protection.0))?
+            }
+            result => result?,
+        }
         self.update(&run, |area| area.protection = protection.access());
         if run.end < range.end { Err(ENOMEM) } else { Ok(()) }
     }

@@ -25,7 +25,7 @@ const LONGEST: usize = 108;
 const KEY_LEN: usize = 16;
 
 /// The path in a `sun_path`, which need not end in NUL.
-pub(super) fn path_in(body: &[u8]) -> &[u8] {
+pub(crate) fn path_in(body: &[u8]) -> &[u8] {
     body.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
@@ -96,7 +96,7 @@ fn bind_as(socket: Socket<'_>, host_name: &[u8]) -> Result<()> {
     socket.bind(&Family::AF_UNIX.address(host_name)?)
 }
 
-/// Gives a connected socket that has no name a host name of its own, which the guest reads as `body`.
+/// Gives a socket that has no name a host name of its own, which the guest reads as `body`.
 pub(crate) fn alias(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
     let rest = format!("#{}{:x}", remember(task, body)?, socket.0.stat()?.inode);
     bind_as(socket, &[&instance_tag(task)[..], rest.as_bytes()].concat())
@@ -113,7 +113,7 @@ pub(crate) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
             }
             bind_as(socket, &name)
         }
-        _ => bind_path(task, socket, path_in(body))
+        _ => bind_path(task, socket, path_in(body), path_in(body))
             .map_err(|error| if error == EEXIST { EADDRINUSE } else { error }),
     }
 }
@@ -132,7 +132,8 @@ fn bind_automatically(task: &Task, socket: Socket<'_>) -> Result<()> {
         .unwrap_or(Err(ENOSPC))
 }
 
-fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8]) -> Result<()> {
+/// Makes the socket's file at `path`. The guest reads its name as `shown`.
+pub(crate) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u8]) -> Result<()> {
     let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
     let is_taken = || vfs::lookup(task, Fd::AT_FDCWD, path, false).is_ok();
     let is_writable = !entry.directory.mount(task).is_some_and(|mount| mount.read_only);
@@ -143,7 +144,7 @@ fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8]) -> Result<()> {
         Node::Host(directory) if is_writable => &directory.host,
         _ => return Err(if is_taken() { EEXIST } else { EROFS }),
     };
-    let (key, own) = (remember(task, &[path, b"\0"].concat())?, &task.world().directory);
+    let (key, own) = (remember(task, &[shown, b"\0"].concat())?, &task.world().directory);
     let passage = format!(".{key}.{}", task.tid());
     let through = |directory| format!("{}/{passage}", socket::short_path(directory)).into_bytes();
 

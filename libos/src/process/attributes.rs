@@ -17,6 +17,8 @@ pub(crate) struct Attributes {
     pub encrypted_mappings: Vec<crate::encrypted::SharedMapping>,
     /// Not zero in an instance that was restored from a snapshot.
     pub clock_offsets: pal::clock::Offsets,
+    /// The device and inode of that snapshot.
+    pub snapshot_file: (u64, u64),
     pub epoll_registrations: crate::poll::registrations::Registrations,
 }
 

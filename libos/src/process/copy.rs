@@ -25,7 +25,9 @@ impl Processor {
     }
 
     pub fn load(&self) -> Result<()> {
-        ExtendedState::read_from_bytes(&self.extended).or(Err(EINVAL))?.load()?;
+        let mut state = ExtendedState::read_from_bytes(&self.extended).or(Err(EINVAL))?;
+        state.in_use &= ExtendedState::layout().0;
+        state.load()?;
         cpu::set_fs_base(self.fs_base)
     }
 }
@@ -70,6 +72,7 @@ pub(super) fn fork<'a>(
     let mut mappings = image::mappings(true)?;
     mappings.retain(|mapping| !mapping.traits.contains(Traits::LEFT_OUT_OF_FORK));
     for mapping in &mut mappings {
+        mapping.traits -= Traits::LOCKED;
         mapping.has_own_pages &= !mapping.traits.contains(Traits::WIPED_ON_FORK);
     }
     let pages = pal::fd::memory_file(b"pages", libc::MFD_CLOEXEC)?;

@@ -1,10 +1,11 @@
 //! The host's open files. Each is described once, however many fds of however many processes share
 //! it, and is built again under the same host numbers.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 
 use sedge_pal::clock::{self, Timespec};
 use sedge_pal::control::{Control, LockCommand, RecordLock};
+use sedge_pal::fd::Stat;
 use sedge_pal::poll::{EpollChange, EpollEvent};
 use sedge_pal::timer::Schedule;
 use zerocopy::{FromZeros, IntoBytes};
@@ -30,11 +31,13 @@ pub(super) struct Holding {
 }
 
 /// What a host fd of a process stands for.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Slot {
     /// Whatever the launcher passes in under this number.
     Inlet(i32),
     Description(u32),
+    /// A pidfd with these flags. It is opened once its process is there.
+    Process(Pid, u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -111,6 +114,8 @@ struct Description {
 pub(super) struct Table {
     descriptions: Vec<Description>,
     pipes: Vec<Pipe>,
+    /// The inlets that the guest expects never to block.
+    impatient: BTreeSet<i32>,
 }
 
 /// Fills a [`Table`] from the fds of every process.
@@ -121,11 +126,13 @@ pub(super) struct Collector<'a> {
     /// An fd on each description, by its file's device and inode.
     seen: BTreeMap<(u64, u64), Vec<(HostFd, u32)>>,
     pipes: BTreeMap<(u64, u64), u32>,
-    /// By host number and inode, with the process.
-    slots: BTreeMap<(i32, u64), Vec<(Pid, Slot)>>,
+    /// By host number and inode.
+    slots: BTreeMap<(i32, u64), Vec<Slot>>,
     /// Each epoll description with a process that holds it, and its `fdinfo`.
     epolls: Vec<(u32, Pid, String)>,
 }
+
+const PIDFD_FLAGS: u32 = libc::PIDFD_NONBLOCK | libc::PIDFD_THREAD;
 
 /// Whether two fds on one file share their offset and flags.
 fn are_one(first: &HostFd, second: &HostFd) -> Result<bool> {
@@ -152,12 +159,21 @@ impl<'a> Collector<'a> {
         Self { task, inlets, table, seen, pipes, slots, epolls }
     }
 
-    /// Several inlets may be one file, as a terminal is.
-    fn inlet(&self, holding: &Holding, identity: (u64, u64), flags: i32) -> Option<i32> {
+    /// Several inlets may be one file, as a terminal is. That may have been opened again by name.
+    fn inlet(&self, holding: &Holding, stat: &Stat, flags: i32) -> Option<i32> {
+        const TERMINAL_MAJOR: u32 = 136;
+        let may_be = holding.is_unplaced || libc::major(stat.special_device) == TERMINAL_MAJOR;
         let usual = i32::from(flags & libc::O_ACCMODE != libc::O_RDONLY);
-        let same = self.inlets.iter().filter(|inlet| inlet.1 == identity && holding.is_unplaced);
+        let same = self.inlets.iter().filter(|inlet| inlet.1 == stat.identity() && may_be);
         same.map(|inlet| inlet.0)
             .max_by_key(|&number| (Some(number) == holding.fd, number == usual))
+    }
+
+    fn process_behind(&self, pidfd: &HostFd, flags: i32) -> Outcome<Slot> {
+        match pal::peer::target(pidfd).map(|host| self.task.registry().by_host(host)) {
+            Ok(Some(member)) => Ok(Slot::Process(member.pid, flags as u32 & PIDFD_FLAGS)),
+            _ => refuse("a pidfd of a thread, or of a process that is gone, cannot be saved"),
+        }
     }
 
     /// `directory` is the working directory of the process.
@@ -174,14 +190,19 @@ impl<'a> Collector<'a> {
             .into_iter()
             .find(|(other, _)| are_one(other, &fd) == Ok(true))
             .map(|known| known.1);
-        let slot = if let Some(number) = self.inlet(holding, stat.identity(), flags) {
+        let slot = if let Some(number) = self.inlet(holding, &stat, flags) {
+            if flags & libc::O_NONBLOCK != 0 {
+                self.table.impatient.insert(number);
+            }
             Slot::Inlet(number)
+        } else if super::field(&holding.info, "Pid").is_some() {
+            self.process_behind(&fd, flags)?
         } else if let Some(index) = known {
             Slot::Description(index)
         } else {
             let (index, info) = (self.table.descriptions.len() as u32, &holding.info[..]);
-            if flags & libc::O_ASYNC != 0 || !Lock::parse(info, &["LEASE"]).is_empty() {
-                return refuse("a file with O_ASYNC or a lease cannot be saved");
+            if !Lock::parse(info, &["LEASE"]).is_empty() {
+                return refuse("a file with a lease cannot be saved");
             }
             let name = fd.host_name()?;
             let what = match (stat.file_type(), name.strip_prefix(b"anon_inode:")) {
@@ -196,6 +217,8 @@ impl<'a> Collector<'a> {
                         != 0,
                 },
                 (_, Some(b"[timerfd]")) => timer(&fd)?,
+                (_, Some(b"inotify")) => return refuse("an inotify instance cannot be saved"),
+                (_, Some(b"[perf_event]")) => return refuse("a perf event cannot be saved"),
                 (_, Some(kind)) => {
                     return refuse(format_args!(
                         "an fd of the kind {} cannot be saved",
@@ -223,25 +246,30 @@ impl<'a> Collector<'a> {
                 },
             };
             self.table.descriptions.push(Description {
-                flags,
+                flags: flags & !libc::O_ASYNC,
                 locks: Lock::parse(info, &["FLOCK", "OFDLCK"]),
                 what,
             });
             self.seen.entry(stat.identity()).or_default().push((fd, index));
             Slot::Description(index)
         };
-        self.slots.entry((holding.number, stat.inode)).or_default().push((pid, slot));
+        self.slots.entry((holding.number, stat.inode)).or_default().push(slot);
         Ok(slot)
     }
 
     /// Ties epoll entries to their targets, and sockets to their peers.
     pub fn finish(mut self) -> Outcome<Table> {
+        let mut by_inode = BTreeMap::<u64, Vec<_>>::new();
+        for (identity, known) in &self.seen {
+            by_inode.entry(identity.1).or_default().extend(known);
+        }
         for (index, pid, info) in &self.epolls {
+            let epoll = by_inode.values().flatten().find(|known| known.1 == *index).ok_or(EIO)?;
             let lines = info.lines().filter(|line| line.starts_with("tfd:"));
-            let entries = lines.map(|line| self.epoll_entry(*pid, line)).collect::<Option<_>>();
-            let Some(entries) = entries else {
+            let entry = |line| self.epoll_entry(&epoll.0, &by_inode, line);
+            let Some(entries) = lines.map(entry).collect() else {
                 return refuse(format_args!(
-                    "process {pid} has an epoll entry for an fd that it has closed"
+                    "process {pid} has an epoll entry for a pidfd, or for a file that no fd leads to"
                 ));
             };
             self.table.descriptions[*index as usize].what = What::Epoll(entries);
@@ -267,23 +295,35 @@ impl<'a> Collector<'a> {
         Ok(self.table)
     }
 
-    fn epoll_entry(&self, pid: Pid, line: &str) -> Option<(Slot, i32, u32, u64)> {
+    fn epoll_entry(
+        &self,
+        epoll: &HostFd,
+        by_inode: &BTreeMap<u64, Vec<&(HostFd, u32)>>,
+        line: &str,
+    ) -> Option<(Slot, i32, u32, u64)> {
         let value = |key, radix| {
             let word = line.split_once(key)?.1.split_ascii_whitespace().next()?;
             u64::from_str_radix(word, radix).ok()
         };
         let (number, inode) = (value("tfd:", 10)? as i32, value("ino:", 16)?);
-        let under_number = self
-            .slots
-            .get(&(number, inode))
-            .and_then(|holders| holders.iter().max_by_key(|holder| holder.0 == pid));
-        // An entry outlives its fd. Its file will do, if only one description has that inode.
-        let elsewhere = || match &self.seen.iter().find(|(identity, _)| identity.1 == inode)?.1[..]
-        {
-            [(_, index)] => Some(Slot::Description(*index)),
-            _ => None,
+        let held = self.slots.get(&(number, inode)).map_or(&[][..], Vec::as_slice);
+        // An entry outlives its fd, and both ends of a pipe and all eventfds have one inode.
+        let is_listed = |target: &HostFd| {
+            let event = EpollEvent { events: 0, data: 0 };
+            let change =
+                |operation| EpollChange { epoll, operation, target, event }.apply_as(number);
+            change(libc::EPOLL_CTL_ADD).and_then(|()| change(libc::EPOLL_CTL_DEL)) == Err(EEXIST)
         };
-        let target = under_number.map(|holder| holder.1).or_else(elsewhere)?;
+        let found = match by_inode.get(&inode).map_or(&[][..], Vec::as_slice) {
+            [only] => Some(only),
+            alike => {
+                let is_likely =
+                    |known: &&&(HostFd, u32)| held.contains(&Slot::Description(known.1));
+                alike.iter().filter(is_likely).chain(alike).find(|known| is_listed(&known.0))
+            }
+        };
+        let inlet = held.iter().copied().find(|slot| matches!(slot, Slot::Inlet(_)));
+        let target = inlet.or(found.map(|known| Slot::Description(known.1)))?;
         Some((target, number, value("events:", 16)? as u32, value("data:", 16)?))
     }
 }
@@ -315,6 +355,13 @@ impl Table {
         objects: &[HostFd],
         inlets: &BTreeMap<i32, HostFd>,
     ) -> Outcome<Vec<HostFd>> {
+        for inlet in self.impatient.iter().filter_map(|number| inlets.get(number)) {
+            // A terminal's flags are also those of the shell that it comes from.
+            if inlet.stat()?.file_type() != libc::S_IFCHR {
+                let flags = inlet.status_flags()? | libc::O_NONBLOCK as u32;
+                inlet.control(Control::SetStatusFlags, flags.into())?;
+            }
+        }
         let pipes = self.pipes.iter().map(|pipe| pipe.restore(objects));
         let mut pipes = pipes.collect::<Result<Vec<_>>>().about("a pipe")?;
         let (mut opened, mut peers) = (Vec::new(), BTreeMap::new());
@@ -402,6 +449,7 @@ impl Table {
     pub fn summary(&self, slot: Slot, object: impl Fn(u32) -> String) -> String {
         let index = match slot {
             Slot::Inlet(number) => return format!("fd {number} of the launcher"),
+            Slot::Process(pid, _) => return format!("pidfd of process {pid}"),
             Slot::Description(index) => index as usize,
         };
         match &self.descriptions[index].what {
@@ -428,6 +476,7 @@ impl Slot {
         match self {
             Self::Inlet(number) => inlets.get(&number),
             Self::Description(index) => opened.get(index as usize),
+            Self::Process(..) => None,
         }
         .ok_or(EBADF)
     }

@@ -6,7 +6,7 @@
 
 use alloc::collections::BTreeMap;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI32, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 use sedge_pal::channel::Channel;
 use sedge_pal::clock::{self, Timespec};
@@ -29,6 +29,8 @@ pub(crate) struct Freezer {
     request: AtomicI32,
     /// Odd while threads are to halt. Each change has them take in their signals again.
     round: AtomicU32,
+    /// Whether this round is one of [`Signals::All`].
+    drains: AtomicBool,
     /// How many requests in a row have found a thread that could not halt.
     misses: AtomicU32,
     /// By thread: the round in which it halted and its state, or why it could not.
@@ -136,6 +138,10 @@ fn stay(task: &Task, halt: Halt) {
 
 fn report(task: &Task, halt: Halt, round: u32) {
     route::collect(task);
+    while task.process.freezer.drains.load(SeqCst) && pal::signal::deferred() != 0 {
+        pal::signal::resume(pal::signal::deferred());
+        route::collect(task);
+    }
     let saved = SavedThread::of(task, halt);
     task.process.freezer.threads.lock().insert(task.tid(), Ok((round, saved)));
 }
@@ -145,6 +151,14 @@ pub(super) fn pause() {
     pal::thread::take_attention();
     let end = Timespec::from_nanoseconds(clock::monotonic() + 500_000);
     let _ = clock::sleep_until(libc::CLOCK_MONOTONIC, &end);
+}
+
+/// Which signals a thread queues before it is saved.
+#[derive(PartialEq)]
+pub(super) enum Signals {
+    Arrived,
+    /// Also a flood that it had left with the host. That ends only if every process has halted.
+    All,
 }
 
 /// While it lives, the other threads halt when they can.
@@ -165,8 +179,9 @@ impl<'a> Chief<'a> {
 
     /// Returns when every thread has halted and has queued the signals that reached it before
     /// this call. Gives false if the process is about to execute a program instead.
-    pub fn gather(&self) -> Outcome<bool> {
+    pub fn gather(&self, signals: Signals) -> Outcome<bool> {
         let (task, process) = (self.task, &self.task.process);
+        process.freezer.drains.store(signals == Signals::All, SeqCst);
         process.freezer.advance(2);
         let (round, end) = (self.round(), clock::monotonic() + PATIENCE);
         report(task, self.halt, round);
@@ -197,6 +212,7 @@ impl<'a> Chief<'a> {
 impl Drop for Chief<'_> {
     fn drop(&mut self) {
         self.task.process.freezer.threads.lock().clear();
+        self.task.process.freezer.drains.store(false, SeqCst);
         self.task.process.freezer.advance(1);
         pal::thread::want_attention();
     }

@@ -6,7 +6,7 @@ use sedge_pal::channel::{self, Channel};
 use sedge_pal::clock;
 
 use super::descriptions::{Collector, Slot};
-use super::freeze::{self, Chief, PATIENCE};
+use super::freeze::{self, Chief, PATIENCE, Signals};
 use super::objects::Ledger;
 use super::process::{self, HostState, Life, Report, SavedProcess};
 use super::thread::Halt;
@@ -37,13 +37,14 @@ pub(super) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
 
 fn lead(chief: &Chief<'_>, inlets: &[Inlet], recorder: &Channel) -> Outcome<()> {
     let task = chief.task;
-    if !chief.gather().about(subject(task.pid()))? {
+    if !chief.gather(Signals::Arrived).about(subject(task.pid()))? {
         // The recorder asks again if it is given no reason.
         return refuse("");
     }
     let followers = gather_processes(task)?;
     let own = Report::of(chief).about(subject(task.pid()))?;
-    pal::revival::aside(|| record(task, own, &followers, inlets, recorder))??;
+    pal::revival::aside(|| record(task, own, &followers, inlets, recorder))
+        .about("cannot start a thread")??;
     let mut verdict = [0];
     recorder.receive(&mut verdict)?;
     if verdict == [Verdict::Stop as u8] {
@@ -117,6 +118,7 @@ fn record(
 ) -> Outcome<()> {
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
     let (mut pages, mut ledger) = (PageWriter::new(wire::FIRST_PAGE, &append), Ledger::default());
+    let trees = Tree::save_all(task, (&mut ledger, &mut pages))?;
     let mut collector = Collector::new(task, inlets);
     let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);
     for (&pid, follower) in followers {
@@ -143,7 +145,7 @@ fn record(
             slots.push((holding.number, slot.about(what).about(subject(pid))?));
         }
     }
-    let (descriptions, trees) = (collector.finish()?, Tree::save_all(task, &mut pages)?);
+    let descriptions = collector.finish()?;
     // Each process has read its timers by now, and none has seen a later time.
     let clocks = clock::STEADY_CLOCKS.map(|id| clock::now(id).unwrap_or_default().as_nanoseconds());
     ledger.len = pages.len;

@@ -9,13 +9,17 @@ mod contents;
 mod cpu;
 mod descriptions;
 pub(crate) mod freeze;
+#[cfg(test)]
+pub(crate) mod layout;
 mod lead;
 mod objects;
 mod pipes;
 mod process;
 pub(crate) mod restore;
+mod schedule;
 mod sockets;
 pub(crate) mod thread;
+mod ties;
 mod trees;
 pub mod wire;
 

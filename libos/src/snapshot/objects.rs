@@ -9,11 +9,11 @@ use sedge_pal::control::Control;
 use sedge_pal::fd::Stat;
 use sedge_pal::guest::{Sink, Source};
 use sedge_pal::kernel::{self, DEVICES};
-use sedge_pal::path::open_host;
+use sedge_pal::path::{OpenHow, open_host, open_own_at};
 
 use super::{About, Outcome, number, quoted, read_text, refuse};
 use crate::config::MountSource;
-use crate::memory::image::{Mapping, PageWriter, Run, Traits, add_page};
+use crate::memory::image::{Mapping, PageWriter, Run, Traits, add_page, backed_part, own_pages};
 use crate::memory::{GuestPages, PAGE};
 use crate::prelude::*;
 use crate::vfs::{join, strip_directory};
@@ -98,6 +98,8 @@ pub(super) enum Object {
         name: Vec<u8>,
         mode: u32,
         seals: u64,
+        /// The object of the directory that it lay in, and whether it can be given a name.
+        home: Option<(u32, bool)>,
         content: Content,
     },
 }
@@ -110,6 +112,8 @@ pub(super) struct Ledger {
     indexes: BTreeMap<(u64, Vec<u8>), u32>,
     /// What has been saved of each unnamed object that only mappings lead to.
     covered: BTreeMap<u32, RangeSet<u64>>,
+    /// A path of each file in memory, by its device and inode. It may be open under one that is gone.
+    pub paths: BTreeMap<(u64, u64), (Root, Vec<u8>)>,
     /// How long the file of pages is.
     pub len: u64,
 }
@@ -161,6 +165,25 @@ impl Ledger {
         *self.indexes.entry(key).or_insert(self.objects.len() as u32 - 1)
     }
 
+    /// A file that `O_TMPFILE` has made is called after its inode.
+    fn home_of(
+        &mut self,
+        task: &Task,
+        name: &[u8],
+        stat: &Stat,
+        pages: &mut PageWriter<'_>,
+    ) -> Option<(u32, bool)> {
+        let (path, last) = name.split_at(name.iter().rposition(|&byte| byte == b'/')? + 1);
+        let directory = open_host(path, libc::O_PATH).ok()?;
+        directory.stat().ok().filter(|found| found.device == stat.device)?;
+        let can_be_linked = last == format!("#{} (deleted)", stat.inode).as_bytes();
+        Some((self.of_fd(task, &directory, pages).ok()?, can_be_linked))
+    }
+
+    fn under_another_name(&self, identity: (u64, u64)) -> Option<Object> {
+        self.paths.get(&identity).cloned().map(|(root, path)| Object::InMemory { root, path })
+    }
+
     /// The index of the object that an fd leads to.
     pub fn of_fd(&mut self, task: &Task, fd: &HostFd, pages: &mut PageWriter<'_>) -> Outcome<u32> {
         let (stat, name) = (fd.stat()?, fd.host_name()?);
@@ -186,15 +209,21 @@ impl Ledger {
             }
         } else if let Some((object, _)) = named(task, &name, stat.inode)? {
             object
+        } else if let Some(object) = self.under_another_name(stat.identity()) {
+            object
         } else if let Some(short) = memfd_name(&name).filter(|_| stat.file_type() == libc::S_IFREG)
         {
+            if stat.links > 0 {
+                return refuse(format_args!("{} lives on under another name", quoted(&name)));
+            }
             let file = fd.reopen_own(libc::O_RDONLY).about(quoted(&name))?;
             let seals = file.control(Control::GetSeals, 0).unwrap_or(libc::F_SEAL_SEAL as u64);
             if seals & libc::F_SEAL_FUTURE_WRITE as u64 != 0 {
                 return refuse("a memfd with F_SEAL_FUTURE_WRITE cannot be saved");
             }
             let content = Content::save(&file, pages)?;
-            Object::Unnamed { name: short, mode: stat.mode & 0o777, seals, content }
+            let home = self.home_of(task, &name, &stat, pages);
+            Object::Unnamed { name: short, mode: stat.mode & 0o777, seals, home, content }
         } else {
             return refuse(format_args!("{} has been removed, or is in no mount", quoted(&name)));
         };
@@ -224,34 +253,47 @@ impl Ledger {
             }
             return Ok(Some(index));
         }
-        if known.is_some_and(|index| !self.covered.contains_key(&index)) {
+        if let Some(object) = self.under_another_name(mapping.identity) {
+            return Ok(Some(known.unwrap_or_else(|| self.add(key, object))));
+        } else if known.is_some_and(|index| !self.covered.contains_key(&index)) {
             return Ok(known);
-        } else if !traits.contains(Traits::SHARED) {
-            return Ok(None);
         }
-        let Some(short) = memfd_name(name).filter(|_| !name.starts_with(b"/[aio]")) else {
-            return refuse(format_args!("the shared mapping of {} cannot be saved", quoted(name)));
+        let is_shared = traits.contains(Traits::SHARED);
+        let short = match memfd_name(name).filter(|_| !name.starts_with(b"/[aio]")) {
+            Some(short) => short,
+            None if !is_shared && !traits.contains(Traits::DEVICE) => b"copy".to_vec(),
+            None => return refuse(format_args!("the mapping of {} cannot be saved", quoted(name))),
         };
-        let empty =
-            Object::Unnamed { name: short, mode: 0o600, seals: 0, content: Content::default() };
+        let empty = Object::Unnamed {
+            name: short,
+            mode: 0o600,
+            seals: 0,
+            home: None,
+            content: Content::default(),
+        };
         let index = known.unwrap_or_else(|| self.add(key, empty));
-        let (covered, shown) =
-            (self.covered.entry(index).or_default(), offset..offset + (range.end - range.start));
         let Object::Unnamed { content, .. } = &mut self.objects[index as usize] else {
             return Err(EIO.into());
         };
-        for gap in covered.gaps(&shown) {
-            let parts = occupied(
-                mapping,
-                gap.start - offset + range.start..gap.end - offset + range.start,
-            )?;
-            let runs = pages.store_memory(mapping, &parts, false)?;
-            content.runs.extend(
-                runs.iter().map(|run| Run { start: run.start - range.start + offset, ..*run }),
-            );
+        let in_file =
+            |part: Range<u64>| part.start - range.start + offset..part.end - range.start + offset;
+        let backed = in_file(backed_part(mapping)?);
+        if backed.is_empty() {
+            return Ok(Some(index));
         }
-        content.len = content.len.max(shown.end);
-        covered.insert(shown);
+        content.len = content.len.max(backed.end);
+        let (covered, mut shown) =
+            (self.covered.entry(index).or_default(), RangeSet::from([backed]));
+        if !is_shared {
+            own_pages(mapping)?.into_iter().for_each(|own| shown.remove(in_file(own)));
+        }
+        for gap in shown.iter().flat_map(|part| covered.gaps(part)) {
+            let gap = gap.start - offset + range.start..gap.end - offset + range.start;
+            let runs = pages.store_memory(mapping, &occupied(mapping, gap)?, false)?;
+            let placed = |run: &Run| Run { start: run.start - range.start + offset, ..*run };
+            content.runs.extend(runs.iter().map(placed));
+        }
+        covered.extend(shown);
         Ok(Some(index))
     }
 }
@@ -272,7 +314,7 @@ impl Object {
     }
 
     /// Finds it or makes it again. The result is only good for opening it anew.
-    pub fn restore(&self, task: &Task, pages: &HostFd) -> Outcome<HostFd> {
+    pub fn restore(&self, task: &Task, pages: &HostFd, earlier: &[HostFd]) -> Outcome<HostFd> {
         let find = |path: &[u8]| open_host(path, libc::O_PATH | libc::O_NOFOLLOW);
         Ok(match self {
             Self::OnHost { path, stamp } => {
@@ -297,12 +339,20 @@ impl Object {
                 find(&join(&directory, path))?
             }
             Self::Device(name) => kernel::Source::Device(name).open(libc::O_PATH)?,
-            Self::Unnamed { name, mode, seals, content } => {
-                let file = pal::fd::memory_file(name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
+            Self::Unnamed { name, mode, seals, home, content } => {
+                let at_home = home.and_then(|(index, can_be_linked)| {
+                    let lasting = if can_be_linked { 0 } else { libc::O_EXCL };
+                    let how = OpenHow::new(libc::O_TMPFILE | libc::O_RDWR | lasting);
+                    open_own_at(earlier.get(index as usize)?, b".", how).ok()
+                });
+                let (flags, is_memfd) =
+                    (libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING, at_home.is_none());
+                let file = at_home.map_or_else(|| pal::fd::memory_file(name, flags), Ok)?;
                 content.restore(&file, pages)?;
-                // The host refuses this to a confined guest, whose memfds then have every right.
-                let _ = file.set_mode(mode | 0o600);
-                file.control(Control::AddSeals, *seals)?;
+                file.set_mode(mode | 0o600)?;
+                if is_memfd {
+                    file.control(Control::AddSeals, *seals)?;
+                }
                 file
             }
         })

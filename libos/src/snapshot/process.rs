@@ -5,22 +5,24 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::channel::Channel;
 use sedge_pal::clock::Timeval;
-use sedge_pal::control::LockCommand;
 use sedge_pal::fd::Inherited;
 use sedge_pal::kernel::{HostTask, Source};
 use sedge_pal::process::Limit;
+use sedge_pal::setting::Request;
 use sedge_pal::thread::HostPid;
 use sedge_pal::timer::{self, CoarseSchedule};
 
-use super::descriptions::{Holding, Lock, Slot};
-use super::freeze::Chief;
+use super::descriptions::{Holding, Slot};
+use super::freeze::{Chief, Signals};
 use super::objects::Ledger;
 use super::restore::Barrier;
 use super::thread::{Halt, SavedThread};
+use super::ties::Ties;
 use super::wire::{self, Frame};
 use super::{About, Outcome, encode, read_text, refuse};
 use crate::checkpoint::ProcessImage;
 use crate::fd::Kind;
+use crate::memory::AddressSpace;
 use crate::memory::image::{self, PageWriter, Region};
 use crate::prelude::*;
 use crate::registry::{Member, Record};
@@ -115,6 +117,8 @@ pub(super) struct Settings {
     limits: Vec<Limit>,
     umask: u32,
     is_subreaper: bool,
+    /// As `PR_GET_THP_DISABLE` gives it.
+    huge_pages_off: u64,
 }
 
 impl Settings {
@@ -127,6 +131,7 @@ impl Settings {
             limits: limits.collect::<Result<_>>()?,
             umask,
             is_subreaper: pal::setting::is_subreaper()?,
+            huge_pages_off: Request::GetHugePagesDisabled.make([0; 4])?,
         })
     }
 
@@ -139,16 +144,22 @@ impl Settings {
             pal::process::limit(0, resource, Some(&Limit { soft: saved.soft.min(hard), hard }))?;
         }
         pal::process::set_umask(self.umask);
-        pal::setting::Request::SetSubreaper.make([self.is_subreaper.into(), 0, 0, 0]).map(drop)
+        if self.huge_pages_off != 0 {
+            Request::SetHugePagesDisabled.make([1, self.huge_pages_off & !1, 0, 0])?;
+        }
+        Request::SetSubreaper.make([self.is_subreaper.into(), 0, 0, 0]).map(drop)
     }
 }
 
 /// The time left and the interval of each interval timer.
 type IntervalTimers = [(Timeval, Timeval); 3];
 
+/// It names host fds by number, so it is decoded only in the process that holds them.
+pub(super) type Image = (ProcessImage, AddressSpace);
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Running {
-    /// The [`ProcessImage`] and the address space, which name host fds by number.
+    /// An [`Image`].
     pub checkpoint: Vec<u8>,
     pub name: String,
     /// The first is the one whose id is the process's.
@@ -157,8 +168,9 @@ pub(super) struct Running {
     settings: Settings,
     interval_timers: IntervalTimers,
     timers: SavedTimers,
-    /// Its POSIX locks, by host fd.
-    locks: Vec<(i32, Lock)>,
+    ties: Vec<Ties>,
+    /// What `mlockall` has asked for.
+    memory_locks: u32,
 }
 
 /// A process that has halted, before its memory is saved.
@@ -185,7 +197,7 @@ fn settle(chief: &Chief<'_>) -> Outcome<IntervalTimers> {
     };
     loop {
         let before = read();
-        chief.gather()?;
+        chief.gather(Signals::All)?;
         let after = read();
         // A periodic timer will fire again, so only one that fires once must not be missed.
         let has_fired = |(before, after): (&(Timeval, Timeval), &(Timeval, Timeval))| {
@@ -216,8 +228,6 @@ impl Report {
             return refuse("it shares its memory with another process (CLONE_VM)");
         } else if !process.aio.is_empty() {
             return refuse("an AIO context cannot be saved");
-        } else if let Some(name) = process.attributes.lock().keys.keys().next() {
-            return refuse(format_args!("the file would hold its key {name:?}"));
         }
         let mut threads = Vec::new();
         for thread in process.threads.lock().values() {
@@ -241,13 +251,14 @@ impl Report {
             .iter()
             .map(|open| (open.file.host.number(), open))
             .collect::<alloc::collections::BTreeMap<_, _>>();
-        let (mut holdings, mut locks) = (Vec::new(), Vec::new());
+        let (mut holdings, mut ties) = (Vec::new(), Vec::new());
         for number in numbers {
             let (open, info) = (open.get(&number), super::fd_info(number)?);
             if let Some(open) = open {
-                check_kind(&open.file.kind).about(format_args!("fd {}", open.fd.0))?;
+                let saved = check_kind(&open.file.kind)
+                    .and_then(|()| Ties::save(task, open.fd, &open.file, &info));
+                ties.extend(saved.about(format_args!("fd {}", open.fd.0))?);
             }
-            locks.extend(Lock::parse(&info, &["POSIX"]).into_iter().map(|lock| (number, lock)));
             let is_unplaced = open.is_some_and(|open| open.file.origin.mount.is_none());
             holdings.push(Holding { number, fd: open.map(|open| open.fd.0), is_unplaced, info });
         }
@@ -259,7 +270,8 @@ impl Report {
             settings: Settings::save()?,
             interval_timers,
             timers: process.timers.lock().save().or_else(refuse)?,
-            locks,
+            ties,
+            memory_locks: { process.memory.lock().locks.0 },
         };
         let directory = image.directory.as_ref().map(|node: &Node| node.name(task)).transpose()?;
         Ok(Self { running, directory: directory.unwrap_or_default(), holdings })
@@ -283,7 +295,7 @@ pub(super) fn save_memory(
 /// Does as the leader says, until it hangs up.
 pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
     let task = chief.task;
-    let halted = chief.gather();
+    let halted = chief.gather(Signals::Arrived);
     if matches!(halted, Ok(false)) {
         return Ok(());
     }
@@ -296,7 +308,8 @@ pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
     }
     let (ledger, recorder) = wire::receive(leader)?;
     let recorder = Channel(recorder.ok_or(EMFILE)?);
-    wire::send(leader, &pal::revival::aside(|| save_memory(task, &recorder, ledger))?, None)?;
+    let saved = pal::revival::aside(|| save_memory(task, &recorder, ledger));
+    wire::send(leader, &saved.about("cannot start a thread").flatten(), None)?;
     drop(recorder);
     wire::receive::<()>(leader).map(drop)
 }
@@ -342,13 +355,12 @@ impl Running {
             .about("its memory")?;
         // Closing a file drops the POSIX locks on it.
         drop((pages, objects));
-        for (number, lock) in self.locks {
-            lock.take(&held(number), LockCommand::Set)?;
-        }
+        task.process.memory.lock().locks.0 = self.memory_locks;
         let mut threads = self.threads.into_iter();
         let first = threads.next().ok_or(EIO)?;
         threads.try_for_each(|thread| thread.spawn(task, round)).about("a thread")?;
         first.take_up(task)?;
+        self.ties.iter().try_for_each(|ties| ties.restore(task))?;
         self.timers.restore(task).about("a timer")?;
         signal::file::update(task, SigSet(!0));
         Ok(self.settings.restore()?)

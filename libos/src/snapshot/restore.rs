@@ -9,10 +9,9 @@ use sedge_pal::poll::{Patience, Watch};
 use sedge_pal::process::{Children, FAILURE_STATUS, Kinship, Limit};
 
 use super::descriptions::Slot;
-use super::process::{Life, Revival, SavedProcess};
+use super::process::{Image, Life, Revival, SavedProcess};
 use super::{About, GIVEN, Outcome, Refusal, State, cpu, decode, refuse};
-use crate::checkpoint::{self, Checkpoint, ProcessImage};
-use crate::memory::AddressSpace;
+use crate::checkpoint::{self, Checkpoint};
 use crate::memory::image::Region;
 use crate::notes;
 use crate::prelude::*;
@@ -172,10 +171,10 @@ impl Snapshot {
         for (note, text) in GIVEN.iter().zip([&self.arguments, &self.environment]) {
             notes::write(task, note.as_bytes(), text)?;
         }
-        let restore = |object: &super::objects::Object| {
-            object.restore(task, &self.file).about(object.name(task))
-        };
-        let objects = state.objects.iter().map(restore).collect::<Outcome<Vec<_>>>()?;
+        let mut objects = Vec::new();
+        for object in &state.objects {
+            objects.push(object.restore(task, &self.file, &objects).about(object.name(task))?);
+        }
 
         // A coarse clock lags behind by up to a tick.
         const TICK: i64 = 10_000_000;
@@ -289,10 +288,15 @@ fn become_process(
     };
     let mut prepare = || -> Outcome<_> {
         for (number, slot) in &slots {
-            slot.find(&stock.descriptions, &stock.inlets)?.copy_to(*number)?;
+            match *slot {
+                Slot::Process(pid, flags) => {
+                    let host = task.registry().process(pid)?.host;
+                    pal::process::open_pidfd(host, flags)?.copy_to(*number)?
+                }
+                _ => slot.find(&stock.descriptions, &stock.inlets)?.copy_to(*number)?,
+            }
         }
-        let image: (ProcessImage, AddressSpace) =
-            decode(&core::mem::take(&mut running.checkpoint))?;
+        let image: Image = decode(&core::mem::take(&mut running.checkpoint))?;
         Ok((image, core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image)))
     };
     let ((mut process, memory), thread) = match prepare() {
@@ -300,6 +304,7 @@ fn become_process(
         Err(refusal) => return barrier.pass(Err(refusal)),
     };
     (process.index, process.attributes.clock_offsets) = (member.index, stock.offsets);
+    process.attributes.snapshot_file = pages.stat()?.identity();
     let beginning =
         Beginning::Restored(Box::new(Revival { running, pages, objects: stock.objects, barrier }));
     let checkpoint =

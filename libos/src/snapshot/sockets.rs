@@ -12,63 +12,35 @@ use crate::prelude::*;
 use crate::vfs::{self, Node};
 
 /// The options that are kept. The host refuses those that a kind of socket does not have.
-const OPTIONS: [(i32, &[i32]); 4] = {
+#[rustfmt::skip]
+const OPTIONS: [(i32, &[i32]); 5] = {
     use libc::*;
+    const SO_PASSRIGHTS: i32 = 83;
     [
-        (
-            SOL_SOCKET,
-            &[
-                SO_REUSEADDR,
-                SO_REUSEPORT,
-                SO_KEEPALIVE,
-                SO_BROADCAST,
-                SO_LINGER,
-                SO_OOBINLINE,
-                SO_SNDBUF,
-                SO_RCVBUF,
-                SO_RCVLOWAT,
-                SO_RCVTIMEO,
-                SO_SNDTIMEO,
-                SO_PASSCRED,
-                SO_PRIORITY,
-                SO_TIMESTAMP,
-                SO_TIMESTAMPNS,
-                SO_PEEK_OFF,
-                SO_DONTROUTE,
-            ],
-        ),
-        (
-            IPPROTO_IP,
-            &[
-                IP_TOS,
-                IP_TTL,
-                IP_PKTINFO,
-                IP_RECVERR,
-                IP_RECVTOS,
-                IP_RECVTTL,
-                IP_FREEBIND,
-                IP_MTU_DISCOVER,
-                IP_MULTICAST_TTL,
-                IP_MULTICAST_LOOP,
-            ],
-        ),
-        (
-            IPPROTO_IPV6,
-            &[IPV6_V6ONLY, IPV6_TCLASS, IPV6_UNICAST_HOPS, IPV6_RECVPKTINFO, IPV6_RECVERR],
-        ),
-        (
-            IPPROTO_TCP,
-            &[
-                TCP_NODELAY,
-                TCP_CORK,
-                TCP_KEEPIDLE,
-                TCP_KEEPINTVL,
-                TCP_KEEPCNT,
-                TCP_DEFER_ACCEPT,
-                TCP_FASTOPEN,
-                TCP_USER_TIMEOUT,
-            ],
-        ),
+        (SOL_SOCKET, &[
+            SO_BINDTOIFINDEX, SO_BROADCAST, SO_DONTROUTE, SO_KEEPALIVE, SO_LINGER, SO_NO_CHECK,
+            SO_OOBINLINE, SO_PASSCRED, SO_PASSPIDFD, SO_PASSRIGHTS, SO_PASSSEC, SO_PEEK_OFF,
+            SO_PRIORITY, SO_RCVBUF, SO_RCVLOWAT, SO_RCVTIMEO, SO_REUSEADDR, SO_REUSEPORT,
+            SO_RXQ_OVFL, SO_SNDBUF, SO_SNDTIMEO, SO_TIMESTAMP, SO_TIMESTAMPING, SO_TIMESTAMPNS,
+            SO_ZEROCOPY,
+        ]),
+        (IPPROTO_IP, &[
+            IP_BIND_ADDRESS_NO_PORT, IP_FREEBIND, IP_MINTTL, IP_MTU_DISCOVER, IP_MULTICAST_ALL,
+            IP_MULTICAST_IF, IP_MULTICAST_LOOP, IP_MULTICAST_TTL, IP_PKTINFO, IP_RECVERR,
+            IP_RECVOPTS, IP_RECVORIGDSTADDR, IP_RECVTOS, IP_RECVTTL, IP_TOS, IP_TTL,
+        ]),
+        (IPPROTO_IPV6, &[
+            IPV6_DONTFRAG, IPV6_MINHOPCOUNT, IPV6_MTU_DISCOVER, IPV6_MULTICAST_HOPS,
+            IPV6_MULTICAST_IF, IPV6_MULTICAST_LOOP, IPV6_RECVERR, IPV6_RECVHOPLIMIT,
+            IPV6_RECVORIGDSTADDR, IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_TCLASS,
+            IPV6_UNICAST_HOPS, IPV6_V6ONLY,
+        ]),
+        (IPPROTO_TCP, &[
+            TCP_CONGESTION, TCP_CORK, TCP_DEFER_ACCEPT, TCP_FASTOPEN, TCP_FASTOPEN_CONNECT, TCP_INQ,
+            TCP_KEEPCNT, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_LINGER2, TCP_MAXSEG, TCP_NODELAY,
+            TCP_NOTSENT_LOWAT, TCP_SYNCNT, TCP_USER_TIMEOUT,
+        ]),
+        (IPPROTO_UDP, &[UDP_GRO, UDP_SEGMENT]),
     ]
 };
 
@@ -95,9 +67,14 @@ pub(super) struct SavedSocket {
     kind: i32,
     /// An address without its family, or empty. A Unix socket's is the guest's.
     name: Vec<u8>,
+    /// The guest's absolute path for the file that leads to it, and that file's mode.
+    file: Option<(Vec<u8>, u32)>,
     /// Those that differ from a new socket's, by level and name.
     options: Vec<(i32, i32, Vec<u8>)>,
     link: Link,
+    /// Whether datagrams or TCP connections are waiting, which a copy does not get.
+    #[serde(skip)]
+    has_arrivals: bool,
 }
 
 fn body(address: &Address) -> Vec<u8> {
@@ -145,8 +122,10 @@ impl SavedSocket {
             family,
             kind,
             name: body(&socket.name()?),
+            file: None,
             options: Vec::new(),
             link: Link::None,
+            has_arrivals: family != AF_UNIX && events(fd)? & (libc::POLLIN | libc::POLLERR) != 0,
         };
         match (family, protocol) {
             (AF_UNIX, _) => this.save_unix(task, fd, info, directory)?,
@@ -163,6 +142,9 @@ impl SavedSocket {
         }
         if family != AF_UNIX && this.name.starts_with(&[0, 0]) {
             this.name.clear();
+        }
+        if socket.has_filter() {
+            return refuse("a socket with a BPF filter cannot be saved");
         }
         let fresh = this.create()?;
         for (level, &name) in
@@ -197,9 +179,7 @@ impl SavedSocket {
         let host_name = core::mem::take(&mut self.name);
         self.name = unix::guest_name(task, &host_name);
         if socket.peer_name().is_err() {
-            if self.name.first().is_some_and(|&first| first != 0 && first != b'/') {
-                self.name = vfs::join(directory, &self.name);
-            }
+            self.find_file(task, directory)?;
             if ready & libc::POLLIN != 0 {
                 return refuse(format_args!(
                     "the Unix socket {} has connections or datagrams waiting",
@@ -211,12 +191,12 @@ impl SavedSocket {
             return Ok(());
         }
         let [creator, ..] = socket.option::<[i32; 3]>(libc::SO_PEERCRED)?;
+        let peer = body(&socket.peer_name()?);
         let is_inside = creator != 0
             && (task.registry().by_host(creator).is_some()
                 || task.registry().departed_pid(creator) != 0
-                || socket.peer_name().is_ok_and(|peer| unix::is_own(task, &body(&peer)))
-                || host_name.is_empty()
-                    && socket.peer_name().is_ok_and(|peer| body(&peer).is_empty()));
+                || unix::is_own(task, &peer)
+                || host_name.is_empty() && peer.is_empty());
         if !is_inside && self.kind == libc::SOCK_DGRAM {
             return refuse("a Unix datagram socket that is connected to a name cannot be saved");
         } else if !is_inside {
@@ -232,6 +212,23 @@ impl SavedSocket {
         // Inside the wall, only names tell which two sockets are joined.
         if host_name.is_empty() {
             unix::alias(task, socket, b"")?;
+        }
+        Ok(())
+    }
+
+    /// A socket whose file has been removed keeps its name, and cannot be reached.
+    fn find_file(&mut self, task: &Task, directory: &[u8]) -> Outcome<()> {
+        let name = unix::path_in(&self.name);
+        let path = if name.starts_with(b"/") { name.to_vec() } else { vfs::join(directory, name) };
+        match vfs::lookup(task, Fd::AT_FDCWD, &path, false).and_then(|file| file.stat(task)) {
+            Ok(stat) if stat.file_type() == libc::S_IFSOCK => self.file = Some((path, stat.mode)),
+            _ if name.is_empty() || name.starts_with(b"/") => {}
+            _ => {
+                let name = quoted(name);
+                return refuse(format_args!(
+                    "the Unix socket {name} is not in the working directory"
+                ));
+            }
         }
         Ok(())
     }
@@ -263,9 +260,11 @@ impl SavedSocket {
             (_, [high, low, ..]) => format!("port {}", u16::from_be_bytes([*high, *low])),
             _ => "no address".into(),
         };
+        let loss =
+            if self.has_arrivals { ", which comes back without what is waiting" } else { "" };
         match &self.link {
-            Link::None | Link::Aimed(_) => format!("socket, {name}"),
-            Link::Listening { .. } => format!("listening socket, {name}"),
+            Link::None | Link::Aimed(_) => format!("socket, {name}{loss}"),
+            Link::Listening { .. } => format!("listening socket, {name}{loss}"),
             Link::Reset => "connection, which comes back reset".into(),
             Link::Paired { unread, .. } => {
                 format!("socket pair, {} bytes unread", unread.concat().len())
@@ -321,8 +320,11 @@ impl SavedSocket {
         } else if self.family != AF_UNIX {
             return Socket(fd).bind(&self.address(&self.name)?);
         }
+        let Some((path, mode)) = &self.file else {
+            let name = if self.name[0] == 0 { unix::bind } else { unix::alias };
+            return name(task, Socket(fd), &self.name);
+        };
         // The file of a socket outlives it, and is in the way unless somebody still uses it.
-        let path = self.name.strip_suffix(b"\0").unwrap_or(&self.name);
         if let Ok(Node::Host(old)) = vfs::lookup(task, Fd::AT_FDCWD, path, false)
             && old.host.stat()?.file_type() == libc::S_IFSOCK
         {
@@ -335,7 +337,10 @@ impl SavedSocket {
                 Name { directory: &directory.host, name: entry.name }.remove(false)?;
             }
         }
-        unix::bind(task, Socket(fd), if path.starts_with(b"/") { path } else { &self.name })
+        let umask = pal::process::set_umask(!mode & 0o777);
+        let bound = unix::bind_path(task, Socket(fd), path, unix::path_in(&self.name));
+        pal::process::set_umask(umask);
+        bound.map_err(|error| if error == EEXIST { EADDRINUSE } else { error })
     }
 
     fn restore_pair(&self, task: &Task, peer: Option<&Self>) -> Result<(HostFd, Option<HostFd>)> {

@@ -4,10 +4,10 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sedge_pal::cpu::{self, Registers};
-use sedge_pal::schedule::Scheduled;
 use sedge_pal::thread::Guest;
 use syscalls::Sysno;
 
+use super::schedule::Schedule;
 use super::{Outcome, refuse};
 use crate::checkpoint::ThreadImage;
 use crate::file::Buffers;
@@ -121,7 +121,7 @@ pub(crate) struct SavedThread {
     registers: Registers,
     processor: Processor,
     robust_list: u64,
-    nice: i32,
+    schedule: Schedule,
     call: Option<Call>,
 }
 
@@ -147,7 +147,7 @@ impl SavedThread {
             registers: cpu::registers(),
             processor: Processor::save(),
             robust_list: thread.robust_list.load(Relaxed),
-            nice: Scheduled(0).priority().map_or(0, |priority| 20 - priority as i32),
+            schedule: Schedule::save(task),
             call: (halt != Halt::BetweenCalls).then_some(call),
         }
     }
@@ -174,8 +174,7 @@ impl SavedThread {
         task.thread.robust_list.store(self.robust_list, Relaxed);
         task.snapshot.resumed.set(self.call);
         pal::thread::set_name(&{ task.thread.attributes.lock().name });
-        // The host refuses to raise a priority, and the restorer's then holds.
-        let _ = Scheduled(0).set_nice(self.nice);
+        self.schedule.restore();
         self.processor.load()
     }
 

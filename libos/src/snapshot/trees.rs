@@ -4,9 +4,10 @@ use alloc::collections::BTreeMap;
 
 use sedge_pal::clock::Timespec;
 use sedge_pal::directory::Name;
+use sedge_pal::guest::{Sink, Source};
 use sedge_pal::path::{self, OpenHow};
 
-use super::objects::{Content, Root, roots};
+use super::objects::{Content, Ledger, Root, roots};
 use super::{About, Outcome, quoted, refuse};
 use crate::memory::image::PageWriter;
 use crate::prelude::*;
@@ -29,6 +30,8 @@ struct Entry {
     path: Vec<u8>,
     mode: u32,
     times: [Timespec; 2],
+    /// Extended attributes, by name.
+    attributes: Vec<(Vec<u8>, Vec<u8>)>,
     body: Body,
 }
 
@@ -42,6 +45,19 @@ pub(super) struct Tree {
 fn open(root: &HostFd, path: &[u8], flags: i32) -> Result<HostFd> {
     let resolve = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS;
     path::open_own_at(root, path, OpenHow { resolve, ..OpenHow::new(flags | libc::O_NOFOLLOW) })
+}
+
+/// Those that a guest can set. The host's security labels are the host's to give.
+fn attributes(file: &HostFd) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+    let fetch = |read: &dyn Fn(Sink<'_>) -> Result<usize>| {
+        let mut bytes = vec![0; read(Sink::own(&mut []))?];
+        read(Sink::own(&mut bytes)).map(|_| bytes)
+    };
+    let names = fetch(&|to| file.list_attributes(to)).unwrap_or_default();
+    let names = names.split(|&byte| byte == 0);
+    let own =
+        names.filter(|name| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl"));
+    own.map(|name| Ok((name.to_vec(), fetch(&|to| file.attribute(name, to))?))).collect()
 }
 
 /// Whether a note in the shared directory means the same to a restored instance.
@@ -58,9 +74,12 @@ fn is_lasting(note: &[u8]) -> Outcome<bool> {
 }
 
 impl Tree {
-    pub fn save_all(task: &Task, pages: &mut PageWriter<'_>) -> Outcome<Vec<Self>> {
+    pub fn save_all(
+        task: &Task,
+        (ledger, pages): (&mut Ledger, &mut PageWriter<'_>),
+    ) -> Outcome<Vec<Self>> {
         let save = |(root, path): (Root, Vec<u8>)| {
-            Self::save(root, &path::open_host(&path, libc::O_PATH)?, pages)
+            Self::save(root, &path::open_host(&path, libc::O_PATH)?, (ledger, pages))
         };
         // What the guest cannot write, the launcher makes again.
         let is_writable = |(root, _): &(Root, _)| {
@@ -69,7 +88,11 @@ impl Tree {
         roots(task)?.into_iter().filter(is_writable).map(save).collect()
     }
 
-    fn save(root: Root, directory: &HostFd, pages: &mut PageWriter<'_>) -> Outcome<Self> {
+    fn save(
+        root: Root,
+        directory: &HostFd,
+        (ledger, pages): (&mut Ledger, &mut PageWriter<'_>),
+    ) -> Outcome<Self> {
         let (mut entries, mut waiting, mut seen) =
             (Vec::new(), vec![b".".to_vec()], BTreeMap::new());
         while let Some(path) = waiting.pop() {
@@ -90,6 +113,7 @@ impl Tree {
                 (_, libc::S_IFREG) => {
                     let file =
                         open(directory, &path, libc::O_RDONLY | libc::O_NOATIME).about(&subject)?;
+                    ledger.paths.insert(stat.identity(), (root, path.clone()));
                     Body::File(Content::save(&file, pages)?)
                 }
                 (_, libc::S_IFLNK) => Body::Symlink(path::read_link(directory, &path)?),
@@ -98,8 +122,15 @@ impl Tree {
             if stat.links > 1 {
                 seen.entry(stat.inode).or_insert_with(|| path.clone());
             }
+            let attributes = match body {
+                Body::File(_) | Body::Directory => {
+                    attributes(&open(directory, &path, libc::O_PATH)?).about(&subject)?
+                }
+                _ => Vec::new(),
+            };
             entries.push(Entry {
                 path,
+                attributes,
                 mode: stat.mode,
                 times: [stat.accessed, stat.modified],
                 body,
@@ -148,6 +179,9 @@ impl Tree {
         {
             if !matches!(entry.body, Body::Link(_)) && (self.root.is_some() || entry.path != b".") {
                 let file = open(&directory, &entry.path, libc::O_PATH)?;
+                for (name, value) in &entry.attributes {
+                    file.set_attribute(name, Source::own(value), 0)?;
+                }
                 file.set_times(Some(&entry.times))?;
                 file.set_mode(entry.mode & 0o7777)?;
             }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Options;
-use super::case::{Case, Standard};
+use super::case::{Case, Mode, Standard};
 use super::known::KnownDifferences;
 use super::launch::Launcher;
 use super::process::{self, End, Outcome};
@@ -79,6 +79,8 @@ fn compare_runs(
             guest.end == native.end && compared.is_none_or(|native| native.stdout == guest.stdout);
         let failure = match (agrees, known.cause(&case.id, mode)) {
             (true, None) => continue,
+            // What a copy loses shows only at some moments.
+            (true, Some(_)) if mode == Mode::Snapshot => continue,
             (false, Some(cause)) => {
                 verdict = Verdict::Known(cause.to_owned());
                 continue;

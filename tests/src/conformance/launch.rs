@@ -38,7 +38,12 @@ impl<'a> Launcher<'a> {
         let run = |command| process::run(command, self.stage.user, timeout);
         if mode == Some(Mode::Snapshot) {
             let start = || self.prepare(case, slot, mode);
-            return super::interrupt::run(start, run, slot, (self.options.seed, &case.id));
+            return super::interrupt::run(
+                start,
+                run,
+                slot,
+                ((self.options.seed, &case.id), self.options.no_namespaces),
+            );
         }
         run(self.prepare(case, slot, mode)?)
     }

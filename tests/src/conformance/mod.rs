@@ -88,7 +88,7 @@ pub fn run(options: &Options) -> Result<bool> {
         }
     }
     if options.mode == Some(Mode::Snapshot) {
-        println!("{} runs went on from a snapshot", interrupt::restored());
+        println!("{}", interrupt::summary());
     }
     print!("{report}");
     ensure!(report.judged_any(), "no program ran well enough natively to be judged");

@@ -1,24 +1,10 @@
-// Builds state of every kind, reads /dev/sedge/snapshot, and checks that all of it is still there.
-#define _GNU_SOURCE
+// Builds common state, reads /dev/sedge/snapshot, and checks that all of it is still there.
+#include "check.h"
+
 #include <arpa/inet.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/timerfd.h>
-#include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
-
-#define CHECK(test) ((test) ? (void)0 : (fprintf(stderr, "line %d: %s (%m)\n", __LINE__, #test), exit(1)))
-#define MIB (1 << 20)
 
 static int stream[2];
 static char bytes[MIB];
@@ -26,12 +12,6 @@ static char bytes[MIB];
 static void *write_much(void *unused) {
     CHECK(write(stream[1], bytes, MIB) == MIB);
     return unused;
-}
-
-static int64_t now(void) {
-    struct timespec time;
-    CHECK(clock_gettime(CLOCK_MONOTONIC, &time) == 0);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 static char *map(int flags) {
@@ -96,9 +76,8 @@ int main(void) {
     CHECK(read(stream[0], text, 1) == 1);
 
     int64_t before = now();
-    char answer[16] = "";
-    CHECK(read(open("/dev/sedge/snapshot", O_RDONLY), answer, 15) > 0 && now() >= before);
-    CHECK(write(1, answer, strlen(answer)) > 0);
+    int is_copy = snapshot();
+    CHECK(now() >= before);
     show("/dev/sedge/arguments");
     show("/dev/sedge/environment");
 
@@ -127,5 +106,5 @@ int main(void) {
     moved = mremap(moved, MIB, 2 * MIB, MREMAP_MAYMOVE);
     CHECK(moved != MAP_FAILED && moved[MIB - 1] == 7 && moved[MIB] == 0);
     CHECK(connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&address, size) == 0);
-    if (answer[0] == 'r') CHECK(read(client, text, 1) == -1 && errno == ECONNRESET);
+    if (is_copy) CHECK(read(client, text, 1) == -1 && errno == ECONNRESET);
 }

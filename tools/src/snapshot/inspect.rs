@@ -4,17 +4,32 @@ use std::fmt::Write;
 use std::path::Path;
 
 use sedge_manifest::path::quote;
+use serde_json::Value;
 
 use super::file::{self, Section, Snapshot};
-use super::launch::Launch;
+use super::launch::{Launch, Source};
 use crate::output::{self, Outcome, printable};
 
+/// Turns lists of bytes into text.
+fn spell(value: &mut Value) {
+    match (serde_json::from_value::<Vec<u8>>(value.clone()), value) {
+        (Ok(bytes), value) if !bytes.is_empty() => *value = String::from_utf8_lossy(&bytes).into(),
+        (_, Value::Array(items)) => items.iter_mut().for_each(spell),
+        (_, Value::Object(fields)) => fields.values_mut().for_each(spell),
+        _ => {}
+    }
+}
+
 /// The manifest without what is unset, and without where each thing was written.
-fn tidy(value: &mut serde_json::Value) {
-    use serde_json::Value;
+fn tidy(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.values_mut().for_each(tidy);
+            for (name, field) in fields.iter_mut() {
+                if ["argv", "argv0", "env"].contains(&&name[..]) {
+                    spell(field);
+                }
+                tidy(field);
+            }
             fields.retain(|name, field| {
                 name != "location"
                     && !field.is_null()
@@ -28,7 +43,7 @@ fn tidy(value: &mut serde_json::Value) {
 
 pub fn command(path: &Path, verify: bool) -> Outcome<()> {
     let snapshot = Snapshot::open(path, verify)?;
-    let Launch { mut manifest, directory, .. } = snapshot.launch()?;
+    let Launch { mut manifest, directory, sources } = snapshot.launch()?;
     tidy(&mut manifest);
     let (pages, checked) = (
         snapshot.extent(Section::Pages).len >> 10,
@@ -38,6 +53,11 @@ pub fn command(path: &Path, verify: bool) -> Outcome<()> {
         format!("format version {}, state version {}\n", file::VERSION, snapshot.state_version);
     let _ = writeln!(text, "pages: {pages} KiB, {checked}");
     let _ = writeln!(text, "started in: {}", quote(directory.unwrap_or_default()));
+    let _ = writeln!(text, "\nhost paths:");
+    for Source { path, is_writable } in &sources {
+        let access = if *is_writable { "writable " } else { "read-only" };
+        text.extend(path.iter().map(|path| format!("  {access}  {}\n", quote(path))));
+    }
     let contents = String::from_utf8_lossy(&snapshot.read(Section::Contents)?).into_owned();
     for (title, body) in
         [("manifest", format!("{manifest:#}")), ("contents, as the instance lists them", contents)]

@@ -46,12 +46,19 @@ pub fn command(args: Args) -> Outcome<()> {
         return inspect::command(&args.inspect.unwrap_or_default(), args.verify);
     };
     let (instance, destination) = (Instance::find(name)?, Destination::open(path)?);
-    let recorder = Recorder::new(launch::ask(&instance)?.map_err(refused)?, destination)?;
-    if !args.stop {
+    let take = || {
+        let recorder = Recorder::new(launch::ask(&instance)?.map_err(refused)?, destination)?;
         recorder.warn_if_exposed();
-        return recorder.take(&instance, Ending::Release);
+        recorder.take(&instance, if args.stop { Ending::Stop } else { Ending::Release })
+    };
+    // The instance's directory goes before its supervisor does.
+    take().map_err(|failed| match instance.directory.join("shared").exists() {
+        true => failed,
+        false => refused("the instance has ended"),
+    })?;
+    if !args.stop {
+        return Ok(());
     }
-    recorder.take(&instance, Ending::Stop)?;
     // The processes end each other before any goes on. The supervisor sees to those that do not.
     match instance.open_supervisor() {
         Some(supervisor) if !crate::ps::ends_within(&supervisor, Duration::from_secs(5)) => {

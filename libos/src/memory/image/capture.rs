@@ -8,7 +8,7 @@ use sedge_pal::kernel::Source;
 use zerocopy::IntoBytes;
 
 use super::{Mapping, Region, Run, Traits};
-use crate::memory::{AddressSpace, Content, GuestPages, PAGE, Protection};
+use crate::memory::{AddressSpace, Content, GuestPages, PAGE, Protection, page_floor};
 use crate::prelude::*;
 
 const CHUNK: usize = 256 << 10;
@@ -83,19 +83,43 @@ impl<'a> PageWriter<'a> {
             }
             Ok(())
         };
-        let (mut runs, whole) = (Vec::new(), GuestPages::new(mapping.range.clone())?);
-        let is_hidden = !parts.is_empty() && !mapping.protection.intersects(Protection::READ_WRITE);
-        if is_hidden {
-            whole.protect((mapping.protection | Protection::PROT_READ).0)?;
+        let mut runs = Vec::new();
+        if !parts.is_empty() {
+            let store = |part: &Range<u64>| self.store(part.clone(), keeps_zeros, &mut runs, read);
+            while_readable(mapping, || parts.iter().try_for_each(store))??;
         }
-        let stored = parts
-            .iter()
-            .try_for_each(|part| self.store(part.clone(), keeps_zeros, &mut runs, read));
-        if is_hidden {
-            whole.protect(mapping.protection.0)?;
-        }
-        stored.map(|()| runs)
+        Ok(runs)
     }
+}
+
+fn while_readable<T>(mapping: &Mapping, work: impl FnOnce() -> T) -> Result<T> {
+    if mapping.protection.intersects(Protection::READ_WRITE) {
+        return Ok(work());
+    }
+    let whole = GuestPages::new(mapping.range.clone())?;
+    whole.protect((mapping.protection | Protection::PROT_READ).0)?;
+    let result = work();
+    whole.protect(mapping.protection.0).map(|()| result)
+}
+
+/// The part of a mapping that does not lie beyond the end of its file.
+pub(crate) fn backed_part(mapping: &Mapping) -> Result<Range<u64>> {
+    let is_backed = |page| pal::guest::read(GuestAddr(page), &mut [0_u8]).is_ok();
+    while_readable(mapping, || {
+        // The end is between these. Reading a page may allocate it, so the likely one comes first.
+        let (mut low, mut high) = (mapping.range.start, mapping.range.end);
+        let mut probe = high - PAGE;
+        while low < high {
+            (low, high) = if is_backed(probe) { (probe + PAGE, high) } else { (low, probe) };
+            probe = page_floor(low.midpoint(high));
+        }
+        mapping.range.start..low
+    })
+}
+
+/// The pages of a mapping that are not its file's.
+pub(crate) fn own_pages(mapping: &Mapping) -> Result<Vec<Range<u64>>> {
+    survey(&Source::PageMap.open(libc::O_RDONLY)?, &mapping.range).map(|[own, _]| own)
 }
 
 /// Adds the page at `start` to ranges that all lie below it.
@@ -147,10 +171,7 @@ pub(crate) fn capture<E: From<Errno>>(
         let is_shared = traits.contains(Traits::SHARED);
         let has_host_file = mapping.identity.1 != 0 && (is_shared || mapping.name != b"/dev/zero");
         let is_of_file = has_host_file
-            && space
-                .areas
-                .get(&range.start)
-                .is_some_and(|area| area.content == Content::File && !area.is_restored);
+            && space.areas.get(&range.start).is_some_and(|area| area.content == Content::File);
         let file = if is_shared || is_of_file { file_of(mapping, pages)? } else { None };
         let [mut own, guards] = match mapping.has_own_pages || traits.contains(Traits::GUARDED) {
             true => survey(&page_map, range)?,

@@ -21,11 +21,15 @@ bitflags::bitflags! {
         const NO_HUGE_PAGES = 1 << 8;
         const GUARDED = 1 << 9;
         const DEVICE = 1 << 10;
+        const LOCKED = 1 << 11;
+        const LOCKED_ON_FAULT = 1 << 12;
     }
 }
 
 /// The host's word for each trait, and the advice that gives it.
-const TRAITS: [(Traits, &str, Option<i32>); 11] = [
+const TRAITS: [(Traits, &str, Option<i32>); 13] = [
+    (Traits::LOCKED, "lo", None),
+    (Traits::LOCKED_ON_FAULT, "lf", None),
     (Traits::MAY_WRITE, "mw", None),
     (Traits::GROWS_DOWN, "gd", None),
     (Traits::UNRESERVED, "nr", None),

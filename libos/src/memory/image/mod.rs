@@ -1,4 +1,4 @@
-//! Guest memory as a value: how it travels to a fresh process in a copying fork.
+//! Guest memory as a value: how it travels to a fresh process in a copying fork or a snapshot.
 //!
 //! An image is a list of [`Region`]s and a file of pages. It holds only the pages that a process
 //! has made its own, and none that is all zeros where zeros are what a new mapping gives.
@@ -9,7 +9,7 @@ mod listing;
 
 use core::ops::Range;
 
-pub(crate) use capture::{PageWriter, add_page, capture};
+pub(crate) use capture::{PageWriter, add_page, backed_part, capture, own_pages};
 pub(crate) use listing::{Mapping, Traits, mappings};
 use sedge_pal::guest::Sink;
 
@@ -56,7 +56,9 @@ impl Region {
         self.file.is_none()
             && self.key == 0
             && !self.protection.contains(Protection::PROT_EXEC)
-            && !self.traits.intersects(Traits::GROWS_DOWN | Traits::WIPED_ON_FORK | Traits::GUARDED)
+            && !self.traits.intersects(
+                Traits::GROWS_DOWN | Traits::WIPED_ON_FORK | Traits::GUARDED | Traits::LOCKED,
+            )
     }
 
     fn flags(&self) -> u32 {
@@ -99,6 +101,11 @@ impl Region {
         }
         for guard in &self.guards {
             GuestPages::new(guard.clone())?.advise(super::flags::Advice::MADV_GUARD_INSTALL.0)?;
+        }
+        if self.traits.contains(Traits::LOCKED) {
+            whole.lock(true)?;
+            // Pages that cannot be read are locked all the same.
+            let _ = (!self.traits.contains(Traits::LOCKED_ON_FAULT)).then(|| whole.lock(false));
         }
         self.traits.advise(&whole)
     }

@@ -25,6 +25,8 @@ struct Mapping<'a> {
     inode: u64,
     name: &'a [u8],
     details: Vec<Detail<'a>>,
+    /// The host maps its last part from a snapshot.
+    is_restored: bool,
 }
 
 /// One of a mapping's further lines in `smaps`.
@@ -65,7 +67,16 @@ impl<'a> Mapping<'a> {
         let (start, end) = text::split(range, b'-')?;
         let range = text::hexadecimal(start)?..text::hexadecimal(end)?;
         let (offset, inode) = (text::hexadecimal(offset)?, text::decimal(inode)?);
-        Some(Self { range, access, offset, device, inode, name, details: Vec::new() })
+        Some(Self {
+            range,
+            access,
+            offset,
+            device,
+            inode,
+            name,
+            details: Vec::new(),
+            is_restored: false,
+        })
     }
 
     fn len(&self) -> u64 {
@@ -80,9 +91,9 @@ impl<'a> Mapping<'a> {
         self.range.start < other.end && other.start < self.range.end
     }
 
-    /// Whether the two would be one, had no syscall in them been patched.
+    /// Whether the two would be one, had no syscall in them been patched and no page restored.
     fn continues_in(&self, next: &Self) -> bool {
-        self.allows(b'x')
+        (self.allows(b'x') || self.is_restored || next.is_restored)
             && self.range.end == next.range.start
             && (self.access, self.device, self.inode, self.name)
                 == (next.access, next.device, next.inode, next.name)
@@ -90,7 +101,7 @@ impl<'a> Mapping<'a> {
     }
 
     fn absorb(&mut self, next: Self) {
-        self.range.end = next.range.end;
+        (self.range.end, self.is_restored) = (next.range.end, next.is_restored);
         for pair in self.details.iter_mut().zip(next.details) {
             if let (Detail::Kilobytes(_, sum), Detail::Kilobytes(_, amount)) = pair {
                 *sum += amount;
@@ -110,6 +121,15 @@ impl<'a> Mapping<'a> {
             }
         }
         part
+    }
+
+    /// To the guest, what maps the snapshot with this device and inode is anonymous.
+    fn hide_snapshot(&mut self, (device, inode): (u64, u64)) {
+        let shown = || format!("{:02x}:{:02x}", libc::major(device), libc::minor(device));
+        if inode != 0 && self.inode == inode && self.device == shown().as_bytes() {
+            (self.name, self.device, self.inode, self.offset) = (b"", b"00:00", 0, 0);
+            self.is_restored = true;
+        }
     }
 
     fn label(&mut self, landmarks: &Landmarks) {
@@ -152,12 +172,13 @@ fn guest_name(task: &Task, name: &[u8], program: Option<&Node>) -> Option<Vec<u8
 }
 
 /// The guest's mappings in the host's `maps` or `smaps`.
-fn parse<'a>(host: &'a [u8], landmarks: &Landmarks) -> Vec<Mapping<'a>> {
+fn parse<'a>(host: &'a [u8], landmarks: &Landmarks, snapshot: (u64, u64)) -> Vec<Mapping<'a>> {
     let (mut lines, mut mappings) = (text::lines(host).peekable(), Vec::<Mapping>::new());
     while let Some(mut mapping) = lines.next().and_then(Mapping::parse) {
         while let Some(line) = lines.next_if(|line| line[0].is_ascii_uppercase()) {
             mapping.details.push(Detail::parse(line));
         }
+        mapping.hide_snapshot(snapshot);
         // The host may have joined one of the guest's anonymous mappings with one of Sedge's.
         let Range { mut start, end } = mapping.range;
         for own in landmarks.hidden.iter().chain([&(USER_END..u64::MAX)]) {
@@ -182,7 +203,8 @@ fn with_mappings<T>(
     work: impl FnOnce(Vec<Mapping<'_>>, &Landmarks) -> T,
 ) -> Result<T> {
     let (host, landmarks) = subject.memory_map(file)?;
-    Ok(work(parse(&host, &landmarks), &landmarks))
+    let snapshot = subject.task.process.attributes.lock().snapshot_file;
+    Ok(work(parse(&host, &landmarks, snapshot), &landmarks))
 }
 
 pub(super) fn list(subject: Subject<'_>, file: &str) -> Result<Text> {

@@ -1,0 +1,60 @@
+//! How the host schedules a thread.
+
+use sedge_pal::guest::{Sink, Source};
+use sedge_pal::schedule::Scheduled;
+use sedge_pal::setting::Request;
+use zerocopy::IntoBytes;
+
+use crate::prelude::*;
+
+/// What the guest has changed. The rest is the restorer's to choose, as with `nice` or `taskset`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Schedule {
+    /// With the real-time priority.
+    policy: Option<(i32, i32)>,
+    nice: Option<i32>,
+    io_priority: Option<u32>,
+    cpus: Option<Vec<u8>>,
+    timer_slack: u64,
+}
+
+fn policy(thread: Scheduled) -> Result<(i32, i32)> {
+    let mut attributes = [0_i32; 12];
+    thread.attributes(Sink::own(attributes.as_mut_bytes()))?;
+    let [_, policy, flags, _, _, priority, ..] = attributes;
+    let resets = flags & libc::SCHED_FLAG_RESET_ON_FORK != 0;
+    Ok((policy | if resets { libc::SCHED_RESET_ON_FORK } else { 0 }, priority))
+}
+
+fn cpus(thread: Scheduled) -> Result<Vec<u8>> {
+    let mut mask = vec![0; 1024];
+    thread.affinity(Sink::own(&mut mask)).map(|len| mask[..len as usize].to_vec())
+}
+
+/// The calling thread's value, unless it is still the supervisor's.
+fn changed<T: PartialEq>(task: &Task, read: impl Fn(Scheduled) -> Result<T>) -> Option<T> {
+    let inherited = read(Scheduled(task.registry().supervisor())).ok();
+    read(Scheduled(0)).ok().filter(|own| inherited.as_ref() != Some(own))
+}
+
+impl Schedule {
+    pub fn save(task: &Task) -> Self {
+        Self {
+            policy: changed(task, policy),
+            nice: changed(task, Scheduled::priority).map(|priority| 20 - priority as i32),
+            io_priority: changed(task, Scheduled::io_priority).map(|priority| priority as u32),
+            cpus: changed(task, cpus),
+            timer_slack: Request::GetTimerSlack.make([0; 4]).unwrap_or(0),
+        }
+    }
+
+    /// Where the host refuses, as for a higher priority or CPUs that it lacks, the restorer's holds.
+    pub fn restore(&self) {
+        let this = Scheduled(0);
+        let _ = self.nice.map(|nice| this.set_nice(nice));
+        let _ = self.policy.map(|(policy, priority)| this.set_policy(policy, priority));
+        let _ = self.io_priority.map(|priority| this.set_io_priority(priority));
+        let _ = self.cpus.as_ref().map(|mask| this.set_affinity(Source::own(mask)));
+        let _ = Request::SetTimerSlack.make([self.timer_slack, 0, 0, 0]);
+    }
+}

@@ -1,0 +1,277 @@
+// Each function builds one kind of state, takes a snapshot, and checks that the state is still there.
+#include "check.h"
+
+#include <immintrin.h>
+#include <poll.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <sys/epoll.h>
+#include <sys/file.h>
+#include <sys/msg.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/timerfd.h>
+#include <sys/un.h>
+#include <sys/xattr.h>
+
+#define RW (PROT_READ | PROT_WRITE)
+
+static int holds(int fd, const char *text) {
+    char got[64] = "";
+    return read(fd, got, sizeof got - 1) >= 0 && !strcmp(got, text);
+}
+
+static int make(const char *path, const char *text) {
+    int fd = open(path, O_RDWR | O_CREAT | O_TRUNC, 0640);
+    CHECK(pwrite(fd, text, strlen(text), 0) == (ssize_t)strlen(text));
+    return fd;
+}
+
+static int succeeds(pid_t child) {
+    int status;
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+static sigset_t block(int signal) {
+    sigset_t set = {0};
+    sigaddset(&set, signal);
+    CHECK(sigprocmask(SIG_BLOCK, &set, NULL) == 0);
+    return set;
+}
+
+static volatile int started, stop;
+static __thread long own;
+
+// Spins with a value in a general, a vector and a control register.
+static void *spin(void *value) {
+    long general = own = (long)value, tid = gettid();
+    __m128i vector = _mm_set1_epi64x(general);
+    _MM_SET_ROUNDING_MODE(_MM_ROUND_UP);
+    __sync_fetch_and_add(&started, 1);
+    while (!stop) __asm__ volatile("" : "+r"(general), "+x"(vector));
+    CHECK(general == (long)value && own == general && _mm_cvtsi128_si64(vector) == general);
+    CHECK(_MM_GET_ROUNDING_MODE() == _MM_ROUND_UP && gettid() == tid);
+    return NULL;
+}
+
+static void registers(void) {
+    pthread_t threads[3];
+    for (long i = 0; i < 3; i++) CHECK(pthread_create(&threads[i], NULL, spin, (void *)(i + 70)) == 0);
+    while (started < 3) sched_yield();
+    snapshot();
+    stop = 1;
+    for (int i = 0; i < 3; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+}
+
+static sem_t gate;
+static int ends[2];
+
+static void *sleep_in(void *call) {
+    int64_t start = now();
+    __sync_fetch_and_add(&started, 1);
+    switch ((long)call) {
+    case 0: CHECK(sem_wait(&gate) == 0); break;
+    case 1: CHECK(poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1) == 1); break;
+    case 2: CHECK(usleep(500000) == 0 && now() - start >= 500000000); break;
+    case 3: CHECK(poll(NULL, 0, 500) == 0 && now() - start >= 500000000); break;
+    }
+    return NULL;
+}
+
+static void blocked_calls(void) {
+    pthread_t threads[4];
+    CHECK(sem_init(&gate, 0, 0) == 0 && pipe(ends) == 0);
+    for (long i = 0; i < 4; i++) CHECK(pthread_create(&threads[i], NULL, sleep_in, (void *)i) == 0);
+    while (started < 4) sched_yield();
+    usleep(20000);
+    snapshot();
+    CHECK(sem_post(&gate) == 0 && write(ends[1], "", 1) == 1);
+    for (int i = 0; i < 4; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+}
+
+static void signals(void) {
+    sigset_t set = block(SIGRTMIN);
+    int fd = signalfd(-1, &set, 0);
+    // More than Sedge takes from the host at once.
+    enum { MANY = 600 };
+    pid_t sender = fork();
+    for (int i = 0; sender == 0 && i < MANY; i++)
+        CHECK(sigqueue(getppid(), SIGRTMIN, (union sigval){.sival_int = i}) == 0);
+    if (sender == 0) _exit(0);
+    CHECK(succeeds(sender));
+    snapshot();
+    for (int i = 0; i < MANY; i++) {
+        struct signalfd_siginfo info;
+        CHECK(poll(&(struct pollfd){fd, POLLIN, 0}, 1, 5000) == 1 && read(fd, &info, sizeof info) > 0);
+        CHECK(info.ssi_int == i && info.ssi_pid == (unsigned)sender);
+    }
+}
+
+static void timers(void) {
+    sigset_t alarm = block(SIGALRM), user = block(SIGUSR1);
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1, .sigev_value = {7}};
+    int64_t end = now() + 400000000;
+    struct itimerspec at = {.it_value = {end / 1000000000, end % 1000000000}};
+    int fd = timerfd_create(CLOCK_MONOTONIC, 0);
+    timer_t timer;
+    CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+    CHECK(timer_settime(timer, TIMER_ABSTIME, &at, NULL) == 0);
+    CHECK(timerfd_settime(fd, TFD_TIMER_ABSTIME, &at, NULL) == 0);
+    CHECK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 50000}, {0, 400000}}, NULL) == 0);
+    snapshot();
+    uint64_t ticks;
+    siginfo_t info;
+    CHECK(read(fd, &ticks, 8) == 8 && ticks == 1 && now() >= end);
+    CHECK(sigwaitinfo(&user, &info) == SIGUSR1 && info.si_int == 7);
+    CHECK(sigwaitinfo(&alarm, NULL) == SIGALRM && sigwaitinfo(&alarm, NULL) == SIGALRM);
+    // A moment that a copy names lies on the clock that it sees.
+    end = now() + 30000000;
+    at.it_value = (struct timespec){end / 1000000000, end % 1000000000};
+    CHECK(timerfd_settime(fd, TFD_TIMER_ABSTIME, &at, NULL) == 0 && read(fd, &ticks, 8) == 8 && now() >= end);
+}
+
+static void tmpfs(void) {
+    CHECK(mkdir("/tmp/d", 0750) == 0 && chdir("/tmp/d") == 0 && mkfifo("fifo", 0600) == 0);
+    int file = make("a", "text"), removed = make("removed", "gone"), fifo = open("fifo", O_RDWR);
+    int has_attribute = fsetxattr(file, "user.k", "v", 1, 0) == 0, sealed = memfd_create("m", MFD_ALLOW_SEALING);
+    CHECK(link("a", "b") == 0 && symlink("a", "s") == 0 && unlink("removed") == 0 && write(fifo, "in", 2) == 2);
+    CHECK(utimensat(AT_FDCWD, "a", (struct timespec[]){{1, 2}, {3, 4}}, 0) == 0);
+    CHECK(pwrite(sealed, "kept", 4, 0) == 4 && fcntl(sealed, F_ADD_SEALS, F_SEAL_WRITE) == 0);
+    // The C library maps this under a name that it then removes.
+    sem_t *named = sem_open("/s", O_CREAT, 0600, 0);
+    snapshot();
+    struct stat status;
+    char value;
+    CHECK(stat("s", &status) == 0 && status.st_nlink == 2 && status.st_mode == (S_IFREG | 0640));
+    CHECK(status.st_mtim.tv_nsec == 4 && stat(".", &status) == 0 && (status.st_mode & 0777) == 0750);
+    CHECK(!has_attribute || (getxattr("b", "user.k", &value, 1) == 1 && value == 'v'));
+    CHECK(write(file, "n", 1) == 1 && holds(open("b", O_RDONLY), "next"));
+    CHECK(holds(removed, "gone") && holds(open("fifo", O_RDWR), "in"));
+    CHECK(holds(sealed, "kept") && write(sealed, "", 1) == -1 && errno == EPERM);
+    CHECK(sem_post(named) == 0 && holds(open("/dev/shm/sem.s", O_RDONLY), "\1"));
+}
+
+static void mappings(void) {
+    int file = make("/tmp/shared", "host"), removed = make("/tmp/removed", "abc");
+    char *shared = mmap(NULL, 4096, RW, MAP_SHARED, file, 0), *locked = aligned_alloc(4096, 4096);
+    char *both = mmap(NULL, 8192, RW, MAP_SHARED, removed, 0), *view = mmap(NULL, 4096, RW, MAP_PRIVATE, removed, 0);
+    char *hidden = memset(mmap(NULL, MIB, RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0xc3, MIB);
+    CHECK(close(removed) == 0 && unlink("/tmp/removed") == 0 && mprotect(hidden, MIB, PROT_NONE) == 0);
+    CHECK(mlock(locked, 4096) == 0);
+    snapshot();
+    shared[0]++;
+    CHECK(pread(file, locked, 1, 0) == 1 && *locked == shared[0]);
+    both[0] = 'A';
+    CHECK(!strcmp(view, "Abc") && write(file, both + 4096, 1) == -1 && errno == EFAULT);
+    CHECK(madvise(locked, 4096, MADV_DONTNEED) == -1 && write(file, hidden, 1) == -1);
+    CHECK(mprotect(hidden, MIB, PROT_READ | PROT_EXEC) == 0);
+    ((void (*)(void))hidden)();
+}
+
+static void locks(void) {
+    struct flock range = {.l_type = F_WRLCK, .l_start = 2, .l_len = 3}, whole = {.l_type = F_RDLCK};
+    CHECK(flock(make("data/whole", ""), LOCK_EX) == 0 && fcntl(make("/tmp/part", ""), F_OFD_SETLK, &range) == 0);
+    snapshot();
+    CHECK(flock(open("data/whole", O_RDONLY), LOCK_SH | LOCK_NB) == -1 && errno == EAGAIN);
+    CHECK(fcntl(open("/tmp/part", O_RDONLY), F_OFD_GETLK, &whole) == 0 && whole.l_start == 2 && whole.l_len == 3);
+}
+
+static void unix_sockets(void) {
+    struct sockaddr_un address = {AF_UNIX, "data/socket"}, name;
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0), clients[3], served[3], pair[2];
+    umask(077);
+    CHECK(bind(listener, (void *)&address, sizeof address) == 0 && listen(listener, 4) == 0);
+    for (int i = 0; i < 3; i++) {
+        CHECK(connect(clients[i] = socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
+        CHECK(write(served[i] = accept(listener, NULL, NULL), &"abc"[i], 1) == 1);
+    }
+    CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, pair) == 0 && write(pair[0], "d", 1) == 1);
+    CHECK(shutdown(served[2], SHUT_WR) == 0);
+    snapshot();
+    char got;
+    for (int i = 0; i < 3; i++) {
+        CHECK(read(clients[i], &got, 1) == 1 && got == 'a' + i && write(clients[i], &got, 1) == 1);
+        CHECK(read(served[i], &got, 1) == 1 && got == 'a' + i);
+    }
+    struct stat status;
+    socklen_t len = sizeof name;
+    CHECK(read(clients[2], &got, 1) == 0 && stat("data/socket", &status) == 0 && (status.st_mode & 0777) == 0700);
+    CHECK(getpeername(clients[0], (void *)&name, &len) == 0 && !strcmp(name.sun_path, "data/socket"));
+    CHECK(getsockname(clients[0], (void *)&name, &len) == 0 && len == 2);
+    CHECK(recvfrom(pair[1], &got, 1, 0, (void *)&name, &len) == 1 && len == 0);
+    CHECK(connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
+}
+
+static void owners_and_pidfds(void) {
+    sigset_t set = block(SIGIO);
+    CHECK(pipe(ends) == 0 && fcntl(ends[0], F_SETOWN, getpid()) == 0 && fcntl(ends[0], F_SETFL, O_ASYNC) == 0);
+    pid_t child = fork();
+    if (child == 0) pause();
+    int handle = syscall(SYS_pidfd_open, child, 0), status;
+    snapshot();
+    CHECK(write(ends[1], "", 1) == 1 && sigwaitinfo(&set, NULL) == SIGIO);
+    CHECK(syscall(SYS_pidfd_send_signal, handle, SIGTERM, NULL, 0) == 0);
+    CHECK(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGTERM);
+}
+
+static void system_v(void) {
+    struct { long type; char text[4]; } message = {5, "abc"}, got;
+    int queue = msgget(11, IPC_CREAT | 0600), segment = shmget(12, 4096, IPC_CREAT | 0600);
+    char *first = strcpy(shmat(segment, NULL, 0), "shared");
+    CHECK(msgsnd(queue, &message, 4, 0) == 0);
+    snapshot();
+    CHECK(msgrcv(msgget(11, 0), &got, 4, 5, IPC_NOWAIT) == 4 && !strcmp(got.text, "abc"));
+    *(char *)shmat(shmget(12, 0, 0), NULL, 0) = 'S';
+    CHECK(!strcmp(first, "Shared") && shmdt(first) == 0);
+}
+
+static void settings(void) {
+    pid_t child = fork();
+    if (child != 0) exit(!succeeds(child));
+    cpu_set_t cpus = {0};
+    struct rlimit limit = {40, 50};
+    CPU_SET(sched_getcpu(), &cpus);
+    CHECK(setsid() == getpid() && setpriority(PRIO_PROCESS, 0, 19) == 0 && setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    CHECK(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}) == 0);
+    CHECK(sched_setaffinity(0, sizeof cpus, &cpus) == 0 && setrlimit(RLIMIT_MSGQUEUE, &limit) == 0);
+    umask(027);
+    snapshot();
+    CHECK(getpid() == 2 && getsid(0) == 2 && getpriority(PRIO_PROCESS, 0) == 19 && umask(0) == 027);
+    CHECK(sched_getscheduler(0) == SCHED_BATCH && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1);
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur == 40 && limit.rlim_max == 50);
+    CHECK(getrlimit(RLIMIT_MSGQUEUE, &limit) == 0 && limit.rlim_cur == 40);
+    if ((child = fork()) == 0) _exit(0);
+    CHECK(child == 3 && succeeds(child));
+}
+
+static void zeros_and_clean_pages(void) {
+    int file = open("data/large", O_RDWR | O_CREAT, 0600);
+    char *zeros = mmap(NULL, 64 * MIB, RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(write(file, memset(zeros, 1, 16 * MIB), 16 * MIB) == 16 * MIB);
+    char *clean = mmap(NULL, 16 * MIB, RW, MAP_PRIVATE | MAP_POPULATE, file, 0);
+    CHECK(madvise(clean, 16 * MIB, MADV_DONTNEED) == 0 && !memcmp(clean, zeros, 16 * MIB));
+    memset(zeros, 0, 64 * MIB);
+    clean[5] = 2;
+    snapshot();
+    CHECK(!memchr(zeros, 1, 64 * MIB) && clean[5] == 2 && clean[16 * MIB - 1] == 1);
+}
+
+int main(int count, char **words) {
+#define KIND(name) if (count == 2 && !strcmp(words[1], #name)) return name(), 0
+    KIND(registers);
+    KIND(blocked_calls);
+    KIND(signals);
+    KIND(timers);
+    KIND(tmpfs);
+    KIND(mappings);
+    KIND(locks);
+    KIND(unix_sockets);
+    KIND(owners_and_pidfds);
+    KIND(system_v);
+    KIND(settings);
+    KIND(zeros_and_clean_pages);
+    return 2;
+}

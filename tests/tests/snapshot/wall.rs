@@ -1,0 +1,72 @@
+//! A copy is confined like a fresh instance, whatever the guest has put in the snapshot.
+
+use anyhow::Result;
+
+use crate::format::Parts;
+use crate::scene::{Scene, assert_has};
+
+#[test]
+fn a_copy_has_the_wall_and_the_limits_of_a_fresh_instance() -> Result<()> {
+    let scene = Scene::new()?;
+    let manifest = scene.manifest("/bin/bash").set_str("sedge.net", "none");
+    scene.add("small", manifest.set_str("sedge.limits.tmpfs_size", "1M"))?;
+    let said = scene.shell(
+        r#"wall() {
+            local host=/proc/$($sedge ps $name | awk '$3 == 1 { print $4 }')
+            grep -E '^(NoNewPrivs|Seccomp|CapEff)' $host/status; grep -c : $host/net/dev
+            cut -d ' ' -f 5,6 $host/mountinfo | grep -vE '^/proc/[0-9]|/sedge-[0-9]+/'
+        }
+        start small -c 'head -c 600000 /dev/urandom >/tmp/a; echo started; read word; echo $word
+            read word; cp /tmp/a /tmp/b; wc -c </tmp/a; touch here' 
+        wall >fresh; $sedge snapshot $name -o saved --stop; wait $! || true
+        $sedge restore saved <input >output 2>&1 & exec 7>input; echo awake >&7
+        until grep -q awake output; do sleep 0.02; done
+        wall | diff fresh -; echo >&7; wait $! || true; cat fresh output"#,
+    )?;
+    for part in
+        ["NoNewPrivs:\t1", "Seccomp:\t2", "No space left", "\n600000\n", "Read-only file system"]
+    {
+        assert_has(&said, part);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_state_cannot_name_a_file_outside_the_mounts() -> Result<()> {
+    let (scene, outside) = (Scene::new()?, Scene::new()?);
+    let [own, other] = [(&scene, "own"), (&outside, "secret")].map(|(scene, text)| {
+        scene.stage.write("note", text).map(|path| path.into_os_string().into_encoded_bytes())
+    });
+    let (own, other) = (own?, other?);
+    let mut parts = Parts::of(&scene.save_shell("exec 5<note", "cat <&5")?);
+    assert_eq!(scene.shell("$sedge restore saved")?, "own");
+    let at = parts.state.windows(own.len()).position(|bytes| bytes == own).expect("the path");
+    parts.state[at..at + own.len()].copy_from_slice(&other);
+    scene.put("forged", &parts.join())?;
+    for (without, reason) in [("", "ENOENT"), ("namespaces", "EACCES")] {
+        let said = scene
+            .shell(&format!("SEDGE_WITHOUT={without} $sedge restore forged 2>&1 || echo $?"))?;
+        assert!(
+            said.contains(reason) && said.ends_with("125\n") && !said.contains("secret"),
+            "{said}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_link_that_the_guest_leaves_moves_neither_the_file_nor_a_mount() -> Result<()> {
+    let (scene, outside) = (Scene::new()?, Scene::new()?);
+    let inner = scene.stage.dir().join("data/inner");
+    scene.add("nested", scene.manifest("/bin/bash").mount("/inner", inner, false))?;
+    let said = scene.shell(&format!(
+        "mkdir data/out data/inner
+        $sedge run --snapshot-to data/out/saved nested.manifest -c '
+            cd data; mv out moved; ln -s {0} out; cat /dev/sedge/snapshot; mv inner old; ln -s {0} inner' 2>&1",
+        outside.stage.dir().display()
+    ))?;
+    assert_has(&said, "lies in a writable mount");
+    assert!(said.ends_with("saved\n") && !outside.stage.dir().join("saved").exists(), "{said}");
+    assert_has(&scene.refusal("restore data/moved/saved")?, "/data/inner\", and now leads to");
+    Ok(())
+}
