@@ -54,7 +54,7 @@ impl Spread {
 
 impl Target {
     pub fn limit(self) -> f64 {
-        let (Self::Ratio(limit) | Self::ExtraKib(limit)) = self;
+        let (Self::Ratio(limit) | Self::ExtraKib(limit) | Self::ExtraMs(limit)) = self;
         limit
     }
 
@@ -63,6 +63,7 @@ impl Target {
         match self {
             Self::Ratio(_) => sample / baseline,
             Self::ExtraKib(_) => sample - baseline,
+            Self::ExtraMs(_) => (sample - baseline) * 1e3,
         }
     }
 
@@ -70,6 +71,7 @@ impl Target {
         match self {
             Self::Ratio(_) => format!("{median:.2}x ({least:.2}-{most:.2})"),
             Self::ExtraKib(_) => format!("{median:+.0} KiB ({least:.0}-{most:.0})"),
+            Self::ExtraMs(_) => format!("{median:+.1} ms ({least:.1}-{most:.1})"),
         }
     }
 }
@@ -123,6 +125,7 @@ impl fmt::Display for RowResult {
         let target = match self.target {
             Target::Ratio(limit) => format!("{limit}x"),
             Target::ExtraKib(limit) => format!("+{limit} KiB"),
+            Target::ExtraMs(limit) => format!("+{limit} ms"),
         };
         let others = || self.runners.iter().skip(1);
         let show = |spread: Option<Spread>| spread.map(|spread| self.target.show(spread));

@@ -17,6 +17,7 @@ pub struct Row {
 pub enum Target {
     Ratio(f64),
     ExtraKib(f64),
+    ExtraMs(f64),
 }
 
 fn row(name: &'static str, ratio: f64, work: Work) -> Row {
@@ -34,6 +35,11 @@ fn flat(name: &'static str, light: &'static str, heavy: &'static str) -> Row {
 
 fn memory(name: &'static str, kib: f64, kind: &'static str) -> Row {
     Row { name, work: Work::Memory(kind), target: Target::ExtraKib(kib), against: None }
+}
+
+fn wall(name: &'static str, key: &'static str) -> Row {
+    let against = Some(Work::Start("confinement = 'off'"));
+    Row { name, work: Work::Start(key), target: Target::ExtraMs(2.0), against }
 }
 
 const PYTHON_START: Program =
@@ -60,8 +66,9 @@ const MAKE: Program = Program {
     prints: "the parts are linked\n",
 };
 
-/// 50,000 files in 500 directories, dated well before the index.
-const TREE: &str = "git init -q tree; cd tree
+/// 50,000 files in 500 directories, dated well before the index. The runners see different owners,
+/// for which git would read every file again whenever another runner had written the index.
+const TREE: &str = "git init -q tree; cd tree; git config core.checkStat minimal
     for dir in {1..500}; do mkdir $dir; touch -d 2020-01-01 $dir/{1..100}; done
     git add .; git -c user.name=x -c user.email=x@example.invalid commit -qm tree; touch new";
 
@@ -142,6 +149,8 @@ pub fn all() -> Vec<Row> {
         micro("fork, wait, 1 GiB dirty", 1.1, "fork heap=1024"),
         micro("fork, exec", 1.4, "exec"),
         row("python3 -c pass", 1.3, Work::Program("python", PYTHON_START)),
+        wall("the wall", "net = 'host'"),
+        wall("the wall, net = \"none\"", "net = 'none'"),
         row("bash, 200 commands", 1.4, Work::Program("bash", BASH_LOOP)),
         row("sqlite inserts", 1.07, Work::Program("sqlite", SQLITE)),
         row("make -j2", 1.2, Work::Program("make", MAKE)),

@@ -12,6 +12,8 @@ pub enum Work {
     Program(&'static str, Program),
     /// The same while it is traced to a file: by Sedge, or natively by `strace -f`.
     Traced(&'static str, Program),
+    /// The start and end of a program that does nothing, with this key under `sedge.`.
+    Start(&'static str),
     Server(Load),
     Training,
     /// `warm.py` with these arguments, from a snapshot.
@@ -66,6 +68,8 @@ impl From<f64> for Sample {
     }
 }
 
+const NOTHING: Program = Program { setup: "", argv: &["/bin/true"], runs: 40, prints: "" };
+
 const MICRO_FILES: &str = "mkdir -p deep/b/c/d; printf 'x%.0s' {1..4096} >deep/b/c/d/file";
 
 impl Work {
@@ -74,6 +78,7 @@ impl Work {
         matches!(
             self,
             Self::Traced(..)
+                | Self::Start(_)
                 | Self::Restore(_)
                 | Self::Copies(_)
                 | Self::Cluster(_)
@@ -97,6 +102,13 @@ impl Work {
                 write_manifest(&stage, program.argv[0], Mounts::Plain)?;
                 Ok(stage)
             }
+            Self::Start(key) => {
+                let stage = Stage::empty()?;
+                write_manifest(&stage, NOTHING.argv[0], Mounts::Plain)?;
+                let rest = stage.manifest("bench")?;
+                stage.write("bench.manifest", &format!("sedge.{key}\n{rest}"))?;
+                Ok(stage)
+            }
             Self::Server(_) => Stage::empty(),
             Self::Restore(_) | Self::Copies(_) => crate::warm::prepare(),
             Self::Training => Stage::of("pytorch"),
@@ -118,6 +130,7 @@ impl Work {
             }
             Self::Program(_, program) => time(runner, stage, program),
             Self::Traced(_, program) => traced(runner, stage, program),
+            Self::Start(_) => time(runner, stage, &NOTHING),
             Self::Server(load) => serve(runner, load),
             Self::Restore(load) => crate::warm::time(runner, stage, load),
             Self::Copies(count) => crate::warm::memory(runner, stage, *count),
