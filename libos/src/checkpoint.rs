@@ -259,6 +259,7 @@ fn build(
         aio: Default::default(),
         files: FdTable::restore(image.files, &member.record.open_files[0]),
         directory: Mutex::new(image.directory.unwrap_or_else(|| world.mounts.root().node.clone())),
+        directory_changes: AtomicU64::new(0),
         statuses: Default::default(),
         executable: image.executable,
         memory,

@@ -191,7 +191,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     crate::trace::mounts(task);
     let open = |path, how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
     match open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY)) {
-        Ok(file) => task.process.set_directory(Arc::new(file).node()),
+        Ok(file) => task.set_directory(Arc::new(file).node()),
         Err(error) => {
             let directory = Quoted(&directory);
             pal::process::fail_with(format_args!(

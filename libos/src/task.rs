@@ -1,7 +1,7 @@
 //! A guest thread, as its own host thread sees it. Every handler is given one.
 
 use core::cell::Cell;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use sedge_pal::signal::Fault;
 
@@ -11,6 +11,7 @@ use crate::process::{Process, Thread};
 use crate::registry::Registry;
 use crate::snapshot::{self, thread::Halt};
 use crate::start::Beginning;
+use crate::vfs::Node;
 use crate::world::World;
 use crate::{patch, signal, syscall, trace};
 
@@ -28,6 +29,8 @@ pub(crate) struct Task {
     pub beginning: Cell<Option<Box<Beginning>>>,
     /// The count of patches at which this thread last retried a faulting instruction.
     pub retried_at: Cell<u64>,
+    /// The working directory as of this many changes.
+    directory: Cell<Option<(u64, Arc<Node>)>>,
     is_exiting: Cell<bool>,
 }
 
@@ -43,6 +46,7 @@ impl Task {
             is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
             beginning: Cell::new(None),
             retried_at: Cell::new(0),
+            directory: Cell::new(None),
             is_exiting: Cell::new(false),
         }
     }
@@ -76,6 +80,24 @@ impl Task {
     #[inline]
     pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
         self.process.files.get(fd)
+    }
+
+    /// The working directory, through a reference of this thread's own. Threads that took the
+    /// process's lock and counted references together would slow each other down.
+    #[inline]
+    pub fn directory(&self) -> Arc<Node> {
+        let changes = self.process.directory_changes.load(Acquire);
+        let node = match self.directory.take() {
+            Some((seen, node)) if seen == changes => node,
+            _ => Arc::new(self.process.directory.lock().clone()),
+        };
+        self.directory.set(Some((changes, node.clone())));
+        node
+    }
+
+    pub fn set_directory(&self, node: Node) {
+        self.directory.set(None);
+        self.process.set_directory(node);
     }
 
     /// Ends the thread when its handler returns.

@@ -32,7 +32,7 @@ fn chroot(task: &Task, path: PathArg) -> Result<()> {
 }
 
 fn enter(task: &Task, node: Node) -> Result<()> {
-    searchable(node).map(|node| task.process.set_directory(node))
+    searchable(node).map(|node| task.set_directory(node))
 }
 
 fn searchable(node: Node) -> Result<Node> {

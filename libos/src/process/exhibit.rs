@@ -131,5 +131,6 @@ impl Process {
         let mut directory = self.directory.lock();
         self.exhibit.lock().directory = Label::of_node(&node);
         *directory = node;
+        self.directory_changes.fetch_add(1, Release);
     }
 }

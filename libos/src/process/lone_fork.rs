@@ -24,6 +24,7 @@ pub(super) fn applies(task: &Task, args: &CloneArgs) -> bool {
         && task.process.borrowers.load(SeqCst) == 0
         && pal::process::is_alone()
         && Arc::strong_count(&task.process) == 1
+        && Arc::strong_count(&task.thread) == 2
 }
 
 pub(super) fn fork(
@@ -63,6 +64,7 @@ impl Renewal for Child {
             freezer,
             statuses: _,
             directory: _,
+            directory_changes: _,
             executable: _,
             memory,
             borrows_memory: _,

@@ -47,6 +47,7 @@ pub(crate) struct Process {
     pub statuses: crate::file::status::Statuses,
     /// The working directory. It has a host fd of its own, which the fd table does not share.
     pub directory: Mutex<Node>,
+    pub directory_changes: AtomicU64,
     /// The program, for `/proc/self/exe`. `None` only until the first one is loaded.
     pub executable: Option<Arc<File>>,
     pub freezer: crate::snapshot::freeze::Freezer,

@@ -4,6 +4,7 @@ pub(crate) mod guard;
 mod links;
 mod mounts;
 mod near;
+mod place;
 mod walk;
 
 pub(crate) use mounts::{Anchor, Mounts, Origin};

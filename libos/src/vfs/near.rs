@@ -3,14 +3,14 @@
 //! A host call that takes a path follows the links on its way, in the host's tree. So it is given
 //! one name, or several where its mounts follow no link and it fails instead.
 
-use alloc::borrow::Cow;
 use core::hash::BuildHasher;
 
 use once_cell::race::OnceBox;
 use rustc_hash::FxBuildHasher;
 use sedge_pal::path::{self, OpenHow};
 
-use super::walk::{Place, split_first, split_last, start, trim_slashes};
+use super::place::Place;
+use super::walk::{split_first, split_last, trim_slashes};
 use super::{Node, Origin, links};
 use crate::config::{Guard, MountSpec};
 use crate::prelude::*;
@@ -50,14 +50,14 @@ impl<'a> Near<'a> {
         let mounts = &task.world().mounts;
         let mut directory: Place = match path {
             [] | [.., b'/'] => return None,
-            [b'/', ..] => Cow::Borrowed(&mounts.root().node),
-            _ => Cow::Owned(start(task, directory).ok()?),
+            [b'/', ..] => Place::Anchor(&mounts.root().node),
+            _ => Place::start(task, directory).ok()?,
         };
         let mut rest = trim_slashes(path);
         while let Some(anchor) = mounts.anchor(directory.origin()) {
             let (name, after) = split_first(rest);
             match mounts.child(anchor, name) {
-                Some(child) => directory = Cow::Borrowed(&child.node),
+                Some(child) => directory = Place::Anchor(&child.node),
                 None if name == b"." => {}
                 None => break,
             }

@@ -13,15 +13,13 @@ use libc::{
 use sedge_pal::path::{self, OpenHow};
 
 use super::links::{self, Followed, MAX_LINKS};
+use super::place::Place;
 use super::{Anchor, Mounts, Node, guard};
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::pseudo::Link;
 
 const TO_DIRECTORY: OpenHow = OpenHow::new(O_PATH | O_DIRECTORY);
-
-/// Anchors are borrowed, so that threads do not share a reference count.
-pub(super) type Place = Cow<'static, Node>;
 
 pub(super) enum Found {
     /// The host opened it as asked.
@@ -113,10 +111,7 @@ pub(super) fn has(how: OpenHow, flags: i32) -> bool {
 /// Where a relative path starts.
 #[inline]
 pub(crate) fn start(task: &Task, directory: Fd) -> Result<Node> {
-    match directory {
-        Fd::AT_FDCWD => Ok(task.process.directory.lock().clone()),
-        _ => task.file(directory).map(File::node),
-    }
+    Place::start(task, directory).map(Place::into_owned)
 }
 
 /// The first name, and what follows it.
@@ -138,7 +133,7 @@ pub(super) fn trim_slashes(path: &[u8]) -> &[u8] {
 impl Found {
     pub fn into_place(self) -> Place {
         match self {
-            Self::Opened(file) => Cow::Owned(Node::Host(Arc::new(file))),
+            Self::Opened(file) => Place::Owned(Node::Host(Arc::new(file))),
             Self::Reached(place) => place,
         }
     }
@@ -174,8 +169,8 @@ impl<'a> Walk<'a> {
         let from = match path {
             [] => return Err(ENOENT),
             [b'/', ..] if self.how.resolve & RESOLVE_BENEATH != 0 => return Err(EXDEV),
-            [b'/', ..] if !is_scoped => Cow::Borrowed(&self.mounts.root().node),
-            _ => Cow::Owned(start(self.task, directory)?),
+            [b'/', ..] if !is_scoped => Place::Anchor(&self.mounts.root().node),
+            _ => Place::start(self.task, directory)?,
         };
         self.scope = is_scoped.then(|| from.clone());
         match self.run(from, path) {
@@ -189,7 +184,7 @@ impl<'a> Walk<'a> {
     fn detour(&mut self) -> Result<Found> {
         let task = self.task;
         let lookup = |from, path: &[u8]| {
-            let found = Walk::new(task, OpenHow::new(O_PATH)).run(Cow::Owned(from), path);
+            let found = Walk::new(task, OpenHow::new(O_PATH)).run(Place::Owned(from), path);
             found.map(|found| found.into_place().into_owned())
         };
         let mut tried = 0;
@@ -197,7 +192,7 @@ impl<'a> Walk<'a> {
             let mut untried = self.followed[tried..].iter().rev();
             let path = untried.find_map(|link| link.detour(task, lookup)).ok_or(ENOENT)?;
             tried = self.followed.len();
-            match self.run(Cow::Borrowed(&self.mounts.root().node), &path) {
+            match self.run(Place::Anchor(&self.mounts.root().node), &path) {
                 Err(ENOENT) => {}
                 found => return found,
             }
@@ -230,7 +225,7 @@ impl<'a> Walk<'a> {
                 (_, Some(child), _) if !child.is_directory && !after.is_empty() => {
                     return Err(ENOTDIR);
                 }
-                (_, Some(child), _) => Step::Found(Found::Reached(Cow::Borrowed(&child.node))),
+                (_, Some(child), _) => Step::Found(Found::Reached(Place::Anchor(&child.node))),
                 (_, None, Node::Pseudo(directory)) => {
                     let creates = is_last && has(self.how, O_CREAT);
                     let child = directory.child(self.task, name, creates)?;
@@ -362,7 +357,7 @@ impl<'a> Walk<'a> {
         if must_be_directory && node.stat(self.task)?.file_type() != libc::S_IFDIR {
             return Err(ENOTDIR);
         }
-        Ok(Found::Reached(Cow::Owned(node)))
+        Ok(Found::Reached(Place::Owned(node)))
     }
 
     fn parent(&mut self, at: &Node) -> Result<Found> {
@@ -374,7 +369,7 @@ impl<'a> Walk<'a> {
             }
         }
         Ok(Found::Reached(match (self.mounts.anchor(at.origin()), at) {
-            (Some(anchor), _) => Cow::Borrowed(&self.mounts.parent(anchor).node),
+            (Some(anchor), _) => Place::Anchor(&self.mounts.parent(anchor).node),
             (None, Node::Pseudo(node)) if !node.is_directory() => return Err(ENOTDIR),
             (None, Node::Pseudo(node)) => {
                 walk(self.task, Fd::AT_FDCWD, split_last(&node.path).0, TO_DIRECTORY)?.into_place()
@@ -387,11 +382,11 @@ impl<'a> Walk<'a> {
         let origin = directory.origin;
         // A link inside a mount can lead to the mount's own root without the walk seeing that.
         if let Some(anchor) = self.mounts.recognise(origin, directory.host.stat()?.identity()) {
-            return Ok(Cow::Borrowed(&self.mounts.parent(anchor).node));
+            return Ok(Place::Anchor(&self.mounts.parent(anchor).node));
         }
         let host = path::open_at(&directory.host, b"..", TO_DIRECTORY)?;
         match self.mounts.recognise(origin, host.stat()?.identity()) {
-            Some(anchor) => Ok(Cow::Borrowed(&anchor.node)),
+            Some(anchor) => Ok(Place::Anchor(&anchor.node)),
             // A directory from outside the mounts is as far as the guest can see.
             None if origin.mount.is_none() => Err(ENOENT),
             None => Ok(Found::Opened(File { host, kind: Kind::Plain, origin }).into_place()),
@@ -413,7 +408,7 @@ impl<'a> Walk<'a> {
             return Err(EXDEV);
         }
         self.depth = 0;
-        let root = self.scope.clone().unwrap_or(Cow::Borrowed(&self.mounts.root().node));
+        let root = self.scope.clone().unwrap_or(Place::Anchor(&self.mounts.root().node));
         self.check_crossing(at, &root).map(|()| root)
     }
 
