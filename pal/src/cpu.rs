@@ -168,6 +168,7 @@ impl ExtendedState {
 
 /// Runs code that may use AVX or floating point, such as a crate that picks its own instructions.
 /// It costs about as much as a host call.
+#[inline(never)]
 pub fn with_vector_registers<T>(work: impl FnOnce() -> T) -> T {
     let saved = ExtendedState::save();
     ExtendedState::reset();

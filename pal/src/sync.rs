@@ -46,6 +46,11 @@ unsafe impl lock_api::RawMutex for RawMutex {
     }
 
     #[inline]
+    fn is_locked(&self) -> bool {
+        self.0.load(Relaxed) != FREE
+    }
+
+    #[inline]
     unsafe fn unlock(&self) {
         if self.0.swap(FREE, Release) == WANTED {
             self.futex(libc::FUTEX_WAKE, 1);

@@ -154,6 +154,7 @@ pub(crate) fn leave_mappings(task: &Task) {
     }
 }
 
+#[inline(never)]
 fn release(task: &Task, is_chosen: impl Fn(&Range<u64>) -> bool, is_leaving: bool) {
     let list = || task.process.attributes.lock();
     let chosen: Vec<_> = list()

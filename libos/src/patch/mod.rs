@@ -202,13 +202,16 @@ impl AddressSpace {
     }
 
     fn change_code(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        // Changing all of a mapping keeps the host from splitting it, which every fork would pay for.
+        // Every fork would pay for a split mapping. Once all of one has been writable, the host joins
+        // its parts again.
         const SMALL: u64 = 4 << 20;
         let (area, state) = self.areas.get_key_value(&address).ok_or(EFAULT)?;
         let touched = page_floor(address)..page_floor(address + bytes.len() as u64 - 1) + PAGE;
-        let is_small = area.end - area.start <= SMALL && touched.end <= area.end;
+        let is_whole = area.end - area.start <= SMALL
+            && touched.end <= area.end
+            && self.patches.touching(area).next().is_none();
         let (pages, protection) =
-            (GuestPages::new(if is_small { area.clone() } else { touched })?, state.protection);
+            (GuestPages::new(if is_whole { area.clone() } else { touched })?, state.protection);
         self.patches.generation += 1;
         let written = pages
             .protect(Protection::READ_WRITE.0)

@@ -81,6 +81,7 @@ pub(super) fn set_alt_stack(task: &Task, new: &AltStack, rsp: u64) -> Result<()>
 }
 
 /// Makes the thread call the handler, which returns to `registers` and `mask`.
+#[inline(never)]
 pub(super) fn push(task: &Task, claim: &Claim, registers: Registers, mask: SigSet) -> Result<()> {
     let Claim { info, action } = claim;
     let stack = task.signals.alt_stack.get();

@@ -73,6 +73,7 @@ pub(crate) fn halt_if_wanted(task: &Task, halt: Halt) -> bool {
 }
 
 #[cold]
+#[inline(never)]
 fn take_part(task: &Task, halt: Halt) -> bool {
     let freezer = &task.process.freezer;
     if task.is_exiting() {

@@ -197,6 +197,7 @@ pub(crate) fn resume_call(task: &Task) {
 
 impl Call {
     #[cold]
+    #[inline(never)]
     fn resume(self, task: &Task) {
         let Registers { rax, rdi, rsi, rdx, r10, r8, r9, .. } = cpu::registers();
         task.snapshot.is_copy.set(self.took_snapshot);

@@ -197,11 +197,13 @@ impl Supervisor {
 
     /// Also reports crashes.
     fn copy_log(&mut self) {
-        let mut bytes = [0; 1 << 16];
-        match self.relay.as_mut().map(|relay| relay.read(&mut bytes)) {
-            Some(Ok(0)) => self.relay = None,
-            Some(Ok(len)) => drop(io::stderr().write_all(&bytes[..len])),
-            _ => {}
+        const PIPE_SIZE: u64 = 1 << 16;
+        if let Some(relay) = &self.relay {
+            let mut bytes = Vec::new();
+            let is_at_end =
+                relay.take(PIPE_SIZE).read_to_end(&mut bytes).is_ok() && bytes.is_empty();
+            let _ = io::stderr().write_all(&bytes);
+            self.relay.take_if(|_| is_at_end);
         }
         self.crashes.iter_mut().for_each(Inbox::report);
     }
