@@ -9,7 +9,7 @@ use sedge_manifest::Diagnostic;
 use sedge_manifest::path::quote;
 
 /// The exit status for an error of Sedge's own.
-pub const FAILURE: i32 = 125;
+pub const FAILURE: i32 = sedge_pal::process::FAILURE_STATUS as i32;
 
 /// Why a command stopped.
 #[derive(Debug)]

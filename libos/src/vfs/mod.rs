@@ -1,5 +1,6 @@
 //! The guest's tree of files: its mounts, and how a path is resolved in it.
 
+mod beneath;
 pub(crate) mod guard;
 mod links;
 mod mounts;
