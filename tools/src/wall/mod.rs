@@ -8,6 +8,7 @@ mod doctor;
 mod gaps;
 mod landlock;
 mod namespaces;
+mod network;
 mod openings;
 mod privileges;
 mod seccomp;

@@ -3,19 +3,19 @@
 use std::fmt::Display;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketType,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 use sedge_libos::config::UNMAPPED_ID;
 use sedge_manifest::Net;
 
-use super::{Wall, tree};
+use super::{Wall, network, tree};
 
 const ROOM_FOR_FDS: usize = rustix::cmsg_space!(ScmRights(8));
 
@@ -89,7 +89,7 @@ fn await_report(channel: &UnixStream) -> io::Result<Option<Setback>> {
     }))
 }
 
-fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
+pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     // SAFETY: the flags are those of namespaces, and leave the fds as they are.
     unsafe { rustix::thread::unshare_unsafe(flags) }
 }
@@ -101,12 +101,11 @@ fn enter(wall: &mut Wall) -> Result<Vec<OwnedFd>, Setback> {
     if !rustix::thread::capabilities(None).is_ok_and(|has| has.effective.contains(needed)) {
         wall.inner_ids = Some(become_user()?);
     }
-    unshare(UnshareFlags::NEWNS).map_err(during("make a mount namespace"))?;
-    if wall.policy.net == Net::None {
-        unshare(UnshareFlags::NEWNET).map_err(during("make a network namespace"))?;
-        start_loopback().map_err(during("start the loopback interface"))?;
-    }
-    tree::enter(&wall.policy.openings)
+    let enter_tree = || {
+        unshare(UnshareFlags::NEWNS).map_err(during("make a mount namespace"))?;
+        tree::enter(&wall.policy.openings)
+    };
+    if wall.policy.net == Net::None { network::enter_during(enter_tree) } else { enter_tree() }
 }
 
 /// Enters a user namespace that maps one user and one group, and returns their ids there.
@@ -120,16 +119,4 @@ fn become_user() -> Result<(u32, u32), Setback> {
         std::fs::write(format!("/proc/self/{name}"), text).map_err(during("map the user"))?;
     }
     Ok((inner(uid), inner(gid)))
-}
-
-fn start_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut request = [0u8; size_of::<libc::ifreq>()];
-    request[..2].copy_from_slice(b"lo");
-    request[libc::IFNAMSIZ] = libc::IFF_UP as u8;
-    // SAFETY: reads a struct ifreq.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, request.as_ptr()) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
