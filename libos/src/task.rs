@@ -7,7 +7,7 @@ use sedge_pal::signal::Fault;
 
 use crate::config::{Config, LogLevel};
 use crate::prelude::*;
-use crate::process::{Process, Thread};
+use crate::process::{Process, Thread, copy};
 use crate::registry::Registry;
 use crate::snapshot::{self, thread::Halt};
 use crate::start::Beginning;
@@ -142,6 +142,7 @@ impl Task {
     pub fn is_interrupted(&self) -> bool {
         loop {
             let is_due = signal::is_handler_due(self);
+            copy::wait_until_copied(self);
             if is_due || !snapshot::freeze::halt_if_wanted(self, Halt::InCall) {
                 return is_due;
             }
@@ -195,5 +196,6 @@ impl pal::thread::Guest for Task {
         snapshot::thread::resume_call(self);
         signal::deliver(self);
         snapshot::freeze::halt_if_wanted(self, Halt::BetweenCalls);
+        copy::wait_until_copied(self);
     }
 }

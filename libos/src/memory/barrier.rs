@@ -19,6 +19,16 @@ flags! {
     }
 }
 
+/// A private command, for which the host may not have this process registered yet.
+fn registering(command: Commands) -> Result<u64> {
+    barrier(command.0).or_else(|_| barrier(command.0 << 1).and_then(|_| barrier(command.0)))
+}
+
+/// Returns when each running thread of the process has been through the host's kernel.
+pub(crate) fn interrupt_threads() -> Result<()> {
+    registering(Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED).map(drop)
+}
+
 fn membarrier(task: &Task, command: Commands, flags: u32, _cpu: i32) -> Result<u64> {
     let supported = Commands::all()
         - Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ
@@ -40,7 +50,7 @@ fn membarrier(task: &Task, command: Commands, flags: u32, _cpu: i32) -> Result<u
                 return Err(EPERM);
             }
             // A child whose memory was copied is a fresh process to the host.
-            barrier(command.0).or_else(|_| barrier(registration).and_then(|_| barrier(command.0)))
+            registering(command)
         }
         _ => barrier(command.0).inspect(|_| task.process.memory.lock().barriers |= command.0),
     }

@@ -317,7 +317,7 @@ fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
 }
 
 /// Other threads may hold host fds that are not in the checkpoint, which the child must close.
-fn has_other_threads(task: &Task) -> bool {
+pub(super) fn has_other_threads(task: &Task) -> bool {
     task.process.thread_count.load(SeqCst) > 1
 }
 

@@ -7,6 +7,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::clone::{CloneArgs, wait_for_release};
 use crate::checkpoint::Checkpoint;
+use crate::config::ForkMemory;
+use crate::memory::barrier;
 use crate::memory::image::{self, Mapping, PageWriter, Region, Traits};
 use crate::prelude::*;
 use crate::registry::Member;
@@ -60,6 +62,26 @@ impl Inheritance {
     }
 }
 
+/// Keeps the other threads out of the guest's code for as long as the caller holds the memory lock,
+/// so that the copy shows memory as it was at one moment.
+fn hold_other_threads(task: &Task) {
+    if super::clone::has_other_threads(task) {
+        let threads = task.process.threads.lock();
+        threads.values().filter(|thread| thread.tid != task.tid()).for_each(|it| it.wake(task));
+        drop(threads);
+        // On a host without barriers, a thread runs on only until the wake-up reaches its CPU.
+        let _ = barrier::interrupt_threads();
+    }
+}
+
+/// Where a thread that has been woken waits: in a call that sleeps, or on its way to the guest.
+#[inline]
+pub(crate) fn wait_until_copied(task: &Task) {
+    if task.config().fork_memory == ForkMemory::Copy {
+        drop(task.process.memory.lock());
+    }
+}
+
 /// `release` is as in [`Checkpoint::for_child`]. The result waits until the child has its memory.
 pub(super) fn fork<'a>(
     task: &'a Task,
@@ -69,6 +91,7 @@ pub(super) fn fork<'a>(
     release: Option<HostFd>,
 ) -> Result<(HostPid, impl FnOnce() + use<'a>)> {
     let space = task.process.memory.lock();
+    hold_other_threads(task);
     let mut mappings = image::mappings(true)?;
     mappings.retain(|mapping| !mapping.traits.contains(Traits::LEFT_OUT_OF_FORK));
     for mapping in &mut mappings {

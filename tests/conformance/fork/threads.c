@@ -126,6 +126,28 @@ static void *churn_threads(void *unused) {
 
 CASE(while_threads_start_and_end) { fork_during(churn_threads, use_threads); }
 
+// The counters are far apart, and the first is never behind the last.
+static volatile struct {
+    long first;
+    char between[4 << 20];
+    long last;
+} counters;
+
+static void *count(void *unused) {
+    while (!stop) counters.first++, counters.last++;
+    return NULL;
+}
+
+CASE(memory_is_copied_as_of_one_moment) {
+    memset((char *)counters.between, 1, sizeof counters.between);
+    pthread_t thread = start_thread(count, NULL);
+    int good = 0;
+    for (int i = 0; i < 20; i++) good += IN_CHILD(_exit(counters.last > counters.first)) == 0;
+    stop = true;
+    join_thread(thread);
+    EXPECT(good, 20);
+}
+
 static void use_fork(void) { ASSERT(IN_CHILD(_exit(3)) == EXITED(3)); }
 
 static void *churn_forks(void *unused) {
