@@ -76,7 +76,7 @@ pub fn start(options: &[OsString], words: &[OsString]) -> Outcome<i32> {
     let script = hand_over(&script(OWN_BINARY.as_ref(), "start()")?)?;
     let mut gdb = Command::new("gdb");
     gdb.args(["-q", "-x", &script]).args(options).arg("--args").arg(own).arg("run").args(words);
-    Err(execute(&mut gdb))
+    Err(execute(gdb.envs(crate::wall::known_refusal())))
 }
 
 fn execute(gdb: &mut Command) -> crate::output::Failed {

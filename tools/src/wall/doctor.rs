@@ -1,28 +1,44 @@
 //! `sedge doctor`: puts up a wall around nothing, and tells how that went.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 
 use rustix::process::WaitOptions;
 use sedge_manifest::{Confinement, Net};
 
-use super::gaps::Layers;
+use super::gaps::{Layers, WITHOUT};
 use super::openings::{self, Access, Opening};
 use super::{Policy, Wall};
 use crate::launch::failed_to;
 use crate::output::{self, FAILURE, Outcome};
 
-/// Gives 0 if the wall is whole, 1 if it has gaps, and 125 if no guest can run.
-pub fn doctor() -> Outcome<i32> {
+fn around_nothing() -> Outcome<Wall> {
     let mut openings = openings::of_kernel();
     openings.sort();
     let confinement = Confinement::BestEffort;
-    let mut wall = Wall {
+    Ok(Wall {
         policy: Policy { openings, net: Net::None, ..Policy::default() },
         confinement,
         warns: false,
         layers: Layers::wanted(confinement)?,
         inner_ids: None,
-    };
+    })
+}
+
+/// A variable that spares `sedge run` the attempt at namespaces, if this host refuses them. The
+/// attempt costs a process, which a debugger would follow in place of the guest.
+pub fn known_refusal() -> Option<(&'static str, OsString)> {
+    let mut wall = around_nothing().ok()?;
+    let Some(child) = wall.fork().ok()? else { sedge_pal::process::exit(0) };
+    let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
+    let mut list = std::env::var_os(WITHOUT).unwrap_or_default();
+    list.push(",namespaces");
+    wall.layers.namespaces.is_err().then_some((WITHOUT, list))
+}
+
+/// Gives 0 if the wall is whole, 1 if it has gaps, and 125 if no guest can run.
+pub fn doctor() -> Outcome<i32> {
+    let mut wall = around_nothing()?;
     let Some(child) = wall.fork().map_err(failed_to("start a process"))? else {
         let status = examine(wall).unwrap_or_else(|failed| failed.report("sedge", FAILURE));
         sedge_pal::process::exit(status as u8)

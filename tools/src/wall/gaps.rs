@@ -7,7 +7,7 @@ use super::{Policy, landlock};
 use crate::output::Outcome;
 
 /// Names layers to leave out, with commas between them.
-const WITHOUT: &str = "SEDGE_WITHOUT";
+pub const WITHOUT: &str = "SEDGE_WITHOUT";
 
 /// An error says why a layer is missing.
 pub struct Layers {

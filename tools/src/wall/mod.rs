@@ -17,7 +17,7 @@ mod tree;
 use std::io;
 use std::path::PathBuf;
 
-pub use doctor::doctor;
+pub use doctor::{doctor, known_refusal};
 use gaps::Layers;
 use openings::Opening;
 use rustix::process::Pid;
