@@ -46,7 +46,7 @@ pub(crate) struct Area {
     /// The host extends it downwards on its own; see [`AddressSpace::settle`].
     pub grows_down: bool,
     pub is_left_out_of_fork: bool,
-    /// Anonymous to the guest, but the host may map parts of it from a snapshot.
+    /// The host may map parts of it from a snapshot.
     pub is_restored: bool,
 }
 

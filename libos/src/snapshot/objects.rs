@@ -313,12 +313,14 @@ impl Object {
         }
     }
 
-    /// Finds it or makes it again. The result is only good for opening it anew.
+    /// Finds it or makes it again. The result is only good for [`open`], or for opening it anew.
     pub fn restore(&self, task: &Task, pages: &HostFd, earlier: &[HostFd]) -> Outcome<HostFd> {
         let find = |path: &[u8]| open_host(path, libc::O_PATH | libc::O_NOFOLLOW);
         Ok(match self {
             Self::OnHost { path, stamp } => {
-                let file = find(path)?;
+                // A file that is mapped is wanted for reading, which then takes no second `open`.
+                let flags = libc::O_RDONLY | libc::O_NOFOLLOW | libc::O_NONBLOCK;
+                let file = stamp.map_or_else(|| find(path), |_| open_host(path, flags))?;
                 match (*stamp, stamp_of(&file.stat()?)) {
                     (Some((was, _)), (size, _)) if was != size => {
                         return refuse(format_args!(
@@ -356,5 +358,13 @@ impl Object {
                 file
             }
         })
+    }
+}
+
+/// An fd to map a restored object through, with this access mode.
+pub(super) fn open(object: &HostFd, mode: i32) -> Result<HostFd> {
+    match object.status_flags()? as i32 & (libc::O_ACCMODE | libc::O_PATH) == mode {
+        true => object.duplicate(),
+        false => object.reopen_own(mode),
     }
 }

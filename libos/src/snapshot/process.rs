@@ -14,7 +14,7 @@ use sedge_pal::timer::{self, CoarseSchedule};
 
 use super::descriptions::{Holding, Slot};
 use super::freeze::{Chief, Signals};
-use super::objects::Ledger;
+use super::objects::{self, Ledger};
 use super::restore::Barrier;
 use super::thread::{Halt, SavedThread};
 use super::ties::Ties;
@@ -347,7 +347,7 @@ impl Revival {
 
 impl Running {
     fn revive(self, task: &Task, pages: HostFd, objects: Vec<HostFd>, round: u32) -> Outcome<()> {
-        let open = |index: u32, mode| objects.get(index as usize).ok_or(EIO)?.reopen_own(mode);
+        let open = |index: u32, mode| objects::open(objects.get(index as usize).ok_or(EIO)?, mode);
         task.process
             .memory
             .lock()

@@ -247,6 +247,18 @@ static void settings(void) {
     CHECK(child == 3 && succeeds(child));
 }
 
+// A program's own data is mapped from the snapshot too, and stays private to each copy.
+static char table[MIB] = {1};
+
+static void program_data(void) {
+    memset(table, 5, MIB / 2);
+    snapshot();
+    CHECK(table[MIB / 2 - 1]++ == 5 && table[MIB / 2] == 0);
+    pid_t child = fork();
+    if (child == 0) _exit(table[0]++ != 5);
+    CHECK(succeeds(child) && table[0] == 5);
+}
+
 static void zeros_and_clean_pages(void) {
     int file = open("data/large", O_RDWR | O_CREAT, 0600);
     char *zeros = mmap(NULL, 64 * MIB, RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -272,6 +284,7 @@ int main(int count, char **words) {
     KIND(owners_and_pidfds);
     KIND(system_v);
     KIND(settings);
+    KIND(program_data);
     KIND(zeros_and_clean_pages);
     return 2;
 }

@@ -171,7 +171,10 @@ pub(crate) fn capture<E: From<Errno>>(
         let is_shared = traits.contains(Traits::SHARED);
         let has_host_file = mapping.identity.1 != 0 && (is_shared || mapping.name != b"/dev/zero");
         let is_of_file = has_host_file
-            && space.areas.get(&range.start).is_some_and(|area| area.content == Content::File);
+            && space
+                .areas
+                .get(&range.start)
+                .is_some_and(|area| area.content == Content::File && !area.is_restored);
         let file = if is_shared || is_of_file { file_of(mapping, pages)? } else { None };
         let [mut own, guards] = match mapping.has_own_pages || traits.contains(Traits::GUARDED) {
             true => survey(&page_map, range)?,

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use super::capture::is_zero;
 use crate::memory::flags::Advice;
-use crate::memory::{AddressSpace, Area, GuestPages, PAGE, Placement, Protection};
+use crate::memory::{AddressSpace, Area, Content, GuestPages, PAGE, Placement, Protection};
 use crate::prelude::*;
 
 const ZEROS: u32 = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u32;
@@ -18,8 +18,10 @@ fn keep_out_of_fork(pages: &GuestPages, area: &Area) -> Result<()> {
 }
 
 impl AddressSpace {
-    fn restored_in(&self, range: &Range<u64>) -> Vec<(Range<u64>, Area)> {
-        let restored = self.areas_in(range).filter(|(_, area)| area.is_restored);
+    fn anonymous_restored_in(&self, range: &Range<u64>) -> Vec<(Range<u64>, Area)> {
+        let restored = self
+            .areas_in(range)
+            .filter(|(_, area)| area.is_restored && area.content != Content::File);
         restored.map(|(range, area)| (range, area.clone())).collect()
     }
 
@@ -34,7 +36,7 @@ impl AddressSpace {
         match advice {
             _ if !self.has_restored => Ok(()),
             A::MADV_DONTNEED | A::MADV_DONTNEED_LOCKED | A::MADV_FREE | A::MADV_GUARD_INSTALL => {
-                self.restored_in(range).into_iter().try_for_each(|(range, area)| {
+                self.anonymous_restored_in(range).into_iter().try_for_each(|(range, area)| {
                     let pages = GuestPages::new(range)?;
                     pages.map(area.protection.0, ZEROS, None)?;
                     keep_out_of_fork(&pages, &area)

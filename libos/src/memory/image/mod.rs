@@ -7,6 +7,7 @@ mod capture;
 mod lazy;
 mod listing;
 
+use alloc::collections::BTreeSet;
 use core::ops::Range;
 
 pub(crate) use capture::{PageWriter, add_page, backed_part, capture, own_pages};
@@ -52,8 +53,11 @@ impl Region {
     }
 
     /// Whether a file's private pages could stand in for its own.
-    fn may_be_lazy(&self) -> bool {
-        self.file.is_none()
+    ///
+    /// Discarding a page of a file's mapping must bring back the file's, which it then would not.
+    /// Nobody does that to the relocated data of `programs`, of which there may be a great deal.
+    fn may_be_lazy(&self, programs: &BTreeSet<u32>) -> bool {
+        self.file.is_none_or(|(index, _)| programs.contains(&index))
             && self.key == 0
             && !self.protection.contains(Protection::PROT_EXEC)
             && !self.traits.intersects(
@@ -123,6 +127,9 @@ fn read_run(pages: &HostFd, run: &Run) -> Result<()> {
     Ok(())
 }
 
+/// Such a run shows as anonymous in `/proc/PID/maps`, which a small program is spared.
+const WORTH_MAPPING_OVER_A_FILE: u64 = 32 << 10;
+
 /// Each run that is mapped costs two of the mappings that the host allows a process.
 fn shortest_lazy_run(regions: &[Region]) -> u64 {
     const MOST: usize = 4096;
@@ -147,17 +154,25 @@ impl AddressSpace {
     ) -> Result<()> {
         self.allocate_keys()?;
         let shortest = if is_lazy { shortest_lazy_run(regions) } else { u64::MAX };
+        let code =
+            regions.iter().filter(|region| region.protection.contains(Protection::PROT_EXEC));
+        let programs = code.filter_map(|region| Some(region.file?.0)).collect();
         // A program's or a library's regions follow each other.
         let mut last: Option<((u32, i32), HostFd)> = None;
         for region in regions {
+            let lazy = match region.file {
+                _ if !region.may_be_lazy(&programs) => u64::MAX,
+                Some(_) => shortest.max(WORTH_MAPPING_OVER_A_FILE),
+                None => shortest,
+            };
+            for run in region.runs.iter().filter(|run| run.len >= lazy) {
+                let part =
+                    region.file.map_or(region.range.clone(), |_| run.start..run.start + run.len);
+                self.has_restored = true;
+                self.update(&part, |area| area.is_restored = true);
+            }
             let Some((index, offset)) = region.file else {
-                let is_lazy =
-                    region.may_be_lazy() && region.runs.iter().any(|run| run.len >= shortest);
-                region.load(None, pages, if is_lazy { shortest } else { u64::MAX })?;
-                if is_lazy {
-                    self.has_restored = true;
-                    self.update(&region.range, |area| area.is_restored = true);
-                }
+                region.load(None, pages, lazy)?;
                 continue;
             };
             let wanted = (index, region.traits.access_mode());
@@ -166,7 +181,7 @@ impl AddressSpace {
                 None => open(index, wanted.1)?,
             };
             self.hold_source(&file)?;
-            region.load(Some((&file, offset)), pages, u64::MAX)?;
+            region.load(Some((&file, offset)), pages, lazy)?;
             last = Some((wanted, file));
         }
         Ok(())
