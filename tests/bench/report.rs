@@ -54,14 +54,17 @@ impl Spread {
 
 impl Target {
     pub fn limit(self) -> f64 {
-        let (Self::Ratio(limit) | Self::ExtraKib(limit) | Self::ExtraMs(limit)) = self;
+        let (Self::Ratio(limit)
+        | Self::MemoryRatio(limit)
+        | Self::ExtraKib(limit)
+        | Self::ExtraMs(limit)) = self;
         limit
     }
 
     /// Sets a sample against its baseline.
     pub fn score(self, sample: f64, baseline: f64) -> f64 {
         match self {
-            Self::Ratio(_) => sample / baseline,
+            Self::Ratio(_) | Self::MemoryRatio(_) => sample / baseline,
             Self::ExtraKib(_) => sample - baseline,
             Self::ExtraMs(_) => (sample - baseline) * 1e3,
         }
@@ -69,7 +72,7 @@ impl Target {
 
     fn show(self, Spread { least, median, most }: Spread) -> String {
         match self {
-            Self::Ratio(_) => format!("{median:.2}x ({least:.2}-{most:.2})"),
+            Self::Ratio(_) | Self::MemoryRatio(_) => format!("{median:.2}x ({least:.2}-{most:.2})"),
             Self::ExtraKib(_) => format!("{median:+.0} KiB ({least:.0}-{most:.0})"),
             Self::ExtraMs(_) => format!("{median:+.1} ms ({least:.1}-{most:.1})"),
         }
@@ -91,7 +94,7 @@ impl RowResult {
         let samples = self.runners.first().into_iter().flat_map(|native| &native.samples);
         match (Spread::of(samples.copied()).map(|spread| spread.median), self.target) {
             (None, _) => "fails".to_owned(),
-            (Some(kib), Target::ExtraKib(_)) => format!("{kib:.0} KiB"),
+            (Some(kib), Target::ExtraKib(_) | Target::MemoryRatio(_)) => format!("{kib:.0} KiB"),
             (Some(seconds), _) if seconds < 1e-6 => format!("{:.0} ns", seconds * 1e9),
             (Some(seconds), _) if seconds < 1e-3 => format!("{:.1} µs", seconds * 1e6),
             (Some(seconds), _) => format!("{:.1} ms", seconds * 1e3),
@@ -123,7 +126,7 @@ impl fmt::Display for Heading<'_> {
 impl fmt::Display for RowResult {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = match self.target {
-            Target::Ratio(limit) => format!("{limit}x"),
+            Target::Ratio(limit) | Target::MemoryRatio(limit) => format!("{limit}x"),
             Target::ExtraKib(limit) => format!("+{limit} KiB"),
             Target::ExtraMs(limit) => format!("+{limit} ms"),
         };

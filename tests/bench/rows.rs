@@ -16,6 +16,8 @@ pub struct Row {
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Ratio(f64),
+    /// A ratio of two amounts of memory.
+    MemoryRatio(f64),
     ExtraKib(f64),
     ExtraMs(f64),
 }
@@ -177,6 +179,7 @@ pub fn all() -> Vec<Row> {
             ..row("snapshot: 100 MiB to 1 GiB", 2.0, Work::Restore("1024"))
         },
         Row {
+            target: Target::MemoryRatio(2.0),
             against: Some(Work::Copies(1)),
             ..row("snapshot: memory, 1 to 10 copies", 2.0, Work::Copies(10))
         },

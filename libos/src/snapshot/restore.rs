@@ -43,7 +43,7 @@ impl Barrier {
     pub fn pass<T>(self, outcome: Outcome<T>) -> T {
         let Self(reader, writer) = self;
         let value = outcome.unwrap_or_else(|refusal| {
-            pal::process::report(format_args!("error: cannot restore the snapshot: {}", refusal.0));
+            pal::process::report(format_args!("cannot restore the snapshot: {}", refusal.0));
             let _ = writer.write_all(&[0]);
             pal::process::exit(FAILURE_STATUS)
         });
@@ -59,7 +59,7 @@ impl Barrier {
 }
 
 fn fail(refusal: Refusal) -> ! {
-    pal::process::fail_with(format_args!("error: cannot restore the snapshot: {}", refusal.0))
+    pal::process::fail_with(format_args!("cannot restore the snapshot: {}", refusal.0))
 }
 
 impl State {
