@@ -136,6 +136,18 @@ impl HostFd {
         unsafe { host_blocking!(SYS_ioctl, self, TIOCSETD, &raw const discipline) }.map(drop)
     }
 
+    /// The kernel's `struct termios`.
+    pub fn terminal_modes(&self) -> Result<[u32; 9]> {
+        let mut modes = [0; 9];
+        // SAFETY: writes a struct termios, which has that size.
+        unsafe { host!(SYS_ioctl, self, TCGETS, modes.as_mut_ptr()) }.map(|_| modes)
+    }
+
+    pub fn set_terminal_modes(&self, modes: &[u32; 9]) -> Result<()> {
+        // SAFETY: reads a struct termios.
+        unsafe { host!(SYS_ioctl, self, TCSETS, modes.as_ptr()) }.map(drop)
+    }
+
     pub fn is_terminal(&self) -> bool {
         let mut discipline = 0i32;
         // SAFETY: writes an int.

@@ -51,6 +51,14 @@ pub fn split(kinship: Kinship) -> Result<Option<HostPid>> {
 }
 
 impl HostFd {
+    /// Throws away the next event of an epoll list, and says whether there was one.
+    pub fn discard_event(&self) -> Result<bool> {
+        let mut event = [0_u32; 3];
+        // SAFETY: writes at most one struct epoll_event, which is packed to that size.
+        unsafe { host!(SYS_epoll_pwait, self, event.as_mut_ptr(), 1, 0, 0, 8) }
+            .map(|count| count != 0)
+    }
+
     /// Makes `number` a copy of this fd, for a checkpoint that names it. Whatever held that number
     /// must never be used or dropped.
     pub fn copy_to(&self, number: i32) -> Result<()> {

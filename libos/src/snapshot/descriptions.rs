@@ -10,9 +10,11 @@ use sedge_pal::poll::{EpollChange, EpollEvent};
 use sedge_pal::timer::Schedule;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::objects::Ledger;
+use super::objects::{Ledger, Object};
 use super::pipes::Pipe;
+use super::process::held;
 use super::sockets::SavedSocket;
+use super::terminal::Terminal;
 use super::wire::Inlet;
 use super::{About, Outcome, number, quoted, refuse};
 use crate::memory::image::PageWriter;
@@ -116,6 +118,7 @@ pub(super) struct Table {
     pipes: Vec<Pipe>,
     /// The inlets that the guest expects never to block.
     impatient: BTreeSet<i32>,
+    pub terminal: Option<Terminal>,
 }
 
 /// Fills a [`Table`] from the fds of every process.
@@ -194,6 +197,8 @@ impl<'a> Collector<'a> {
             if flags & libc::O_NONBLOCK != 0 {
                 self.table.impatient.insert(number);
             }
+            self.table.terminal =
+                self.table.terminal.take().or_else(|| Terminal::save(self.task, number, &fd));
             Slot::Inlet(number)
         } else if super::field(&holding.info, "Pid").is_some() {
             self.process_behind(&fd, flags)?
@@ -240,10 +245,13 @@ impl<'a> Collector<'a> {
                     self.table.pipes[pipe as usize].has_packets |= flags & libc::O_DIRECT != 0;
                     What::Pipe(pipe)
                 }
-                _ => What::File {
-                    object: ledger.of_fd(self.task, &fd, pages)?,
-                    offset: number(info, "pos", 10)? as i64,
-                },
+                _ => {
+                    let object = ledger.of_fd(self.task, &fd, pages)?;
+                    let offset = number(info, "pos", 10)? as i64;
+                    check_reopening(&ledger.objects[object as usize], &fd, flags, offset)
+                        .about(ledger.objects[object as usize].name(self.task))?;
+                    What::File { object, offset }
+                }
             };
             self.table.descriptions.push(Description {
                 flags: flags & !libc::O_ASYNC,
@@ -328,6 +336,28 @@ impl<'a> Collector<'a> {
     }
 }
 
+/// Refuses now what a restore would fail on, or get wrong.
+fn check_reopening(object: &Object, fd: &HostFd, flags: i32, offset: i64) -> Outcome<()> {
+    const END_OF_LISTING: i64 = i32::MAX as i64;
+    let rights = match flags & libc::O_ACCMODE {
+        libc::O_RDONLY => libc::R_OK,
+        libc::O_WRONLY => libc::W_OK,
+        _ => libc::R_OK | libc::W_OK,
+    };
+    match object {
+        _ if flags & libc::O_PATH != 0 => Ok(()),
+        Object::OnHost { .. } => {
+            fd.check_access(rights as u32).about("it could not be opened again")
+        }
+        Object::InMemory { .. }
+            if fd.stat()?.file_type() == libc::S_IFDIR && (1..END_OF_LISTING).contains(&offset) =>
+        {
+            refuse("a directory of a tmpfs that is half read cannot be saved")
+        }
+        _ => Ok(()),
+    }
+}
+
 fn timer(fd: &HostFd) -> Outcome<What> {
     loop {
         // Asking for the schedule brings the count of ticks up to date.
@@ -348,12 +378,14 @@ fn timer(fd: &HostFd) -> Outcome<What> {
 }
 
 impl Table {
-    /// Opens every description, in order. The clocks have their offsets.
+    /// Opens every description, in order. The clocks have their offsets, and the host fds below
+    /// `ceiling` are free to be overwritten.
     pub fn restore(
         &self,
         task: &Task,
         objects: &[HostFd],
         inlets: &BTreeMap<i32, HostFd>,
+        ceiling: i32,
     ) -> Outcome<Vec<HostFd>> {
         for inlet in self.impatient.iter().filter_map(|number| inlets.get(number)) {
             // A terminal's flags are also those of the shell that it comes from.
@@ -372,6 +404,8 @@ impl Table {
                     let fd = object.reopen_own(flags & !(libc::O_NOFOLLOW | libc::O_TMPFILE));
                     let fd = fd.about(quoted(&object.host_name()?))?;
                     if *offset != 0 {
+                        // ext4 cannot rewind a directory whose first read was at its end.
+                        let _ = fd.entry_names();
                         fd.seek(*offset, libc::SEEK_SET as u32)?;
                     }
                     fd
@@ -400,7 +434,7 @@ impl Table {
                 }
                 &What::Timer { clock, ticks, flags, left, interval, end } => {
                     let is_dated = flags & libc::TFD_TIMER_ABSTIME as u32 != 0;
-                    let next = if is_dated {
+                    let next = if is_dated || clock::offset(clock) != 0 {
                         end
                     } else {
                         clock::now(clock)?.as_nanoseconds().saturating_add(left)
@@ -431,16 +465,28 @@ impl Table {
         }
         for (epoll, description) in opened.iter().zip(&self.descriptions) {
             let What::Epoll(entries) = &description.what else { continue };
-            for &(slot, number, events, data) in entries {
+            let add = |&(slot, number, events, data): &(Slot, i32, u32, u64)| {
                 let (target, event) = (slot.find(&opened, inlets)?, EpollEvent { events, data });
-                match (EpollChange { epoll, operation: libc::EPOLL_CTL_ADD, target, event })
-                    .apply_as(number)
-                {
+                let change = EpollChange { epoll, operation: libc::EPOLL_CTL_ADD, target, event };
+                let added = match number < ceiling {
+                    true => target
+                        .copy_to(number)
+                        .and_then(|()| EpollChange { target: &held(number), ..change }.apply()),
+                    false => change.apply_as(number),
+                };
+                match added {
                     // The new standard input may be a file, which epoll does not take.
-                    Err(EPERM) if matches!(slot, Slot::Inlet(_)) => {}
-                    added => added.about("an epoll entry")?,
+                    Err(EPERM) if matches!(slot, Slot::Inlet(_)) => Ok(()),
+                    added => added.about("an epoll entry"),
                 }
+            };
+            // A one-shot entry that has fired lacks even this event, which adding gives to all.
+            let is_spent = |entry: &&(_, _, u32, _)| entry.2 & libc::EPOLLHUP as u32 == 0;
+            entries.iter().filter(is_spent).try_for_each(add)?;
+            for _ in entries.iter().filter(is_spent) {
+                epoll.discard_event()?;
             }
+            entries.iter().filter(|entry| !is_spent(entry)).try_for_each(add)?;
         }
         Ok(opened)
     }

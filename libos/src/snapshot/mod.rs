@@ -18,6 +18,7 @@ mod process;
 pub(crate) mod restore;
 mod schedule;
 mod sockets;
+mod terminal;
 pub(crate) mod thread;
 mod ties;
 mod trees;

@@ -320,19 +320,20 @@ pub(crate) struct Revival {
     pub(super) running: Running,
     pub(super) pages: HostFd,
     pub(super) objects: Vec<HostFd>,
+    pub(super) open_files: u64,
     /// No process runs before all can.
     pub(super) barrier: Barrier,
 }
 
 impl Revival {
     pub fn run(self, task: &Task) {
-        let Self { running, pages, objects, barrier } = self;
+        let Self { running, pages, objects, open_files, barrier } = self;
         let chief = Chief::claim(task, Halt::BetweenCalls);
         let round = chief.as_ref().map_or(0, Chief::round);
         let interval_timers = running.interval_timers;
         barrier.pass(
             running
-                .revive(task, pages, objects, round)
+                .revive(task, (pages, objects), open_files, round)
                 .about(format_args!("process {}", task.pid())),
         );
         for (which, (value, interval)) in
@@ -346,7 +347,13 @@ impl Revival {
 }
 
 impl Running {
-    fn revive(self, task: &Task, pages: HostFd, objects: Vec<HostFd>, round: u32) -> Outcome<()> {
+    fn revive(
+        self,
+        task: &Task,
+        (pages, objects): (HostFd, Vec<HostFd>),
+        open_files: u64,
+        round: u32,
+    ) -> Outcome<()> {
         let open = |index: u32, mode| objects::open(objects.get(index as usize).ok_or(EIO)?, mode);
         task.process
             .memory
@@ -355,6 +362,11 @@ impl Running {
             .about("its memory")?;
         // Closing a file drops the POSIX locks on it.
         drop((pages, objects));
+        pal::process::limit(
+            0,
+            libc::RLIMIT_NOFILE,
+            Some(&Limit { soft: open_files, hard: open_files }),
+        )?;
         task.process.memory.lock().locks.0 = self.memory_locks;
         let mut threads = self.threads.into_iter();
         let first = threads.next().ok_or(EIO)?;

@@ -28,6 +28,8 @@ pub struct Snapshot {
     /// For `/dev/sedge/arguments` and `/dev/sedge/environment`: strings that each end in NUL.
     pub arguments: Vec<u8>,
     pub environment: Vec<u8>,
+    /// The host's limit for a guest's process. Building one takes more fds than that.
+    pub open_files: u64,
 }
 
 /// A pipe that holds processes back until all have closed it. A byte in it says that one has failed.
@@ -119,6 +121,11 @@ impl Snapshot {
             record.group.set((group, host.or(pal::process::group_of(0).ok()).unwrap_or(0)));
         }
         grouped.pass(Ok(()));
+        if let Some(terminal) = &state.descriptions.terminal
+            && pal::process::host_pid() == task.process.member.host
+        {
+            let _ = stock.inlets.get(&terminal.inlet).map(|fd| terminal.restore(task, fd));
+        }
         let Some(index) = own else {
             // The first process had ended before the snapshot.
             drop(stock);
@@ -136,7 +143,7 @@ impl Snapshot {
         // The signals of those endings were in the snapshot, or had been handled before it.
         pal::signal::forget_child_signals();
         let saved = state.processes.swap_remove(index);
-        let Err(refusal) = become_process(task, saved, &members[index], self.file, stock, revived);
+        let Err(refusal) = become_process(task, saved, &members[index], self, stock, revived);
         fail(refusal)
     }
 
@@ -183,7 +190,8 @@ impl Snapshot {
             *offset = offset.saturating_add(TICK - clock::now(id)?.as_nanoseconds()) | 1;
         }
         clock::set_offsets(offsets);
-        let descriptions = state.descriptions.restore(task, &objects, &inlets)?;
+        let descriptions =
+            state.descriptions.restore(task, &objects, &inlets, state.fd_ceiling())?;
         state.trees.iter().try_for_each(|tree| tree.finish(task)).about("a tmpfs mount")?;
         Ok(Stock { inlets, objects, descriptions, offsets })
     }
@@ -272,7 +280,7 @@ fn become_process(
     task: &Task,
     saved: SavedProcess,
     member: &Member,
-    pages: HostFd,
+    Snapshot { file: pages, open_files, .. }: Snapshot,
     stock: Stock,
     barrier: Barrier,
 ) -> Outcome<Infallible> {
@@ -305,8 +313,13 @@ fn become_process(
     };
     (process.index, process.attributes.clock_offsets) = (member.index, stock.offsets);
     process.attributes.snapshot_file = pages.stat()?.identity();
-    let beginning =
-        Beginning::Restored(Box::new(Revival { running, pages, objects: stock.objects, barrier }));
+    let beginning = Beginning::Restored(Box::new(Revival {
+        running,
+        pages,
+        objects: stock.objects,
+        open_files,
+        barrier,
+    }));
     let checkpoint =
         Checkpoint { world: task.world(), memory: Some(memory), process, thread, beginning };
     let (bytes, fds) = checkpoint.to_bytes();

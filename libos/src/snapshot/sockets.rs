@@ -95,8 +95,11 @@ fn events(fd: &HostFd) -> Result<i16> {
 fn peek(socket: Socket<'_>, kind: i32, is_shut: bool) -> Result<Vec<Vec<u8>>> {
     let set_offset =
         |offset: i32| socket.set_own_option(SOL_SOCKET, libc::SO_PEEK_OFF, offset.as_bytes());
-    let (before, mut messages, mut buffer) =
-        (socket.option(libc::SO_PEEK_OFF)?, Vec::new(), vec![0; 1 << 20]);
+    let (before, mut messages, mut buffer) = (
+        socket.option(libc::SO_PEEK_OFF)?,
+        Vec::new(),
+        vec![0; if kind == libc::SOCK_STREAM { 1 << 15 } else { 1 << 20 }],
+    );
     set_offset(0)?;
     let result = loop {
         match socket.receive_own(&mut buffer, libc::MSG_PEEK | libc::MSG_DONTWAIT) {
@@ -147,8 +150,9 @@ impl SavedSocket {
             return refuse("a socket with a BPF filter cannot be saved");
         }
         let fresh = this.create()?;
+        let levels = OPTIONS.iter().filter(|(level, _)| family != AF_UNIX || *level == SOL_SOCKET);
         for (level, &name) in
-            OPTIONS.iter().flat_map(|(level, names)| names.iter().map(|name| (*level, name)))
+            levels.flat_map(|(level, names)| names.iter().map(|name| (*level, name)))
         {
             let value = option(socket, level, name)
                 .filter(|value| option(Socket(&fresh), level, name).as_ref() != Some(value));
@@ -208,7 +212,9 @@ impl SavedSocket {
         if ready & libc::POLLERR != 0 {
             return refuse("a Unix socket with a pending error cannot be saved");
         }
-        self.link = Link::Paired { peer: None, unread: peek(socket, self.kind, is_shut)?, is_shut };
+        let unread =
+            if ready & libc::POLLIN == 0 { Vec::new() } else { peek(socket, self.kind, is_shut)? };
+        self.link = Link::Paired { peer: None, unread, is_shut };
         // Inside the wall, only names tell which two sockets are joined.
         if host_name.is_empty() {
             unix::alias(task, socket, b"")?;

@@ -22,7 +22,7 @@ fn a_full_disk() -> Result<()> {
     scene.stage.write("script", &script)?;
     let said = scene.shell(
         "mkdir small; export sedge name; export -f start
-        unshare --map-current-user --keep-caps --mount bash -c 'mount -t tmpfs -o size=8m tmpfs small &&
+        unshare --map-current-user --keep-caps --mount bash -c 'mount -t tmpfs -o size=8m,noexec tmpfs small &&
             setpriv --inh-caps=-all --ambient-caps=-all bash -eu script'",
     )?;
     assert_has(&said, "cannot write \"small/saved\": No space left on device");

@@ -63,6 +63,7 @@ fn what_cannot_be_saved_is_named_and_the_app_goes_on() -> Result<()> {
         ("lease", "a file with a lease"),
         ("notify", "F_NOTIFY"),
         ("directory", "has been removed"),
+        ("mode", "/data/file\": it could not be opened again"),
         ("filter", "a BPF filter"),
         ("passing", "fds on their way"),
         ("waiting", "has connections or datagrams waiting"),
@@ -123,6 +124,39 @@ fn a_pipeline_goes_on_in_mid_stream() -> Result<()> {
     )?;
     let sums: Vec<_> = said.lines().collect();
     assert!(sums.len() == 2 && sums[0] == sums[1], "{said}");
+    Ok(())
+}
+
+#[test]
+fn a_shell_that_keeps_forking_goes_on_through_many_copies() -> Result<()> {
+    let said = Scene::new()?.shell(
+        "start bash -c 'echo started; until [ -e enough ]; do
+            ((++n)); [ $(echo $n | cat | tr -d x) = $n ] || exit 1; done; echo sound'
+        for _ in {1..8}; do
+            until $sedge snapshot $name -o saved --stop 2>>errors; do kill -0 $!; done
+            wait $! || [ $? = 137 ]; $sedge restore saved &
+            sleep 0.05
+        done
+        touch enough; wait $!; grep -v 'no running instance' errors || true",
+    )?;
+    assert_eq!(said, "sound\n");
+    Ok(())
+}
+
+#[test]
+fn a_terminal_gets_its_modes_and_foreground_job_back() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.stage.write(
+        "job",
+        "stty -echo; read -r line </dev/sedge/snapshot; read -r word; echo $line $word; stty",
+    )?;
+    let said = scene.shell(
+        r#"on_terminal() { echo $1 | SHELL=/bin/bash script -qec "$sedge ${*:2}" /dev/null; }
+        on_terminal one "run --snapshot-to saved bash.manifest -mc 'bash job; true'" >/dev/null
+        on_terminal two restore saved"#,
+    )?;
+    assert_has(&said, "restored two");
+    assert_has(&said, "-echo");
     Ok(())
 }
 

@@ -65,6 +65,7 @@ int main(int count, char **words) {
         CHECK(rmdir("/tmp/d") == 0);
         refused_with(fd);
     }
+    KIND("mode") refused_with(open("data/file", O_WRONLY | O_CREAT, 0400));
     KIND("filter") {
         int fd = socket(AF_INET, SOCK_DGRAM, 0);
         struct sock_fprog program = {1, &(struct sock_filter)BPF_STMT(BPF_RET, 0)};

@@ -8,12 +8,14 @@ use crate::scene::{Scene, assert_has};
 #[test]
 fn a_copy_has_the_wall_and_the_limits_of_a_fresh_instance() -> Result<()> {
     let scene = Scene::new()?;
-    let manifest = scene.manifest("/bin/bash").set_str("sedge.net", "none");
+    let manifest =
+        scene.manifest("/bin/bash").set_str("sedge.net", "none").set("sedge.limits.open_files", 40);
     scene.add("small", manifest.set_str("sedge.limits.tmpfs_size", "1M"))?;
     let said = scene.shell(
         r#"wall() {
             local host=/proc/$($sedge ps $name | awk '$3 == 1 { print $4 }')
             grep -E '^(NoNewPrivs|Seccomp|CapEff)' $host/status; grep -c : $host/net/dev
+            grep files $host/limits
             cut -d ' ' -f 5,6 $host/mountinfo | grep -vE '^/proc/[0-9]|/sedge-[0-9]+/'
         }
         start small -c 'head -c 600000 /dev/urandom >/tmp/a; echo started; read word; echo $word

@@ -172,7 +172,8 @@ fn open_files(manifest: &Manifest) -> (u64, u64) {
 }
 
 /// Sets the first process's host limits. The LibOS holds the guest to its own limit on fds.
-pub fn apply_limits(manifest: &Manifest, config: &Config) -> Outcome<()> {
+/// Gives the host's, which a restore sets itself once it has built the processes.
+pub fn apply_limits(manifest: &Manifest, config: &Config, restores: bool) -> Outcome<u64> {
     /// The host fds that the LibOS holds, besides one for each directory on the way to a mount.
     const OWN_FDS: usize = 64;
     let limits = &manifest.sedge.limits;
@@ -186,8 +187,9 @@ pub fn apply_limits(manifest: &Manifest, config: &Config) -> Outcome<()> {
     }
     let anchors = config.mounts.iter().flat_map(|mount| &mount.path).filter(|&&byte| byte == b'/');
     let reserve = (OWN_FDS + anchors.count()) as u64;
-    let maximum =
+    let open_files =
         capped(limits.open_files.map(|limit| u64::from(limit) + reserve), Resource::Nofile);
+    let maximum = if restores { capped(None, Resource::Nofile) } else { open_files };
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
         .map_err(failed_to("raise the limit on open files"))?;
     if let Some(size) = manifest.sys.stack_size {
@@ -195,5 +197,5 @@ pub fn apply_limits(manifest: &Manifest, config: &Config) -> Outcome<()> {
         setrlimit(Resource::Stack, limit)
             .map_err(failed_to("set sys.stack.size within the host's hard limit"))?;
     }
-    Ok(())
+    Ok(open_files.unwrap_or(u64::MAX))
 }

@@ -151,13 +151,14 @@ impl FirstProcess<'_> {
             let file = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path);
             file.map(for_guest).map_err(|error| cannot("open", path, &error))
         };
-        config::apply_limits(self.manifest, &self.config)?;
+        let open_files =
+            config::apply_limits(self.manifest, &self.config, self.restored.is_some())?;
         let resources = Resources {
             registry,
             directory: open(&directory.shared_path())?,
             binary: open("/proc/self/exe".as_ref())?,
             log: for_guest(self.log),
-            snapshot: self.restored.map(Restored::for_guest),
+            snapshot: self.restored.map(|restored| restored.for_guest(open_files)),
             inherited: self.inherited.into_iter().map(HostFd::adopt).collect(),
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,

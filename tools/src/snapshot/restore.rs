@@ -42,13 +42,14 @@ pub struct Restored {
 }
 
 impl Restored {
-    pub fn for_guest(self) -> sedge_libos::Snapshot {
+    pub fn for_guest(self, open_files: u64) -> sedge_libos::Snapshot {
         let Self { file, state, arguments, environment, .. } = self;
         sedge_libos::Snapshot {
             file: HostFd::adopt(file.into_raw_fd()),
             state,
             arguments,
             environment,
+            open_files,
         }
     }
 }

@@ -1,0 +1,36 @@
+//! What a guest has done to the terminal that the launcher gave it.
+
+use crate::prelude::*;
+use crate::process::groups;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Terminal {
+    pub inlet: i32,
+    /// The kernel's `struct termios`.
+    modes: [u32; 9],
+    foreground: Pid,
+}
+
+impl Terminal {
+    /// `None` unless `fd` is a terminal on which the instance is in the foreground.
+    pub fn save(task: &Task, inlet: i32, fd: &HostFd) -> Option<Self> {
+        let foreground = groups::guest_group(task, fd.foreground_group().ok()?);
+        (foreground != 0).then_some(Self { inlet, modes: fd.terminal_modes().ok()?, foreground })
+    }
+
+    /// Every process has its group. A copy that is not in the foreground of `fd` leaves it alone.
+    pub fn restore(&self, task: &Task, fd: &HostFd) -> Result<()> {
+        const CONTROL_MODES: usize = 2;
+        if fd.foreground_group()? != pal::process::group_of(0)? {
+            return Ok(());
+        }
+        let mut modes = self.modes;
+        modes[CONTROL_MODES] = fd.terminal_modes()?[CONTROL_MODES];
+        fd.set_terminal_modes(&modes)?;
+        let group = groups::host_group(task, self.foreground)?;
+        while fd.set_foreground_group(group).is_err_and(Errno::is_interruption) {
+            pal::thread::take_attention();
+        }
+        Ok(())
+    }
+}
