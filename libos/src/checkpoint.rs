@@ -126,6 +126,7 @@ impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
         let mut this = Self { memory, ..Self::of(task, Beginning::Child(args.birth())) };
         (this.process.index, this.process.release) = (child.index, release);
         this.process.attributes.forked();
+        this.thread.attributes = this.thread.attributes.inherited();
         this.thread.clear_on_exit = args.clear_on_exit();
         if args.flags.contains(CloneFlags::CLONE_CLEAR_SIGHAND) {
             without_handlers(&mut this.process.actions);

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use super::credentials::Credentials;
 use crate::prelude::*;
+use crate::time::usage::Earlier;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Attributes {
@@ -20,12 +21,15 @@ pub(crate) struct Attributes {
     /// The device and inode of that snapshot.
     pub snapshot_file: (u64, u64),
     pub epoll_registrations: crate::poll::registrations::Registrations,
+    pub used: Earlier,
+    pub used_by_children: Earlier,
 }
 
 impl Attributes {
     /// Resets what a forked child does not inherit.
     pub fn forked(&mut self) {
         self.parent_death_signal = 0;
+        (self.used, self.used_by_children) = Default::default();
     }
 
     /// Resets what does not survive `execve`.

@@ -226,7 +226,7 @@ fn create_thread(task: &Task, args: &CloneArgs) -> Result<Pid> {
     let (process, registry) = (&task.process, task.registry());
     let tid = registry.add_thread(&process.member)?;
     let signals = ThreadSignals::new(task.thread.signals.mask(), Vec::new());
-    let attributes = task.thread.attributes.lock().clone();
+    let attributes = task.thread.attributes.lock().inherited();
     let thread = Arc::new(Thread::new(tid, signals, attributes, args.clear_on_exit()));
     let child = Task::new(process.clone(), thread.clone(), task.program_name.clone());
     let birth = args.birth();

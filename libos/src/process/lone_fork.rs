@@ -91,7 +91,7 @@ impl Renewal for Child {
         threads.get_mut().pop_first();
         let thread = Arc::get_mut(&mut task.thread).expect(ALONE);
         let mask = ThreadSignals::new(thread.signals.mask(), Vec::new());
-        let inherited = core::mem::take(thread.attributes.get_mut());
+        let inherited = thread.attributes.get_mut().inherited();
         *thread = Thread::new(member.pid, mask, inherited, self.clear_on_exit);
         thread.host_tid.store(member.host, Relaxed);
         threads.get_mut().insert(member.pid, task.thread.clone());

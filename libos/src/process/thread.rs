@@ -20,11 +20,12 @@ pub(crate) struct Thread {
     pub attributes: Mutex<ThreadAttributes>,
 }
 
-/// The small, plain parts of a thread's state, which a new thread or process inherits.
+/// The small, plain parts of a thread's state.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ThreadAttributes {
     /// As in `/proc/self/comm`. It ends in NUL.
     pub name: [u8; 16],
+    pub used: crate::time::usage::Earlier,
 }
 
 impl Thread {
@@ -62,6 +63,11 @@ impl Thread {
 }
 
 impl ThreadAttributes {
+    /// What a new thread or process starts with.
+    pub fn inherited(&self) -> Self {
+        Self { name: self.name, ..Self::default() }
+    }
+
     /// Keeps the first 15 bytes of `name`.
     pub fn rename(&mut self, name: &[u8]) {
         let len = name.len().min(15);

@@ -25,6 +25,7 @@ use crate::fd::Kind;
 use crate::memory::AddressSpace;
 use crate::memory::image::{self, PageWriter, Region};
 use crate::prelude::*;
+use crate::process::attributes::Attributes;
 use crate::registry::{Member, Record};
 use crate::signal::{self, SigSet};
 use crate::time::posix::saved::SavedTimers;
@@ -241,8 +242,11 @@ impl Report {
             return refuse("its first thread has ended");
         }
 
-        let image =
+        let mut image =
             ProcessImage { pending: process.signals.pending.list(), ..ProcessImage::of(task) };
+        let Attributes { used, used_by_children, .. } = &mut image.attributes;
+        *used = used.until_now(libc::RUSAGE_SELF)?;
+        *used_by_children = used_by_children.until_now(libc::RUSAGE_CHILDREN)?;
         let (checkpoint, fds) = Inherited::record(|| encode(&(&image, &*process.memory.lock())));
         let mut numbers = fds.numbers().to_vec();
         numbers.dedup();

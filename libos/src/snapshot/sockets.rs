@@ -214,6 +214,14 @@ impl SavedSocket {
         }
         let unread =
             if ready & libc::POLLIN == 0 { Vec::new() } else { peek(socket, self.kind, is_shut)? };
+        let names_senders = [libc::SO_PASSCRED, libc::SO_PASSPIDFD]
+            .iter()
+            .any(|&name| socket.option::<i32>(name).is_ok_and(|value| value != 0));
+        if names_senders && !unread.is_empty() {
+            return refuse(
+                "a Unix socket with credentials on their way through it cannot be saved",
+            );
+        }
         self.link = Link::Paired { peer: None, unread, is_shut };
         // Inside the wall, only names tell which two sockets are joined.
         if host_name.is_empty() {

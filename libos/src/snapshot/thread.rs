@@ -129,11 +129,13 @@ impl SavedThread {
     /// The calling thread, without its pending signals, which others may still add to.
     pub(super) fn of(task: &Task, halt: Halt) -> Self {
         let (thread, state) = (&task.thread, &task.snapshot);
+        let mut attributes = thread.attributes.lock().clone();
+        attributes.used = attributes.used.until_now(libc::RUSAGE_THREAD).unwrap_or_default();
         let image = ThreadImage {
             mask: state.outer_mask.get().unwrap_or(thread.signals.mask()),
             alt_stack: task.signals.alt_stack.get(),
             clear_on_exit: GuestAddr(thread.clear_on_exit.load(Relaxed)),
-            attributes: thread.attributes.lock().clone(),
+            attributes,
             ..ThreadImage::default()
         };
         let call = Call {

@@ -31,6 +31,7 @@ abi_struct! { TimeZone { tz_minuteswest: i32, tz_dsttime: i32 } }
 pub(crate) struct Clock(pub i32);
 
 const PER_THREAD: i32 = 4;
+const USER_TIME: i32 = 1;
 const SCHEDULED_TIME: i32 = 2;
 const DEVICE: i32 = 3;
 
@@ -57,6 +58,28 @@ impl Clock {
                 task.registry().thread(owner).map(|(_, host)| cpu_clock(host, kind)).or(Err(EINVAL))
             }
         }
+    }
+
+    /// How many nanoseconds a CPU clock of the caller's process is ahead of the host's, in a copy.
+    pub(super) fn lead(self, task: &Task) -> i64 {
+        let (owner, kind) = match FixedClock(self.0) {
+            FixedClock::CLOCK_PROCESS_CPUTIME_ID => (0, SCHEDULED_TIME),
+            FixedClock::CLOCK_THREAD_CPUTIME_ID => (0, PER_THREAD | SCHEDULED_TIME),
+            _ => match self.owner_and_kind() {
+                Some(found) => found,
+                None => return 0,
+            },
+        };
+        let [user, system] = match (owner, kind & PER_THREAD) {
+            (0, PER_THREAD) => task.thread.attributes.lock().used.times(),
+            (_, PER_THREAD) => {
+                let thread = task.process.threads.lock().get(&owner).cloned();
+                thread.map_or([0; 2], |thread| thread.attributes.lock().used.times())
+            }
+            _ if owner == 0 || owner == task.pid() => task.process.attributes.lock().used.times(),
+            _ => [0; 2],
+        };
+        if kind & !PER_THREAD == USER_TIME { user } else { user.saturating_add(system) }
     }
 
     /// Like [`Self::host`], but an id that means the same clock on every thread.
@@ -89,7 +112,8 @@ impl Show for Clock {
 value_arg!(Clock, |register| Clock(register as i32));
 
 fn clock_gettime(task: &Task, clock: Clock, time: Out<Timespec>) -> Result<()> {
-    time.write(&pal::clock::now(clock.host(task)?)?)
+    let now = pal::clock::now(clock.host(task)?)?.as_nanoseconds();
+    time.write(&Timespec::from_nanoseconds(now.saturating_add(clock.lead(task))))
 }
 
 fn clock_getres(task: &Task, clock: Clock, resolution: Option<Out<Timespec>>) -> Result<()> {

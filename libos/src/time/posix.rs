@@ -47,6 +47,8 @@ pub(crate) struct Timers {
 struct Timer {
     host: HostTimer,
     clock: i32,
+    /// See [`Clock::lead`].
+    lead: i64,
     /// `None` for a timer that is only read.
     signal: Option<Signal>,
     value: u64,
@@ -201,6 +203,7 @@ pub(crate) fn is_from_timer(info: &SigInfo) -> bool {
 
 fn timer_create(task: &Task, clock: Clock, event: Option<In<Event>>, id: Out<i32>) -> Result<()> {
     let event = event.map(In::read).transpose()?;
+    let lead = clock.lead(task);
     let clock = if clock.is_device() { Err(EOPNOTSUPP) } else { clock.pinned(task) }?;
     let (mut signal, mut thread) = (Some(Signal(libc::SIGALRM)), None);
     if let Some(event) = event {
@@ -224,8 +227,17 @@ fn timer_create(task: &Task, clock: Clock, event: Option<In<Event>>, id: Out<i32
     id.write(&number)?;
     let value = event.map_or(number as u64, |event| event.sigev_value.0);
     let thread = thread.and(event).map(|event| event.sigev_tid);
-    let timer =
-        Timer { host, clock, signal, value, thread, setting: None, is_queued: false, overruns: 0 };
+    let timer = Timer {
+        host,
+        clock,
+        lead,
+        signal,
+        value,
+        thread,
+        setting: None,
+        is_queued: false,
+        overruns: 0,
+    };
     timers.by_id.insert(number, timer);
     Ok(())
 }
@@ -242,13 +254,16 @@ fn timer_settime(
     let timer = timers.get(id)?;
     let previous = timer.schedule();
     let (reference, start) = if flags.contains(TimerFlags::TIMER_ABSTIME) {
-        (timer.clock, Timespec::ZERO)
+        (timer.clock, timer.lead.saturating_neg())
     } else {
-        (for_spans(timer.clock), clock::now(for_spans(timer.clock)).or(Err(ESRCH))?)
+        (
+            for_spans(timer.clock),
+            clock::now(for_spans(timer.clock)).or(Err(ESRCH))?.as_nanoseconds(),
+        )
     };
     timer.setting = (new.value != Timespec::ZERO).then(|| Setting {
         reference,
-        expiry: start.as_nanoseconds().saturating_add(new.value.as_nanoseconds()),
+        expiry: start.saturating_add(new.value.as_nanoseconds()).max(1),
         interval: new.interval.as_nanoseconds(),
         has_fired: false,
     });

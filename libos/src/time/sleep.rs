@@ -37,17 +37,21 @@ fn clock_nanosleep(
 ) -> Result<()> {
     check_can_sleep(clock)?;
     let time = Some(time.read()?).filter(|time| time.is_valid()).ok_or(EINVAL)?;
-    let clock = clock.host(task)?;
+    let (time, lead, clock) = (time.as_nanoseconds(), clock.lead(task), clock.host(task)?);
+    let sleep_until = |clock, end: i64| {
+        let end = Timespec::from_nanoseconds(end.saturating_sub(lead));
+        task.block(|| clock::sleep_until(clock, &end))
+    };
     if flags.contains(TimerFlags::TIMER_ABSTIME) {
-        return task.block(|| clock::sleep_until(clock, &time));
+        return sleep_until(clock, time);
     }
 
     // If the clock cannot be read, the host's sleep fails too, and has the right error.
     let clock = for_spans(clock);
-    let now = || clock::now(clock).unwrap_or_default().as_nanoseconds();
-    let end = clock::end_of(clock, time.as_nanoseconds());
-    match (task.block(|| clock::sleep_until(clock, &Timespec::from_nanoseconds(end))), left) {
-        (Err(EINTR), Some(left)) => match end - now() {
+    let now = || clock::now(clock).unwrap_or_default().as_nanoseconds().saturating_add(lead);
+    let end = clock::end_of(clock, time.saturating_add(lead));
+    match (sleep_until(clock, end), left) {
+        (Err(EINTR), Some(left)) => match end.saturating_sub(now()) {
             ..=0 => Ok(()),
             rest => left.write(&Timespec::from_nanoseconds(rest)).and(Err(EINTR)),
         },

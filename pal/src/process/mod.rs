@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 pub use again::{RESUME_ARGUMENT, execute_again, read_checkpoint};
 pub use birth::{Kinship, Renewal, Restore, SharingChild};
 pub use birth::{become_guest, fork, fork_alone, fork_sharing_memory, is_alone, restart};
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::clock::Timeval;
@@ -101,7 +102,9 @@ pub fn new_session() -> Result<()> {
 }
 
 /// Linux's `struct rusage`.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(
+    Clone, Copy, Debug, Serialize, Deserialize, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
 #[repr(C)]
 pub struct Usage {
     pub user_time: Timeval,

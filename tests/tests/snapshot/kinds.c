@@ -247,6 +247,65 @@ static void settings(void) {
     CHECK(child == 3 && succeeds(child));
 }
 
+static int64_t read_clock(clockid_t clock) {
+    struct timespec time;
+    CHECK(clock_gettime(clock, &time) == 0);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static int64_t used_by(int who) {
+    struct rusage usage;
+    CHECK(getrusage(who, &usage) == 0);
+    timeradd(&usage.ru_utime, &usage.ru_stime, &usage.ru_utime);
+    return usage.ru_utime.tv_sec * 1000000000 + usage.ru_utime.tv_usec * 1000;
+}
+
+#define WORK 200000000
+
+static void *work(void *unused) {
+    while (read_clock(CLOCK_THREAD_CPUTIME_ID) < WORK) {}
+    return unused;
+}
+
+static void *work_and_wait(void *unused) {
+    work(NULL);
+    for (started = 1;; pause()) {}
+    return unused;
+}
+
+static void *start_at_zero(void *unused) {
+    CHECK(read_clock(CLOCK_THREAD_CPUTIME_ID) < WORK);
+    return unused;
+}
+
+static void cpu_time(void) {
+    pthread_t thread;
+    clockid_t others;
+    pid_t child = fork();
+    if (child == 0) _exit(work(NULL) != NULL);
+    CHECK(pthread_create(&thread, NULL, work_and_wait, NULL) == 0 && pthread_getcpuclockid(thread, &others) == 0);
+    for (work(NULL); !started; usleep(1000)) {}
+    CHECK(succeeds(child));
+    int64_t before = read_clock(CLOCK_PROCESS_CPUTIME_ID), children = used_by(RUSAGE_CHILDREN);
+    snapshot();
+    CHECK(read_clock(CLOCK_PROCESS_CPUTIME_ID) >= before && used_by(RUSAGE_SELF) >= before);
+    CHECK(read_clock(CLOCK_THREAD_CPUTIME_ID) >= WORK && used_by(RUSAGE_THREAD) >= WORK && read_clock(others) >= WORK);
+    CHECK(children > WORK / 2 && used_by(RUSAGE_CHILDREN) == children);
+
+    // Absolute times are on the clock that the guest reads.
+    struct itimerspec setting = {0}, left;
+    timer_t timer;
+    CHECK(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &setting.it_value) == 0);
+    CHECK(clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, TIMER_ABSTIME, &setting.it_value, NULL) == 0);
+    setting.it_value.tv_sec += 100;
+    CHECK(timer_create(CLOCK_PROCESS_CPUTIME_ID, NULL, &timer) == 0 && timer_settime(timer, TIMER_ABSTIME, &setting, NULL) == 0);
+    CHECK(timer_gettime(timer, &left) == 0 && left.it_value.tv_sec < 100 && left.it_value.tv_sec > 90);
+
+    CHECK(pthread_create(&thread, NULL, start_at_zero, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    if ((child = fork()) == 0) _exit(start_at_zero(NULL) || used_by(RUSAGE_SELF) >= WORK || used_by(RUSAGE_CHILDREN));
+    CHECK(succeeds(child));
+}
+
 // A program's own data is mapped from the snapshot too, and stays private to each copy.
 static char table[MIB] = {1};
 
@@ -284,6 +343,7 @@ int main(int count, char **words) {
     KIND(owners_and_pidfds);
     KIND(system_v);
     KIND(settings);
+    KIND(cpu_time);
     KIND(program_data);
     KIND(zeros_and_clean_pages);
     return 2;

@@ -79,6 +79,12 @@ int main(int count, char **words) {
         refused_with(pair[1]);
         CHECK(close(pair[0]) == 0);
     }
+    KIND("credentials") {
+        CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+        CHECK(setsockopt(pair[1], SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) == 0 && write(pair[0], "", 1) == 1);
+        refused();
+        CHECK(read(pair[1], &(char){0}, 1) == 1);
+    }
     KIND("waiting") {
         struct sockaddr_un address = {AF_UNIX, "/tmp/socket"};
         int listener = socket(AF_UNIX, SOCK_STREAM, 0), client = socket(AF_UNIX, SOCK_STREAM, 0);

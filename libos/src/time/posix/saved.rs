@@ -44,7 +44,8 @@ impl SavedTimers {
         {
             let target = thread.map(|tid| task.registry().thread(tid).map(|(_, host)| host));
             let host = HostTimer::new(clock, id, target.and_then(Result::ok))?;
-            let timer = Timer { host, clock, signal, value, thread, setting, is_queued, overruns };
+            let timer =
+                Timer { host, clock, lead: 0, signal, value, thread, setting, is_queued, overruns };
             // A timer whose thread has ended signals nobody.
             if setting.is_some_and(|setting| !setting.has_fired) && !matches!(target, Some(Err(_)))
             {
