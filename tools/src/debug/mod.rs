@@ -56,12 +56,14 @@ pub fn command(args: &Args) -> Outcome<i32> {
         );
     };
     let host = find_process(target)?.to_string();
+    // gdb gets this by `-e`, which leaves its symbols out. With them, gdb reads `_dl_auxv` before it
+    // knows Sedge's base, finds a guest's bytes at that address, and aborts.
     let binary = PathBuf::from(format!("/proc/{host}/exe"));
     if args.words.is_empty() {
         let script = hand_over(&script(&binary, "attach()")?)?;
-        return Err(execute(
-            Command::new("gdb").args(["-q", "-p", &host, "-x", &script]).args(options),
-        ));
+        let mut gdb = Command::new("gdb");
+        gdb.arg("-e").arg(binary).args(["-q", "-p", &host, "-x", &script]);
+        return Err(execute(gdb.args(options)));
     }
     if !options.is_empty() {
         return Err(String::from("--ex and --batch are for gdb, and do not go with a tool").into());
@@ -131,11 +133,13 @@ fn hand_over(text: &str) -> Outcome<String> {
 
 /// Runs a tool with a `gdb` first in its PATH that loads the script before the tool's own commands.
 fn run_tool(words: &[OsString], host: &str, script: &str) -> Outcome<i32> {
-    const STAND_IN: &str = "#!/bin/sh\nPATH=${PATH#*:} exec gdb -x \"$SEDGE_GDB_SCRIPT\" \"$@\"\n";
+    let stand_in = format!(
+        "#!/bin/sh\nPATH=${{PATH#*:}} exec gdb -e /proc/{host}/exe -x \"$SEDGE_GDB_SCRIPT\" \"$@\"\n"
+    );
     let directory =
         tempfile::tempdir().map_err(|error| format!("cannot make a directory: {error}"))?;
     let gdb = directory.path().join("gdb");
-    fs::write(&gdb, STAND_IN)
+    fs::write(&gdb, stand_in)
         .and_then(|()| fs::set_permissions(&gdb, PermissionsExt::from_mode(0o700)))
         .map_err(|error| cannot("write", &gdb, &error))?;
     let path = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
