@@ -2,6 +2,7 @@
 
 use sedge_pal::control::Control;
 use sedge_pal::guest::Sink;
+use sedge_pal::poll::{Patience, Watch, poll};
 use sedge_pal::transfer;
 
 use crate::prelude::*;
@@ -14,6 +15,8 @@ pub(super) struct Pipe {
     /// What each read gave, which for a pipe of packets is one packet.
     pieces: Vec<Vec<u8>>,
     pub has_packets: bool,
+    /// A FIFO that has yet to have a writer has not.
+    has_hung_up: bool,
 }
 
 impl Pipe {
@@ -39,7 +42,10 @@ impl Pipe {
             left -= len;
             pieces.push(piece[..len].to_vec());
         }
-        Ok(Self { fifo, capacity, has_packets: pieces.len() > 1, pieces })
+        let mut watch = [Watch::new(end, 0)];
+        poll(&mut watch, Patience::None)?;
+        let has_hung_up = watch[0].ready as i16 & libc::POLLHUP != 0;
+        Ok(Self { fifo, capacity, has_packets: pieces.len() > 1, has_hung_up, pieces })
     }
 
     pub fn unread(&self) -> usize {
@@ -49,22 +55,27 @@ impl Pipe {
     pub fn restore(&self, objects: &[HostFd]) -> Result<Ends> {
         let fifo = self.fifo.map(|index| objects.get(index as usize).ok_or(EIO)).transpose()?;
         let [reader, writer] = match fifo {
-            Some(fifo) => [
-                fifo.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?,
-                fifo.reopen_own(libc::O_WRONLY)?,
-            ],
+            Some(fifo) => {
+                let reader = fifo.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?;
+                // A writer that came and went would leave the readers with a hang-up.
+                if self.pieces.is_empty() && !self.has_hung_up {
+                    reader.control(Control::SetPipeSize, self.capacity)?;
+                    return Ok(Ends(vec![(reader, false)]));
+                }
+                [reader, fifo.reopen_own(libc::O_WRONLY)?]
+            }
             None => transfer::pipe(0)?,
         };
         let packets = if self.has_packets { libc::O_DIRECT } else { 0 };
         writer.control(Control::SetPipeSize, self.capacity)?;
         writer.control(Control::SetStatusFlags, (libc::O_NONBLOCK | packets) as u64)?;
         self.pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
-        Ok(Ends([(reader, false), (writer, false)]))
+        Ok(Ends(vec![(reader, false), (writer, false)]))
     }
 }
 
-/// The reading and the writing end of a new pipe, and whether each has been given out.
-pub(super) struct Ends([(HostFd, bool); 2]);
+/// The reading end of a new pipe and any writing end, and whether each has been given out.
+pub(super) struct Ends(Vec<(HostFd, bool)>);
 
 impl Ends {
     /// An open file of its own with this access mode.
@@ -74,7 +85,7 @@ impl Ends {
                 *is_given = true;
                 end.duplicate()
             }
-            _ => self.0[0].0.reopen_own(access),
+            _ => self.0[0].0.reopen_own(access | libc::O_NONBLOCK),
         }
     }
 }

@@ -247,6 +247,24 @@ static void settings(void) {
     CHECK(child == 3 && succeeds(child));
 }
 
+static int poll_bits(int fd) {
+    struct pollfd watch = {fd, POLLIN, 0};
+    return poll(&watch, 1, 0) < 0 ? -1 : watch.revents;
+}
+
+static void fifos(void) {
+    const char *paths[] = {"/tmp/awaiting", "/tmp/deserted", "/tmp/joined"};
+    int readers[3];
+    for (int i = 0; i < 3; i++) CHECK(mkfifo(paths[i], 0600) == 0 && (readers[i] = open(paths[i], O_NONBLOCK)) > 0);
+    int second = open(paths[0], O_NONBLOCK), writer = open(paths[2], O_WRONLY);
+    CHECK(close(open(paths[1], O_WRONLY)) == 0);
+    snapshot();
+    CHECK(poll_bits(readers[0]) == 0 && poll_bits(second) == 0 && poll_bits(readers[1]) == POLLHUP);
+    CHECK(poll_bits(readers[2]) == 0 && !(fcntl(writer, F_GETFL) & O_NONBLOCK));
+    CHECK(close(writer) == 0 && poll_bits(readers[2]) == POLLHUP);
+    CHECK(close(open(paths[0], O_WRONLY)) == 0 && poll_bits(readers[0]) == POLLHUP);
+}
+
 static int64_t read_clock(clockid_t clock) {
     struct timespec time;
     CHECK(clock_gettime(clock, &time) == 0);
@@ -343,6 +361,7 @@ int main(int count, char **words) {
     KIND(owners_and_pidfds);
     KIND(system_v);
     KIND(settings);
+    KIND(fifos);
     KIND(cpu_time);
     KIND(program_data);
     KIND(zeros_and_clean_pages);
