@@ -105,6 +105,18 @@ CASE(requeue_moves_waiters) {
     join_waiters();
 }
 
+CASE(a_stop_takes_a_waiter_off_its_queue) {
+    int *first = map_shared(PAGE), *second = first + 1;
+    pid_t child = SPAWN(MUST(SYS(futex, first, FUTEX_WAIT, 0)));
+    WAIT_UNTIL(SYS(futex, first, FUTEX_REQUEUE, 0, 1, second) == 1);
+    MUST(kill(child, SIGSTOP));
+    ASSERT(waitpid(child, NULL, WUNTRACED) == child);
+    EXPECT(waiting_on(first, 0) + waiting_on(second, 0), 0);
+    MUST(kill(child, SIGCONT));
+    WAIT_UNTIL(SYS(futex, first, FUTEX_WAKE, 1) == 1);
+    EXPECT(wait_status(child), EXITED(0));
+}
+
 CASE(wake_op_changes_the_second_word) {
     int operations[] = {FUTEX_OP_SET, FUTEX_OP_ADD, FUTEX_OP_OR, FUTEX_OP_ANDN, FUTEX_OP_XOR, FUTEX_OP_SET | FUTEX_OP_OPARG_SHIFT};
     int want[] = {6, 18, 14, 8, 10, 64};

@@ -191,7 +191,8 @@ fn the_device_needs_a_destination() -> Result<()> {
 fn conformance_cases_agree_with_linux_across_a_snapshot() -> Result<()> {
     let mut runner = std::process::Command::new(env!("CARGO_BIN_EXE_sedge-conformance"));
     runner.env("SEDGE", sedge_tests::sedge_binary());
-    let output = runner.args(["--mode", "snapshot", "fork", "pipes", "futex", "locks"]).output()?;
+    runner.args(["--mode", "snapshot", "--timeout", "30"]);
+    let output = runner.args(["fork", "pipes", "futex", "locks"]).output()?;
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{report}{}", String::from_utf8_lossy(&output.stderr));
     let restored = |line: &str| line.split_once(" runs went on from")?.0.parse::<u32>().ok();
