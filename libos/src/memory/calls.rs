@@ -49,7 +49,12 @@ fn mmap(
         return Err(ENODEV);
     }
     let mut len = page_ceiling(len)?;
-    let mut align = if address.is_null() { alignment(len) } else { PAGE };
+    let mut align = match &file {
+        _ if !address.is_null() => PAGE,
+        // The host maps a file's large folios faster where they are aligned, as in a large library.
+        Some(_) if len >= HUGE_PAGE && offset.is_multiple_of(HUGE_PAGE) => HUGE_PAGE,
+        _ => alignment(len),
+    };
     if flags.contains(MapFlags::MAP_HUGETLB) {
         let size = flags.0 >> libc::MAP_HUGE_SHIFT;
         align = if size == 0 { HUGE_PAGE } else { 1 << size.clamp(12, 40) };
