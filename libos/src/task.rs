@@ -4,6 +4,7 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use sedge_pal::signal::Fault;
+use sedge_pal::thread::Reply;
 
 use crate::config::{Config, LogLevel};
 use crate::prelude::*;
@@ -157,19 +158,16 @@ impl pal::thread::Guest for Task {
         }
     }
 
-    fn syscall(&self, number: u64, registers: &[u64; 6]) -> u64 {
-        let result = if self.is_observed {
-            self.process.syscalls.fetch_add(1, Relaxed);
+    fn syscall(&self, number: u64, registers: &[u64; 6]) -> Reply {
+        if self.is_observed {
             trace::observe(self, number, registers)
         } else {
             syscall::dispatch(self, number, registers)
-        };
-        result.unwrap_or_else(|error| {
-            if error.is_interruption() {
-                self.signals.note_interruption(number, error);
-            }
-            error.to_register()
-        })
+        }
+    }
+
+    fn interrupted(&self, number: u64, cause: Errno) {
+        self.signals.note_interruption(number, cause);
     }
 
     fn foreign_syscall(&self, number: u64) -> u64 {

@@ -15,7 +15,7 @@ use x86_64::registers::rflags::RFlags;
 use crate::cpu::UNUSUAL_FLAGS;
 use crate::errno::{Errno, Result};
 use crate::guest::GuestAddr;
-use crate::thread::{self, Block, Event};
+use crate::thread::{self, Block, Event, Reply};
 
 global_asm!(
     ".pushsection .text.sedge_entry,\"ax\",@progbits",
@@ -58,8 +58,16 @@ global_asm!(
     "jz 2f",
     "push 0",
     "popfq",
-    "2: mov rdi, rsp",
+    "2:",
+    ".irp register, r9, r8, r10, rdx, rsi, rdi, rax, rax",
+    "push \\register",
+    ".endr",
+    "mov rdi, rax",
+    "lea rsi, [rsp + 16]",
     "call {on_syscall}",
+    "test dl, dl",
+    "jnz 5f",
+    "mov gs:[{rax}], rax",
     //
     // Up to `sedge_exit_end` nothing but registers changes, so a signal can start this part again.
     "sedge_exit:",
@@ -87,6 +95,10 @@ global_asm!(
     "4: mov rdi, rsp",
     "call {on_attention}",
     "jmp sedge_exit",
+    "5: mov rdi, [rsp]",
+    "mov rsi, rax",
+    "call {on_reply}",
+    "jmp sedge_exit",
     //
     // The signal handler has filled in the general registers and moved rsp to the block.
     "sedge_event_entry:",
@@ -110,6 +122,7 @@ global_asm!(
     "2: ret",
     ".popsection",
     registers = const offset_of!(Block, registers),
+    rax = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rax),
     rsp = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rsp),
     rip = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rip),
     rflags = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rflags),
@@ -121,6 +134,7 @@ global_asm!(
     not_begun = const Errno::ERESTARTNOINTR.0,
     was_asleep = const Errno::ERESTARTSYS.0,
     on_syscall = sym on_syscall,
+    on_reply = sym on_reply,
     on_attention = sym on_attention,
     on_event = sym on_event,
 );
@@ -136,16 +150,17 @@ unsafe extern "C" {
     pub(crate) fn sedge_blocking_refused();
 }
 
-extern "C" fn on_syscall(block: &Block) {
-    let registers = block.registers.as_ptr();
+/// This is a tail call, and so is the LibOS's dispatch. A host call leaves the processor unable to
+/// predict the returns after it, so each frame that it passes through costs about 20 ns.
+extern "C" fn on_syscall(number: u64, args: &[u64; 6]) -> Reply {
+    thread::current().guest().syscall(number, args)
+}
+
+extern "C" fn on_reply(number: u64, reply: Reply) {
+    let block = thread::current();
+    let rax = reply.finish(block.guest(), number);
     // SAFETY: only this thread uses its registers, and no reference to them is kept.
-    let (number, args) = unsafe {
-        let r = &*registers;
-        (r.rax, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9])
-    };
-    let result = block.guest().syscall(number, &args);
-    // SAFETY: as above.
-    unsafe { (*registers).rax = result };
+    unsafe { (*block.registers.as_ptr()).rax = rax };
 }
 
 extern "C" fn on_attention(block: &Block) {
@@ -164,7 +179,8 @@ extern "C" fn on_event(block: &Block) {
         Event::Fault(fault) => block.guest().fault(&fault),
         Event::Syscall => {
             block.guest().trapped(GuestAddr(block.resume.get().wrapping_sub(2)));
-            on_syscall(block);
+            let r = block.registers.get();
+            on_reply(r.rax, on_syscall(r.rax, &[r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]));
         }
         Event::ForeignSyscall => {
             let mut registers = block.registers.get();

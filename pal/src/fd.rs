@@ -113,9 +113,14 @@ impl HostFd {
     #[inline]
     pub fn stat(&self) -> Result<Stat> {
         let mut stat = Stat::new_zeroed();
+        self.stat_into(&mut stat).map(|()| stat)
+    }
+
+    /// Like [`HostFd::stat`], without a copy.
+    #[inline(always)]
+    pub fn stat_into(&self, stat: &mut Stat) -> Result<()> {
         // SAFETY: writes a struct stat.
-        unsafe { host!(SYS_fstat, self, &raw mut stat) }?;
-        Ok(stat)
+        unsafe { host!(SYS_fstat, self, &raw mut *stat) }.map(drop)
     }
 
     /// May sleep.

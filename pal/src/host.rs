@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 use core::arch::asm;
+use core::mem::MaybeUninit;
 
 use crate::errno::{EINVAL, Errno, Result};
 
@@ -85,21 +86,25 @@ pub(crate) unsafe fn call(number: i64, args: [u64; 6]) -> Result<u64> {
 }
 
 /// Lends `text` with a terminating NUL. Text that holds a NUL gives `EINVAL`.
-#[inline]
+#[inline(always)]
 pub(crate) fn with_c_string<T>(
     text: &[u8],
     call: impl FnOnce(*const u8) -> Result<T>,
 ) -> Result<T> {
+    let (mut short, mut long) = ([MaybeUninit::uninit(); 192], Vec::new());
+    call(terminate(text, &mut short, &mut long)?)
+}
+
+#[inline(never)]
+fn terminate(text: &[u8], short: &mut [MaybeUninit<u8>], long: &mut Vec<u8>) -> Result<*const u8> {
     if text.contains(&0) {
         return Err(EINVAL);
     }
-    let mut short = [0; 192];
-    let long: Vec<u8>;
-    call(if text.len() < short.len() {
-        short[..text.len()].copy_from_slice(text);
-        short.as_ptr()
-    } else {
-        long = [text, b"\0"].concat();
-        long.as_ptr()
-    })
+    if text.len() >= short.len() {
+        *long = [text, b"\0"].concat();
+        return Ok(long.as_ptr());
+    }
+    short[..text.len()].write_copy_of_slice(text);
+    short[text.len()].write(0);
+    Ok(short.as_ptr().cast())
 }

@@ -4,8 +4,6 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use zerocopy::FromZeros;
-
 use crate::errno::{ENAMETOOLONG, Result};
 use crate::fd::{HostFd, Stat};
 use crate::host::with_c_string;
@@ -26,7 +24,7 @@ impl OpenHow {
 }
 
 /// Opens `path` from `directory`. May sleep, as on a FIFO, unless the flags hold `O_PATH`.
-#[inline]
+#[inline(always)]
 pub fn open_at(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<HostFd> {
     open_from(directory.0, path, how, how.flags & libc::O_PATH as u64 == 0)
 }
@@ -63,14 +61,19 @@ pub(crate) fn open_from(
 }
 
 /// The status of the entry `name` in `directory`. A link is not followed.
-#[inline]
 pub fn stat_entry(directory: &HostFd, name: &[u8]) -> Result<Stat> {
-    let mut stat = Stat::new_zeroed();
+    let mut stat = Stat::default();
+    stat_entry_into(directory, name, &mut stat).map(|()| stat)
+}
+
+/// Like [`stat_entry`], without a copy.
+#[inline(always)]
+pub fn stat_entry_into(directory: &HostFd, name: &[u8], stat: &mut Stat) -> Result<()> {
     with_c_string(name, |name| {
         // SAFETY: reads the name and writes a struct stat.
-        unsafe { host!(SYS_newfstatat, directory, name, &raw mut stat, libc::AT_SYMLINK_NOFOLLOW) }
-    })?;
-    Ok(stat)
+        unsafe { host!(SYS_newfstatat, directory, name, &raw mut *stat, libc::AT_SYMLINK_NOFOLLOW) }
+    })
+    .map(drop)
 }
 
 /// The target of the link `name` in `directory`, or with an empty name of `directory` itself.

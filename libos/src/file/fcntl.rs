@@ -77,11 +77,27 @@ impl Selector for Command {
     }
 }
 
+impl Command {
+    fn for_lock(self) -> Option<LockCommand> {
+        Some(match self {
+            Self::F_GETLK => LockCommand::Test,
+            Self::F_SETLK => LockCommand::Set,
+            Self::F_SETLKW => LockCommand::Wait,
+            Self::F_OFD_GETLK => LockCommand::TestOpenFile,
+            Self::F_OFD_SETLK => LockCommand::SetOpenFile,
+            Self::F_OFD_SETLKW => LockCommand::WaitOpenFile,
+            _ => return None,
+        })
+    }
+}
+
 fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u64> {
     use Command as C;
     let (file, files) = (task.file(fd)?, &task.process.files);
     let control = |control| file.host.control(control, argument.0);
-    let lock = |command| lock_record(task, &file, command, argument.of()).map(|()| 0);
+    if let Some(command) = command.for_lock() {
+        return lock_record(task, &file, command, argument.of()).map(|()| 0);
+    }
     match command {
         C::F_DUPFD | C::F_DUPFD_CLOEXEC if !is_below_limit(task, argument.of()) => Err(EINVAL),
         C::F_DUPFD | C::F_DUPFD_CLOEXEC => {
@@ -99,12 +115,6 @@ fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u6
         }
         C::F_GETFL => file.host.status_flags().map(u64::from),
         C::F_SETFL => control(Control::SetStatusFlags),
-        C::F_GETLK => lock(LockCommand::Test),
-        C::F_SETLK => lock(LockCommand::Set),
-        C::F_SETLKW => lock(LockCommand::Wait),
-        C::F_OFD_GETLK => lock(LockCommand::TestOpenFile),
-        C::F_OFD_SETLK => lock(LockCommand::SetOpenFile),
-        C::F_OFD_SETLKW => lock(LockCommand::WaitOpenFile),
         C::F_GETOWN => owner::get_signed(task, &file).map(Return::into_register),
         C::F_SETOWN => owner::set_signed(task, &file, argument.of()).map(|()| 0),
         C::F_GETOWN_EX => argument.of::<Out<Owner>>().write(&owner::get(task, &file)?).map(|()| 0),

@@ -105,10 +105,14 @@ fn lstat(task: &Task, path: PathArg, status: Out<Stat>) -> Result<()> {
     newfstatat(task, Fd::AT_FDCWD, path, status, StatFlags::AT_SYMLINK_NOFOLLOW)
 }
 
+#[inline(always)]
 fn fstat(task: &Task, fd: Fd, status: Out<Stat>) -> Result<()> {
-    status.write(&task.file(fd)?.node().stat(task)?)
+    let mut stat = Stat::default();
+    task.file(fd)?.node().stat_into(task, &mut stat)?;
+    status.write(&stat)
 }
 
+#[inline(always)]
 fn newfstatat(
     task: &Task,
     directory: Fd,
@@ -119,22 +123,28 @@ fn newfstatat(
     let at = AtFlags::among(flags.0);
     let path = at.read_nullable(path)?;
     // Linux takes a short cut for an fd, and does not look at the other flags.
-    if !(path.is_empty() && at.contains(AtFlags::AT_EMPTY_PATH) && directory.0 >= 0) {
-        flags.known()?;
+    if path.is_empty() && at.contains(AtFlags::AT_EMPTY_PATH) && directory.0 >= 0 {
+        return fstat(task, directory, status);
     }
-    status.write(&stat_path(task, directory, &path, at)?)
+    flags.known()?;
+    let mut stat = Stat::default();
+    stat_path(task, directory, &path, at, &mut stat)?;
+    status.write(&stat)
 }
 
-#[inline]
-fn stat_path(task: &Task, directory: Fd, path: &[u8], at: AtFlags) -> Result<Stat> {
-    let near = Near::find(task, directory, path)
-        .and_then(|near| near.recall(&task.process.statuses.plain, 0, path::stat_entry));
-    match near.transpose()? {
-        Some(stat) if stat.file_type() != libc::S_IFLNK || !at.follows() => {
-            Ok(vfs::with_guest_owners(task, stat))
+#[inline(always)]
+fn stat_path(task: &Task, directory: Fd, path: &[u8], at: AtFlags, stat: &mut Stat) -> Result<()> {
+    if let Some(near) = &Near::find(task, directory, path)
+        && let Some(found) =
+            near.recall(&task.process.statuses.plain, 0, stat, path::stat_entry_into)
+    {
+        found?;
+        if stat.file_type() != libc::S_IFLNK || !at.follows() {
+            vfs::give_guest_owners(task, stat);
+            return Ok(());
         }
-        _ => resolve(task, directory, path, at)?.stat(task),
     }
+    resolve(task, directory, path, at)?.stat(task).map(|found| *stat = found)
 }
 
 fn statx(
@@ -159,8 +169,11 @@ fn statx(
     };
     let near = Near::find(task, directory, &path).and_then(|near| {
         let variant = u64::from(sync) << 32 | u64::from(mask.0);
-        let stat = near.recall(&task.process.statuses.extended, variant, ask_host)?;
-        Some(stat.map(|stat| (stat, near.origin())))
+        let (known, mut stat) = (&task.process.statuses.extended, ExtendedStat::default());
+        let found = near.recall(known, variant, &mut stat, |file, name, stat| {
+            ask_host(file, name).map(|found| *stat = found)
+        })?;
+        Some(found.map(|()| (stat, near.origin())))
     });
     let (stat, origin) = match near.transpose()? {
         Some(found) if u32::from(found.0.mode) & libc::S_IFMT != libc::S_IFLNK || !at.follows() => {
@@ -268,7 +281,7 @@ fn faccessat2(
     let (mode, at) = (mode.known()?, AtFlags::among(flags.known()?.0));
     let path = path.read()?;
     if mode.is_empty() {
-        return stat_path(task, directory, &path, at).map(drop);
+        return stat_path(task, directory, &path, at, &mut Stat::default());
     }
     let node = resolve(task, directory, &path, at)?;
     match &node {

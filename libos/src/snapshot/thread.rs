@@ -207,7 +207,8 @@ impl Call {
         pal::thread::want_attention();
         let result = match self.done {
             0 => {
-                pal::clock::with_end(self.end, || task.syscall(rax, &[rdi, rsi, rdx, r10, r8, r9]))
+                let call = || task.syscall(rax, &[rdi, rsi, rdx, r10, r8, r9]);
+                pal::clock::with_end(self.end, call).finish(task, rax)
             }
             _ => self.finish_transfer(task) as u64,
         };
@@ -232,7 +233,8 @@ impl Call {
         for part in buffers.after(done).unwrap_or_default() {
             let arguments = [fd, part.iov_base.0, part.iov_len as u64, flags, 0, 0];
             let _progress = task.snapshot.note_progress(done);
-            let moved = syscall::dispatch(task, call.id() as u64, &arguments).unwrap_or(0) as usize;
+            let reply = syscall::dispatch(task, call.id() as u64, &arguments);
+            let moved = reply.result().unwrap_or(0) as usize;
             done += moved;
             if moved < part.iov_len {
                 break;

@@ -22,6 +22,7 @@ macro_rules! syscalls {
                     let [$($arg,)* ..] = *registers;
                     $name(task $(, <$type as $crate::abi::Arg>::from_register($arg))*)
                         .map($crate::abi::Return::into_register)
+                        .into()
                 },
                 |_visitor| {$(_visitor.parameter($crate::syscall::Parameter::of::<$type>(stringify!($arg)));)*},
             )$(.$option($($($value),*)?))*

@@ -7,6 +7,7 @@ mod table;
 
 use core::fmt::{self, Formatter};
 
+use sedge_pal::thread::Reply;
 use syscalls::Sysno;
 
 use crate::abi::{Arg, Call};
@@ -75,7 +76,7 @@ impl Parameters {
     }
 }
 
-type Handler = fn(&Task, &[u64; 6]) -> Result<u64>;
+type Handler = fn(&Task, &[u64; 6]) -> Reply;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Syscall {
@@ -140,11 +141,17 @@ pub(crate) fn name(number: u64) -> impl fmt::Display {
 }
 
 #[inline]
-pub(crate) fn dispatch(task: &Task, number: u64, registers: &[u64; 6]) -> Result<u64> {
+pub(crate) fn dispatch(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
     match find(number) {
         Some(call) => (call.handler)(task, registers),
-        None => Err(unsupported(task, format_args!("system call {}", name(number)), ENOSYS)),
+        None => refuse(task, number, ENOSYS),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn refuse(task: &Task, number: u64, error: Errno) -> Reply {
+    Err(unsupported(task, format_args!("system call {}", name(number)), error)).into()
 }
 
 /// Warns, once per process, that the guest asked for something that Linux has and Sedge does not.

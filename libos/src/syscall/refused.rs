@@ -2,18 +2,14 @@
 
 use syscalls::Sysno;
 
-use super::{Class, Support, Syscall, unsupported};
+use super::{Class, Support, Syscall, refuse};
 use crate::prelude::*;
-
-fn refuse(task: &Task, call: Sysno, error: Errno) -> Result<u64> {
-    Err(unsupported(task, format_args!("system call {}", super::name(call as u64)), error))
-}
 
 macro_rules! refused {
     ($($class:ident, $error:ident, $reason:literal: $($name:ident)*;)*) => {
         pub(super) const SYSCALLS: &[Syscall] = &[$($(Syscall {
             support: Support::Refused($error, $reason),
-            ..Syscall::new(Sysno::$name, Class::$class, |task, _| refuse(task, Sysno::$name, $error), |_| ())
+            ..Syscall::new(Sysno::$name, Class::$class, |task, _| refuse(task, Sysno::$name as u64, $error), |_| ())
         },)*)*];
     };
 }

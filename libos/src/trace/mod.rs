@@ -4,9 +4,11 @@ mod arguments;
 mod selection;
 
 use core::fmt;
+use core::sync::atomic::Ordering::Relaxed;
 
 use arguments::Arguments;
 use sedge_pal::signal::SigInfo;
+use sedge_pal::thread::Reply;
 pub use selection::{Selection, SelectionError};
 
 use crate::abi::{Arg, Quoted, Shown};
@@ -17,15 +19,17 @@ use crate::syscall;
 
 /// Dispatches a call in an instance that traces or mocks some.
 #[cold]
-pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<u64> {
+#[inline(never)]
+pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
+    task.process.syscalls.fetch_add(1, Relaxed);
     let config = task.config();
     let mock = config.mocked_syscalls.iter().find(|(mocked, _)| *mocked == number);
     let run = || match mock {
         Some(&(_, result)) => Errno::check(result as u64),
-        None => syscall::dispatch(task, number, registers),
+        None => syscall::dispatch(task, number, registers).result(),
     };
     if !tracing::enabled!(tracing::Level::TRACE) || !config.trace.shows(number) {
-        return run();
+        return run().into();
     }
 
     let (call, name) = (syscall::find(number), syscall::name(number));
@@ -40,7 +44,7 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
     let result = run();
     let duration_ns = now() - start;
     if result.is_ok() && config.trace.failed_only || task.is_exiting() {
-        return result;
+        return result.into();
     }
 
     config.trace.count(number);
@@ -62,7 +66,7 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Result<
         if mock.is_some() { " (mock)" } else { "" },
         arguments.directories(),
     );
-    result
+    result.into()
 }
 
 /// Logs a signal that a thread takes, and what becomes of it.

@@ -42,13 +42,21 @@ impl Node {
 
     /// Its status, with the guest's owners.
     pub fn stat(&self, task: &Task) -> Result<Stat> {
+        let mut stat = Stat::default();
+        self.stat_into(task, &mut stat).map(|()| stat)
+    }
+
+    #[inline(always)]
+    pub fn stat_into(&self, task: &Task, stat: &mut Stat) -> Result<()> {
         match self {
-            Self::Host(file) => file.host.stat().map(|stat| Stat {
-                size: guest_size(task, file, stat.mode, stat.size),
-                ..with_guest_owners(task, stat)
-            }),
-            Self::Pseudo(node) => node.stat(task),
+            Self::Host(file) => {
+                file.host.stat_into(stat)?;
+                stat.size = guest_size(task, file, stat.mode, stat.size);
+                give_guest_owners(task, stat);
+            }
+            Self::Pseudo(node) => *stat = node.stat(task)?,
         }
+        Ok(())
     }
 
     /// What `/proc/self/fd` calls it: its guest path as of now, perhaps followed by ` (deleted)`,
@@ -68,8 +76,8 @@ impl Node {
     }
 }
 
-pub(crate) fn with_guest_owners(task: &Task, stat: Stat) -> Stat {
-    Stat { uid: task.world().guest_uid(stat.uid), gid: task.world().guest_gid(stat.gid), ..stat }
+pub(crate) fn give_guest_owners(task: &Task, stat: &mut Stat) {
+    (stat.uid, stat.gid) = (task.world().guest_uid(stat.uid), task.world().guest_gid(stat.gid));
 }
 
 /// The size that the guest sees of a file to which the host gives this mode and size.

@@ -80,38 +80,59 @@ impl<'a> Near<'a> {
 
     /// Puts a question to the host that does not follow the last name. `None` means that the path
     /// has to be walked.
-    #[inline]
+    #[inline(always)]
     pub fn ask<T>(&self, question: impl FnOnce(&HostFd, &[u8]) -> Result<T>) -> Option<Result<T>> {
-        let Node::Host(directory) = &*self.directory else { return None };
-        self.is_direct.then(|| question(&directory.host, self.rest)).filter(met_no_link)
+        match &*self.directory {
+            Node::Host(directory) if self.is_direct => {
+                Some(question(&directory.host, self.rest)).filter(met_no_link)
+            }
+            _ => None,
+        }
     }
 
-    /// Like [`Self::ask`], but asks once on an `immutable` mount. `variant` is whatever else the
-    /// answer depends on.
-    #[inline]
+    /// Like [`Self::ask`], but fills in `answer`, and asks once on an `immutable` mount. `variant` is
+    /// whatever else the answer depends on.
+    #[inline(always)]
     pub fn recall<T: Copy>(
         &self,
         answers: &Answers<T>,
         variant: u64,
-        question: impl FnOnce(&HostFd, &[u8]) -> Result<T>,
-    ) -> Option<Result<T>> {
+        answer: &mut T,
+        question: impl FnOnce(&HostFd, &[u8], &mut T) -> Result<()>,
+    ) -> Option<Result<()>> {
         let origin = self.directory.origin();
         if !self.mount.is_some_and(|mount| mount.immutable) || origin == origin.below() {
-            return self.ask(question);
+            return self.ask(
+                #[inline(always)]
+                |directory, name| question(directory, name, answer),
+            );
         }
-        let key = (origin.pack(), variant);
+        let mut fresh = *answer;
+        let known = self.ask_once(answers, (origin.pack(), variant), |directory, name| {
+            question(directory, name, &mut fresh).map(|()| fresh)
+        });
+        Some(known.map(|known| *answer = known)).filter(met_no_link)
+    }
+
+    #[inline(never)]
+    fn ask_once<T: Copy>(
+        &self,
+        answers: &Answers<T>,
+        key: (u64, u64),
+        question: impl FnOnce(&HostFd, &[u8]) -> Result<T>,
+    ) -> Result<T> {
         let slots =
             answers.0.get_or_init(|| Box::new((0..KEPT).map(|_| Slot::default()).collect()));
         let slot = &slots[FxBuildHasher.hash_one((key, self.rest)) as usize % KEPT];
         if let Some(known) = slot.lock().as_ref().filter(|it| it.key == key && it.rest == self.rest)
         {
-            return Some(known.value).filter(met_no_link);
+            return known.value;
         }
         let value = self.ask_at_any_cost(question);
         if matches!(value, Ok(_) | Err(ENOENT | ENOTDIR | ELOOP)) {
             *slot.lock() = Some(Box::new(Answer { key, rest: self.rest.to_vec(), value }));
         }
-        Some(value).filter(met_no_link)
+        value
     }
 
     fn ask_at_any_cost<T>(&self, question: impl FnOnce(&HostFd, &[u8]) -> Result<T>) -> Result<T> {

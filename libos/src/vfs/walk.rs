@@ -36,7 +36,7 @@ enum Step {
 
 /// Opens `path` from `directory`. The flags are valid for `openat2`, and `resolve` is the guest's.
 /// May sleep, so call it in [`Task::block`].
-#[inline]
+#[inline(always)]
 pub(crate) fn open(task: &Task, directory: Fd, path: &[u8], how: OpenHow) -> Result<File> {
     let mut walk = Walk::new(task, how);
     match walk.start(directory, path)? {
@@ -164,7 +164,7 @@ impl<'a> Walk<'a> {
         Self { task, mounts, how, scope: None, depth: 0, links: 0, followed: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, directory: Fd, path: &[u8]) -> Result<Found> {
         let is_scoped = self.how.resolve & (RESOLVE_BENEATH | RESOLVE_IN_ROOT) != 0;
         let from = match path {

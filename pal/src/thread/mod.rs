@@ -13,7 +13,7 @@ pub(crate) use block::{Block, Event, current};
 pub(crate) use spawn::exit;
 
 use crate::cpu::Registers;
-use crate::errno::Result;
+use crate::errno::{Errno, Result};
 use crate::guest::GuestAddr;
 use crate::signal::Fault;
 
@@ -26,8 +26,11 @@ pub trait Guest: Any + Send {
     /// The thread is about to run its first guest instruction. It starts with no signal handled.
     fn started(&self);
 
-    /// Answers a syscall with the new value of rax.
-    fn syscall(&self, number: u64, args: &[u64; 6]) -> u64;
+    /// Answers a syscall.
+    fn syscall(&self, number: u64, args: &[u64; 6]) -> Reply;
+
+    /// The answer to this syscall was that a signal has interrupted it.
+    fn interrupted(&self, number: u64, cause: Errno);
 
     /// Answers `int 0x80`, whose numbers are those of another architecture.
     fn foreign_syscall(&self, number: u64) -> u64;
@@ -40,6 +43,37 @@ pub trait Guest: Any + Send {
 
     /// The thread is on its way back to the guest, and its attention was wanted.
     fn attention(&self);
+}
+
+/// The result of a syscall. Unlike a `Result` it is returned in registers, which allows tail calls.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Reply {
+    rax: u64,
+    /// 1 or 0. A value such as that of `rt_sigreturn` may look like an error.
+    is_error: u64,
+}
+
+impl From<Result<u64>> for Reply {
+    #[inline(always)]
+    fn from(result: Result<u64>) -> Self {
+        Self { rax: result.unwrap_or_else(Errno::to_register), is_error: result.is_err().into() }
+    }
+}
+
+impl Reply {
+    pub fn result(self) -> Result<u64> {
+        if self.is_error == 0 { Ok(self.rax) } else { Errno::check(self.rax) }
+    }
+
+    /// Tells `guest` if its call was interrupted, and gives the new value of rax.
+    pub fn finish(self, guest: &dyn Guest, number: u64) -> u64 {
+        match self.result() {
+            Err(cause) if cause.is_interruption() => guest.interrupted(number, cause),
+            _ => {}
+        }
+        self.rax
+    }
 }
 
 /// Starts a thread that runs `guest` with the caller's vector state and these registers.
