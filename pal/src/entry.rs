@@ -4,7 +4,7 @@
 //! the host signal handler redirects it. It always leaves through `sedge_exit`. The thread block,
 //! found through GS, holds the guest's registers, and the LibOS's stack lies just below it.
 //!
-//! [`crate::signal`] lists the places where a host signal can land, and what happens at each.
+//! `signal/handler.rs` lists the places where a host signal can land, and what happens at each.
 
 use core::arch::{asm, global_asm};
 use core::sync::atomic::Ordering::Relaxed;

@@ -198,10 +198,7 @@ pub fn memory_file(name: &[u8], flags: u32) -> Result<HostFd> {
 
 /// The reading and the writing end of a pipe for the LibOS's own use.
 pub fn own_pipe() -> Result<(HostFd, HostFd)> {
-    let mut ends = [0i32; 2];
-    // SAFETY: writes two fds.
-    unsafe { host!(SYS_pipe2, ends.as_mut_ptr(), libc::O_CLOEXEC) }?;
-    Ok((HostFd(ends[0]), HostFd(ends[1])))
+    crate::transfer::pipe(0).map(Into::into)
 }
 
 /// The host fds that a checkpoint refers to, in order.

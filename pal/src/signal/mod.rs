@@ -1,28 +1,17 @@
 //! Host signals. Every one is caught; the LibOS decides what it means for the guest.
-//!
-//! Where a signal lands decides what the handler does:
-//!
-//! | the thread is | a fault | any other signal is noted, and |
-//! |---|---|---|
-//! | in guest code | enters the LibOS | enters the LibOS |
-//! | copying guest memory | fails the copy | waits for the way out |
-//! | about to sleep, or asleep | | ends the call |
-//! | on the way out | is the guest's bad rip | starts the way out again |
-//! | elsewhere in the LibOS | ends the process | waits for the way out |
+
+mod handler;
 
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
-use x86_64::registers::rflags::RFlags;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::cpu::{self, Registers, UNUSUAL_FLAGS};
-use crate::errno::{Errno, Result};
-use crate::guest::{self, GuestAddr};
-use crate::thread::{self, Block, Event, HostPid};
-use crate::{entry, process};
+use crate::errno::Result;
+use crate::process;
+use crate::thread::{self, Block, HostPid};
 
 /// Asks for a thread's attention and means nothing else. Being a standard signal, it never queues.
 /// It must be one that gdb can pass on, which SIGSTKFLT is not.
@@ -31,8 +20,6 @@ const DOORBELL: i32 = libc::SIGPWR;
 pub(crate) const CARRIER: i32 = 64;
 /// Marks a signal that a process of the instance sent.
 const FROM_GUEST: u32 = 0x5ed6_e516;
-const SYS_USER_DISPATCH: i32 = 2;
-const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
@@ -298,7 +285,7 @@ pub(crate) fn catch_all() {
 fn catch(signal: i32, flags: i32) {
     // With SA_RESTART the host rewinds exactly those calls that Linux would start again.
     let flags = flags | libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
-    let _ = set_action(signal, handle as *const () as usize, flags);
+    let _ = set_action(signal, handler::handle as *const () as usize, flags);
 }
 
 fn set_action(signal: i32, handler: usize, flags: i32) -> Result<u64> {
@@ -311,117 +298,4 @@ fn set_action(signal: i32, handler: usize, flags: i32) -> Result<u64> {
     let action = [handler as u64, u64::from(flags as u32) | SA_RESTORER, restorer, u64::MAX];
     // SAFETY: `action` has the kernel's layout, and the handler is the default or `handle`.
     unsafe { host!(SYS_rt_sigaction, signal, action.as_ptr(), 0, 8) }
-}
-
-/// The start of the kernel's `struct ucontext`.
-#[repr(C)]
-struct Context {
-    flags_link_and_stack: [u64; 5],
-    registers: Registers,
-    segments: u64,
-    error_code: u64,
-    trap_number: u64,
-    old_mask: u64,
-    fault_address: u64,
-    extended_state_and_reserved: [u64; 9],
-    mask: u64,
-}
-
-macro_rules! address {
-    ($label:path) => {
-        $label as *const () as u64
-    };
-}
-
-/// Runs on the block's signal stack with every signal blocked. It must not allocate or lock.
-extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Context) {
-    let block = thread::current();
-    let Registers { rip, rsp, .. } = context.registers;
-    let synchronous = bit(signal) & SYNCHRONOUS != 0 && info.code > 0;
-    let leaving = (address!(entry::sedge_exit)..address!(entry::sedge_exit_end)).contains(&rip);
-    let entering =
-        (address!(entry::sedge_gramine_entry)..address!(entry::sedge_exit)).contains(&rip);
-    let in_libos = leaving || entering || block.stack_holds(rsp);
-
-    if !synchronous {
-        let is_doorbell = signal == DOORBELL && info.code == libc::SI_TKILL;
-        if !is_doorbell && !block.inbox.add(info) {
-            block.inbox.throttled.store(true, Relaxed);
-            context.mask = !SYNCHRONOUS;
-        }
-        block.attention.store(1, Relaxed);
-        if !in_libos {
-            enter_libos(block, context, Event::Interrupt);
-        } else if leaving {
-            redirect(block, context, address!(entry::sedge_exit));
-        } else if (address!(entry::sedge_blocking)..address!(entry::sedge_blocking_end))
-            .contains(&rip)
-        {
-            context.registers.rip = address!(entry::sedge_blocking_refused);
-        }
-        return;
-    }
-
-    let is_syscall = signal == libc::SIGSYS && info.code == SYS_USER_DISPATCH;
-    let fault = Event::Fault(Fault {
-        info: *info,
-        error_code: context.error_code,
-        trap_number: context.trap_number,
-        address: context.fault_address,
-    });
-    if !in_libos {
-        let event = match (is_syscall, info.fields[1] >> 32) {
-            (true, AUDIT_ARCH_X86_64) => Event::Syscall,
-            (true, _) => Event::ForeignSyscall,
-            (false, _) => fault,
-        };
-        enter_libos(block, context, event);
-    } else if is_syscall {
-        // The host's vDSO, called by the LibOS, fell back on a syscall.
-        let Registers { rax, rdi, rsi, rdx, .. } = context.registers;
-        // SAFETY: these are the arguments that `clock` gave to the vDSO.
-        let result = unsafe { crate::host::call(rax as i64, [rdi, rsi, rdx, 0, 0, 0]) };
-        context.registers.rax = result.unwrap_or_else(Errno::to_register);
-    } else if (address!(guest::sedge_access_begin)..address!(guest::sedge_access_failed))
-        .contains(&rip)
-    {
-        context.registers.rip = address!(guest::sedge_access_failed);
-    } else if leaving {
-        // The guest asked to go on at an address that is not canonical. Its xmm registers are
-        // loaded by then, and the block still holds the rest.
-        block.event.set(fault);
-        redirect(block, context, address!(entry::sedge_event_entry));
-    } else if signal == libc::SIGTRAP && entering {
-        // A guest that single-steps has stepped into a patched site. Its flags are saved a few
-        // instructions on, and the trap flag is then cleared.
-    } else {
-        internal_fault(signal, info, rip);
-    }
-}
-
-fn enter_libos(block: &Block, context: &mut Context, event: Event) {
-    block.registers.set(context.registers);
-    block.resume.set(context.registers.rip);
-    block.event.set(event);
-    redirect(block, context, address!(entry::sedge_event_entry));
-}
-
-fn redirect(block: &Block, context: &mut Context, rip: u64) {
-    context.registers.rip = rip;
-    context.registers.rsp = block.stack_top();
-    context.registers.rflags &= !(UNUSUAL_FLAGS | RFlags::RESUME_FLAG).bits();
-}
-
-/// A fault in Sedge's own code is a bug, with one exception: a panic reads thread-local storage,
-/// through what is still the guest's FS base. So try once more with some of Sedge's.
-fn internal_fault(signal: i32, info: &SigInfo, rip: u64) {
-    let host = crate::system::spare_thread_storage();
-    if cpu::fs_base() != host && cpu::set_fs_base(host).is_ok() {
-        return;
-    }
-    let offset = rip.wrapping_sub(crate::memory::own_code().start);
-    let address = GuestAddr(info.fields[0]);
-    process::fail_with(format_args!(
-        "internal error: signal {signal} at sedge+{offset:#x}, address {address:?}"
-    ));
 }

@@ -1,128 +1,25 @@
-//! The host's open files. Each is described once, however many fds of however many processes share
-//! it, and is built again under the same host numbers.
+//! Describes the open files of a stopped instance.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 
 use sedge_pal::clock::{self, Timespec};
-use sedge_pal::control::{Control, LockCommand, RecordLock};
+use sedge_pal::control::Control;
 use sedge_pal::fd::Stat;
 use sedge_pal::poll::{EpollChange, EpollEvent};
 use sedge_pal::timer::Schedule;
-use zerocopy::{FromZeros, IntoBytes};
 
-use super::objects::{Ledger, Object};
-use super::pipes::Pipe;
-use super::process::held;
-use super::sockets::SavedSocket;
-use super::terminal::Terminal;
-use super::wire::Inlet;
-use super::{About, Outcome, number, quoted, refuse};
+use super::{Description, Holding, Lock, Slot, Table, What};
 use crate::memory::image::PageWriter;
 use crate::prelude::*;
-
-/// What a process says about one of its host fds.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Holding {
-    pub number: i32,
-    /// The guest's number, unless it is the working directory or the program.
-    pub fd: Option<i32>,
-    /// It was not opened in any mount.
-    pub is_unplaced: bool,
-    /// The host's `fdinfo`.
-    pub info: String,
-}
-
-/// What a host fd of a process stands for.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Slot {
-    /// Whatever the launcher passes in under this number.
-    Inlet(i32),
-    Description(u32),
-    /// A pidfd with these flags. It is opened once its process is there.
-    Process(Pid, u32),
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Lock {
-    is_exclusive: bool,
-    /// The start and length, or `None` for `flock`.
-    range: Option<(i64, i64)>,
-}
-
-impl Lock {
-    /// The locks of these kinds in a text of `fdinfo`.
-    pub fn parse(info: &str, kinds: &[&str]) -> Vec<Self> {
-        let parse = |line: &str| {
-            let words: Vec<_> = line.strip_prefix("lock:")?.split_ascii_whitespace().collect();
-            let [_, kind, _, access, .., start, end] = words[..] else { return None };
-            let start: i64 = start.parse().ok()?;
-            let range = (start, end.parse().map_or(0, |end: i64| end - start + 1));
-            let lock =
-                Self { is_exclusive: access == "WRITE", range: (kind != "FLOCK").then_some(range) };
-            kinds.contains(&kind).then_some(lock)
-        };
-        info.lines().filter_map(parse).collect()
-    }
-
-    pub fn take(self, fd: &HostFd, command: LockCommand) -> Outcome<()> {
-        let (whole, kind) = if self.is_exclusive {
-            (libc::LOCK_EX, libc::F_WRLCK)
-        } else {
-            (libc::LOCK_SH, libc::F_RDLCK)
-        };
-        let taken = match self.range {
-            None => fd.lock_whole((whole | libc::LOCK_NB) as u32),
-            Some((start, len)) => fd.lock_record(
-                command,
-                &mut RecordLock { kind: kind as i16, start, len, ..RecordLock::new_zeroed() },
-            ),
-        };
-        taken.about(format_args!("cannot lock {} again", quoted(&fd.host_name()?)))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-enum What {
-    File {
-        object: u32,
-        offset: i64,
-    },
-    Pipe(u32),
-    Socket(SavedSocket),
-    Counter {
-        count: u64,
-        is_semaphore: bool,
-    },
-    Timer {
-        clock: i32,
-        ticks: i64,
-        flags: u32,
-        left: i64,
-        interval: Timespec,
-        end: i64,
-    },
-    /// Each entry's target, the host number that it was added under, its events and its data.
-    Epoll(Vec<(Slot, i32, u32, u64)>),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Description {
-    flags: i32,
-    locks: Vec<Lock>,
-    what: What,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Table {
-    descriptions: Vec<Description>,
-    pipes: Vec<Pipe>,
-    /// The inlets that the guest expects never to block.
-    impatient: BTreeSet<i32>,
-    pub terminal: Option<Terminal>,
-}
+use crate::snapshot::objects::{Ledger, Object};
+use crate::snapshot::pipes::Pipe;
+use crate::snapshot::sockets::SavedSocket;
+use crate::snapshot::terminal::Terminal;
+use crate::snapshot::wire::Inlet;
+use crate::snapshot::{About, Outcome, fd_info, field, number, quoted, refuse};
 
 /// Fills a [`Table`] from the fds of every process.
-pub(super) struct Collector<'a> {
+pub(in crate::snapshot) struct Collector<'a> {
     task: &'a Task,
     inlets: &'a [Inlet],
     table: Table,
@@ -200,7 +97,7 @@ impl<'a> Collector<'a> {
             self.table.terminal =
                 self.table.terminal.take().or_else(|| Terminal::save(self.task, number, &fd));
             Slot::Inlet(number)
-        } else if super::field(&holding.info, "Pid").is_some() {
+        } else if field(&holding.info, "Pid").is_some() {
             self.process_behind(&fd, flags)?
         } else if let Some(index) = known {
             Slot::Description(index)
@@ -362,7 +259,7 @@ fn timer(fd: &HostFd) -> Outcome<What> {
     loop {
         // Asking for the schedule brings the count of ticks up to date.
         let Schedule { value, interval } = fd.timer_schedule()?;
-        let info = super::fd_info(fd.number())?;
+        let info = fd_info(fd.number())?;
         let (clock, ticks) =
             (number(&info, "clockid", 10)? as i32, number(&info, "ticks", 10)? as i64);
         let (left, again) = (value.as_nanoseconds(), fd.timer_schedule()?.value);
@@ -374,156 +271,5 @@ fn timer(fd: &HostFd) -> Outcome<What> {
             );
             return Ok(What::Timer { clock, ticks, flags, left, interval, end });
         }
-    }
-}
-
-impl Table {
-    /// Opens every description, in order. The clocks have their offsets, and the host fds below
-    /// `ceiling` are free to be overwritten.
-    pub fn restore(
-        &self,
-        task: &Task,
-        objects: &[HostFd],
-        inlets: &BTreeMap<i32, HostFd>,
-        ceiling: i32,
-    ) -> Outcome<Vec<HostFd>> {
-        for inlet in self.impatient.iter().filter_map(|number| inlets.get(number)) {
-            // A terminal's flags are also those of the shell that it comes from.
-            if inlet.stat()?.file_type() != libc::S_IFCHR {
-                let flags = inlet.status_flags()? | libc::O_NONBLOCK as u32;
-                inlet.control(Control::SetStatusFlags, flags.into())?;
-            }
-        }
-        let pipes = self.pipes.iter().map(|pipe| pipe.restore(objects));
-        let mut pipes = pipes.collect::<Result<Vec<_>>>().about("a pipe")?;
-        let (mut opened, mut peers) = (Vec::new(), BTreeMap::new());
-        for (index, Description { flags, locks, what }) in (0..).zip(&self.descriptions) {
-            let fd = match what {
-                What::File { object, offset } => {
-                    let object = objects.get(*object as usize).ok_or(EIO)?;
-                    let fd = object.reopen_own(flags & !(libc::O_NOFOLLOW | libc::O_TMPFILE));
-                    let fd = fd.about(quoted(&object.host_name()?))?;
-                    if *offset != 0 {
-                        // ext4 cannot rewind a directory whose first read was at its end.
-                        let _ = fd.entry_names();
-                        fd.seek(*offset, libc::SEEK_SET as u32)?;
-                    }
-                    fd
-                }
-                What::Pipe(pipe) => {
-                    pipes.get_mut(*pipe as usize).ok_or(EIO)?.open(flags & libc::O_ACCMODE)?
-                }
-                What::Socket(_) if peers.contains_key(&index) => peers.remove(&index).ok_or(EIO)?,
-                What::Socket(socket) => {
-                    let peer = socket.peer().and_then(|peer| {
-                        match &self.descriptions.get(peer as usize)?.what {
-                            What::Socket(peer) => Some(peer),
-                            _ => None,
-                        }
-                    });
-                    let (fd, other) = socket.restore(task, peer)?;
-                    peers.extend(socket.peer().zip(other));
-                    fd
-                }
-                What::Counter { count, is_semaphore } => {
-                    let fd = pal::poll::new_counter(
-                        0,
-                        if *is_semaphore { libc::EFD_SEMAPHORE as u32 } else { 0 },
-                    )?;
-                    fd.write_all(count.as_bytes()).map(|()| fd)?
-                }
-                &What::Timer { clock, ticks, flags, left, interval, end } => {
-                    let is_dated = flags & libc::TFD_TIMER_ABSTIME as u32 != 0;
-                    let next = if is_dated || clock::offset(clock) != 0 {
-                        end
-                    } else {
-                        clock::now(clock)?.as_nanoseconds().saturating_add(left)
-                    };
-                    // Ticks that have not been read come from a first expiry in the past.
-                    let first = match (left, ticks) {
-                        (0, 0) => 0,
-                        (0, _) => 1,
-                        _ => next
-                            .saturating_sub(ticks.saturating_mul(interval.as_nanoseconds()))
-                            .max(1),
-                    };
-                    let fd = pal::timer::timer_file(clock, false)?;
-                    let value = clock::to_host(clock, Timespec::from_nanoseconds(first));
-                    fd.set_timer_schedule(
-                        flags | libc::TFD_TIMER_ABSTIME as u32,
-                        &Schedule { value, interval },
-                    )?;
-                    fd
-                }
-                What::Epoll(_) => pal::poll::new_epoll()?,
-            };
-            if !matches!(what, What::File { .. }) {
-                fd.control(Control::SetStatusFlags, *flags as u64)?;
-            }
-            locks.iter().try_for_each(|lock| lock.take(&fd, LockCommand::SetOpenFile))?;
-            opened.push(fd);
-        }
-        for (epoll, description) in opened.iter().zip(&self.descriptions) {
-            let What::Epoll(entries) = &description.what else { continue };
-            let add = |&(slot, number, events, data): &(Slot, i32, u32, u64)| {
-                let (target, event) = (slot.find(&opened, inlets)?, EpollEvent { events, data });
-                let change = EpollChange { epoll, operation: libc::EPOLL_CTL_ADD, target, event };
-                let added = match number < ceiling {
-                    true => target
-                        .copy_to(number)
-                        .and_then(|()| EpollChange { target: &held(number), ..change }.apply()),
-                    false => change.apply_as(number),
-                };
-                match added {
-                    // The new standard input may be a file, which epoll does not take.
-                    Err(EPERM) if matches!(slot, Slot::Inlet(_)) => Ok(()),
-                    added => added.about("an epoll entry"),
-                }
-            };
-            // A one-shot entry that has fired lacks even this event, which adding gives to all.
-            let is_spent = |entry: &&(_, _, u32, _)| entry.2 & libc::EPOLLHUP as u32 == 0;
-            entries.iter().filter(is_spent).try_for_each(add)?;
-            for _ in entries.iter().filter(is_spent) {
-                epoll.discard_event()?;
-            }
-            entries.iter().filter(|entry| !is_spent(entry)).try_for_each(add)?;
-        }
-        Ok(opened)
-    }
-
-    /// What a slot is, for people. `object` names an object by its index.
-    pub fn summary(&self, slot: Slot, object: impl Fn(u32) -> String) -> String {
-        let index = match slot {
-            Slot::Inlet(number) => return format!("fd {number} of the launcher"),
-            Slot::Process(pid, _) => return format!("pidfd of process {pid}"),
-            Slot::Description(index) => index as usize,
-        };
-        match &self.descriptions[index].what {
-            What::File { object: index, offset } => {
-                format!("{} at offset {offset}", object(*index))
-            }
-            What::Pipe(pipe) => {
-                format!("pipe {pipe}, {} bytes unread", self.pipes[*pipe as usize].unread())
-            }
-            What::Socket(socket) => socket.summary(),
-            What::Counter { count, .. } => format!("eventfd, count {count}"),
-            What::Timer { .. } => "timerfd or signalfd".into(),
-            What::Epoll(entries) => format!("epoll, {} entries", entries.len()),
-        }
-    }
-}
-
-impl Slot {
-    pub fn find<'a>(
-        self,
-        opened: &'a [HostFd],
-        inlets: &'a BTreeMap<i32, HostFd>,
-    ) -> Result<&'a HostFd> {
-        match self {
-            Self::Inlet(number) => inlets.get(&number),
-            Self::Description(index) => opened.get(index as usize),
-            Self::Process(..) => None,
-        }
-        .ok_or(EBADF)
     }
 }
