@@ -109,7 +109,7 @@ fn line(
     cells: impl Iterator<Item = String>,
 ) -> fmt::Result {
     let [work, native, target, verdict] = lead;
-    let cells: String = cells.map(|cell| format!("{cell:24}")).collect();
+    let cells: String = cells.map(|cell| format!("{cell:23} ")).collect();
     let text = format!("{work:34}{native:>10}{target:>10}  {verdict:9}{cells}");
     writeln!(out, "{}", text.trim_end())
 }
