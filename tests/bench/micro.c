@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
@@ -227,9 +228,10 @@ static const struct {
     {"exec", do_exec},       {"spawn", do_spawn},
 };
 
-static void *idle(void *unused) {
+static void *idle(void *running) {
+    CHECK(sem_post(running) == 0);
     for (;;) pause();
-    return unused;
+    return NULL;
 }
 
 static void load(const char *option) {
@@ -249,7 +251,11 @@ static void load(const char *option) {
         pthread_attr_t small;
         pthread_t thread;
         CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 64 << 10) == 0);
-        REPEAT(count) CHECK(pthread_create(&thread, &small, idle, NULL) == 0);
+        static sem_t running;
+        CHECK(sem_init(&running, 0, 0) == 0);
+        REPEAT(count) CHECK(pthread_create(&thread, &small, idle, &running) == 0);
+        // A thread that is still starting can take a signal that is meant for this one.
+        REPEAT(count) CHECK(sem_wait(&running) == 0);
     } else {
         errx(2, "unknown option %s", option);
     }
