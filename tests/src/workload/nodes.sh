@@ -23,6 +23,10 @@ for n in 0 1; do
     printf '%s\n' 'link set eth0 addrgenmode none' "address add 10.0.0.$((n + 1))/24 dev eth0" \
         'link set lo up' 'link set eth0 up' | ip -netns "node$n" -batch -
 done
+# A link counts as running up to a second later, and until then PyTorch falls back on loopback.
+for n in 0 1; do
+    until [[ $(ip -netns "node$n" -brief link show eth0) == *' UP '* ]]; do sleep 0.01; done
+done
 
 pids=()
 for n in 0 1; do
