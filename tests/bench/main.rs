@@ -131,6 +131,17 @@ fn describe_machine(options: &Options) -> Result<Report> {
     })
 }
 
+fn save(report: &Report, options: &Options) -> Result<()> {
+    if let Some(path) = &options.json {
+        let json = serde_json::to_string_pretty(report)? + "\n";
+        fs::write(path, json).with_context(|| format!("cannot write {path:?}"))?;
+    }
+    if let Some(path) = &options.svg {
+        svg::save(path, &chart::draw(report)).with_context(|| format!("cannot write {path:?}"))?;
+    }
+    Ok(())
+}
+
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let mut rows = rows::all();
@@ -160,6 +171,8 @@ fn main() -> Result<ExitCode> {
         sched_setaffinity(None, &only).with_context(|| format!("cannot pin to CPU {cpu}"))?;
     }
 
+    // Saved first and after each row, so that neither a bad path nor Ctrl-C loses a long run.
+    save(&report, &options)?;
     println!(
         "{}, {} CPUs, Linux {}, {} rounds",
         report.cpu, report.cpus, report.kernel, report.rounds
@@ -169,6 +182,7 @@ fn main() -> Result<ExitCode> {
         let result = measure(row, &runners, options.rounds);
         print!("{result}");
         report.rows.push(result);
+        save(&report, &options)?;
     }
 
     let mut failed = false;
@@ -178,13 +192,6 @@ fn main() -> Result<ExitCode> {
             eprintln!("{} [{}]: {error}", row.name, runner.name);
             failed |= [NATIVE, SEDGE].contains(&runner.name);
         }
-    }
-    if let Some(path) = &options.json {
-        let json = serde_json::to_string_pretty(&report)? + "\n";
-        fs::write(path, json).with_context(|| format!("cannot write {path:?}"))?;
-    }
-    if let Some(path) = &options.svg {
-        svg::save(path, &chart::draw(&report)).with_context(|| format!("cannot write {path:?}"))?;
     }
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
