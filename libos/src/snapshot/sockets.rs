@@ -320,12 +320,18 @@ impl SavedSocket {
         let fd = self.create()?;
         self.set_options(&fd)?;
         self.bind(task, &fd).about(self.summary())?;
-        match &self.link {
-            Link::Listening { backlog } => Socket(&fd).listen(*backlog).about(self.summary())?,
-            Link::Aimed(peer) => Socket(&fd).connect(&self.address(peer)?)?,
-            _ => {}
+        if let Link::Aimed(peer) = &self.link {
+            Socket(&fd).connect(&self.address(peer)?)?;
         }
         Ok((fd, None))
+    }
+
+    /// Comes after every socket is bound: `SO_REUSEADDR` shares a port only until one listens.
+    pub fn listen_again(&self, fd: &HostFd) -> Outcome<()> {
+        if let Link::Listening { backlog } = self.link {
+            Socket(fd).listen(backlog).about(self.summary())?;
+        }
+        Ok(())
     }
 
     fn bind(&self, task: &Task, fd: &HostFd) -> Result<()> {

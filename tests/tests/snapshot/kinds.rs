@@ -199,3 +199,12 @@ fn conformance_cases_agree_with_linux_across_a_snapshot() -> Result<()> {
     assert!(report.lines().find_map(restored).is_some_and(|count| count >= 20), "{report}");
     Ok(())
 }
+
+#[test]
+fn a_listener_may_share_its_port_with_a_bound_socket() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.compile("port", include_str!("shared_port.c"))?;
+    assert_eq!(scene.shell("$sedge run --snapshot-to saved port.manifest 2>&1")?, "saved\n");
+    assert_eq!(scene.shell("$sedge restore saved 2>&1")?, "restored\n");
+    Ok(())
+}

@@ -99,6 +99,11 @@ impl Table {
             locks.iter().try_for_each(|lock| lock.take(&fd, LockCommand::SetOpenFile))?;
             opened.push(fd);
         }
+        for (fd, description) in opened.iter().zip(&self.descriptions) {
+            if let What::Socket(socket) = &description.what {
+                socket.listen_again(fd)?;
+            }
+        }
         for (epoll, description) in opened.iter().zip(&self.descriptions) {
             let What::Epoll(entries) = &description.what else { continue };
             let add = |&(slot, number, events, data): &(Slot, i32, u32, u64)| {
