@@ -171,8 +171,11 @@ fn main() -> Result<ExitCode> {
         sched_setaffinity(None, &only).with_context(|| format!("cannot pin to CPU {cpu}"))?;
     }
 
-    // Saved first and after each row, so that neither a bad path nor Ctrl-C loses a long run.
-    save(&report, &options)?;
+    // Checked first and saved after each row, so that neither a bad path nor Ctrl-C loses a long run.
+    for path in options.json.iter().chain(&options.svg) {
+        let opened = fs::OpenOptions::new().append(true).create(true).open(path);
+        opened.with_context(|| format!("cannot write {path:?}"))?;
+    }
     println!(
         "{}, {} CPUs, Linux {}, {} rounds",
         report.cpu, report.cpus, report.kernel, report.rounds

@@ -5,6 +5,7 @@ use sedge_pal::guest::Sink;
 use sedge_pal::poll::{Patience, Watch, poll};
 use sedge_pal::transfer;
 
+use super::{Outcome, refuse};
 use crate::prelude::*;
 
 #[derive(Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub(super) struct Pipe {
 
 impl Pipe {
     /// Reads a copy of what is in the pipe that `end` belongs to.
-    pub fn save(end: &HostFd, fifo: Option<u32>) -> Result<Self> {
+    pub fn save(end: &HostFd, fifo: Option<u32>) -> Outcome<Self> {
         let capacity = end.control(Control::GetPipeSize, 0)?;
         let is_readable = end.status_flags()? as i32 & libc::O_ACCMODE != libc::O_WRONLY;
         let reader = match is_readable {
@@ -29,7 +30,7 @@ impl Pipe {
             false => end.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?,
         };
         let [copy, inlet] = transfer::pipe(libc::O_NONBLOCK as u32)?;
-        inlet.control(Control::SetPipeSize, capacity)?;
+        resize(&inlet, capacity)?;
         let mut left =
             match transfer::tee(&reader, &inlet, usize::MAX >> 1, libc::SPLICE_F_NONBLOCK) {
                 Err(EAGAIN) => 0,
@@ -52,14 +53,14 @@ impl Pipe {
         self.pieces.iter().map(Vec::len).sum()
     }
 
-    pub fn restore(&self, objects: &[HostFd]) -> Result<Ends> {
+    pub fn restore(&self, objects: &[HostFd]) -> Outcome<Ends> {
         let fifo = self.fifo.map(|index| objects.get(index as usize).ok_or(EIO)).transpose()?;
         let [reader, writer] = match fifo {
             Some(fifo) => {
                 let reader = fifo.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?;
                 // A writer that came and went would leave the readers with a hang-up.
                 if self.pieces.is_empty() && !self.has_hung_up {
-                    reader.control(Control::SetPipeSize, self.capacity)?;
+                    resize(&reader, self.capacity)?;
                     return Ok(Ends(vec![(reader, false)]));
                 }
                 [reader, fifo.reopen_own(libc::O_WRONLY)?]
@@ -67,10 +68,20 @@ impl Pipe {
             None => transfer::pipe(0)?,
         };
         let packets = if self.has_packets { libc::O_DIRECT } else { 0 };
-        writer.control(Control::SetPipeSize, self.capacity)?;
+        resize(&writer, self.capacity)?;
         writer.control(Control::SetStatusFlags, (libc::O_NONBLOCK | packets) as u64)?;
         self.pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
         Ok(Ends(vec![(reader, false), (writer, false)]))
+    }
+}
+
+fn resize(end: &HostFd, capacity: u64) -> Outcome<()> {
+    match end.control(Control::SetPipeSize, capacity) {
+        Err(EPERM) => refuse(format_args!(
+            "the host refuses a pipe of {capacity} bytes: this user's pipes exceed \
+             fs.pipe-user-pages-soft, or that size exceeds fs.pipe-max-size"
+        )),
+        resized => Ok(resized.map(drop)?),
     }
 }
 

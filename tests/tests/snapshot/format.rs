@@ -141,3 +141,19 @@ fn record_version_1() -> Result<()> {
     parts.before_state[1] = launch.replace("\"inherit_fds\":[3]", "\"inherit_fds\":[]").into();
     Ok(fs::write(repository().join(VERSION_1), parts.join())?)
 }
+
+#[test]
+fn a_pipe_too_large_for_this_host_names_the_limit() -> Result<()> {
+    let scene = Scene::new()?;
+    let hold =
+        "exec 5< <(:); wait $!; python3 -c 'from fcntl import *; fcntl(5, F_SETPIPE_SZ, 1 << 19)'";
+    let mut parts = Parts::of(&scene.save_shell(hold, "")?);
+    // No FIFO, 512 KiB and nothing unread. The size becomes 1 GiB.
+    let at = parts.state.windows(5).position(|pipe| pipe == [0, 0x80, 0x80, 0x20, 0]).unwrap();
+    parts.state.splice(at + 1..at + 4, [0x80, 0x80, 0x80, 0x80, 4]);
+    scene.put("large", &parts.join())?;
+    let said = scene.refusal("restore large")?;
+    assert_has(&said, "a pipe of 1073741824 bytes");
+    assert_has(&said, "fs.pipe-max-size");
+    Ok(())
+}

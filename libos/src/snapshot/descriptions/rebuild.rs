@@ -31,7 +31,7 @@ impl Table {
             }
         }
         let pipes = self.pipes.iter().map(|pipe| pipe.restore(objects));
-        let mut pipes = pipes.collect::<Result<Vec<_>>>().about("a pipe")?;
+        let mut pipes = pipes.collect::<Outcome<Vec<_>>>().about("a pipe")?;
         let (mut opened, mut peers) = (Vec::new(), BTreeMap::new());
         for (index, Description { flags, locks, what }) in (0..).zip(&self.descriptions) {
             let fd = match what {
