@@ -1,7 +1,7 @@
 //! A guest thread, as its own host thread sees it. Every handler is given one.
 
 use core::cell::Cell;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::signal::Fault;
 use sedge_pal::thread::Reply;
@@ -12,7 +12,7 @@ use crate::process::{Process, Thread, copy};
 use crate::registry::Registry;
 use crate::snapshot::{self, thread::Halt};
 use crate::start::Beginning;
-use crate::vfs::Node;
+use crate::vfs::{Node, WorkingDirectory};
 use crate::world::World;
 use crate::{patch, signal, syscall, trace};
 
@@ -30,8 +30,7 @@ pub(crate) struct Task {
     pub beginning: Cell<Option<Box<Beginning>>>,
     /// The count of patches at which this thread last retried a faulting instruction.
     pub retried_at: Cell<u64>,
-    /// The working directory as of this many changes.
-    directory: Cell<Option<(u64, Arc<Node>)>>,
+    directory: Cell<Option<Arc<WorkingDirectory>>>,
     is_exiting: Cell<bool>,
 }
 
@@ -83,17 +82,15 @@ impl Task {
         self.process.files.get(fd)
     }
 
-    /// The working directory, through a reference of this thread's own. Threads that took the
-    /// process's lock and counted references together would slow each other down.
+    /// The working directory, through a reference of this thread's own.
     #[inline]
-    pub fn directory(&self) -> Arc<Node> {
-        let changes = self.process.directory_changes.load(Acquire);
-        let node = match self.directory.take() {
-            Some((seen, node)) if seen == changes => node,
-            _ => Arc::new(self.process.directory.lock().clone()),
+    pub fn directory(&self) -> Arc<WorkingDirectory> {
+        let directory = match self.directory.take() {
+            Some(known) if known.is_current(self) => known,
+            _ => WorkingDirectory::of(self),
         };
-        self.directory.set(Some((changes, node.clone())));
-        node
+        self.directory.set(Some(directory.clone()));
+        directory
     }
 
     pub fn set_directory(&self, node: Node) {

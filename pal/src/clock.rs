@@ -6,8 +6,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use object::LittleEndian;
-use object::elf::FileHeader64;
-use object::read::elf::{FileHeader, Sym};
+use object::elf::{FileHeader64, Sym64};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
 pub(crate) use offset::guest_functions;
 pub use offset::{
     Offsets, STEADY_CLOCKS, end_of, last_end, offset, set_offsets, to_host, with_end,
@@ -124,7 +124,12 @@ fn find_in_vdso(name: &str) -> Option<u64> {
     let image = image(header.e_shoff.get(LittleEndian) as usize + sections);
     let sections = header.sections(LittleEndian, image).ok()?;
     let symbols = sections.symbols(LittleEndian, image, object::elf::SHT_DYNSYM).ok()?;
-    let is_wanted = |symbol: &&_| symbols.symbol_name(LittleEndian, symbol) == Ok(name.as_bytes());
+    // `object` would look for each name's end with the widest vectors that the processor has.
+    let names = sections.section(symbols.string_section()).ok()?.data(LittleEndian, image).ok()?;
+    let is_wanted = |symbol: &&Sym64<LittleEndian>| {
+        let text = names.get(symbol.st_name(LittleEndian) as usize..).unwrap_or_default();
+        matches!(text.strip_prefix(name.as_bytes()), Some([0, ..]))
+    };
     symbols.iter().find(is_wanted).map(|symbol| start + symbol.st_value(LittleEndian))
 }
 

@@ -27,7 +27,7 @@ pub(crate) fn own_code() -> Range<u64> {
     (&raw const __ehdr_start) as u64..(&raw const _etext) as u64
 }
 
-/// Makes forked children inherit the page table entries of the code in `tools/hot.ld`.
+/// Makes forked children inherit the page table entries of `.text.hot` in `tools/hot.ld`.
 ///
 /// The host leaves those out for a file mapping that was never written, and each child would fault
 /// them in again. Inheriting all of Sedge's would cost more than that.
@@ -36,17 +36,18 @@ pub(crate) fn pass_on_own_pages() {
     if DONE.load(Relaxed) || DONE.swap(true, Relaxed) {
         return;
     }
-    let hot: u64;
-    // SAFETY: takes the address of a symbol, which is null in a program linked without the script.
+    let (start, end): (u64, u64);
+    // SAFETY: takes the addresses of symbols, which are null in a program linked without the script.
     unsafe {
-        core::arch::asm!(".weak sedge_hot_code", "mov {}, [rip + sedge_hot_code@GOTPCREL]", out(reg) hot,
-            options(nostack, pure, readonly));
+        core::arch::asm!(".weak sedge_hot_code, sedge_hot_code_end",
+            "mov {}, [rip + sedge_hot_code@GOTPCREL]", "mov {}, [rip + sedge_hot_code_end@GOTPCREL]",
+            out(reg) start, out(reg) end, options(nostack, pure, readonly));
     }
-    if !own_code().contains(&hot) {
+    if !own_code().contains(&start) {
         return;
     }
-    let (start, protection) = (hot & !(PAGE - 1), libc::PROT_READ | libc::PROT_EXEC);
-    let len = own_code().end - start;
+    let (start, protection) = (start & !(PAGE - 1), libc::PROT_READ | libc::PROT_EXEC);
+    let len = end - start;
     // SAFETY: the pages keep their content and every right that they had.
     unsafe {
         if host!(SYS_mprotect, start, len, protection | libc::PROT_WRITE).is_ok() {

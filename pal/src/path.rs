@@ -96,7 +96,16 @@ pub(crate) fn read_link_from(directory: i32, name: &[u8]) -> Result<Vec<u8>> {
     Err(ENAMETOOLONG)
 }
 
+/// Stands for the directory of [`HostFd::enter`], as the start of a path.
+pub static ENTERED: HostFd = HostFd(libc::AT_FDCWD);
+
 impl HostFd {
+    /// Makes this the host's working directory, for all threads.
+    pub fn enter(&self) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { host!(SYS_fchdir, self) }.map(drop)
+    }
+
     /// A host path that leads to this very file, for the calls that take no fd.
     pub(crate) fn magic_path(&self) -> String {
         format!("/proc/thread-self/fd/{}", self.0)

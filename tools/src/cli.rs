@@ -21,7 +21,10 @@ struct Cli {
     command: Command,
 }
 
+// Building every command's options would slow down each start. A doc comment on a struct of options
+// would replace its command's summary, so those have plain ones.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run the program that a manifest describes
     Run(run::RunArgs),
@@ -104,7 +107,7 @@ enum Command {
     },
 }
 
-/// The `-D` option.
+// The `-D` option.
 #[derive(clap::Args)]
 pub struct Defines {
     /// Set a template variable; a bare NAME is true

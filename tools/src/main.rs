@@ -18,6 +18,7 @@ mod output;
 mod ps;
 mod run;
 mod snapshot;
+mod start;
 mod syscalls;
 mod trace;
 mod wall;
@@ -49,10 +50,13 @@ extern "C" fn main(
     std::panic::set_hook(Box::new(|panic| {
         process::fail_with(format_args!("internal error: {panic}"))
     }));
+    // In this case `start.rs` has skipped the C library's start-up, so nothing may call that library.
     if let [_, flag, fd] = &arguments[..]
         && flag == process::RESUME_ARGUMENT
-        && let Some(fd) = fd.to_str().and_then(|fd| fd.parse().ok())
     {
+        let Some(fd) = fd.to_str().and_then(|fd| fd.parse().ok()) else {
+            process::fail_with(format_args!("{flag:?} is for Sedge's own use, and takes an fd"))
+        };
         sedge_libos::resume(HostFd::adopt(fd));
     }
     launch::note_caller();

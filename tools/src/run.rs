@@ -22,7 +22,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// The options that choose what is logged, and where logs and snapshots go.
+// The options that choose what is logged, and where logs and snapshots go.
 #[derive(Args, Default)]
 pub struct LogArgs {
     /// How much to log, in place of loader.log_level

@@ -11,16 +11,21 @@ use crate::prelude::*;
 pub(crate) type Path = SmallVec<[u8; 128]>;
 
 /// Reads a string of fewer than `limit` bytes. A longer one gives `ENAMETOOLONG`.
-#[inline]
 pub(crate) fn read_string(address: GuestAddr, limit: usize) -> Result<Path> {
-    let mut text = Path::from_buf([0; _]);
+    let mut text = Path::new();
+    read_string_into(address, limit, &mut text).map(|()| text)
+}
+
+#[inline(always)]
+fn read_string_into(address: GuestAddr, limit: usize, text: &mut Path) -> Result<()> {
+    *text = Path::from_buf([0; _]);
     let mut len = 0;
     loop {
         text.truncate(limit);
         len += pal::guest::read_string(address + len, &mut text[len..])?;
         if len < text.len() {
             text.truncate(len);
-            return Ok(text);
+            return Ok(());
         }
         if len == limit {
             return Err(ENAMETOOLONG);
@@ -53,6 +58,12 @@ impl PathArg {
     #[inline]
     pub fn read(self) -> Result<Path> {
         read_string(self.0, libc::PATH_MAX as usize)
+    }
+
+    /// Like [`Self::read`], without moving the bytes that were just stored, which stalls the processor.
+    #[inline(always)]
+    pub fn read_into(self, path: &mut Path) -> Result<()> {
+        read_string_into(self.0, libc::PATH_MAX as usize, path)
     }
 }
 

@@ -6,7 +6,7 @@ use sedge_pal::path::OpenHow;
 
 use super::Mode;
 use super::target::read_extensible;
-use crate::abi::{Show, read_string};
+use crate::abi::{Path, Show, read_string};
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::vfs;
@@ -128,7 +128,8 @@ fn install(
     resolve: ResolveFlags,
 ) -> Result<Fd> {
     flags.check_combination()?;
-    let path = path.read()?;
+    let (given, mut path) = (path, Path::new());
+    given.read_into(&mut path)?;
     if path.is_empty() {
         return Err(ENOENT);
     }

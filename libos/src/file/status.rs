@@ -8,7 +8,7 @@ use sedge_pal::path;
 
 use super::Mode;
 use super::target::{AtFlags, find, is_read_only, resolve};
-use crate::abi::{OutBytes, Show};
+use crate::abi::{OutBytes, Path, Show};
 use crate::prelude::*;
 use crate::vfs::{self, Answers, Near, Node, Origin};
 
@@ -121,14 +121,15 @@ fn newfstatat(
     flags: StatFlags,
 ) -> Result<()> {
     let at = AtFlags::among(flags.0);
-    let path = at.read_nullable(path)?;
+    let mut room = Path::new();
+    let path = at.read_nullable(path, &mut room)?;
     // Linux takes a short cut for an fd, and does not look at the other flags.
     if path.is_empty() && at.contains(AtFlags::AT_EMPTY_PATH) && directory.0 >= 0 {
         return fstat(task, directory, status);
     }
     flags.known()?;
     let mut stat = Stat::default();
-    stat_path(task, directory, &path, at, &mut stat)?;
+    stat_path(task, directory, path, at, &mut stat)?;
     status.write(&stat)
 }
 
@@ -160,14 +161,15 @@ fn statx(
         return Err(EINVAL);
     }
     let at = AtFlags::among(flags.0);
-    let path = at.read_nullable(path)?;
+    let mut room = Path::new();
+    let path = at.read_nullable(path, &mut room)?;
     let sync = (flags & SYNC).0;
     let ask_host = |file: &HostFd, name: &[u8]| {
         let stat = file.extended_stat(name, sync, mask.0)?;
         let (uid, gid) = (task.world().guest_uid(stat.uid), task.world().guest_gid(stat.gid));
         Ok(ExtendedStat { uid, gid, ..stat })
     };
-    let near = Near::find(task, directory, &path).and_then(|near| {
+    let near = Near::find(task, directory, path).and_then(|near| {
         let variant = u64::from(sync) << 32 | u64::from(mask.0);
         let (known, mut stat) = (&task.process.statuses.extended, ExtendedStat::default());
         let found = near.recall(known, variant, &mut stat, |file, name, stat| {
@@ -179,7 +181,7 @@ fn statx(
         Some(found) if u32::from(found.0.mode) & libc::S_IFMT != libc::S_IFLNK || !at.follows() => {
             found
         }
-        _ => match resolve(task, directory, &path, at)? {
+        _ => match resolve(task, directory, path, at)? {
             Node::Host(file) => {
                 let mut stat = ask_host(&file.host, b"")?;
                 stat.size = vfs::guest_size(task, &file, stat.mode.into(), stat.size as i64) as u64;

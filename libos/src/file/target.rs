@@ -27,13 +27,12 @@ impl AtFlags {
     }
 
     /// Reads a path of one of the calls that take null for an empty one.
-    #[inline]
-    pub fn read_nullable(self, path: PathArg) -> Result<Path> {
+    #[inline(always)]
+    pub fn read_nullable(self, path: PathArg, room: &mut Path) -> Result<&[u8]> {
         if path.0.is_null() && self.contains(Self::AT_EMPTY_PATH) {
-            Ok(Path::new())
-        } else {
-            path.read()
+            return Ok(b"");
         }
+        path.read_into(room).map(|()| &room[..])
     }
 }
 

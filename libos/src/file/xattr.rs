@@ -51,12 +51,14 @@ impl Subject {
             Self::Path(path) => find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW),
             Self::Link(path) => find(task, Fd::AT_FDCWD, path, AtFlags::AT_SYMLINK_NOFOLLOW),
             Self::Open(fd) => opened(task, fd).map(File::node),
-            Self::At(directory, path, flags) => match &flags.read_nullable(path)?[..] {
-                [] if !flags.contains(AtFlags::AT_EMPTY_PATH) => Err(ENOENT),
-                [] if directory == Fd::AT_FDCWD => vfs::start(task, directory),
-                [] => Self::Open(directory).find(task),
-                path => resolve(task, directory, path, flags),
-            },
+            Self::At(directory, path, flags) => {
+                match flags.read_nullable(path, &mut Path::new())? {
+                    [] if !flags.contains(AtFlags::AT_EMPTY_PATH) => Err(ENOENT),
+                    [] if directory == Fd::AT_FDCWD => vfs::start(task, directory),
+                    [] => Self::Open(directory).find(task),
+                    path => resolve(task, directory, path, flags),
+                }
+            }
         }
     }
 }

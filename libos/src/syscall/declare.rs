@@ -18,11 +18,15 @@ macro_rules! syscalls {
             $crate::syscall::Syscall::new(
                 syscalls::Sysno::$name,
                 $crate::syscall::Class::$class,
-                |task, registers| {
-                    let [$($arg,)* ..] = *registers;
-                    $name(task $(, <$type as $crate::abi::Arg>::from_register($arg))*)
-                        .map($crate::abi::Return::into_register)
-                        .into()
+                // Unlike a closure, this has a name that a profile and `tools/hot.ld` can show.
+                {
+                    fn $name(task: &$crate::task::Task, registers: &[u64; 6]) -> sedge_pal::thread::Reply {
+                        let [$($arg,)* ..] = *registers;
+                        self::$name(task $(, <$type as $crate::abi::Arg>::from_register($arg))*)
+                            .map($crate::abi::Return::into_register)
+                            .into()
+                    }
+                    $name
                 },
                 |_visitor| {$(_visitor.parameter($crate::syscall::Parameter::of::<$type>(stringify!($arg)));)*},
             )$(.$option($($($value),*)?))*

@@ -10,6 +10,7 @@ mod walk;
 
 pub(crate) use mounts::{Anchor, Mounts, Origin};
 pub(crate) use near::{Answers, Near};
+pub(crate) use place::WorkingDirectory;
 use sedge_pal::fd::Stat;
 pub(crate) use walk::{Entry, locate, lookup, open, open_node, start};
 
@@ -76,6 +77,7 @@ impl Node {
     }
 }
 
+#[inline(always)]
 pub(crate) fn give_guest_owners(task: &Task, stat: &mut Stat) {
     (stat.uid, stat.gid) = (task.world().guest_uid(stat.uid), task.world().guest_gid(stat.gid));
 }

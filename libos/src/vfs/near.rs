@@ -20,6 +20,7 @@ const KEPT: usize = 1024;
 
 /// A path that anchors have led to a host directory, and that goes on without `..`.
 pub(crate) struct Near<'a> {
+    task: &'a Task,
     directory: Place,
     rest: &'a [u8],
     mount: Option<&'static MountSpec>,
@@ -45,8 +46,8 @@ impl<T> Default for Answers<T> {
 }
 
 impl<'a> Near<'a> {
-    #[inline]
-    pub fn find(task: &Task, directory: Fd, path: &'a [u8]) -> Option<Self> {
+    #[inline(always)]
+    pub fn find(task: &'a Task, directory: Fd, path: &'a [u8]) -> Option<Self> {
         let mounts = &task.world().mounts;
         let mut directory: Place = match path {
             [] | [.., b'/'] => return None,
@@ -71,7 +72,7 @@ impl<'a> Near<'a> {
             return None;
         }
         let is_direct = task.config().host_follows_no_link(mount) || !rest.contains(&b'/');
-        Some(Self { directory, rest, mount, is_direct })
+        Some(Self { task, directory, rest, mount, is_direct })
     }
 
     pub fn origin(&self) -> Origin {
@@ -82,12 +83,17 @@ impl<'a> Near<'a> {
     /// has to be walked.
     #[inline(always)]
     pub fn ask<T>(&self, question: impl FnOnce(&HostFd, &[u8]) -> Result<T>) -> Option<Result<T>> {
-        match &*self.directory {
-            Node::Host(directory) if self.is_direct => {
-                Some(question(&directory.host, self.rest)).filter(met_no_link)
-            }
+        let entered = match &self.directory {
+            Place::WorkingDirectory(directory) if directory.is_entered => Some(directory),
             _ => None,
-        }
+        };
+        let directory = match &*self.directory {
+            Node::Host(file) if self.is_direct => entered.map_or(&file.host, |_| &path::ENTERED),
+            _ => return None,
+        };
+        let answer = question(directory, self.rest);
+        let has_moved = entered.is_some_and(|directory| !directory.is_current(self.task));
+        (met_no_link(&answer) && !has_moved).then_some(answer)
     }
 
     /// Like [`Self::ask`], but fills in `answer`, and asks once on an `immutable` mount. `variant` is

@@ -29,6 +29,30 @@ static void *change_shared_state(void *unused) {
     return (void *)(long)open_with("file", "text");
 }
 
+// Both working directories hold a `tmp`, and in the root it may be a mount point.
+static void *look_for_tmp(void *done) {
+    struct stat status;
+    while (!*(atomic_bool *)done) MUST(stat("tmp", &status));
+    return NULL;
+}
+
+CASE(a_lookup_that_races_with_chdir_sees_one_directory) {
+    MUST(mkdir("tmp", 0755));
+    MUST(mkdir("only-here", 0755));
+    int here = MUST(open(".", O_PATH));
+    atomic_bool done = false;
+    pthread_t lookers[] = {start_thread(look_for_tmp, &done), start_thread(look_for_tmp, &done)};
+    struct stat status;
+    for (int round = 0; round < 5000; round++) {
+        MUST(chdir("/"));
+        ASSERT(stat("only-here", &status) == -1 && errno == ENOENT);
+        MUST(fchdir(here));
+        MUST(stat("only-here", &status));
+    }
+    done = true;
+    EXPECT_TRUE(!join_thread(lookers[0]) && !join_thread(lookers[1]));
+}
+
 CASE(files_directories_and_handlers_are_shared_but_not_the_mask) {
     MUST(mkdir("directory", 0755));
     EXPECT(close((long)join_thread(start_thread(change_shared_state, NULL))), 0);

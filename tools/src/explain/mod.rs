@@ -23,7 +23,7 @@ use crate::launch::watch;
 use crate::output::{self, Outcome, cannot, tell};
 use crate::trace;
 
-/// What to make of a trace besides the explanation.
+// What to make of a trace besides the explanation.
 #[derive(clap::Args, Default)]
 pub struct Views {
     /// Print calls, errors and time for each syscall

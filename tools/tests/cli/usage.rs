@@ -33,6 +33,27 @@ fn help_completions_and_man_pages_name_the_commands() {
 }
 
 #[test]
+fn each_command_has_the_summary_that_the_list_gives() {
+    let scratch = Scratch::new();
+    let list = scratch.run(&["sedge", "--help"]).expect(0, "").stdout;
+    let commands = list.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands: Vec<_> = commands.map_while(|line| line.trim().split_once(' ')).collect();
+    assert!(commands.len() > 10, "{list}");
+    for (name, summary) in commands {
+        let help = scratch.run(&["sedge", "help", name]).expect(0, "").stdout;
+        assert_eq!(help.lines().next(), Some(summary.trim()));
+    }
+}
+
+#[test]
+fn a_resume_without_a_checkpoint_is_an_error() {
+    let scratch = Scratch::new();
+    scratch.run(&["sedge", "--resume-checkpoint", "x"]).expect(125, "for Sedge's own use");
+    scratch.run(&["sedge", "--resume-checkpoint", "99"]).expect(125, "cannot read the checkpoint");
+    scratch.run(&["sedge", "--resume-checkpoints", "3"]).expect(125, "unexpected argument");
+}
+
+#[test]
 fn render_keeps_comments_and_a_failure_keeps_the_old_file() {
     let scratch = Scratch::new();
     scratch.write("app.manifest.template", "# note\na = '{{ a }}'\n");
