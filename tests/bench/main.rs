@@ -32,6 +32,9 @@ struct Options {
     /// Samples for each row and runner
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Let the peers, which are slow, take part in only this many rounds
+    #[arg(long, value_name = "ROUNDS", value_parser = clap::value_parser!(u32).range(1..))]
+    peer_rounds: Option<u32>,
     /// Run everything, clients included, on this one CPU
     #[arg(long, value_name = "CPU")]
     pin: Option<usize>,
@@ -58,7 +61,7 @@ type Round = (Sample, Option<Sample>);
 fn take_rounds(
     row: &Row,
     runners: &[(&str, Runner)],
-    rounds: u32,
+    options: &Options,
 ) -> Result<Vec<Result<Vec<Round>>>> {
     let stage = row.work.prepare()?;
     let light = row.against.map(|work| work.prepare().map(|stage| (work, stage))).transpose()?;
@@ -67,8 +70,10 @@ fn take_rounds(
         Ok((row.work.sample(runner, &stage)?, light.as_ref().map(sample_light).transpose()?))
     };
     let mut results: Vec<Result<Vec<Round>>> = runners.iter().map(|_| Ok(Vec::new())).collect();
-    let taking_part = if row.work.excludes_peers() { 2 } else { runners.len() };
-    for round in 0..rounds as usize {
+    let peer_rounds = options.peer_rounds.unwrap_or(options.rounds) as usize;
+    for round in 0..options.rounds as usize {
+        let has_peers = round < peer_rounds && !row.work.excludes_peers();
+        let taking_part = if has_peers { runners.len() } else { 2 };
         // Each round starts with another runner, so that none always finds the caches cold.
         for index in (0..taking_part).map(|turn| (turn + round) % taking_part) {
             let Ok(taken) = &mut results[index] else { continue };
@@ -108,8 +113,8 @@ fn score(
     }
 }
 
-fn measure(row: &Row, runners: &[(&'static str, Runner)], rounds: u32) -> RowResult {
-    let results = take_rounds(row, runners, rounds).unwrap_or_else(|error| {
+fn measure(row: &Row, runners: &[(&'static str, Runner)], options: &Options) -> RowResult {
+    let results = take_rounds(row, runners, options).unwrap_or_else(|error| {
         runners.iter().map(|_| Err(anyhow::anyhow!("in the set-up: {error:#}"))).collect()
     });
     let native = results[0].as_deref().unwrap_or_default();
@@ -182,7 +187,7 @@ fn main() -> Result<ExitCode> {
     );
     print!("{}", Heading(&runners[1..].iter().map(|(name, _)| *name).collect::<Vec<_>>()));
     for row in &rows {
-        let result = measure(row, &runners, options.rounds);
+        let result = measure(row, &runners, &options);
         print!("{result}");
         report.rows.push(result);
         save(&report, &options)?;
