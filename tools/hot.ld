@@ -17,7 +17,7 @@ SECTIONS {
 .text*._RNvMsa_NtCs*4core3fmtNtB5_9Formatter3pad
 .text*._RNvMsl_NtNtCs*3std3ffi6os_strNtB5_5OsStr6to_str
 .text*._RNvNtCs*4core3fmt5write
-.text*._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.2325
+.text*._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.2349
 .text*._RNvNtNtCs*4core3str8converts9from_utf8
 .text*._RNvNtNtCs*4core5slice6memchr14memchr_aligned
 .text*._RNvNvMsa_NtCs*4core3fmtNtB7_9Formatter12pad_integral12write_prefix
@@ -137,9 +137,9 @@ SECTIONS {
 .text*._ZN11sedge_libos4file4pipe8SYSCALLS5pipe217h*
 .text*._ZN11sedge_libos4file5fcntl8SYSCALLS5fcntl17h*
 .text*._ZN11sedge_libos4file5ioctl8SYSCALLS5ioctl17h*
-.text*._ZN11sedge_libos4file6status10faccessat217h*
+.text*._ZN11sedge_libos4file6access10faccessat217h*
+.text*._ZN11sedge_libos4file6access8SYSCALLS6access17h*
 .text*._ZN11sedge_libos4file6status8SYSCALLS10newfstatat17h*
-.text*._ZN11sedge_libos4file6status8SYSCALLS6access17h*
 .text*._ZN11sedge_libos4file6target6opened17h*
 .text*._ZN11sedge_libos4file7storage8SYSCALLS9fadvise6417h*
 .text*._ZN11sedge_libos4file8terminal16foreground_group17h*
@@ -237,11 +237,11 @@ SECTIONS {
 .text*._ZN11sedge_libos7process4exit14refresh_parent17h*
 .text*._ZN11sedge_libos7process4exit18log_syscall_counts17h*
 .text*._ZN11sedge_libos7process4exit8SYSCALLS10exit_group17h*
+.text*._ZN11sedge_libos7process4fork22start_in_shared_memory28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN11sedge_libos7process4wait4wait17h*
 .text*._ZN11sedge_libos7process4wait6forget17h*
 .text*._ZN11sedge_libos7process4wait8SYSCALLS5wait417h*
 .text*._ZN11sedge_libos7process5clone1_92_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$sedge_libos..process..clone..Birth$GT$11deserialize17h*
-.text*._ZN11sedge_libos7process5clone22start_in_shared_memory28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN11sedge_libos7process5clone5Birth3run17h*
 .text*._ZN11sedge_libos7process5clone6create17h*
 .text*._ZN11sedge_libos7process5clone8SYSCALLS5clone17h*
@@ -295,7 +295,7 @@ SECTIONS {
 .text*._ZN4core4iter8adapters11try_process17h2aa011b15f7d5697E
 .text*._ZN4core6option15Option$LT$T$GT$6expect17h*
 .text*._ZN4core6option15Option$LT$T$GT$8and_then17he5859479223897b1E
-.text*._ZN4core6result19Result$LT$T$C$E$GT$3map17hbd4689eed4313c74E
+.text*._ZN4core6result19Result$LT$T$C$E$GT$3map17hc4a1c691dbe09a93E
 .text*._ZN4talc4base17Talc$LT$S$C$B$GT$15full_search_bin17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12remove_entry17h2d0fd5eb7230596eE
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12remove_entry17hed0202494113d38bE
@@ -462,7 +462,6 @@ SECTIONS {
 .text*._RNvMs8_NtCs*3std4pathNtB5_10Components7as_path
 .text*._RNvMsF_NtCs*3std2fsNtB5_10DirBuilder7__create
 .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
-.text*._RNvMsa_NtNtNtCs*4core3fmt3num3impm4__fmt
 .text*._RNvMsi_NtNtNtCs*3std3sys2fs4unixNtB5_4File4read
 .text*._RNvMsi_NtNtNtCs*3std3sys2fs4unixNtB5_4File6open_c
 .text*._RNvMsl_NtCs*3std2fsNtB5_11OpenOptions5__open
@@ -583,8 +582,8 @@ SECTIONS {
 .text*._ZN11sedge_libos6system8SYSCALLS7sysinfo17h*
 .text*._ZN11sedge_libos7process11credentials11Credentials3new17h*
 .text*._ZN11sedge_libos7process4exec9base_name17h*
+.text*._ZN11sedge_libos7process4fork22start_in_shared_memory17h*
 .text*._ZN11sedge_libos7process5clone1_91_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$sedge_libos..process..clone..Birth$GT$9serialize17h*
-.text*._ZN11sedge_libos7process5clone22start_in_shared_memory17h*
 .text*._ZN11sedge_libos7process5clone8SYSCALLS5vfork17h*
 .text*._ZN11sedge_libos7process6groups17process_or_caller17h*
 .text*._ZN11sedge_libos7process6groups7getpgid17h*
@@ -661,7 +660,7 @@ SECTIONS {
 .text*._ZN12clap_builder7builder7command7Command4find17h*
 .text*._ZN12clap_builder7builder7command7Command5about17h*
 .text*._ZN12clap_builder7builder7command7Command9_do_parse17h*
-.text*._ZN12clap_builder7builder9arg_group8ArgGroup4args17h*
+.text*._ZN12clap_builder7builder9arg_group8ArgGroup4args17hc2cd6cee006475aeE
 .text*._ZN12clap_builder7mkeymap7MKeyMap3get17h*
 .text*._ZN130_$LT$clap_builder..builder..value_parser..OsStringValueParser$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17h*
 .text*._ZN135_$LT$clap_builder..builder..value_parser..EnumValueParser$LT$E$GT$$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17he8cf62d14bd07856E
@@ -708,8 +707,6 @@ SECTIONS {
 .text*._ZN3std2io5Write9write_all17hd4ddbd70525cf31fE
 .text*._ZN3std2io5Write9write_all17hd7aa414ddb1a4046E
 .text*._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h13450f78155cee2bE
-.text*._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h13b37024c0a8ca52E
-.text*._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17h00bccbb280a88348E
 .text*._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17had6074e8badea526E
 .text*._ZN3std6thread5local17LocalKey$LT$T$GT$4with17h*
 .text*._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h1e7fb8fe7ed296aaE
@@ -720,6 +717,7 @@ SECTIONS {
 .text*._ZN4core3mem4drop17h6d998be17557e02fE
 .text*._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h2b2daded084dc6daE
 .text*._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17hd2e665e7c2373051E
+.text*._ZN4core3ops8function6FnOnce9call_once17hff303c56ed3261e2E
 .text*._ZN4core3ptr112drop_in_place$LT$alloc..vec..Vec$LT$serde_spanned..spanned..Spanned$LT$alloc..borrow..Cow$LT$str$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr119drop_in_place$LT$alloc..vec..Vec$LT$$LP$sedge_libos..signal..abi..Signal$C$sedge_libos..signal..abi..Action$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr122drop_in_place$LT$core..option..Option$LT$$LP$sedge_manifest..model..Argv$C$sedge_manifest..parse..reader..Node$RP$$GT$$GT$17h*
@@ -872,7 +870,6 @@ SECTIONS {
 .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h0236f4bec8f6d44eE
 .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h033cb46b208a4b73E
 .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h07c72531f29c8f03E
-.text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h085ce5bfbb5bc062E
 .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h0957cd7e289a4ccbE
 .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h0accb60cc8045c6fE
 .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h0dec8182022f299fE
@@ -967,7 +964,6 @@ SECTIONS {
 .text*._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17hf06f2f57aa1cb749E
 .text*._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text*._ZN72_$LT$sedge..cli..Cli$u20$as$u20$clap_builder..derive..CommandFactory$GT$7command17h*
-.text*._ZN72_$LT$sedge..cli..Command$u20$as$u20$clap_builder..derive..Subcommand$GT$19augment_subcommands17h*
 .text*._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$10parse_ref_17h3a3e67473eebe78dE
 .text*._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$10parse_ref_17ha9f966283a6c1109E
 .text*._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$10parse_ref_17hf0bb29f7ad8169ceE

@@ -9,6 +9,7 @@ mod check;
 mod cli;
 mod crash;
 mod debug;
+mod entry_point;
 mod explain;
 mod gramine;
 mod init;
@@ -18,7 +19,6 @@ mod output;
 mod ps;
 mod run;
 mod snapshot;
-mod start;
 mod syscalls;
 mod trace;
 mod wall;
@@ -50,7 +50,7 @@ extern "C" fn main(
     std::panic::set_hook(Box::new(|panic| {
         process::fail_with(format_args!("internal error: {panic}"))
     }));
-    // In this case `start.rs` has skipped the C library's start-up, so nothing may call that library.
+    // In this case `entry_point.rs` has skipped the C library's start-up, so nothing may call that library.
     if let [_, flag, fd] = &arguments[..]
         && flag == process::RESUME_ARGUMENT
     {

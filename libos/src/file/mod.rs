@@ -1,10 +1,12 @@
 //! The calls on files, directories and pipes.
 
+pub(crate) mod access;
 pub(crate) mod aio;
 mod buffers;
 pub(crate) mod descriptors;
 pub(crate) mod entries;
 pub(crate) mod fcntl;
+pub(crate) mod filesystem;
 pub(crate) mod inotify;
 pub(crate) mod io;
 pub(crate) mod ioctl;

@@ -1,13 +1,13 @@
-//! Asking about a file: its status, its file system, access to it, and where a link leads.
+//! Asking about a file: its status, and where a link leads.
 
 use core::fmt::{self, Formatter};
 
 use sedge_pal::fd::Stat;
-use sedge_pal::metadata::{ExtendedStat, FilesystemStat};
+use sedge_pal::metadata::ExtendedStat;
 use sedge_pal::path;
 
 use super::Mode;
-use super::target::{AtFlags, find, is_read_only, resolve};
+use super::target::{AtFlags, resolve};
 use crate::abi::{OutBytes, Path, Show};
 use crate::prelude::*;
 use crate::vfs::{self, Answers, Near, Node, Origin};
@@ -18,11 +18,6 @@ syscalls! { File:
     fstat(fd: Fd, status: Out<Stat>);
     newfstatat(directory: Fd, path: PathArg, status: Out<Stat>, flags: StatFlags);
     statx(directory: Fd, path: PathArg, flags: StatFlags, mask: StatMask, status: Out<ExtendedStat>);
-    statfs(path: PathArg, status: Out<FilesystemStat>);
-    fstatfs(fd: Fd, status: Out<FilesystemStat>);
-    access(path: PathArg, mode: Access);
-    faccessat(directory: Fd, path: PathArg, mode: Access);
-    faccessat2(directory: Fd, path: PathArg, mode: Access, flags: AccessFlags);
     readlink(path: PathArg, buffer: OutBytes, len: i32);
     readlinkat(directory: Fd, path: PathArg, buffer: OutBytes, len: i32);
 }
@@ -40,16 +35,6 @@ flags! {
     }
 }
 
-flags! {
-    MountFlags: u64 {
-        ST_RDONLY, ST_NOSUID, ST_NODEV, ST_NOEXEC, ST_SYNCHRONOUS, ST_VALID = 0x20, ST_MANDLOCK,
-        ST_NOATIME, ST_NODIRATIME, ST_RELATIME = 0x1000, ST_NOSYMFOLLOW = 0x2000,
-    }
-}
-
-flags! { Access: u32, zero = "F_OK" { R_OK, W_OK, X_OK } }
-flags! { AccessFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_EACCESS, AT_EMPTY_PATH } }
-
 impl Show for Stat {
     fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let fields: &[(&str, &dyn Show)] =
@@ -63,29 +48,6 @@ impl Show for ExtendedStat {
         let (mask, mode) = (StatMask(self.mask), Mode(self.mode.into()));
         let fields: &[(&str, &dyn Show)] =
             &[("stx_mask", &mask), ("stx_mode", &mode), ("stx_size", &self.size)];
-        fields.show(f)
-    }
-}
-
-constants! {
-    Filesystem: u64 {
-        BTRFS_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, DEVPTS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC,
-        FUSE_SUPER_MAGIC, HUGETLBFS_MAGIC, MSDOS_SUPER_MAGIC, NFS_SUPER_MAGIC, NSFS_MAGIC,
-        OVERLAYFS_SUPER_MAGIC, PROC_SUPER_MAGIC, SYSFS_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC,
-        ANON_INODE_FS_MAGIC = 0x0904_1934, PIPEFS_MAGIC = 0x5049_5045, RAMFS_MAGIC = 0x8584_58f6,
-        SOCKFS_MAGIC = 0x534f_434b, SQUASHFS_MAGIC = 0x7371_7368,
-    }
-}
-
-impl Show for FilesystemStat {
-    fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (magic, flags) = (Filesystem(self.magic), MountFlags(self.flags));
-        let fields: &[(&str, &dyn Show)] = &[
-            ("f_type", &magic),
-            ("f_bsize", &self.block_size),
-            ("f_bavail", &self.available_blocks),
-            ("f_flags", &flags),
-        ];
         fields.show(f)
     }
 }
@@ -134,7 +96,13 @@ fn newfstatat(
 }
 
 #[inline(always)]
-fn stat_path(task: &Task, directory: Fd, path: &[u8], at: AtFlags, stat: &mut Stat) -> Result<()> {
+pub(super) fn stat_path(
+    task: &Task,
+    directory: Fd,
+    path: &[u8],
+    at: AtFlags,
+    stat: &mut Stat,
+) -> Result<()> {
     if let Some(near) = &Near::find(task, directory, path)
         && let Some(found) =
             near.recall(&task.process.statuses.plain, 0, stat, path::stat_entry_into)
@@ -233,76 +201,6 @@ fn in_guest_mount(
     stat.mask |= if is_unique { StatMask::STATX_MNT_ID_UNIQUE } else { StatMask::STATX_MNT_ID }.0;
     stat.mount_id = u64::from(index) + 1 + (u64::from(is_unique) << 31);
     stat
-}
-
-fn statfs(task: &Task, path: PathArg, status: Out<FilesystemStat>) -> Result<()> {
-    status.write(&filesystem_of(task, &find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?)?)
-}
-
-fn fstatfs(task: &Task, fd: Fd, status: Out<FilesystemStat>) -> Result<()> {
-    status.write(&filesystem_of(task, &task.file(fd)?.node())?)
-}
-
-fn filesystem_of(task: &Task, node: &Node) -> Result<FilesystemStat> {
-    let mut stat = match node {
-        Node::Host(file) => file.host.filesystem_stat()?,
-        Node::Pseudo(node) => FilesystemStat {
-            magic: node.filesystem_magic().cast_unsigned(),
-            block_size: 4096,
-            fragment_size: 4096,
-            longest_name: 255,
-            flags: (MountFlags::ST_VALID | MountFlags::ST_NOSUID | MountFlags::ST_RELATIME).0,
-            ..FilesystemStat::default()
-        },
-    };
-    if task.config().host_follows_no_link(node.mount(task)) {
-        stat.flags &= !MountFlags::ST_NOSYMFOLLOW.0;
-    }
-    if is_read_only(task, node) {
-        stat.flags |= MountFlags::ST_RDONLY.0;
-    }
-    Ok(stat)
-}
-
-fn access(task: &Task, path: PathArg, mode: Access) -> Result<()> {
-    faccessat(task, Fd::AT_FDCWD, path, mode)
-}
-
-fn faccessat(task: &Task, directory: Fd, path: PathArg, mode: Access) -> Result<()> {
-    faccessat2(task, directory, path, mode, AccessFlags::empty())
-}
-
-/// The host knows one identity for all of a guest's, so `AT_EACCESS` gives the same answer.
-fn faccessat2(
-    task: &Task,
-    directory: Fd,
-    path: PathArg,
-    mode: Access,
-    flags: AccessFlags,
-) -> Result<()> {
-    let (mode, at) = (mode.known()?, AtFlags::among(flags.known()?.0));
-    let path = path.read()?;
-    if mode.is_empty() {
-        return stat_path(task, directory, &path, at, &mut Stat::default());
-    }
-    let node = resolve(task, directory, &path, at)?;
-    match &node {
-        Node::Host(file) => file.host.check_access(mode.0)?,
-        Node::Pseudo(node) => {
-            let stat = node.stat(task)?;
-            let user = task.process.attributes.lock().credentials.uid.effective;
-            let granted = if user == stat.uid || user == 0 { stat.mode >> 6 } else { stat.mode };
-            if mode.0 & !granted != 0 {
-                return Err(EACCES);
-            }
-        }
-    }
-    let is_stored =
-        |stat: Stat| matches!(stat.file_type(), libc::S_IFREG | libc::S_IFDIR | libc::S_IFLNK);
-    if mode.contains(Access::W_OK) && is_read_only(task, &node) && is_stored(node.stat(task)?) {
-        return Err(EROFS);
-    }
-    Ok(())
 }
 
 fn readlink(task: &Task, path: PathArg, buffer: OutBytes, len: i32) -> Result<usize> {

@@ -53,7 +53,7 @@ fn futex_waitv(
     clock: Clock,
 ) -> Result<u64> {
     let timeout = if flags == 0 { read_timeout(end, clock)? } else { return Err(EINVAL) };
-    task.block(|| pal::futex_list::wait(list.0, count, timeout.as_ref()))
+    task.block(|| pal::futex::wait_for_any(list.0, count, timeout.as_ref()))
 }
 
 fn futex_wait(

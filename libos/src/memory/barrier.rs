@@ -1,6 +1,6 @@
 //! `membarrier`. The LibOS keeps the registrations, since the host's are Sedge's too.
 
-use sedge_pal::ordering::barrier;
+use sedge_pal::memory::barrier;
 
 use crate::prelude::*;
 

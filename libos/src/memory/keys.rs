@@ -22,22 +22,25 @@ impl AddressSpace {
     /// Has the host agree on which keys are allocated, in a fresh process.
     pub(super) fn allocate_keys(&self) -> Result<()> {
         let up_to_highest = || KEYS.filter(|&key| self.keys >> key != 0);
-        up_to_highest().try_for_each(|_| pal::keys::allocate(0).map(drop))?;
-        up_to_highest().filter(|&key| !self.has_key(key)).try_for_each(pal::keys::free)
+        up_to_highest().try_for_each(|_| pal::memory::keys::allocate(0).map(drop))?;
+        up_to_highest().filter(|&key| !self.has_key(key)).try_for_each(pal::memory::keys::free)
     }
 
     /// For a new program that the host's `execve` does not start.
     pub(super) fn free_keys(&self) {
         for key in KEYS.filter(|&key| self.has_key(key)) {
-            let _ = pal::keys::free(key);
+            let _ = pal::memory::keys::free(key);
         }
     }
 }
 
 fn pkey_alloc(task: &Task, flags: u64, rights: Rights) -> Result<u64> {
     let mut space = task.process.memory.lock();
-    let key =
-        if flags == 0 { pal::keys::allocate(rights.known()?.0)? } else { return Err(EINVAL) };
+    let key = if flags == 0 {
+        pal::memory::keys::allocate(rights.known()?.0)?
+    } else {
+        return Err(EINVAL);
+    };
     space.keys |= 1 << key;
     Ok(key)
 }
@@ -45,7 +48,7 @@ fn pkey_alloc(task: &Task, flags: u64, rights: Rights) -> Result<u64> {
 fn pkey_free(task: &Task, key: i32) -> Result<()> {
     let mut space = task.process.memory.lock();
     if space.has_key(key) {
-        pal::keys::free(key).map(|()| space.keys &= !(1 << key))
+        pal::memory::keys::free(key).map(|()| space.keys &= !(1 << key))
     } else {
         Err(EINVAL)
     }

@@ -1,6 +1,6 @@
 //! NUMA policy. The nodes and the policies are the host's.
 
-use sedge_pal::placement::{self, Nodes};
+use sedge_pal::memory::placement::{self, Nodes};
 use sedge_pal::thread::HostPid;
 
 use super::{GuestPages, page_range};

@@ -5,7 +5,8 @@ use sedge_pal::process::Kinship;
 use sedge_pal::thread::HostPid;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::clone::{CloneArgs, wait_for_release};
+use super::clone::CloneArgs;
+use super::fork::{has_other_threads, wait_for_release};
 use crate::checkpoint::Checkpoint;
 use crate::config::ForkMemory;
 use crate::memory::barrier;
@@ -65,7 +66,7 @@ impl Inheritance {
 /// Keeps the other threads out of the guest's code for as long as the caller holds the memory lock,
 /// so that the copy shows memory as it was at one moment.
 fn hold_other_threads(task: &Task) {
-    if super::clone::has_other_threads(task) {
+    if has_other_threads(task) {
         let threads = task.process.threads.lock();
         threads.values().filter(|thread| thread.tid != task.tid()).for_each(|it| it.wake(task));
         drop(threads);

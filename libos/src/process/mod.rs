@@ -12,6 +12,7 @@ pub(crate) mod credentials;
 pub(crate) mod exec;
 pub(crate) mod exhibit;
 pub(crate) mod exit;
+mod fork;
 pub(crate) mod groups;
 pub(crate) mod limits;
 mod lone_fork;

@@ -4,10 +4,12 @@ use super::Syscall;
 use crate::*;
 
 const MODULES: &[&[Syscall]] = &[
+    file::access::SYSCALLS,
     file::aio::SYSCALLS,
     file::descriptors::SYSCALLS,
     file::entries::SYSCALLS,
     file::fcntl::SYSCALLS,
+    file::filesystem::SYSCALLS,
     file::inotify::SYSCALLS,
     file::io::SYSCALLS,
     file::ioctl::SYSCALLS,

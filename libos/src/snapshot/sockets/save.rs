@@ -1,15 +1,15 @@
-//! Sockets. Those whose peer is outside the snapshot come back with their connection reset.
+//! Asks the host about a socket, without changing what the guest will find.
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, SOL_SOCKET};
-use sedge_pal::directory::Name;
 use sedge_pal::poll::{Patience, Watch};
-use sedge_pal::socket::{self, Address, Socket};
+use sedge_pal::socket::{Address, Socket};
 use zerocopy::IntoBytes;
 
-use super::{About, Outcome, number, quoted, refuse};
+use super::{Link, SavedSocket};
 use crate::net::unix;
 use crate::prelude::*;
-use crate::vfs::{self, Node};
+use crate::snapshot::{Outcome, number, quoted, refuse};
+use crate::vfs;
 
 /// The options that are kept. The host refuses those that a kind of socket does not have.
 #[rustfmt::skip]
@@ -43,39 +43,6 @@ const OPTIONS: [(i32, &[i32]); 5] = {
         (IPPROTO_UDP, &[UDP_GRO, UDP_SEGMENT]),
     ]
 };
-
-#[derive(Serialize, Deserialize)]
-enum Link {
-    None,
-    Listening {
-        backlog: i32,
-    },
-    /// A UDP socket's peer.
-    Aimed(Vec<u8>),
-    Reset,
-    /// A Unix socket with what it has yet to read. Its peer is a description, or has been closed.
-    Paired {
-        peer: Option<u32>,
-        unread: Vec<Vec<u8>>,
-        is_shut: bool,
-    },
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct SavedSocket {
-    family: i32,
-    kind: i32,
-    /// An address without its family, or empty. A Unix socket's is the guest's.
-    name: Vec<u8>,
-    /// The guest's absolute path for the file that leads to it, and that file's mode.
-    file: Option<(Vec<u8>, u32)>,
-    /// Those that differ from a new socket's, by level and name.
-    options: Vec<(i32, i32, Vec<u8>)>,
-    link: Link,
-    /// Whether datagrams or TCP connections are waiting, which a copy does not get.
-    #[serde(skip)]
-    has_arrivals: bool,
-}
 
 fn body(address: &Address) -> Vec<u8> {
     address.bytes().get(2..).unwrap_or_default().to_vec()
@@ -263,156 +230,4 @@ impl SavedSocket {
             *peer = Some(description);
         }
     }
-
-    pub fn peer(&self) -> Option<u32> {
-        if let Link::Paired { peer, .. } = self.link { peer } else { None }
-    }
-
-    pub fn summary(&self) -> String {
-        let name = match (self.family, &self.name[..]) {
-            (AF_UNIX, name) => quoted(name.strip_suffix(b"\0").unwrap_or(name)),
-            (_, [high, low, ..]) => format!("port {}", u16::from_be_bytes([*high, *low])),
-            _ => "no address".into(),
-        };
-        let loss =
-            if self.has_arrivals { ", which comes back without what is waiting" } else { "" };
-        match &self.link {
-            Link::None | Link::Aimed(_) => format!("socket, {name}{loss}"),
-            Link::Listening { .. } => format!("listening socket, {name}{loss}"),
-            Link::Reset => "connection, which comes back reset".into(),
-            Link::Paired { unread, .. } => {
-                format!("socket pair, {} bytes unread", unread.concat().len())
-            }
-        }
-    }
-
-    fn create(&self) -> Result<HostFd> {
-        socket::new(self.family as u16, self.kind as u32, 0)
-    }
-
-    fn address(&self, body: &[u8]) -> Result<Address> {
-        Address::new(&[(self.family as u16).as_bytes(), body])
-    }
-
-    fn set_options(&self, fd: &HostFd) -> Result<()> {
-        for (level, name, value) in &self.options {
-            // The host doubles the size of a buffer that it is given.
-            let is_size =
-                *level == SOL_SOCKET && matches!(*name, libc::SO_SNDBUF | libc::SO_RCVBUF);
-            let half =
-                value.first_chunk().filter(|_| is_size).map(|&size| i32::from_ne_bytes(size) / 2);
-            Socket(fd).set_own_option(
-                *level,
-                *name,
-                half.as_ref().map_or(value, |half| half.as_bytes()),
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Makes it again, and with it its peer if that is given.
-    pub fn restore(&self, task: &Task, peer: Option<&Self>) -> Outcome<(HostFd, Option<HostFd>)> {
-        match &self.link {
-            Link::Paired { .. } => return Ok(self.restore_pair(task, peer)?),
-            Link::Reset => return Ok((self.reset_tcp().or_else(|_| reset_unix())?, None)),
-            _ => {}
-        }
-        let fd = self.create()?;
-        self.set_options(&fd)?;
-        self.bind(task, &fd).about(self.summary())?;
-        if let Link::Aimed(peer) = &self.link {
-            Socket(&fd).connect(&self.address(peer)?)?;
-        }
-        Ok((fd, None))
-    }
-
-    /// Comes after every socket is bound: `SO_REUSEADDR` shares a port only until one listens.
-    pub fn listen_again(&self, fd: &HostFd) -> Outcome<()> {
-        if let Link::Listening { backlog } = self.link {
-            Socket(fd).listen(backlog).about(self.summary())?;
-        }
-        Ok(())
-    }
-
-    fn bind(&self, task: &Task, fd: &HostFd) -> Result<()> {
-        if self.name.is_empty() {
-            return Ok(());
-        } else if self.family != AF_UNIX {
-            return Socket(fd).bind(&self.address(&self.name)?);
-        }
-        let Some((path, mode)) = &self.file else {
-            let name = if self.name[0] == 0 { unix::bind } else { unix::alias };
-            return name(task, Socket(fd), &self.name);
-        };
-        // The file of a socket outlives it, and is in the way unless somebody still uses it.
-        if let Ok(Node::Host(old)) = vfs::lookup(task, Fd::AT_FDCWD, path, false)
-            && old.host.stat()?.file_type() == libc::S_IFSOCK
-        {
-            let probe = socket::new(AF_UNIX as u16, (self.kind | libc::SOCK_NONBLOCK) as u32, 0)?;
-            let address = self.address(socket::short_path(&old.host).as_bytes())?;
-            let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
-            if let (Err(ECONNREFUSED), Node::Host(directory)) =
-                (Socket(&probe).connect(&address), &entry.directory)
-            {
-                Name { directory: &directory.host, name: entry.name }.remove(false)?;
-            }
-        }
-        let umask = pal::process::set_umask(!mode & 0o777);
-        let bound = unix::bind_path(task, Socket(fd), path, unix::path_in(&self.name));
-        pal::process::set_umask(umask);
-        bound.map_err(|error| if error == EEXIST { EADDRINUSE } else { error })
-    }
-
-    fn restore_pair(&self, task: &Task, peer: Option<&Self>) -> Result<(HostFd, Option<HostFd>)> {
-        let ends = socket::new_pair(AF_UNIX as u16, self.kind as u32, 0)?;
-        let sides = || {
-            [Some(self), peer].into_iter().enumerate().filter_map(|(at, side)| Some((at, side?)))
-        };
-        for (at, side) in sides().filter(|(_, side)| !side.name.is_empty()) {
-            unix::alias(task, Socket(&ends[at]), &side.name)?;
-        }
-        for (at, side) in sides() {
-            let Link::Paired { unread, .. } = &side.link else { return Err(EIO) };
-            // The sender's buffer is widened for a queue that was packed more tightly.
-            let (sender, size) =
-                (Socket(&ends[1 - at]), Socket(&ends[1 - at]).option::<i32>(libc::SO_SNDBUF)? / 2);
-            sender.set_own_option(SOL_SOCKET, libc::SO_SNDBUF, (i32::MAX / 2).as_bytes())?;
-            for message in unread {
-                if sender.send_own(message, None, libc::MSG_DONTWAIT)? < message.len() {
-                    return Err(ENOBUFS);
-                }
-            }
-            sender.set_own_option(SOL_SOCKET, libc::SO_SNDBUF, size.as_bytes())?;
-        }
-        for (at, side) in sides() {
-            side.set_options(&ends[at])?;
-            if let Link::Paired { is_shut: true, .. } = side.link {
-                Socket(&ends[at]).shut_down(libc::SHUT_RD)?;
-            }
-        }
-        let [own, other] = ends;
-        Ok((own, peer.map(|_| other)))
-    }
-
-    /// A TCP socket whose peer, a listener on the loopback address, has reset the connection.
-    fn reset_tcp(&self) -> Result<HostFd> {
-        let loopback = match self.family {
-            AF_INET => [&[0, 0, 127, 0, 0, 1][..], &[0; 8]].concat(),
-            AF_INET6 => [&[0; 21][..], &[1], &[0; 4]].concat(),
-            _ => return Err(EAFNOSUPPORT),
-        };
-        let (listener, fd) = (self.create()?, self.create()?);
-        Socket(&listener).bind(&self.address(&loopback)?)?;
-        Socket(&listener).listen(1)?;
-        Socket(&fd).connect(&Socket(&listener).name()?)?;
-        let accepted = Socket(&listener).accept(None, 0)?;
-        Socket(&accepted).set_own_option(SOL_SOCKET, libc::SO_LINGER, [1, 0].as_bytes())?;
-        Ok(fd)
-    }
-}
-
-/// A socket that reads as reset, since its peer was closed with something unread.
-fn reset_unix() -> Result<HostFd> {
-    let [fd, _peer] = socket::new_pair(AF_UNIX as u16, libc::SOCK_STREAM as u32, 0)?;
-    Socket(&fd).send_own(&[0], None, 0).map(|_| fd)
 }

@@ -1,5 +1,8 @@
 //! Mappings. The LibOS chooses every guest address, and the host chooses Sedge's own.
 
+pub mod keys;
+pub mod placement;
+
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
@@ -135,6 +138,12 @@ impl GuestPages {
         unsafe { host!(SYS_mremap, self.start(), self.len(), to.len(), flags, to.start()) }
             .map(drop)
     }
+}
+
+/// `membarrier`, without flags.
+pub fn barrier(command: u32) -> Result<u64> {
+    // SAFETY: takes no pointer.
+    unsafe { host!(SYS_membarrier, command, 0, 0) }
 }
 
 /// Zeroed memory for Sedge itself.

@@ -1,0 +1,161 @@
+//! New processes: a record in the registry, and then the start that suits how memory travels.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use sedge_pal::process::Kinship;
+use sedge_pal::thread::HostPid;
+
+use super::clone::{CloneArgs, CloneFlags};
+use super::{limits, lone_fork};
+use crate::checkpoint::{self, Checkpoint};
+use crate::config::ForkMemory;
+use crate::prelude::*;
+use crate::registry::Member;
+use crate::signal;
+use crate::syscall::unsupported;
+
+pub(super) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
+    let (parent, registry) = (task.process.member, task.registry());
+    if !task.config().allow_subprocesses {
+        return Err(unsupported(
+            task,
+            format_args!("new process, by sys.disallow_subprocesses"),
+            EAGAIN,
+        ));
+    }
+    // The host's report of the child's end could not be told from a fault.
+    let exit_signal = args.exit_signal;
+    if exit_signal.is_valid() && signal::SigSet::SYNCHRONOUS.has(exit_signal.0) {
+        return Err(unsupported(task, format_args!("exit signal {}", exit_signal.0), EINVAL));
+    }
+    let pidfd = args.given(CloneFlags::CLONE_PIDFD, args.pidfd).map(|word| {
+        let reserved = task.process.files.reserve()?;
+        Out::new(word).write(&reserved.fd).map(|()| reserved)
+    });
+    let pidfd = pidfd.transpose()?;
+
+    while registry.are_forks_held() {
+        pal::thread::yield_now();
+    }
+    let child = registry.add_process(task.config().max_processes)?;
+    let is_sibling = args.flags.contains(CloneFlags::CLONE_PARENT);
+    child.record.parent.set(if is_sibling {
+        parent.record.parent.get()
+    } else {
+        (parent.pid, parent.host)
+    });
+    child.record.group.set(parent.record.group.get());
+    child.record.session.set(parent.record.session.get());
+    child.record.has_executed.store(0, Relaxed);
+    // Until the child has built its own, it has a copy of its parent's.
+    child.record.exhibit.store(parent.record.exhibit.load(Relaxed), Relaxed);
+    task.process.attributes.lock().credentials.publish(child.record);
+    limits::set_open_files(child.record, limits::open_files(parent.record));
+
+    // A signal that was sent before the fork acts before it. Any host call lets such a one in.
+    let is_held = registry.are_forks_held();
+    pal::process::host_pid();
+    if is_held || pal::thread::take_attention() {
+        registry.remove(&child);
+        return Err(Errno::ERESTARTNOINTR);
+    }
+
+    let kinship = Kinship { exit_signal: args.exit_signal.0 as u8, is_sibling };
+    let announce = |host| {
+        registry.started(&child, host);
+        if let Some(reserved) = pidfd
+            && let Ok(host) = pal::process::open_pidfd(host, 0)
+        {
+            reserved.install(File::new(host, crate::fd::Kind::Plain), true);
+        }
+    };
+    let started = match args.flags.contains(CloneFlags::CLONE_VM) {
+        true => start_in_shared_memory(task, args, &child, kinship, announce),
+        false if lone_fork::applies(task, args) => lone_fork::fork(task, args, &child, kinship)
+            .map(announce)
+            .map(|()| args.tell_parent(child.pid)),
+        false => start_with_copy(task, args, &child, kinship, announce),
+    };
+    started.inspect_err(|_| registry.remove(&child)).map(|()| child.pid)
+}
+
+/// Other threads may hold host fds that are not in the checkpoint, which the child must close.
+pub(super) fn has_other_threads(task: &Task) -> bool {
+    task.process.thread_count.load(SeqCst) > 1
+}
+
+#[inline(never)]
+fn start_with_copy(
+    task: &Task,
+    args: &CloneArgs,
+    child: &Member,
+    kinship: Kinship,
+    announce: impl FnOnce(HostPid),
+) -> Result<()> {
+    // The child holds the writing end until it executes a program or ends.
+    let release =
+        args.flags.contains(CloneFlags::CLONE_VFORK).then(pal::fd::own_pipe).transpose()?;
+    let (released, held) = release.unzip();
+    let must_close = has_other_threads(task) || released.is_some();
+    if task.config().fork_memory == ForkMemory::Copy {
+        let (host, wait_until_loaded) = super::copy::fork(task, args, child, kinship, held)?;
+        announce(host);
+        wait_until_loaded();
+    } else {
+        // The lock keeps the map and the memory in step until the host has copied both.
+        let space = task.process.memory.lock();
+        let checkpoint = Checkpoint::for_child(task, args, child, Some(&space), held);
+        let (bytes, fds) = checkpoint.encode(task, "fork");
+        let host =
+            pal::process::fork(kinship, bytes, must_close.then_some(fds), checkpoint::restore)?;
+        drop(checkpoint);
+        drop(space);
+        announce(host);
+    }
+    args.tell_parent(child.pid);
+    if let Some(released) = released {
+        wait_for_release(task, || released.read(pal::guest::Sink::own(&mut [0])).map(drop));
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn start_in_shared_memory(
+    task: &Task,
+    args: &CloneArgs,
+    child: &Member,
+    kinship: Kinship,
+    announce: impl FnOnce(HostPid),
+) -> Result<()> {
+    let (process, must_close) = (&task.process, has_other_threads(task));
+    let checkpoint = Checkpoint::for_child(task, args, child, None, None);
+    let (bytes, fds) = checkpoint.encode(task, "vfork");
+    let memory = process.memory;
+    args.tell_parent(child.pid);
+    process.borrowers.fetch_add(1, SeqCst);
+    let restore = || checkpoint::restore_sharing(&bytes, Some(memory));
+    let running = pal::process::fork_sharing_memory(kinship, must_close.then_some(&fds), &restore);
+    drop(checkpoint);
+    let is_released = running.as_ref().map_or(true, |running| {
+        announce(running.pid);
+        args.flags.contains(CloneFlags::CLONE_VFORK) && wait_for_release(task, || running.wait())
+    });
+    if is_released {
+        process.borrowers.fetch_sub(1, SeqCst);
+    }
+    running.map(drop)
+}
+
+/// Waits as a vfork parent does: no handler runs meanwhile. Returns whether the wait was finished.
+pub(super) fn wait_for_release(task: &Task, wait: impl Fn() -> Result<()>) -> bool {
+    let mut is_released = wait().is_ok();
+    while !is_released {
+        signal::die_if_doomed(task);
+        if task.thread.must_exit(task) {
+            break;
+        }
+        is_released = wait().is_ok();
+    }
+    pal::thread::want_attention();
+    is_released
+}
