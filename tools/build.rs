@@ -16,7 +16,10 @@ fn main() -> io::Result<()> {
     for (name, script) in STAND_INS {
         fs::write(directory.join(name), script)?;
     }
-    fs::write(directory.join("hot.ld"), include_str!("hot.ld"))?;
+    // GNU ld would take many minutes to match the list against a debug build's sections.
+    let is_release = env::var("PROFILE").is_ok_and(|profile| profile == "release");
+    let lines = include_str!("hot.ld").lines().filter(|line| is_release || !line.starts_with("*("));
+    fs::write(directory.join("hot.ld"), Vec::from_iter(lines).join("\n"))?;
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-link-arg-bins=-Wl,-T,{}", directory.join("hot.ld").display());
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());

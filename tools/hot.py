@@ -115,7 +115,8 @@ def unhashed(name: str) -> str:
 
 
 def listing(patterns: set[str]) -> str:
-    return "\n".join(["    *(", *(f".text*.{name}" for name in sorted(patterns)), "    )"])
+    """A cold function's section is `.text.unlikely.NAME`."""
+    return "\n".join(f"*(.text*.{name})" for name in sorted(patterns))
 
 
 def main() -> None:
