@@ -1,6 +1,6 @@
-/* Written by hot.py. Each page of Sedge that a process maps costs time in every fork and exit, so
-   this gathers the code that commonly runs. A forked child inherits the page table entries of
-   `.text.hot` alone. */
+/* Written by hot.py. Each page of Sedge that a process maps costs time in every
+   fork and exit, so this gathers the code that commonly runs. A forked child inherits the page
+   table entries of `.text.hot` alone. */
 SECTIONS {
   .text.hot : {
     sedge_hot_code = .;

@@ -30,9 +30,9 @@ EVENT_EXEC = 4
 RIP = 128
 WALL = 0x4000_0000
 
-TEMPLATE = """/* Written by hot.py. Each page of Sedge that a process maps costs time in every fork and exit, so
-   this gathers the code that commonly runs. A forked child inherits the page table entries of
-   `.text.hot` alone. */
+TEMPLATE = """/* Written by hot.py. Each page of Sedge that a process maps costs time in every
+   fork and exit, so this gathers the code that commonly runs. A forked child inherits the page
+   table entries of `.text.hot` alone. */
 SECTIONS {{
   .text.hot : {{
     sedge_hot_code = .;
@@ -75,7 +75,7 @@ class Binary:
         return base
 
     def trace(self, arguments: list[str]) -> tuple[set[int], set[int]]:
-        """The functions that run in the launcher's processes, and in those that the guest starts."""
+        """The functions that run in the launcher's processes, and in those the guest starts."""
         if os.fork() == 0:
             ptrace(TRACEME, 0, 0, 0)
             os.execv(self.path, [str(self.path), *arguments])
