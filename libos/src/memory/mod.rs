@@ -87,6 +87,10 @@ impl Memory {
     pub fn lock(&self) -> MemoryGuard<'_> {
         MemoryGuard(self.0.lock(), SharedHeap::enter())
     }
+
+    pub fn try_lock(&self) -> Option<MemoryGuard<'_>> {
+        Some(MemoryGuard(self.0.try_lock()?, SharedHeap::enter()))
+    }
 }
 
 impl Drop for MemoryGuard<'_> {

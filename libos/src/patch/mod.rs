@@ -76,7 +76,8 @@ impl Patches {
 
 /// Counts a trap at `site`, and patches the site when that pays.
 pub(crate) fn trapped(task: &Task, site: u64) {
-    let mut space = task.process.memory.lock();
+    // A call that has nothing to do with memory must not wait for another thread's `mmap`.
+    let Some(mut space) = task.process.memory.try_lock() else { return };
     if space.patches.early_traps < TRAPS_BEFORE_ANY_PATCH {
         space.patches.early_traps += 1;
         return;
