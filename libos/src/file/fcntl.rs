@@ -15,7 +15,11 @@ use crate::prelude::*;
 use crate::signal::Signal;
 
 syscalls! { Desc:
-    fcntl(fd: Fd, command: Command, argument: Argument), blocking;
+    fcntl(fd: Fd, command: Command, argument: Argument), blocking_if(waits);
+}
+
+fn waits(&[_, command, ..]: &[u64; 6]) -> bool {
+    matches!(Command::from_register(command), Command::F_SETLKW | Command::F_OFD_SETLKW)
 }
 
 constants! {

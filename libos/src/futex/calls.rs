@@ -74,11 +74,16 @@ impl Arg for TimeoutOrCount {
 
 syscalls! { Ipc:
     futex(word: GuestAddr, operation: Operation, value: u32, timeout: TimeoutOrCount, other: GuestAddr, third: Hex),
-        blocking, partial("priority-inheritance locks lend no priority, and are not handed over in order");
+        blocking_if(waits), partial("priority-inheritance locks lend no priority, and are not handed over in order");
     set_robust_list(head: GuestAddr, size: usize),
         partial("after SIGKILL, a lock is released only once another thread waits for it");
     get_robust_list(tid: Pid, head: Out<GuestAddr>, size: Out<usize>),
         partial("only for threads of the calling process");
+}
+
+/// The commands that wait are those that take a timeout.
+fn waits(&[_, operation, ..]: &[u64; 6]) -> bool {
+    TimeoutOrCount::is_timeout(Operation::from_register(operation).command())
 }
 
 fn futex(

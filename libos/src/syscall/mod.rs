@@ -85,7 +85,7 @@ pub(crate) struct Syscall {
     pub support: Support,
     pub handler: Handler,
     describe: fn(&mut Parameters),
-    pub is_blocking: bool,
+    blocks: Option<fn(&[u64; 6]) -> bool>,
     pub is_address: bool,
 }
 
@@ -97,12 +97,17 @@ impl Syscall {
         describe: fn(&mut Parameters),
     ) -> Self {
         let support = Support::Full;
-        Self { number, class, support, handler, describe, is_blocking: false, is_address: false }
+        Self { number, class, support, handler, describe, blocks: None, is_address: false }
     }
 
     /// The call may take long or never return, so the trace shows its entry too.
     pub const fn blocking(self) -> Self {
-        Self { is_blocking: true, ..self }
+        self.blocking_if(|_| true)
+    }
+
+    /// The same for a call with many commands, of which only some wait.
+    pub const fn blocking_if(self, blocks: fn(&[u64; 6]) -> bool) -> Self {
+        Self { blocks: Some(blocks), ..self }
     }
 
     pub const fn returns_address(self) -> Self {
@@ -117,6 +122,10 @@ impl Syscall {
     /// For a call that stays out, but whose arguments Linux checks before it refuses a user.
     pub const fn refused(self, error: Errno, reason: &'static str) -> Self {
         Self { support: Support::Refused(error, reason), ..self }
+    }
+
+    pub fn may_block(&self, registers: &[u64; 6]) -> bool {
+        self.blocks.is_some_and(|blocks| blocks(registers))
     }
 
     pub fn parameters(&self) -> Parameters {

@@ -34,7 +34,7 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
 
     let (call, name) = (syscall::find(number), syscall::name(number));
     let mut arguments = Arguments::before(task, call, registers);
-    let is_split = call.is_some_and(|call| call.is_blocking) && !config.trace.failed_only;
+    let is_split = call.is_some_and(|call| call.may_block(registers)) && !config.trace.failed_only;
     if is_split {
         let json_args = arguments.json();
         tracing::trace!(event = "enter", syscall = %name, %json_args, "---- {name}({arguments}) ...{}", arguments.directories());

@@ -37,6 +37,21 @@ fn text_decodes_calls_and_signals() {
 }
 
 #[test]
+fn only_a_command_that_waits_shows_its_entry() {
+    let log = trace(&["--trace", "fcntl,futex"], "commands");
+    let has_entry = |command| -> Vec<_> {
+        log.lines()
+            .filter(|line| line.contains(command))
+            .map(|line| line.ends_with("..."))
+            .collect()
+    };
+    assert_eq!(has_entry(" F_SETLK,"), [false], "{log}");
+    assert_eq!(has_entry(" F_SETLKW,"), [true, false], "{log}");
+    assert_eq!(has_entry(" FUTEX_WAKE|"), [false], "{log}");
+    assert_eq!(has_entry(" FUTEX_WAIT|"), [true, false], "{log}");
+}
+
+#[test]
 fn json_has_the_same_facts_and_times() {
     let lines = objects(&trace(&["--log-level", "trace", "--log-format", "json"], "calls"));
     let access = lines.iter().find(|line| line["args"]["path"] == "\"near\"").unwrap();

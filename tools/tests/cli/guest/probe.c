@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -44,6 +45,13 @@ int main(int argc, char **argv) {
         signal(SIGUSR1, ignore);
         raise(SIGUSR1);
         usleep(1);
+    } else if (IS("commands")) {
+        struct flock lock = {.l_type = F_WRLCK};
+        int word = 0, fd = open("/tmp/locked", O_RDWR | O_CREAT, 0644);
+        if (fcntl(fd, F_SETLK, &lock) || fcntl(fd, F_SETLKW, &lock))
+            err(1, "fcntl");
+        syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1, 0, 0, 0);
+        syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 1, 0, 0, 0);
     } else if (IS("threads")) {
         pthread_t threads[4];
         for (int i = 0; i < 4; i++)
