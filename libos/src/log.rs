@@ -111,6 +111,16 @@ struct Line {
 }
 
 impl Line {
+    /// A message comes in many short pieces, so it is checked once, when it is whole.
+    fn message(&mut self, message: fmt::Arguments<'_>) {
+        let start = self.text.len();
+        let _ = self.text.write_fmt(message);
+        if has_control(&self.text.as_bytes()[start..]) {
+            let raw = self.text.split_off(start);
+            let _ = Escaping { to: &mut self.text, quotes: false }.write_str(&raw);
+        }
+    }
+
     fn json_field(&mut self, name: &str, value: impl fmt::Display) {
         if self.format == LogFormat::Json {
             let _ = write!(self.text, r#","{name}":{value}"#);
@@ -124,7 +134,7 @@ impl Visit for Line {
         if let Some(name) = field.name().strip_prefix("json_") {
             self.json_field(name, value);
         } else if self.format == LogFormat::Text && field.name() == "message" {
-            let _ = write!(Escaping { to: &mut self.text, quotes: false }, "{value}");
+            self.message(value);
         } else {
             self.json_field(field.name(), Json(value));
         }
@@ -175,9 +185,6 @@ struct Escaping<'a> {
 
 impl Write for Escaping<'_> {
     fn write_str(&mut self, mut text: &str) -> fmt::Result {
-        if !self.quotes && !has_control(text.as_bytes()) {
-            return self.to.write_str(text);
-        }
         let is_special = |byte: u8| byte < b' ' || self.quotes && matches!(byte, b'"' | b'\\');
         while let Some(at) = text.bytes().position(is_special) {
             self.to.write_str(&text[..at])?;
@@ -193,13 +200,23 @@ impl Write for Escaping<'_> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_cannot_end_its_line() {
+        let mut line = Line { text: String::from("error: "), format: LogFormat::Text };
+        let name = String::from("a\n\"é\"");
+        line.message(format_args!("{name} is\tmissing"));
+        assert_eq!(line.text, r#"error: a\u000a"é" is\u0009missing"#);
+    }
+
     #[test]
     fn a_control_byte_is_found_at_any_place() {
         for (byte, at) in (0..=u8::MAX).flat_map(|byte| (0..11).map(move |at| (byte, at))) {
             for filler in [b' ', 0xff] {
                 let mut bytes = [filler; 11];
                 bytes[at] = byte;
-                assert_eq!(super::has_control(&bytes), byte < b' ');
+                assert_eq!(has_control(&bytes), byte < b' ');
             }
         }
     }

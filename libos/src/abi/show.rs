@@ -24,7 +24,7 @@ macro_rules! show_in_decimal {
     ($($integer:ty)*) => {$(
         impl Show for $integer {
             fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
-                write!(f, "{self}")
+                Display::fmt(self, f)
             }
         }
     )*};
@@ -49,7 +49,12 @@ impl Show for [(&str, &dyn Show)] {
         f.write_char('{')?;
         let shown = self.iter().filter(|(name, _)| !name.starts_with('_'));
         for (index, (name, value)) in shown.enumerate() {
-            write!(f, "{}{name}={}", if index == 0 { "" } else { ", " }, Shown(*value))?;
+            if index != 0 {
+                f.write_str(", ")?;
+            }
+            f.write_str(name)?;
+            f.write_char('=')?;
+            value.show(f)?;
         }
         f.write_char('}')
     }
