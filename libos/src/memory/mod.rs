@@ -5,6 +5,7 @@
 pub(crate) mod barrier;
 pub(crate) mod calls;
 mod flags;
+mod gaps;
 pub(crate) mod image;
 pub(crate) mod keys;
 pub(crate) mod numa;
@@ -15,8 +16,9 @@ mod sources;
 use core::ops::{Deref, DerefMut, Range};
 
 pub(crate) use flags::{MapFlags, Protection};
+use gaps::Gaps;
 pub(crate) use placement::{Layout, Placement, random_pages};
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeMap;
 use sedge_pal::heap::SharedHeap;
 pub(crate) use sedge_pal::memory::{GuestPages, PAGE, USER_END};
 use sedge_pal::sync::MutexGuard;
@@ -65,6 +67,14 @@ pub(crate) fn page_range(start: GuestAddr, len: u64) -> Result<Range<u64>> {
         return Err(EINVAL);
     }
     Ok(start.0..start.0.checked_add(page_ceiling(len)?).ok_or(ENOMEM)?)
+}
+
+/// What Sedge's own memory leaves of `ranges`.
+fn unreserved(ranges: impl Iterator<Item = Range<u64>>) -> Gaps {
+    let mut gaps = Gaps::default();
+    ranges.for_each(|range| gaps.insert(range));
+    pal::memory::reserved().into_iter().for_each(|reserved| gaps.remove(reserved));
+    gaps
 }
 
 /// An address space, which a vfork child has in common with its parent.
@@ -130,7 +140,7 @@ pub(crate) struct AddressSpace {
     pub areas: RangeMap<u64, Area>,
     /// What is neither an area nor reserved. Neighbouring mappings leave no gap, so it is short.
     #[serde(skip)]
-    free: RangeSet<u64>,
+    free: Gaps,
     pub layout: Layout,
     /// From where `brk` began to where it is.
     pub heap: Range<u64>,
@@ -161,10 +171,7 @@ impl AddressSpace {
 
     /// Completes an address space that is new, or has come out of a checkpoint.
     pub fn rebuild(&mut self) {
-        self.free = self.areas.gaps(&(0..USER_END)).collect();
-        for reserved in pal::memory::reserved() {
-            self.free.remove(reserved);
-        }
+        self.free = unreserved(self.areas.gaps(&(0..USER_END)));
     }
 
     /// Forgets what the host has left out of a forked child.
@@ -209,8 +216,8 @@ impl AddressSpace {
     /// Learns how far the host has grown any stack into `range`.
     pub fn settle(&mut self, range: &Range<u64>) {
         let is_stack =
-            |gap: &&Range<u64>| self.areas.get(&gap.end).is_some_and(|area| area.grows_down);
-        let gaps: Vec<_> = self.free.overlapping(range).filter(is_stack).cloned().collect();
+            |gap: &Range<u64>| self.areas.get(&gap.end).is_some_and(|area| area.grows_down);
+        let gaps: Vec<_> = self.free.overlapping(range).filter(is_stack).collect();
         for gap in gaps {
             let is_mapped =
                 |start| GuestPages::new(start..gap.end).and_then(|pages| pages.sync(0)).is_ok();
@@ -231,11 +238,20 @@ impl AddressSpace {
 
     /// The runs of pages in `range` that the guest has mapped.
     pub fn mapped_runs(&mut self, range: &Range<u64>) -> SmallVec<[Range<u64>; 2]> {
+        let runs = self.recorded_runs(range);
+        // Only a hole can hide a stack's growth.
+        if range.is_empty() || runs.first() == Some(range) {
+            return runs;
+        }
+        self.settle(range);
+        self.recorded_runs(range)
+    }
+
+    fn recorded_runs(&self, range: &Range<u64>) -> SmallVec<[Range<u64>; 2]> {
         let mut runs = SmallVec::<[Range<u64>; 2]>::new();
         if range.is_empty() {
             return runs;
         }
-        self.settle(range);
         for (range, _) in
             self.areas_in(range).filter(|(_, area)| area.content != Content::Trampolines)
         {
@@ -352,9 +368,8 @@ impl AddressSpace {
     /// Unmaps everything, for a new program.
     pub fn clear(&mut self) {
         self.free_keys();
-        let mut guests = RangeSet::from_iter(core::iter::once(0..USER_END));
-        pal::memory::reserved().into_iter().for_each(|reserved| guests.remove(reserved));
-        for range in guests {
+        let all = 0..USER_END;
+        for range in unreserved(core::iter::once(all.clone())).overlapping(&all) {
             let _ = GuestPages::new(range).and_then(|pages| pages.unmap());
         }
     }

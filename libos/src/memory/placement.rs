@@ -104,7 +104,7 @@ impl AddressSpace {
         }
         let mut is_settled = false;
         loop {
-            let fit = |gap: &Range<u64>| {
+            let fit = |gap: Range<u64>| {
                 let is_below_stack = self.areas.get(&gap.end).is_some_and(|area| area.grows_down);
                 let end = gap.end.saturating_sub(if is_below_stack { STACK_GUARD } else { 0 });
                 let start = align_down(end.min(within.end).checked_sub(len)?, align);
@@ -112,8 +112,8 @@ impl AddressSpace {
                 (start >= gap.start.max(within.start))
                     .then_some((start, is_below_stack && !is_clear))
             };
-            let is_roomy = |gap: &&Range<u64>| gap.end - gap.start >= len;
-            let found = self.free.overlapping(&within).rev().filter(is_roomy).find_map(fit);
+            let is_roomy = |gap: &Range<u64>| gap.end - gap.start >= len;
+            let found = self.free.overlapping(&within).filter(is_roomy).find_map(fit);
             let (start, may_be_stack) = found.ok_or(ENOMEM)?;
             if !may_be_stack || core::mem::replace(&mut is_settled, true) {
                 return Ok(start);
