@@ -46,6 +46,8 @@ pub struct Config {
     /// Requests that reach devices and sockets beyond the built-in ones.
     pub allowed_ioctls: Vec<u32>,
     pub allow_perf_events: bool,
+    /// Whether a snapshot may hold a seeded generator that its copies would go on using.
+    pub share_random_state: bool,
 }
 
 impl Config {

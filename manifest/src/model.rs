@@ -244,6 +244,10 @@ pub struct Sedge {
     pub inherit_fds: Vec<i32>,
     /// `sedge.allow_perf_events`.
     pub allow_perf_events: bool,
+    /// `sedge.as_pid_1`: the first process is pid 1 itself, and not a child of it.
+    pub as_pid_1: bool,
+    /// `sedge.insecure__share_random_state`: copies may draw the same keys as their original.
+    pub share_random_state: bool,
     /// `sedge.hostname`: 1 to 64 bytes.
     pub hostname: Option<String>,
     /// `sedge.limits`.

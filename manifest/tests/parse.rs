@@ -77,6 +77,8 @@ fn every_key_is_read() {
         confinement: Confinement::Required,
         inherit_fds: vec![3, 9],
         allow_perf_events: true,
+        as_pid_1: true,
+        share_random_state: true,
         hostname: Some("box".into()),
         limits: Limits {
             memory: Some(2 << 30),

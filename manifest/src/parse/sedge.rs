@@ -26,6 +26,8 @@ pub(super) fn read(sedge: &Table<'_>) -> Sedge {
         confinement: sedge.choice("confinement", &confinement).unwrap_or_default(),
         inherit_fds: fds.into_iter().filter(|&fd| fd > 2).collect(),
         allow_perf_events: sedge.flag("allow_perf_events").unwrap_or(false),
+        as_pid_1: sedge.flag("as_pid_1").unwrap_or(false),
+        share_random_state: sedge.flag("insecure__share_random_state").unwrap_or(false),
         hostname: sedge.get("hostname").and_then(|node| hostname(&node)),
         limits: limits(&sedge.table("limits")),
     }

@@ -69,6 +69,7 @@ pub fn build(
         mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
         allowed_ioctls: manifest.sys.allowed_ioctls.clone(),
         allow_perf_events: manifest.sedge.allow_perf_events,
+        share_random_state: manifest.sedge.share_random_state,
     };
     let entrypoint = Entrypoint {
         path: bytes(&manifest.entrypoint.value),
