@@ -80,6 +80,7 @@ impl Manifest {
             sys: Sys::default(),
             file_policy: None,
             sedge: Sedge { net: Net::None, ..Sedge::default() },
+            origins: Vec::new(),
         })
     }
 }

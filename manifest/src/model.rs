@@ -42,6 +42,10 @@ pub struct Manifest {
     pub file_policy: Option<FilePolicy>,
     /// The `sedge` table.
     pub sedge: Sedge,
+    /// The host files that decide what the next run may do: those that this was read from, and
+    /// the manifest or template of the same name. Absolute as named, and filled by the loader.
+    #[serde(default)]
+    pub origins: Vec<PathBuf>,
 }
 
 /// The source of the first program's arguments.
@@ -294,6 +298,12 @@ pub enum Confinement {
     Required,
     /// Use no layer at all.
     Off,
+}
+
+impl Confinement {
+    /// The spelling of each.
+    pub const NAMES: [(&'static str, Self); 3] =
+        [("best-effort", Self::BestEffort), ("required", Self::Required), ("off", Self::Off)];
 }
 
 /// `sedge.limits`. `None` is no limit, and no limit is zero.

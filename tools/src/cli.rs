@@ -138,7 +138,7 @@ fn dispatch(command: Command) -> Outcome<i32> {
         Command::Snapshot(args) => snapshot::command(args)?,
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
-            let rendered = load::find(&template, true)?.render(&defines.list)?;
+            let rendered = load::read(&load::find(&template, true))?.render(&defines.list)?;
             output::write(output.as_deref(), rendered.text().as_bytes())?;
         }
         Command::Explain { views, trace } => explain::command(&trace, &views)?,

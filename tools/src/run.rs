@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
-use sedge_manifest::{ExecError, ExecRequest, LogLevel, Manifest, Net, Parsed};
+use sedge_manifest::{Confinement, ExecError, ExecRequest, LogLevel, Manifest, Net, Parsed};
 
 use crate::cli::Defines;
 use crate::output::{FAILURE, Failed, Outcome, tell};
@@ -22,11 +22,15 @@ pub enum LogFormat {
     Json,
 }
 
-// The options that choose what is logged, and where logs and snapshots go.
+// The options of every command that starts a guest: its wall, its log and its snapshots.
 #[derive(Args, Default)]
 pub struct LogArgs {
+    /// What to do when the host lacks a layer of the wall, in place of sedge.confinement
+    #[arg(long, value_name = "MODE", value_parser = one_of(&Confinement::NAMES))]
+    confinement: Option<Confinement>,
     /// How much to log, in place of loader.log_level
-    #[arg(long, value_name = "LEVEL", value_parser = level_parser(), conflicts_with_all = READERS)]
+    #[arg(long, value_name = "LEVEL", value_parser = one_of(&LogLevel::NAMES))]
+    #[arg(conflicts_with_all = READERS)]
     log_level: Option<LogLevel>,
     /// Append the log to FILE, in place of loader.log_file or standard error
     #[arg(long, value_name = "FILE", conflicts_with_all = READERS)]
@@ -50,10 +54,13 @@ pub struct LogArgs {
 /// With these, Sedge reads the trace itself and writes no log.
 const READERS: [&str; 3] = ["explain", "summary", "perfetto"];
 
-fn level_parser() -> impl TypedValueParser<Value = LogLevel> {
-    PossibleValuesParser::new(LogLevel::NAMES.map(|(name, _)| name)).try_map(|text| {
-        let found = LogLevel::NAMES.iter().find(|(name, _)| *name == text);
-        found.map(|&(_, level)| level).ok_or("not a log level")
+fn one_of<T>(choices: &'static [(&str, T)]) -> impl TypedValueParser<Value = T>
+where
+    T: Copy + Send + Sync,
+{
+    PossibleValuesParser::new(choices.iter().map(|&(name, _)| name)).try_map(|text| {
+        let found = choices.iter().find(|(name, _)| *name == text);
+        found.map(|&(_, value)| value).ok_or("not one of the choices")
     })
 }
 
@@ -69,6 +76,7 @@ impl LogArgs {
     }
 
     pub fn apply(&self, manifest: &mut Manifest) {
+        manifest.sedge.confinement = self.confinement.unwrap_or(manifest.sedge.confinement);
         let implied = self.trace.is_some().then_some(LogLevel::Trace);
         manifest.log_level = self.log_level.or(implied).unwrap_or(manifest.log_level);
         if self.log_file.is_some() {
@@ -104,6 +112,9 @@ pub struct ExecArgs {
     /// The guest's network
     #[arg(long, value_parser = ["none", "host"], default_value = "none")]
     net: String,
+    /// Make the program pid 1, and not a child of it
+    #[arg(long)]
+    as_pid_1: bool,
     /// The program, which is looked up in PATH, and its arguments
     #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["CMD", "ARGS"])]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -114,9 +125,7 @@ pub struct ExecArgs {
 pub fn run(args: RunArgs) -> Outcome<i32> {
     let (name, arguments) = args.words.split_first().expect("clap requires a manifest");
     let arguments = arguments.strip_prefix(&["--".into()]).unwrap_or(arguments);
-    let defines = &args.defines.list;
-    let source = load::find(Path::new(name), !defines.is_empty())?;
-    let manifest = accept(Manifest::load(&source, defines), &args.log)?;
+    let manifest = accept(load::manifest(Path::new(name), &args.defines.list)?, &args.log)?;
     start(&manifest, arguments, args.log)
 }
 
@@ -133,6 +142,7 @@ pub fn exec(args: ExecArgs) -> Outcome<i32> {
     if args.net == "host" {
         manifest.sedge.net = Net::Host;
     }
+    manifest.sedge.as_pid_1 = args.as_pid_1;
     args.log.apply(&mut manifest);
     start(&manifest, arguments, args.log)
 }
@@ -163,7 +173,7 @@ pub fn built_in_manifest(
     }))
 }
 
-/// The manifest with the log options applied, once its warnings and notes are printed.
+/// The manifest with the options applied, once its warnings and notes are printed.
 pub fn accept(parsed: Parsed, log: &LogArgs) -> Outcome<Manifest> {
     let remarks = parsed.diagnostics.clone();
     let mut manifest = parsed.into_result()?;

@@ -77,6 +77,7 @@ fn read(root: &Table<'_>) -> Manifest {
         sys: sys::read(&root.table("sys")),
         file_policy: sgx::file_policy(&sgx),
         sedge: sedge::read(&root.table("sedge")),
+        origins: Vec::new(),
     }
 }
 

@@ -12,18 +12,13 @@ const MAX_HOSTNAME: usize = 64;
 pub(super) fn read(sedge: &Table<'_>) -> Sedge {
     let fork_memory = [("cow", ForkMemory::Cow), ("copy", ForkMemory::Copy)];
     let orphans = [("keep", Orphans::Keep), ("kill", Orphans::Kill)];
-    let confinement = [
-        ("best-effort", Confinement::BestEffort),
-        ("required", Confinement::Required),
-        ("off", Confinement::Off),
-    ];
     let fds = sedge.array("inherit_fds");
     let fds: BTreeSet<_> = fds.iter().filter_map(|fd| fd.integer(0..=i32::MAX)).collect();
     Sedge {
         fork_memory: sedge.choice("fork_memory", &fork_memory).unwrap_or_default(),
         orphans: sedge.choice("orphans", &orphans).unwrap_or_default(),
         net: sedge.get("net").and_then(|node| net(&node)).unwrap_or_default(),
-        confinement: sedge.choice("confinement", &confinement).unwrap_or_default(),
+        confinement: sedge.choice("confinement", &Confinement::NAMES).unwrap_or_default(),
         inherit_fds: fds.into_iter().filter(|&fd| fd > 2).collect(),
         allow_perf_events: sedge.flag("allow_perf_events").unwrap_or(false),
         as_pid_1: sedge.flag("as_pid_1").unwrap_or(false),

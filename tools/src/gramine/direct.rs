@@ -47,7 +47,8 @@ fn start(path: &Path, arguments: &[OsString]) -> Outcome<i32> {
             Failed::from(format!("there is no manifest {}", quote(path))).report(NAME, USAGE)
         );
     }
-    let manifest = run::accept(Manifest::parse(&Source::open(path)?), &LogArgs::default())?;
+    let parsed = load::with_origins(Manifest::parse(&Source::open(path)?), path);
+    let manifest = run::accept(parsed, &LogArgs::default())?;
     Ok(match run::start(&manifest, arguments, LogArgs::default())? {
         // A guest may exit with these itself, so they mean a failed start only if it cannot start.
         125..=127 if !check::can_start(&manifest) => FAILURE,
