@@ -2,10 +2,15 @@
 
 mod binary;
 pub mod conformance;
+mod container;
 mod manifest;
 mod namespaces;
+mod seccomp;
+mod unjudged;
 pub mod workload;
 
 pub use binary::{sedge_binary, try_sedge_binary};
+pub use container::{can_make_containers, in_container};
 pub use manifest::ManifestBuilder;
 pub use namespaces::forbid_namespaces;
+pub use unjudged::not_judged;
