@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -34,6 +34,8 @@ pub struct Args {
 
 /// A snapshot on its way to the first process.
 pub struct Restored {
+    /// Where its file is: canonical, or empty if it has no name.
+    pub path: PathBuf,
     file: OwnedFd,
     state: (u64, u64),
     pub(super) sources: Vec<Source>,
@@ -81,6 +83,7 @@ pub fn command(mut args: Args) -> Outcome<i32> {
         )
         .into());
     }
+    let place = std::fs::canonicalize(path).unwrap_or_default();
     let Launch { mut manifest, directory, sources }: Launch = snapshot.launch()?;
     args.log.anchor();
     args.log.apply(&mut manifest);
@@ -104,6 +107,7 @@ pub fn command(mut args: Args) -> Outcome<i32> {
         words.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect()
     };
     let restored = Restored {
+        path: place,
         file: moved,
         state: (state.offset, state.len),
         sources,
