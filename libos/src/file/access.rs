@@ -4,6 +4,7 @@ use sedge_pal::fd::Stat;
 
 use super::status::stat_path;
 use super::target::{AtFlags, is_read_only, resolve};
+use crate::config::MountSource;
 use crate::prelude::*;
 use crate::vfs::Node;
 
@@ -15,6 +16,27 @@ syscalls! { File:
 
 flags! { Access: u32, zero = "F_OK" { R_OK, W_OK, X_OK } }
 flags! { AccessFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_EACCESS, AT_EMPTY_PATH } }
+
+/// Whether the guest may execute what it puts there, even if the host's mount is `noexec`.
+pub(super) fn is_in_tmpfs(task: &Task, file: &File) -> bool {
+    let mount = file.origin.mount(&task.config().mounts);
+    mount.is_some_and(|mount| matches!(mount.source, MountSource::Tmpfs(_)))
+}
+
+/// Whether the guest has the `R_OK`, `W_OK` and `X_OK` rights in `mode`.
+pub(crate) fn check(task: &Task, file: &File, mode: u32) -> Result<()> {
+    match file.host.check_access(mode) {
+        // The host's user owns all that lies there.
+        Err(EACCES)
+            if mode & Access::X_OK.0 != 0
+                && is_in_tmpfs(task, file)
+                && file.host.stat()?.mode & libc::S_IXUSR != 0 =>
+        {
+            file.host.check_access(mode & !Access::X_OK.0)
+        }
+        result => result,
+    }
+}
 
 fn access(task: &Task, path: PathArg, mode: Access) -> Result<()> {
     faccessat(task, Fd::AT_FDCWD, path, mode)
@@ -39,7 +61,7 @@ fn faccessat2(
     }
     let node = resolve(task, directory, &path, at)?;
     match &node {
-        Node::Host(file) => file.host.check_access(mode.0)?,
+        Node::Host(file) => check(task, file, mode.0)?,
         Node::Pseudo(node) => {
             let stat = node.stat(task)?;
             let user = task.process.attributes.lock().credentials.uid.effective;

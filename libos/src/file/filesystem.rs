@@ -4,6 +4,7 @@ use core::fmt::{self, Formatter};
 
 use sedge_pal::metadata::FilesystemStat;
 
+use super::access::is_in_tmpfs;
 use super::target::{AtFlags, find, is_read_only};
 use crate::abi::Show;
 use crate::prelude::*;
@@ -66,6 +67,9 @@ fn filesystem_of(task: &Task, node: &Node) -> Result<FilesystemStat> {
     };
     if task.config().host_follows_no_link(node.mount(task)) {
         stat.flags &= !MountFlags::ST_NOSYMFOLLOW.0;
+    }
+    if matches!(node, Node::Host(file) if is_in_tmpfs(task, file)) {
+        stat.flags &= !MountFlags::ST_NOEXEC.0;
     }
     if is_read_only(task, node) {
         stat.flags |= MountFlags::ST_RDONLY.0;

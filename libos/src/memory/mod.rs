@@ -8,6 +8,7 @@ mod flags;
 mod gaps;
 pub(crate) mod image;
 pub(crate) mod keys;
+pub(crate) mod noexec;
 pub(crate) mod numa;
 mod placement;
 pub(crate) mod residency;
@@ -28,6 +29,7 @@ use x86_64::{align_down, align_up};
 use crate::patch::Patches;
 use crate::prelude::*;
 use crate::process::exhibit::{MemoryExhibit, Span};
+use crate::world::World;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Content {
@@ -150,6 +152,9 @@ pub(crate) struct AddressSpace {
     /// Only if forks copy memory.
     #[serde(skip)]
     pub sources: Option<sources::Sources>,
+    /// Says which files are the instance's own; see [`noexec`].
+    #[serde(skip)]
+    pub world: Option<&'static World>,
     /// What `mlockall` asked for, which a child does not inherit.
     #[serde(skip)]
     pub locks: residency::LockAllFlags,
@@ -274,7 +279,6 @@ impl AddressSpace {
         file: Option<(&HostFd, u64)>,
     ) -> Result<u64> {
         let placing = MapFlags::MAP_FIXED | MapFlags::MAP_FIXED_NOREPLACE | MapFlags::MAP_32BIT;
-        let protection = self.granted(protection);
         let start = self.place(placement, len)?;
         let range = start..start + len;
         let zeros = match self.sources {
@@ -285,7 +289,12 @@ impl AddressSpace {
             Some(zeros) => (flags - MapFlags::MAP_ANONYMOUS, Some((zeros, 0))),
             None => (flags, file),
         };
-        GuestPages::new(range.clone())?.map(protection.0, flags.0 & !placing.0, file)?;
+        let (flags, granted) = (flags - placing, self.granted(protection));
+        let protection = match (GuestPages::new(range.clone())?.map(granted.0, flags.0, file), file)
+        {
+            (Err(EPERM), Some(file)) => self.map_refused(&range, protection, flags, file)?,
+            (result, _) => result.map(|()| granted)?,
+        };
         let grows_down = flags.contains(MapFlags::MAP_GROWSDOWN);
         let (protection, is_shared) = (protection.access(), flags.is_shared());
         self.record(
@@ -341,8 +350,8 @@ impl AddressSpace {
     }
 
     /// Changes the pages up to the first hole, as Linux does, and gives `ENOMEM` if there is one.
-    pub fn protect(&mut self, range: &Range<u64>, protection: Protection) -> Result<()> {
-        let protection = self.granted(protection);
+    pub fn protect(&mut self, range: &Range<u64>, asked: Protection) -> Result<()> {
+        let mut protection = self.granted(asked);
         let runs = self.mapped_runs(range);
         let mut run = runs.first().filter(|run| run.start == range.start).ok_or(ENOMEM)?.clone();
         let pages = GuestPages::new(run.clone())?;
@@ -354,10 +363,19 @@ impl AddressSpace {
         if protection.contains(Protection::PROT_WRITE) {
             self.unpatch(&run);
         }
-        match pages.protect(protection.0) {
-            // The snapshot lies on a `noexec` mount.
-            Err(EACCES) if self.has_restored => {
-                self.make_anonymous(&run).and_then(|()| pages.protect(protection.0))?
+        let mut result = pages.protect(protection.0);
+        // The snapshot lies on a `noexec` mount.
+        if result == Err(EACCES) && self.has_restored {
+            result = self.make_anonymous(&run).and_then(|()| pages.protect(protection.0));
+        }
+        if result == Err(EACCES) {
+            result = self.protect_refused(&run, protection);
+        }
+        match result {
+            // The personality implies execution only where that is allowed.
+            Err(EACCES) if protection != asked => {
+                protection = asked;
+                pages.protect(asked.0)?
             }
             result => result?,
         }

@@ -6,6 +6,7 @@ use core::ops::Range;
 use sedge_pal::memory::{PAGE, USER_END};
 
 use super::subject::{Landmarks, Subject};
+use crate::memory::noexec::Original;
 use crate::prelude::*;
 use crate::pseudo::text::{self, Text};
 use crate::vfs::{self, Node};
@@ -132,6 +133,17 @@ impl<'a> Mapping<'a> {
         }
     }
 
+    /// To the guest, a copy that was made to be executed is the file itself. Other mappings of that
+    /// file in the host's `list` know what it is called by now.
+    fn hide_copy(&mut self, list: &'a [u8]) {
+        if let Some(Original { device, identity: (_, inode), name }) = Original::of(self.name) {
+            let mut others = text::lines(list).filter_map(Self::parse);
+            let other = others.find(|other| (other.device, other.inode) == (device, inode));
+            (self.name, self.device, self.inode) =
+                (other.map_or(name, |other| other.name), device, inode);
+        }
+    }
+
     fn label(&mut self, landmarks: &Landmarks) {
         if self.overlaps(&landmarks.vdso) {
             (self.name, self.device, self.inode, self.offset) = (b"[vdso]", b"00:00", 0, 0);
@@ -179,6 +191,7 @@ fn parse<'a>(host: &'a [u8], landmarks: &Landmarks, snapshot: (u64, u64)) -> Vec
             mapping.details.push(Detail::parse(line));
         }
         mapping.hide_snapshot(snapshot);
+        mapping.hide_copy(host);
         // The host may have joined one of the guest's anonymous mappings with one of Sedge's.
         let Range { mut start, end } = mapping.range;
         for own in landmarks.hidden.iter().chain([&(USER_END..u64::MAX)]) {

@@ -5,7 +5,7 @@ use sedge_pal::kernel::Source;
 use crate::config::{MountSource, MountSpec};
 use crate::prelude::*;
 use crate::pseudo::text::Text;
-use crate::vfs::{self, Anchor};
+use crate::vfs::{self, Anchor, Node};
 
 const SPECIAL: &[u8] = b" \t\n\\";
 
@@ -16,6 +16,7 @@ struct Row {
     path: Vec<u8>,
     filesystem: &'static str,
     access: &'static str,
+    is_noexec: bool,
 }
 
 /// The number by which `mountinfo`, `fdinfo` and `statx` know a mount.
@@ -41,6 +42,12 @@ fn collect(task: &Task, anchor: &Anchor, outer: Option<u32>, rows: &mut Vec<Row>
         let is_read_only = spec.read_only && spec.source.host_path().is_some();
         let access = if is_read_only { "ro" } else { "rw" };
         let device = anchor.node.stat(task)?.device;
+        let is_noexec = match (&spec.source, &anchor.node) {
+            (MountSource::Host(_), Node::Host(file)) => {
+                file.host.filesystem_stat().is_ok_and(|stat| stat.flags & libc::ST_NOEXEC != 0)
+            }
+            _ => false,
+        };
         rows.push(Row {
             id,
             parent,
@@ -48,6 +55,7 @@ fn collect(task: &Task, anchor: &Anchor, outer: Option<u32>, rows: &mut Vec<Row>
             path: spec.path.clone(),
             filesystem: filesystem(spec),
             access,
+            is_noexec,
         });
         if let (MountSource::Dev, Ok(stat)) = (&spec.source, Source::Terminals.stat()) {
             let (own_id, path) =
@@ -59,10 +67,15 @@ fn collect(task: &Task, anchor: &Anchor, outer: Option<u32>, rows: &mut Vec<Row>
                 path,
                 filesystem: "devpts",
                 access,
+                is_noexec,
             });
         }
     }
     task.world().mounts.children(anchor).try_for_each(|child| collect(task, child, mount, rows))
+}
+
+fn options(is_noexec: bool) -> &'static str {
+    if is_noexec { "noexec,relatime" } else { "relatime" }
 }
 
 fn table(task: &Task, push: impl Fn(&mut Text, Row)) -> Result<Text> {
@@ -73,17 +86,17 @@ fn table(task: &Task, push: impl Fn(&mut Text, Row)) -> Result<Text> {
 }
 
 pub(super) fn mounts(task: &Task) -> Result<Text> {
-    table(task, |out, Row { path, filesystem, access, .. }| {
+    table(task, |out, Row { path, filesystem, access, is_noexec, .. }| {
         write!(out, "{filesystem} ");
         out.push_escaped(&path, SPECIAL);
-        writeln!(out, " {filesystem} {access},relatime 0 0");
+        writeln!(out, " {filesystem} {access},{} 0 0", options(is_noexec));
     })
 }
 
 pub(super) fn mountinfo(task: &Task) -> Result<Text> {
-    table(task, |out, Row { id, parent, device, path, filesystem, access }| {
+    table(task, |out, Row { id, parent, device, path, filesystem, access, is_noexec }| {
         write!(out, "{id} {parent} {}:{} / ", libc::major(device), libc::minor(device));
         out.push_escaped(&path, SPECIAL);
-        writeln!(out, " {access},relatime - {filesystem} {filesystem} {access}");
+        writeln!(out, " {access},{} - {filesystem} {filesystem} {access}", options(is_noexec));
     })
 }
