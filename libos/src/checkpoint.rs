@@ -248,6 +248,7 @@ fn build(
             space.forked();
         }
         space.sources = (world.config.fork_memory == ForkMemory::Copy).then(Default::default);
+        space.world = Some(world);
         Box::leak(Box::new(Memory::new(space)))
     });
     let signals = ThreadSignals::new(thread.mask, thread.pending);

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use sedge_pal::kernel::{HostTask, Source};
 
+use crate::memory::noexec::Original;
 use crate::memory::{GuestPages, Protection};
 use crate::prelude::*;
 
@@ -44,7 +45,7 @@ const TRAITS: [(Traits, &str, Option<i32>); 13] = [
 ];
 
 impl Traits {
-    pub(super) fn advise(self, pages: &GuestPages) -> Result<()> {
+    pub(in crate::memory) fn advise(self, pages: &GuestPages) -> Result<()> {
         for (has, _, advice) in TRAITS.into_iter().filter(|&(has, ..)| self.contains(has)) {
             match advice.map(|advice| pages.advise(advice)) {
                 // A host without huge pages knows no advice about them.
@@ -89,6 +90,10 @@ impl Mapping {
         while let Some(at) = name.windows(4).position(|escape| escape == b"\\012") {
             name.splice(at..at + 4, *b"\n");
         }
+        let (identity, name) = match Original::of(&name) {
+            Some(original) => (original.identity, original.name.to_vec()),
+            None => (identity, name),
+        };
         let has = |index: usize| u32::from(rights.get(index).is_some_and(|&right| right != b'-'));
         Some(Self {
             range: hex(start)?..hex(end)?,

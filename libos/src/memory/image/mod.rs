@@ -28,7 +28,7 @@ pub(crate) struct Run {
 }
 
 /// One mapping of the host's.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Region {
     range: Range<u64>,
     protection: Protection,
@@ -181,7 +181,16 @@ impl AddressSpace {
                 None => open(index, wanted.1)?,
             };
             self.hold_source(&file)?;
-            region.load(Some((&file, offset)), pages, lazy)?;
+            match region.load(Some((&file, offset)), pages, lazy) {
+                // The file may lie on a `noexec` mount.
+                Err(EPERM | EACCES) if region.protection.contains(Protection::PROT_EXEC) => {
+                    let protection = region.protection - Protection::PROT_EXEC;
+                    let plain = Region { protection, ..region.clone() };
+                    plain.load(Some((&file, offset)), pages, lazy)?;
+                    self.protect_refused(&region.range, region.protection)?;
+                }
+                result => result?,
+            }
             last = Some((wanted, file));
         }
         Ok(())
