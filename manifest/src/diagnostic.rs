@@ -38,7 +38,7 @@ pub struct Located<T> {
 pub enum Severity {
     /// An older spelling, which still works.
     Note,
-    /// Probably a mistake, such as an unknown key, but the manifest can run.
+    /// Probably a mistake, but the manifest can run.
     Warning,
     /// The manifest cannot run.
     Error,

@@ -15,7 +15,7 @@ fn parse(text: &str) -> Parsed {
 }
 
 fn with(lines: &str) -> Manifest {
-    parse(&format!("libos.entrypoint = '/app'\n{lines}")).strict().into_result().unwrap()
+    parse(&format!("libos.entrypoint = '/app'\n{lines}")).into_result().unwrap()
 }
 
 fn report(text: &str) -> String {
@@ -114,7 +114,7 @@ fn syntax_errors_name_the_slip() {
 fn older_spellings_are_normalised_with_notes() {
     let text = include_str!("data/old.manifest");
     insta::assert_snapshot!(report(text));
-    let manifest = parse(text).strict().into_result().unwrap();
+    let manifest = parse(text).into_result().unwrap();
     assert_eq!(manifest.entrypoint.value, Path::new("/bin/app"));
     assert_eq!(manifest.argv(&bytes(&["x"])).unwrap(), bytes(&["name", "x"]));
     assert_eq!((manifest.log_level, manifest.log_file), (LogLevel::Debug, Some("log".into())));
@@ -122,6 +122,44 @@ fn older_spellings_are_normalised_with_notes() {
     assert_eq!(paths, ["/bin", "/data", "/data/db"].map(Path::new));
     assert!(matches!(manifest.fs.mounts[2].kind, MountKind::Encrypted { .. }));
     assert_eq!(manifest.fs.keys["default"], [0xff; 16]);
+}
+
+#[test]
+fn every_key_that_gramine_has_retired_is_known() {
+    let retired = "glibc.heap_size loader.execname loader.pal_internal_mem_size loader.preload \
+        loader.syscall_symbol pal.entrypoint fs.root.path fs.experimental__enable_sysfs_topology \
+        net.allow_bind.a net.allow_peer.a net.port.rebase_on_lo net.rules.a sys.ask_for_checkpoint \
+        sgx.allow_file_creation sgx.allowed_ioctls sgx.enable_avx sgx.enable_avx512 \
+        sgx.enclave_pal_file sgx.ioctl_structs.a sgx.nonpie_binary sgx.print_stats \
+        sgx.ra_accept_configuration_needed sgx.ra_accept_group_out_of_date sgx.ra_client_key \
+        sgx.ra_client_linkable sgx.ra_client_spid sgx.require_amx sgx.require_avx \
+        sgx.require_avx512 sgx.require_exinfo sgx.require_mpx sgx.require_pkru sgx.rpc_thread_num \
+        sgx.sigfile sgx.static_address sgx.support_exinfo sgx.thread_num sgx.trusted_checksum.a \
+        sgx.trusted_children.a sgx.trusted_mrenclave.a sgx.zero_heap_on_demand";
+    for key in retired.split(' ') {
+        let found = report(&format!("libos.entrypoint = 'a'\n{key} = 'x'"));
+        assert!(found.starts_with("m:2: note: ") && found.lines().count() == 2, "{found}");
+    }
+    let renamed = with(&format!(
+        "sys.brk.size = '8K'\nsys.allow_insecure_eventfd = 0\nsgx.protected_files_key = '{:032}'",
+        0
+    ));
+    assert_eq!((renamed.sys.brk_max_size, renamed.sys.allow_eventfd), (Some(8192), Some(false)));
+    assert_eq!(renamed.fs.keys["default"], [0; 16]);
+}
+
+#[test]
+fn an_unknown_key_is_an_error_in_every_table() {
+    let line_starts = FULL.match_indices('\n').map(|(at, _)| (at + 1, "typo.a = 1\n"));
+    let table_starts = FULL.match_indices('{').map(|(at, _)| (at + 1, "typo.a = 1,"));
+    for (at, typo) in line_starts.chain(table_starts) {
+        let text = [&FULL[..at], typo, &FULL[at..]].concat();
+        assert!(parse(&text).into_result().is_err(), "{text}");
+    }
+    for table in ["pal", "net", "net.rules", "sgx.trusted_children", "libos.sync", "fs.mount.a"] {
+        let found = report(&format!("libos.entrypoint = 'a'\n[{table}]\nsedge.net = 'none'"));
+        assert!(found.contains(&format!("m:3: error: {table}.sedge")), "{found}");
+    }
 }
 
 #[test]
@@ -153,7 +191,7 @@ fn input_past_the_limits_is_refused() {
         assert!(report(&deep).contains("less than 80 deep"), "{}", report(&deep));
     }
     let many: String = (0..1000).map(|n| format!("key{n} = 1\n")).collect();
-    assert!(report(&many).contains("900 more are not shown"));
+    assert!(report(&many).contains("901 more are not shown"));
     let mounts = format!("fs.mounts = [{}]", "{path='/a',type='tmpfs'},".repeat(4097));
     assert!(report(&mounts).contains("more than 4096 mounts"));
 }

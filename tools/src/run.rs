@@ -173,7 +173,7 @@ pub fn built_in_manifest(
     }))
 }
 
-/// The manifest with the options applied, once its warnings and notes are printed.
+/// The manifest with the options applied, once its notes are printed.
 pub fn accept(parsed: Parsed, log: &LogArgs) -> Outcome<Manifest> {
     let remarks = parsed.diagnostics.clone();
     let mut manifest = parsed.into_result()?;

@@ -45,6 +45,7 @@ pub(super) fn read(fs: &Table<'_>) -> Fs {
     });
     let keys = fs.get("insecure__keys").map(|node| node.entries()).unwrap_or_default();
     let root = fs.table("root");
+    root.ignore_old(&["path"]);
     Fs {
         root: mount(&root, true).unwrap_or_else(|| chroot("/", ".", root.location())),
         mounts: mounts.collect(),

@@ -10,7 +10,7 @@ use crate::{Argv, Env, Located, LogLevel, OuterEnv};
 
 /// Keys that name Gramine's own binaries.
 pub(super) fn check_ignored(loader: &Table<'_>) {
-    loader.ignore_old(&["preload", "pal_internal_mem_size"]);
+    loader.ignore_old(&["preload", "pal_internal_mem_size", "syscall_symbol"]);
     match loader.get("entrypoint") {
         Some(node) if node.value.is_str() => {
             node.outdated(
@@ -75,7 +75,7 @@ pub(super) fn argv(loader: &Table<'_>) -> Located<Argv> {
 }
 
 pub(super) fn argv0(loader: &Table<'_>) -> Option<Vec<u8>> {
-    let node = loader.get_old("argv0_override")?;
+    let node = loader.get_old("argv0_override").or(loader.get_old("execname"))?;
     node.outdated("write the name as the first element of loader.argv");
     node.string().map(Vec::from)
 }

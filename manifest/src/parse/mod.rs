@@ -34,15 +34,6 @@ impl Parsed {
         let usable = self.diagnostics.iter().all(|found| found.severity < Severity::Error);
         self.draft.filter(|_| usable).ok_or(self.diagnostics)
     }
-
-    /// Makes errors of the warnings, for commands whose job is to find mistakes.
-    #[must_use]
-    pub fn strict(mut self) -> Self {
-        for found in self.diagnostics.iter_mut().filter(|d| d.severity == Severity::Warning) {
-            found.severity = Severity::Error;
-        }
-        self
-    }
 }
 
 impl Manifest {
@@ -60,6 +51,7 @@ fn read(root: &Table<'_>) -> Manifest {
     sgx::read_protected_files(&sgx, &mut fs);
     sgx::check_ignored(&sgx);
     loader::check_ignored(&loader);
+    check_retired_tables(root);
     libos.table("sync").flag("enable");
     let (log_level, log_file) = loader::log(&loader);
     Manifest {
@@ -78,6 +70,16 @@ fn read(root: &Table<'_>) -> Manifest {
         file_policy: sgx::file_policy(&sgx),
         sedge: sedge::read(&root.table("sedge")),
         origins: Vec::new(),
+    }
+}
+
+/// Whole tables that Gramine has dropped.
+fn check_retired_tables(root: &Table<'_>) {
+    root.old_table("pal").ignore_old(&["entrypoint"]);
+    root.old_table("glibc").ignore_old(&["heap_size"]);
+    let net = root.old_table("net");
+    for name in ["allow_bind", "allow_peer", "port", "rules"] {
+        net.get_old(name).inspect(|node| node.ignore("write sedge.net: this has no effect"));
     }
 }
 

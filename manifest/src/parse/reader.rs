@@ -57,16 +57,23 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// An unknown key is reported at the end, when all the keys that it may stand for are known.
+    fn note_unknown(&self, key: impl FnOnce() -> UnknownKey) {
+        let mut unknown = self.unknown.borrow_mut();
+        if unknown.len() < MAX_FINDINGS {
+            unknown.push(key());
+        } else {
+            self.findings.borrow_mut()[Severity::Error as usize].1 += 1;
+        }
+    }
+
     /// Every finding, in order of line, with those that have no line last.
     pub fn finish(&self) -> Vec<Diagnostic> {
-        let unknown = self.unknown.take();
-        for key in unknown.iter().take(MAX_FINDINGS) {
+        for key in self.unknown.take() {
             self.report(key.diagnose(&self.known.borrow()));
         }
-        let mut findings = self.findings.take();
-        findings[Severity::Warning as usize].1 += unknown.len().saturating_sub(MAX_FINDINGS);
         let mut all = Vec::new();
-        for (mut kept, count) in findings {
+        for (mut kept, count) in self.findings.take() {
             if count > kept.len() {
                 let message = format!("{} more are not shown", count - kept.len());
                 let more = Diagnostic::error(&self.locate(None), "", message, "fix those above");
@@ -122,6 +129,13 @@ impl<'a> Table<'a> {
         self.lookup(name)
     }
 
+    /// A key, or else the older one of the same meaning.
+    pub fn get_renamed(&self, name: &'static str, old: &'static str) -> Option<Node<'a>> {
+        let old = self.get_old(old);
+        old.iter().for_each(|old| old.outdated(format!("write {}", join(&self.key, name))));
+        self.get(name).or(old)
+    }
+
     /// A key that must be there.
     pub fn require(&self, name: &'static str, fix: &str) -> Option<Node<'a>> {
         let node = self.get(name);
@@ -137,7 +151,11 @@ impl<'a> Table<'a> {
     }
 
     pub fn table(&self, name: &'static str) -> Table<'a> {
-        match self.get(name) {
+        self.table_or_empty(name, self.get(name))
+    }
+
+    fn table_or_empty(&self, name: &str, node: Option<Node<'a>>) -> Table<'a> {
+        match node {
             Some(node) => node.table(),
             None => Table::new(self.reader, join(&self.key, name), None, None),
         }
@@ -156,10 +174,15 @@ impl<'a> Table<'a> {
         self.get(name)?.choice(choices)
     }
 
+    /// A table that only older manifests have.
+    pub fn old_table(&self, name: &'static str) -> Table<'a> {
+        self.table_or_empty(name, self.get_old(name))
+    }
+
     /// Accepts keys that are older spellings with no effect.
     pub fn ignore_old(&self, names: &[&'static str]) {
         for node in names.iter().filter_map(|name| self.get_old(name)) {
-            node.outdated("remove it: it has no effect");
+            node.ignore("remove it: it has no effect");
         }
     }
 
@@ -182,9 +205,10 @@ impl Drop for Table<'_> {
         for (key, value) in self.entries.into_iter().flatten() {
             let name: &str = key.get_ref();
             if !current.contains(&name) && !outdated.contains(&name) {
-                let location = self.reader.locate(Some(key.span().start));
-                let unknown = UnknownKey::new(&self.key, name, value.get_ref(), &current, location);
-                self.reader.unknown.borrow_mut().push(unknown);
+                self.reader.note_unknown(|| {
+                    let location = self.reader.locate(Some(key.span().start));
+                    UnknownKey::new(&self.key, name, value.get_ref(), &current, location)
+                });
             }
         }
         self.reader.known.borrow_mut().add(std::mem::take(&mut self.key), current);
@@ -229,6 +253,19 @@ impl<'a> Node<'a> {
 
     pub fn outdated(&self, fix: impl Into<String>) {
         self.report(Severity::Note, "this is an older spelling", fix);
+    }
+
+    /// Accepts an older key that has no effect: one value, or a table with a made-up key for each.
+    /// Nothing deeper, or a key that follows its `[table]` header by mistake would be lost in it.
+    pub fn ignore(&self, fix: &str) {
+        self.outdated(fix);
+        let entries = if self.value.is_table() { self.entries() } else { Vec::new() };
+        for (name, entry) in entries.iter().filter(|(_, entry)| entry.value.is_table()) {
+            entry.error(
+                "unknown key",
+                format!("move {name} above the [table] header, or remove it"),
+            );
+        }
     }
 
     pub fn mismatch<T>(&self, expected: &str, fix: impl Into<String>) -> Option<T> {

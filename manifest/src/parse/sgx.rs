@@ -54,7 +54,8 @@ fn trusted_file(node: &Node<'_>) -> Option<TrustedFile> {
 
 /// Turns the forerunners of encrypted mounts into those.
 pub(super) fn read_protected_files(sgx: &Table<'_>, fs: &mut Fs) {
-    if let Some(node) = sgx.get_old("insecure__protected_files_key") {
+    let keys = ["insecure__protected_files_key", "protected_files_key"];
+    for node in keys.into_iter().filter_map(|name| sgx.get_old(name)) {
         node.outdated("write fs.insecure__keys.default");
         if let Some(key) = node.hex() {
             fs.keys.entry("default".into()).or_insert(key);
@@ -146,10 +147,38 @@ pub(super) fn check_ignored(sgx: &Table<'_>) {
         ("require_mpx", "cpu_features.mpx"),
         ("require_pkru", "cpu_features.pkru"),
         ("require_exinfo", "use_exinfo"),
+        ("support_exinfo", "use_exinfo"),
+        ("enable_avx", "cpu_features.avx"),
+        ("enable_avx512", "cpu_features.avx512"),
+        ("print_stats", "enable_stats"),
     ] {
         if let Some(node) = sgx.get_old(old) {
             node.outdated(format!("write sgx.{new}, or remove it: it has no effect"));
         }
     }
-    sgx.ignore_old(&["nonpie_binary", "ra_client_spid", "ra_client_linkable"]);
+    for (old, fix) in [
+        ("allowed_ioctls", "write sys.allowed_ioctls: this has no effect"),
+        ("ioctl_structs", "write sys.ioctl_structs: this has no effect"),
+        (
+            "trusted_checksum",
+            "give each hash in sgx.trusted_files, as { uri, sha256 }: this has no effect",
+        ),
+    ] {
+        sgx.get_old(old).inspect(|node| node.ignore(fix));
+    }
+    sgx.ignore_old(&[
+        "allow_file_creation",
+        "enclave_pal_file",
+        "nonpie_binary",
+        "ra_accept_configuration_needed",
+        "ra_accept_group_out_of_date",
+        "ra_client_key",
+        "ra_client_linkable",
+        "ra_client_spid",
+        "sigfile",
+        "static_address",
+        "trusted_children",
+        "trusted_mrenclave",
+        "zero_heap_on_demand",
+    ]);
 }

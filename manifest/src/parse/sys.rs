@@ -12,13 +12,16 @@ const ADDRESS_SPACE: u64 = 1 << 47;
 pub(super) fn read(sys: &Table<'_>) -> Sys {
     let stack =
         sys.table("stack").get("size").and_then(|n| in_address_space(&n, n.nonzero_size()?));
+    sys.ignore_old(&["ask_for_checkpoint"]);
+    let brk = sys.table("brk");
+    let eventfd = sys.get_renamed("insecure__allow_eventfd", "allow_insecure_eventfd");
     Sys {
         stack_size: stack.map(|size| size.next_multiple_of(PAGE)),
-        brk_max_size: sys.table("brk").get("max_size").and_then(|node| brk_size(&node)),
+        brk_max_size: brk.get_renamed("max_size", "size").and_then(|node| brk_size(&node)),
         fds_limit: sys.table("fds").get("limit").and_then(|n| n.integer(0..=i32::MAX as u32)),
         sigterm_injection: sys.flag("enable_sigterm_injection"),
         disallow_subprocesses: sys.flag("disallow_subprocesses").unwrap_or(false),
-        allow_eventfd: sys.flag("insecure__allow_eventfd"),
+        allow_eventfd: eventfd.and_then(|node| node.boolean()),
         enable_flock: sys.flag("experimental__enable_flock"),
         host_domain_names: sys.flag("enable_extra_runtime_domain_names_conf").unwrap_or(false),
         mock_syscalls: sys.array("debug__mock_syscalls").iter().filter_map(mock).collect(),

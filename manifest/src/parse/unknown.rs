@@ -3,7 +3,7 @@
 use toml::de::DeValue;
 
 use crate::diagnostic::nearest;
-use crate::{Diagnostic, Location, Severity};
+use crate::{Diagnostic, Location};
 
 /// Every key that the parser asked for, outside arrays.
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl UnknownKey {
     pub fn diagnose(&self, known: &KnownKeys) -> Diagnostic {
         let key = [&*self.prefix, &self.name, &self.rest].concat();
         let fix = self.fix(&key, &known.dotted());
-        Diagnostic::error(&self.location, key, "unknown key", fix).with_severity(Severity::Warning)
+        Diagnostic::error(&self.location, key, "unknown key", fix)
     }
 
     fn fix(&self, key: &str, known: &[String]) -> String {

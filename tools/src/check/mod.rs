@@ -16,7 +16,7 @@ pub use tree::Tree;
 
 /// Reports on stderr, and fails if the manifest has an error.
 pub fn command(name: &Path, defines: &[Define]) -> Outcome<()> {
-    let Parsed { draft, mut diagnostics } = load::manifest(name, defines)?.strict();
+    let Parsed { draft, mut diagnostics } = load::manifest(name, defines)?;
     if let Some(manifest) = &draft {
         let (found, program) = examine_start(manifest);
         diagnostics.extend(found);

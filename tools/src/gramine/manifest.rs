@@ -65,7 +65,7 @@ pub(super) fn render(args: &[OsString]) -> i32 {
 
 fn write(template: &Source, args: &Render) -> Outcome<()> {
     let source = template.render(&args.defines.list)?;
-    let parsed = Manifest::parse(&source).strict();
+    let parsed = Manifest::parse(&source);
     let manifest = if args.no_check {
         parsed.draft.ok_or(parsed.diagnostics)?
     } else {
@@ -79,7 +79,7 @@ fn write(template: &Source, args: &Render) -> Outcome<()> {
 pub(super) fn check(args: &[OsString]) -> i32 {
     const NAME: &str = "gramine-manifest-check";
     let parsed = match Check::try_parse_from(args).map(|args| load::read(&args.file)) {
-        Ok(Ok(source)) => Manifest::parse(&source).strict(),
+        Ok(Ok(source)) => Manifest::parse(&source),
         Ok(Err(unreadable)) => return Failed::from(unreadable).report(NAME, USAGE),
         Err(error) => return output::usage(&error, USAGE),
     };

@@ -9,7 +9,7 @@ use crate::Scratch;
 const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
 fn parse(text: &str) -> Manifest {
-    Manifest::parse(&Source::new("m", text)).strict().into_result().unwrap()
+    Manifest::parse(&Source::new("m", text)).into_result().unwrap()
 }
 
 fn trusted(text: &str) -> Vec<String> {

@@ -16,6 +16,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+/// The Sedge under test: `$SEDGE`, or else the one that was just built.
+fn binary() -> PathBuf {
+    std::env::var_os("SEDGE").map_or(env!("CARGO_BIN_EXE_sedge").into(), PathBuf::from)
+}
+
 /// A working directory with its own cache, and with Gramine's commands in `bin/`.
 struct Scratch(tempfile::TempDir);
 
@@ -52,7 +57,7 @@ impl Scratch {
 
     fn command(&self, words: &[&str]) -> Command {
         let program = match words[0] {
-            "sedge" => env!("CARGO_BIN_EXE_sedge").into(),
+            "sedge" => binary(),
             name if name.starts_with("gramine-") => self.path("bin").join(name),
             name => name.into(),
         };

@@ -23,6 +23,33 @@ fn sedges_own_errors_are_125_and_leave_stdout_alone() {
 }
 
 #[test]
+fn an_unknown_key_stops_every_command_that_would_run_the_guest() {
+    let scratch = Scratch::new();
+    let sound = "libos.entrypoint = '/bin/echo'\nloader.log_level = 'none'\nfs.root.uri = 'file:/'";
+    for (typo, told) in [
+        ("sedge.nett = 'none'", "error: sedge.nett: unknown key\n  fix: did you mean sedge.net?"),
+        (
+            "fs.mounts = [{ path = '/a', uri = 'file:.', readonly = true }]",
+            "fs.mounts[0].read_only?",
+        ),
+    ] {
+        scratch.write("app.manifest", &format!("{sound}\n{typo}"));
+        assert_eq!(scratch.run(&["sedge", "run", "app"]).expect(125, told).stdout, "");
+        assert_eq!(scratch.run(&["gramine-direct", "app"]).expect(1, told).stdout, "");
+    }
+}
+
+#[test]
+fn a_whole_name_stands_for_itself() {
+    let scratch = Scratch::new();
+    for (name, program) in [("app.manifest", "true"), ("app.manifest.manifest", "false")] {
+        scratch
+            .write(name, &format!("libos.entrypoint = '/bin/{program}'\nfs.root.uri = 'file:/'"));
+    }
+    scratch.run(&["sedge", "run", "--confinement", "off", "app.manifest"]).expect(0, "");
+}
+
+#[test]
 fn help_completions_and_man_pages_name_the_commands() {
     let scratch = Scratch::new();
     for words in [&["sedge", "--help"][..], &["sedge", "completions", "bash"], &["sedge", "man"]] {
