@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use sha2::{Digest, Sha256};
-use toml::{Table, Value};
+use toml_spanner::{Arena, Array, ArrayStyle, Formatting, Item, Key, Table};
 
 use crate::path::quote;
 use crate::units::to_hex;
@@ -20,77 +20,93 @@ pub fn expand(
     source: &Source,
     manifest: &Manifest,
     chroot: Option<&Path>,
-) -> Result<String, Vec<Diagnostic>> {
+) -> Result<Vec<u8>, Vec<Diagnostic>> {
     let fail = |message: String| {
         let fix = "correct this and render the manifest again";
         vec![Diagnostic::error(&Location::whole(source.name()), "", message, fix)]
     };
-    let mut document = source.text().parse::<Table>().map_err(|e| fail(e.message().into()))?;
+    let arena = &Arena::new();
+    let parse = |text| match toml_spanner::parse(text, arena) {
+        Ok(document) => Ok(document.into_table()),
+        Err(error) => Err(fail(error.message(text))),
+    };
+    let mut document = parse(source.text())?;
     let mut hashes = Hashes { chroot, entries: Vec::new(), seen: HashMap::new() };
     let trusted = manifest.file_policy.iter().flat_map(|policy| &policy.trusted);
     let errors: Vec<_> = trusted.filter_map(|file| hashes.add(file).err()).collect();
     if !errors.is_empty() {
         return Err(errors);
     }
-    let written = |table: &str, key: &str| document.get(table)?.get(key);
-    let listed = match written("sgx", "trusted_files") {
-        Some(Value::Array(entries)) => entries.len(),
-        Some(Value::Table(entries)) => entries.len(),
-        other => usize::from(other.is_some()),
-    };
+    let written = &document["sgx"]["trusted_files"];
+    let listed = written.as_array().map(Array::len).or(written.as_table().map(Table::len));
+    let listed = listed.unwrap_or(written.item().is_some().into());
     if listed != manifest.file_policy.as_ref().map_or(0, |policy| policy.trusted.len()) {
         return Err(fail("an entry of sgx.trusted_files is not a file: URI".into()));
     }
-    let edmm = written("sgx", "edmm_enable").and_then(Value::as_bool) == Some(true);
+    let edmm = document["sgx"]["edmm_enable"].as_bool() == Some(true);
     let mut defaults = sgx_defaults(if edmm { "1024G" } else { "256M" });
-    if written("loader", "entrypoint").is_none() {
+    if document["loader"]["entrypoint"].item().is_none() {
         let libos = runtime::directory().map_err(fail)?.join(runtime::LIBOS);
         let hash = hash_file(&libos).map_err(|e| fail(format!("{}: {e}", quote(&libos))))?;
-        let entrypoint = Table::from_iter([("entrypoint".into(), entry(&libos, &hash))]);
-        defaults.insert("loader".into(), entrypoint.into());
+        let (uri, hash) = (quote(uri(&libos)), to_hex(&hash));
+        defaults += &format!("[loader.entrypoint]\nuri = {uri}\nsha256 = '{hash}'");
     }
-    add_missing(&mut document, defaults);
-    if let Some(Value::Table(sgx)) = document.get_mut("sgx") {
-        sgx.insert("trusted_files".into(), hashes.entries.into());
+    add_missing(&mut document, parse(arena.alloc_str(&defaults))?, arena);
+    if let Some(sgx) = document.get_mut("sgx").and_then(Item::as_table_mut) {
+        let mut files = Array::new();
+        files.set_style(ArrayStyle::Header);
+        hashes.entries.iter().for_each(|(path, hash)| files.push(entry(path, hash, arena), arena));
+        sgx.insert(Key::new("trusted_files"), files.into_item(), arena);
     }
-    Ok(document.to_string())
+    Ok(Formatting::default().format_table_to_bytes(document, arena))
 }
 
-fn sgx_defaults(enclave_size: &str) -> Table {
-    toml::toml! {
-        [sgx]
+fn sgx_defaults(enclave_size: &str) -> String {
+    format!(
+        "[sgx]
         debug = false
         edmm_enable = false
         enable_stats = false
-        enclave_size = enclave_size
+        enclave_size = '{enclave_size}'
         isvprodid = 0
         isvsvn = 0
         max_threads = 4
-        remote_attestation = "none"
+        remote_attestation = 'none'
         use_exinfo = false
 
         [sgx.cpu_features]
-        avx = "unspecified"
-        avx512 = "unspecified"
-        amx = "unspecified"
-        mpx = "disabled"
-        pkru = "disabled"
-    }
+        avx = 'unspecified'
+        avx512 = 'unspecified'
+        amx = 'unspecified'
+        mpx = 'disabled'
+        pkru = 'disabled'
+        "
+    )
 }
 
-fn add_missing(table: &mut Table, defaults: Table) {
+fn add_missing<'a>(table: &mut Table<'a>, defaults: Table<'a>, arena: &'a Arena) {
     for (key, default) in defaults {
-        match (table.get_mut(&key), default) {
-            (Some(Value::Table(inner)), Value::Table(defaults)) => add_missing(inner, defaults),
-            (Some(_), _) => {}
-            (None, default) => drop(table.insert(key, default)),
+        match table.get_mut(key.name) {
+            None => table.insert(key, default, arena),
+            Some(written) => {
+                if let Some((inner, defaults)) = written.as_table_mut().zip(default.into_table()) {
+                    add_missing(inner, defaults, arena);
+                }
+            }
         }
     }
 }
 
-fn entry(path: &Path, hash: &[u8; 32]) -> Value {
-    let fields = [("uri", format!("file:{}", path.display())), ("sha256", to_hex(hash))];
-    Table::from_iter(fields.map(|(key, value)| (key.into(), value.into()))).into()
+fn uri(path: &Path) -> String {
+    format!("file:{}", path.display())
+}
+
+fn entry<'a>(path: &Path, hash: &[u8; 32], arena: &'a Arena) -> Item<'a> {
+    let mut entry = Table::new();
+    for (key, value) in [("uri", uri(path)), ("sha256", to_hex(hash))] {
+        entry.insert(Key::new(key), arena.alloc_str(&value).into(), arena);
+    }
+    entry.into_item()
 }
 
 /// The SHA-256 of a regular file.
@@ -109,7 +125,7 @@ pub fn hash_file(path: &Path) -> io::Result<[u8; 32]> {
 
 struct Hashes<'a> {
     chroot: Option<&'a Path>,
-    entries: Vec<Value>,
+    entries: Vec<(PathBuf, [u8; 32])>,
     seen: HashMap<PathBuf, [u8; 32]>,
 }
 
@@ -142,7 +158,7 @@ impl Hashes<'_> {
                 return Err(refuse(&path, "has a name that is not UTF-8", "rename the file"));
             }
             match self.seen.insert(path.clone(), hash) {
-                None => self.entries.push(entry(&path, &hash)),
+                None => self.entries.push((path, hash)),
                 Some(earlier) if earlier == hash => {}
                 Some(_) => return Err(refuse(&path, "has two different hashes", "keep one")),
             }

@@ -36,13 +36,18 @@ impl Source {
     pub fn open(path: &Path) -> Result<Self, Diagnostic> {
         let name = path.to_string_lossy();
         let file = File::open(path).map_err(|error| unreadable(&name, &error))?;
-        Self::read(&name, file)
+        let expected = file.metadata().map_or(0, |about| about.len());
+        Self::read_expecting(&name, file, expected)
     }
 
     /// Reads a stream to its end, or to the size limit.
     pub fn read(name: &str, reader: impl Read) -> Result<Self, Diagnostic> {
-        let mut bytes = Vec::with_capacity(8192);
+        Self::read_expecting(name, reader, 8192)
+    }
+
+    fn read_expecting(name: &str, reader: impl Read, len: u64) -> Result<Self, Diagnostic> {
         let mut reader = reader.take(MAX_SOURCE_BYTES as u64 + 1);
+        let mut bytes = Vec::with_capacity(len.min(reader.limit()) as usize);
         reader.read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
         Self::decode(name, bytes)
     }

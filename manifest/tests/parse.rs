@@ -192,6 +192,9 @@ fn input_past_the_limits_is_refused() {
     }
     let many: String = (0..1000).map(|n| format!("key{n} = 1\n")).collect();
     assert!(report(&many).contains("901 more are not shown"));
+    let long = |entries| report(&format!("loader.argv = [{}]", "'',".repeat(entries)));
+    assert!(long(500_001).contains("loader.argv: it is over the limit of 500000 entries"));
+    assert!(long(2_000_000).contains("limit of 2000000 keys, values and brackets"));
     let mounts = format!("fs.mounts = [{}]", "{path='/a',type='tmpfs'},".repeat(4097));
     assert!(report(&mounts).contains("more than 4096 mounts"));
 }

@@ -38,14 +38,14 @@ fn check_layout(layout: &Node<'_>, layouts: &HashSet<&str>) {
         }
         // A string here is the name of the field that holds the number.
         for name in ["size", "array_len"] {
-            field.get(name).filter(|n| !n.value.is_str()).and_then(|n| n.integer(0..=i64::MAX));
+            field.get(name).filter(|n| !n.is_string()).and_then(|n| n.integer(0..=i64::MAX));
         }
         for (name, least) in [("unit", 0), ("alignment", 1), ("adjustment", i64::MIN)] {
             field.get(name).and_then(|node| node.integer(least..=i64::MAX));
         }
         field.choice("direction", &["none", "in", "out", "inout"].map(|name| (name, ())));
         match field.get("ptr") {
-            Some(target) if target.value.is_str() => check_reference(&target, layouts),
+            Some(target) if target.is_string() => check_reference(&target, layouts),
             Some(target) => check_layout(&target, layouts),
             None => {}
         }

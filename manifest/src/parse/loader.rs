@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use toml::de::DeValue;
-
 use super::reader::{Node, Table};
 use crate::path::quote;
 use crate::{Argv, Env, Located, LogLevel, OuterEnv};
@@ -12,7 +10,7 @@ use crate::{Argv, Env, Located, LogLevel, OuterEnv};
 pub(super) fn check_ignored(loader: &Table<'_>) {
     loader.ignore_old(&["preload", "pal_internal_mem_size", "syscall_symbol"]);
     match loader.get("entrypoint") {
-        Some(node) if node.value.is_str() => {
+        Some(node) if node.is_string() => {
             node.outdated(
                 "remove it, or write loader.entrypoint.uri; the program is libos.entrypoint",
             );
@@ -103,7 +101,7 @@ pub(super) fn env(loader: &Table<'_>) -> Env {
     for (name, node) in loader.get("env").map(|node| node.entries()).unwrap_or_default() {
         if name.is_empty() || name.contains(['=', '\0']) {
             node.error("this cannot be a variable's name", "use a name without = or NUL");
-        } else if let DeValue::Table(_) = node.value {
+        } else if node.is_table() {
             let table = node.table();
             match (table.get("value"), table.get("passthrough")) {
                 (Some(value), None) => {

@@ -14,6 +14,8 @@ mod unknown;
 
 use std::path::PathBuf;
 
+use toml_spanner::Arena;
+
 use crate::path::quote;
 use crate::{Diagnostic, Fs, Located, Manifest, Severity, Source};
 use reader::{Reader, Table};
@@ -39,8 +41,9 @@ impl Parsed {
 impl Manifest {
     /// Parses a plain or rendered manifest, without looking at the host.
     pub fn parse(source: &Source) -> Parsed {
+        let arena = Arena::new();
         let reader = Reader::new(source);
-        let draft = syntax::parse(&reader).map(|document| read(&reader.root(&document)));
+        let draft = syntax::parse(&reader, &arena).map(|document| read(&reader.root(&document)));
         Parsed { draft, diagnostics: reader.finish() }
     }
 }

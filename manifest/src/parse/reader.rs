@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use toml::de::{DeTable, DeValue};
+use toml_spanner::{Item, Key, Value};
 
 use super::unknown::{KnownKeys, UnknownKey};
 use crate::diagnostic::nearest;
@@ -15,10 +15,17 @@ use crate::{Diagnostic, Located, Location, Severity, Source, units};
 /// Findings of one severity past this many are counted, not shown.
 const MAX_FINDINGS: usize = 100;
 
+/// The longest array, or table of the user's own keys. Each entry costs memory until the launch.
+const MAX_ENTRIES: usize = 500_000;
+
+/// Lines are counted ahead for each block of this many bytes.
+const BLOCK: usize = 128;
+
 /// The state of one parse.
 pub(super) struct Reader<'a> {
     source: &'a Source,
-    line_ends: Vec<usize>,
+    /// The line on which each block starts.
+    block_lines: Vec<usize>,
     /// By severity: the findings kept, and how many there were.
     findings: RefCell<[(Vec<Diagnostic>, usize); 3]>,
     known: RefCell<KnownKeys>,
@@ -27,9 +34,13 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(source: &'a Source) -> Self {
+        let ends = source.text().as_bytes().chunks(BLOCK).scan(1, |line, block| {
+            *line += line_ends(block);
+            Some(*line)
+        });
         Self {
             source,
-            line_ends: source.text().match_indices('\n').map(|(offset, _)| offset).collect(),
+            block_lines: [1].into_iter().chain(ends).collect(),
             findings: RefCell::default(),
             known: RefCell::default(),
             unknown: RefCell::default(),
@@ -40,12 +51,15 @@ impl<'a> Reader<'a> {
         self.source.text()
     }
 
-    pub fn root(&'a self, document: &'a DeTable<'a>) -> Table<'a> {
+    pub fn root(&'a self, document: &'a toml_spanner::Table<'a>) -> Table<'a> {
         Table::new(self, String::new(), None, Some(document))
     }
 
     pub fn locate(&self, offset: Option<usize>) -> Location {
-        let line = |offset| 1 + self.line_ends.partition_point(|&end| end < offset);
+        let line = |offset: usize| {
+            let in_block = &self.text().as_bytes()[offset - offset % BLOCK..offset];
+            self.block_lines[offset / BLOCK] + line_ends(in_block)
+        };
         self.source.locate(offset.map_or(0, line))
     }
 
@@ -86,6 +100,14 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn line_ends(text: &[u8]) -> usize {
+    text.iter().filter(|&&byte| byte == b'\n').count()
+}
+
+fn start_of(key: &Key<'_>) -> usize {
+    key.span.range().start
+}
+
 fn join(table: &str, name: &str) -> String {
     if table.is_empty() { name.into() } else { [table, name].join(".") }
 }
@@ -96,7 +118,7 @@ pub(super) struct Table<'a> {
     reader: &'a Reader<'a>,
     key: String,
     offset: Option<usize>,
-    entries: Option<&'a DeTable<'a>>,
+    entries: Option<&'a toml_spanner::Table<'a>>,
     current: RefCell<Vec<&'static str>>,
     outdated: RefCell<Vec<&'static str>>,
 }
@@ -106,7 +128,7 @@ impl<'a> Table<'a> {
         reader: &'a Reader<'a>,
         key: String,
         offset: Option<usize>,
-        entries: Option<&'a DeTable<'a>>,
+        entries: Option<&'a toml_spanner::Table<'a>>,
     ) -> Self {
         let (current, outdated) = Default::default();
         Self { reader, key, offset, entries, current, outdated }
@@ -114,8 +136,7 @@ impl<'a> Table<'a> {
 
     fn lookup(&self, name: &str) -> Option<Node<'a>> {
         let (key, value) = self.entries?.get_key_value(name)?;
-        let (offset, value) = (key.span().start, value.get_ref());
-        Some(Node { reader: self.reader, key: join(&self.key, name), offset, value })
+        Some(Node { reader: self.reader, key: join(&self.key, name), offset: start_of(key), value })
     }
 
     pub fn get(&self, name: &'static str) -> Option<Node<'a>> {
@@ -203,11 +224,11 @@ impl Drop for Table<'_> {
     fn drop(&mut self) {
         let (current, outdated) = (self.current.take(), self.outdated.take());
         for (key, value) in self.entries.into_iter().flatten() {
-            let name: &str = key.get_ref();
+            let name = key.name;
             if !current.contains(&name) && !outdated.contains(&name) {
                 self.reader.note_unknown(|| {
-                    let location = self.reader.locate(Some(key.span().start));
-                    UnknownKey::new(&self.key, name, value.get_ref(), &current, location)
+                    let location = self.reader.locate(Some(start_of(key)));
+                    UnknownKey::new(&self.key, name, value, &current, location)
                 });
             }
         }
@@ -220,7 +241,7 @@ pub(super) struct Node<'a> {
     reader: &'a Reader<'a>,
     key: String,
     offset: usize,
-    pub value: &'a DeValue<'a>,
+    pub value: &'a Item<'a>,
 }
 
 impl<'a> Node<'a> {
@@ -259,8 +280,8 @@ impl<'a> Node<'a> {
     /// Nothing deeper, or a key that follows its `[table]` header by mistake would be lost in it.
     pub fn ignore(&self, fix: &str) {
         self.outdated(fix);
-        let entries = if self.value.is_table() { self.entries() } else { Vec::new() };
-        for (name, entry) in entries.iter().filter(|(_, entry)| entry.value.is_table()) {
+        let entries = if self.is_table() { self.entries() } else { Vec::new() };
+        for (name, entry) in entries.iter().filter(|(_, entry)| entry.is_table()) {
             entry.error(
                 "unknown key",
                 format!("move {name} above the [table] header, or remove it"),
@@ -284,25 +305,40 @@ impl<'a> Node<'a> {
     pub fn entries(&self) -> Vec<(&'a str, Node<'a>)> {
         let fix = || format!("write one line for each: {}.NAME = ...", self.key);
         let table = self.value.as_table().or_else(|| self.mismatch("a table", fix()));
-        let entries = table.into_iter().flatten().map(|(key, value)| {
-            let name: &str = key.get_ref();
-            (name, self.child(join(&self.key, name), key.span().start, value.get_ref()))
-        });
-        let mut entries: Vec<_> = entries.collect();
-        entries.sort_by_key(|(_, node)| node.offset);
-        entries
+        let table = table.filter(|table| self.is_short_enough(table.len()));
+        let entry = |(key, value): &'a (Key<'a>, Item<'a>)| {
+            (key.name, self.child(join(&self.key, key.name), start_of(key), value))
+        };
+        table.map_or(&[][..], |table| table.entries()).iter().map(entry).collect()
     }
 
     pub fn array(&self) -> Vec<Node<'a>> {
         let array = self.value.as_array();
         let array = array.or_else(|| self.mismatch("an array", "put it in brackets: [ ... ]"));
-        let elements = array.into_iter().flatten().enumerate().map(|(index, value)| {
-            self.child(format!("{}[{index}]", self.key), value.span().start, value.get_ref())
-        });
-        elements.collect()
+        let array = array.filter(|array| self.is_short_enough(array.len()));
+        let element = |(index, value): (usize, &'a Item<'a>)| {
+            self.child(format!("{}[{index}]", self.key), value.span().range().start, value)
+        };
+        array.map_or(&[][..], |array| array.as_slice()).iter().enumerate().map(element).collect()
     }
 
-    fn child(&self, key: String, offset: usize, value: &'a DeValue<'a>) -> Node<'a> {
+    fn is_short_enough(&self, len: usize) -> bool {
+        if len > MAX_ENTRIES {
+            let message = format!("it is over the limit of {MAX_ENTRIES} entries");
+            self.error(message, "shorten it; a list of files can name their directories");
+        }
+        len <= MAX_ENTRIES
+    }
+
+    pub fn is_string(&self) -> bool {
+        self.value.as_str().is_some()
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.as_table().is_some()
+    }
+
+    fn child(&self, key: String, offset: usize, value: &'a Item<'a>) -> Node<'a> {
         Node { reader: self.reader, key, offset, value }
     }
 
@@ -322,10 +358,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn boolean(&self) -> Option<bool> {
-        match self.value {
-            DeValue::Boolean(value) => Some(*value),
-            DeValue::Integer(number) if matches!(number.as_str(), "0" | "1") => {
-                let value = number.as_str() == "1";
+        match self.value.value() {
+            Value::Boolean(value) => Some(*value),
+            Value::Integer(number) if matches!(number.as_i128(), 0 | 1) => {
+                let value = number.as_i128() == 1;
                 self.outdated(format!("write {value}"));
                 Some(value)
             }
@@ -335,18 +371,15 @@ impl<'a> Node<'a> {
 
     pub fn integer<T>(&self, range: RangeInclusive<T>) -> Option<T>
     where
-        T: TryFrom<i64> + PartialOrd + Display,
+        T: TryFrom<i128> + PartialOrd + Display,
     {
-        let Some(number) = self.value.as_integer() else {
+        let Some(number) = self.value.as_i128() else {
             return self.mismatch("an integer", "write a whole number, without quotes");
         };
-        let value = i64::from_str_radix(number.as_str(), number.radix()).ok();
-        value.and_then(|value| T::try_from(value).ok()).filter(|v| range.contains(v)).or_else(
-            || {
-                let fix = format!("write a number from {} to {}", range.start(), range.end());
-                self.reject(format!("{number} is out of range"), fix)
-            },
-        )
+        T::try_from(number).ok().filter(|v| range.contains(v)).or_else(|| {
+            let fix = format!("write a number from {} to {}", range.start(), range.end());
+            self.reject(format!("{number} is out of range"), fix)
+        })
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
@@ -367,7 +400,7 @@ impl<'a> Node<'a> {
             None => "write digits and at most one of K, M or G, as in \"512M\"".into(),
         };
         let Some(text) = self.value.as_str() else {
-            let number = self.value.as_integer().map(ToString::to_string).unwrap_or_default();
+            let number = self.value.as_i128().map(|number| number.to_string()).unwrap_or_default();
             return self.mismatch("a size in quotes", fix(&number));
         };
         units::size(text)

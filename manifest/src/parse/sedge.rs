@@ -29,11 +29,11 @@ pub(super) fn read(sedge: &Table<'_>) -> Sedge {
 }
 
 fn net(node: &Node<'_>) -> Option<Net> {
-    if node.value.is_str() {
+    if node.is_string() {
         let host = node.choice(&[("host", true), ("none", false)])?;
         return Some(if host { Net::Host } else { Net::None });
     }
-    if !node.value.is_table() {
+    if !node.is_table() {
         let fix = "write \"host\", \"none\", or { bind = [8080], connect = [443], udp = false }";
         return node.mismatch("a string or a table", fix);
     }
@@ -64,7 +64,7 @@ fn limits(table: &Table<'_>) -> Limits {
 }
 
 fn duration(node: &Node<'_>) -> Option<Duration> {
-    if node.value.is_integer() {
+    if node.value.as_i128().is_some() {
         return node.integer(1..=u32::MAX.into()).map(Duration::from_secs);
     }
     let duration = node.value.as_str().and_then(units::duration);

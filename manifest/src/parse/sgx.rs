@@ -9,7 +9,7 @@ use crate::{FilePolicy, Fs, Mount, MountKind, TrustedFile};
 
 /// The entries of a list that older manifests wrote as a table with one made-up key per entry.
 fn entries<'a>(node: &Node<'a>) -> Vec<Node<'a>> {
-    if node.value.is_table() {
+    if node.is_table() {
         node.entries().into_iter().map(|(_, entry)| entry).collect()
     } else {
         node.array()
@@ -19,7 +19,7 @@ fn entries<'a>(node: &Node<'a>) -> Vec<Node<'a>> {
 /// The entries of a current list, with a note if it is written the older way.
 fn list(node: Option<Node<'_>>) -> Vec<Node<'_>> {
     let Some(node) = node else { return Vec::new() };
-    if node.value.is_table() {
+    if node.is_table() {
         node.outdated(format!("write {} = [ \"file:...\", ... ]", node.key()));
     }
     entries(&node)
@@ -38,7 +38,7 @@ pub(super) fn file_policy(sgx: &Table<'_>) -> Option<FilePolicy> {
 }
 
 fn trusted_file(node: &Node<'_>) -> Option<TrustedFile> {
-    let (path, sha256) = if node.value.is_table() {
+    let (path, sha256) = if node.is_table() {
         let table = node.table();
         let sha256 = table.get("sha256").and_then(|hash| hash.hex());
         (table.require("uri", "name the file, as in uri = \"file:/path\"")?.file_uri()?, sha256)
@@ -116,7 +116,7 @@ pub(super) fn check_ignored(sgx: &Table<'_>) {
     }
     sgx.get("enclave_size").and_then(|node| node.string());
     match sgx.get("remote_attestation") {
-        Some(node) if !node.value.is_str() || node.value.as_str() == Some("epid") => {
+        Some(node) if !node.is_string() || node.value.as_str() == Some("epid") => {
             node.outdated("write \"none\" or \"dcap\"; it has no effect");
         }
         Some(node) => drop(node.choice(&[("none", ()), ("dcap", ())])),

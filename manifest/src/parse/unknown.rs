@@ -1,6 +1,6 @@
 //! Finds the key that the user meant by an unknown one.
 
-use toml::de::DeValue;
+use toml_spanner::Item;
 
 use crate::diagnostic::nearest;
 use crate::{Diagnostic, Location};
@@ -36,14 +36,14 @@ impl UnknownKey {
     pub fn new(
         table: &str,
         name: &str,
-        mut value: &DeValue<'_>,
+        mut value: &Item<'_>,
         siblings: &[&'static str],
         location: Location,
     ) -> Self {
         let mut rest = String::new();
         while let Some((key, inner)) = value.as_table().and_then(|table| table.iter().next()) {
-            rest.extend([".", key.get_ref()]);
-            value = inner.get_ref();
+            rest.extend([".", key.name]);
+            value = inner;
         }
         let prefix = if table.is_empty() { String::new() } else { format!("{table}.") };
         Self { prefix, name: name.into(), rest, siblings: siblings.into(), location }

@@ -9,6 +9,7 @@ mod slash;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use memmap2::MmapMut;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{
@@ -30,9 +31,12 @@ const MAX_DEPTH: usize = 100;
 /// by its length, and time by the square of that.
 const MAX_TAG_TOKENS: usize = 1000;
 
-/// Room for the longest chain, and for the deepest value that [`MAX_STEPS`] can build. Only the
-/// pages that are used cost memory. A thread would leave traces in the process that runs the guest.
-const STACK_BYTES: usize = 512 << 20;
+/// Each step can nest a value one level deeper, and Jinja recurses through values. Only the pages
+/// that are used cost memory. A thread would leave traces in the process that runs the guest.
+const STACK_BYTES_PER_STEP: u64 = 512;
+
+/// The steps whose stack still has room for the longest chain.
+const FEWEST_STEPS: u64 = MAX_STEPS / 16;
 
 /// A template variable from the command line: `NAME=VALUE`, or a bare `NAME` for true.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,10 +89,25 @@ fn needs_rendering(plain: &Parsed) -> bool {
 impl Source {
     /// Renders this text as a template. Messages about the result name the template's lines.
     pub fn render(&self, defines: &[Define]) -> Result<Self, Vec<Diagnostic>> {
-        stacker::grow(STACK_BYTES, || self.render_on_this_stack(defines))
+        // Where address space is short, as under `ulimit -v`, a template gets fewer steps. As much
+        // as the stack takes is left for the heap.
+        let stack = |steps| (steps * STACK_BYTES_PER_STEP) as usize;
+        let has_room = |&steps: &u64| MmapMut::map_anon(2 * stack(steps)).is_ok();
+        let halves = std::iter::successors(Some(MAX_STEPS), |steps| Some(steps / 2));
+        let Some(steps) = halves.take_while(|&steps| steps >= FEWEST_STEPS).find(has_room) else {
+            let message =
+                format!("a template needs {} MB free", 2 * stack(FEWEST_STEPS) / 1_000_000);
+            let fix = "raise ulimit -v and -d, or render it elsewhere with `sedge render`";
+            return Err(vec![Diagnostic::error(&self.locate(0), "", message, fix)]);
+        };
+        stacker::grow(stack(steps), || self.render_on_this_stack(defines, steps))
     }
 
-    fn render_on_this_stack(&self, defines: &[Define]) -> Result<Self, Vec<Diagnostic>> {
+    fn render_on_this_stack(
+        &self,
+        defines: &[Define],
+        steps: u64,
+    ) -> Result<Self, Vec<Diagnostic>> {
         let too_large = |what: &str, limit: usize| {
             let message = format!("{what} is over the limit of {} MiB", limit >> 20);
             vec![Diagnostic::error(&self.locate(0), "", message, "shorten the template")]
@@ -100,7 +119,7 @@ impl Source {
             .iter()
             .map(|d| (d.name.clone(), d.value.as_deref().map_or(true.into(), Value::from)))
             .collect();
-        let environment = environment();
+        let environment = environment(steps);
         if let Some(line) = overlong_tag(&environment, self.text()) {
             let message = format!("this tag is over the limit of {MAX_TAG_TOKENS} tokens");
             return Err(vec![Diagnostic::error(&self.locate(line), "", message, "split it")]);
@@ -119,7 +138,7 @@ impl Source {
             let location = self.locate(error.line().unwrap_or(0));
             let Some(name) = undefined_name(&error, &template, &environment, &variables) else {
                 if errors.is_empty() {
-                    let (message, fix) = describe(&error, &template);
+                    let (message, fix) = describe(&error, &template, steps);
                     errors.push(Diagnostic::error(&location, "", message, fix));
                 }
                 return Err(errors);
@@ -144,14 +163,14 @@ impl Source {
     }
 }
 
-fn environment() -> Environment<'static> {
+fn environment(steps: u64) -> Environment<'static> {
     let mut environment = Environment::new();
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the delimiters are the default ones"));
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(true);
-    environment.set_fuel(Some(MAX_STEPS));
+    environment.set_fuel(Some(steps));
     environment.set_recursion_limit(MAX_DEPTH);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     // Jinja2 has no such function, and a forgotten `-D debug` must not count as true.
@@ -201,13 +220,17 @@ fn undefined_name(
     text.split(|c: char| !c.is_alphanumeric() && c != '_').find(is_missing).map(String::from)
 }
 
-fn describe(error: &Error, template: &str) -> (String, String) {
+fn describe(error: &Error, template: &str, steps: u64) -> (String, String) {
     let code = error.range().and_then(|range| template.get(range)).unwrap_or("").trim();
     let detail = error.detail().map_or_else(|| error.kind().to_string(), String::from);
     match error.kind() {
         ErrorKind::OutOfFuel => (
-            format!("the template takes more than the limit of {MAX_STEPS} steps"),
-            "shorten its loops".into(),
+            format!("the template takes more than the limit of {steps} steps"),
+            match steps {
+                MAX_STEPS => "shorten its loops".into(),
+                _ => "shorten its loops, or raise ulimit -v and -d: more steps need more memory"
+                    .into(),
+            },
         ),
         ErrorKind::UndefinedError => (
             format!("the template uses an undefined value: {code}"),

@@ -73,7 +73,7 @@ fn write(template: &Source, args: &Render) -> Outcome<()> {
         parsed.into_result().inspect(|_| notes.iter().for_each(tell))?
     };
     let text = sedge_manifest::expand(&source, &manifest, args.chroot.as_deref())?;
-    output::write(args.outfile.as_deref(), text.as_bytes())
+    output::write(args.outfile.as_deref(), &text)
 }
 
 pub(super) fn check(args: &[OsString]) -> i32 {

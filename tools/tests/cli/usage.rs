@@ -1,6 +1,6 @@
 //! Options, exit statuses and generated text.
 
-use crate::Scratch;
+use crate::{Scratch, binary};
 
 #[test]
 fn sedges_own_errors_are_125_and_leave_stdout_alone() {
@@ -37,6 +37,30 @@ fn an_unknown_key_stops_every_command_that_would_run_the_guest() {
         assert_eq!(scratch.run(&["sedge", "run", "app"]).expect(125, told).stdout, "");
         assert_eq!(scratch.run(&["gramine-direct", "app"]).expect(1, told).stdout, "");
     }
+}
+
+#[test]
+fn a_template_and_a_long_manifest_need_little_address_space() {
+    let scratch = Scratch::new();
+    let limited = |kilobytes: &str, manifest| {
+        let script = format!("ulimit -v {kilobytes} && exec \"$@\"");
+        scratch.run(&["sh", "-c", &script, "sh", binary().to_str().unwrap(), "run", manifest])
+    };
+    let sound = "libos.entrypoint = '/bin/{{ 'true' }}'\nfs.root.uri = 'file:/'\n";
+    scratch.write("app.template", sound);
+    limited("500000", "app.template").expect(0, "");
+    let nesting = "{% set n = namespace(a=[]) %}{% for a in range(99999) %}\
+        {% set n.a = [[[[[[[[[[n.a]]]]]]]]]] %}{% endfor %}";
+    scratch.write("deep.template", nesting);
+    limited("500000", "deep.template")
+        .expect(125, "steps\n  fix: shorten its loops, or raise ulimit");
+
+    let file =
+        |n| format!("[[sgx.trusted_files]]\nuri = 'file:/none/{n:0900}'\nsha256 = '{n:064}'\n");
+    let files: String = (0..10_000).map(file).collect();
+    let sound = sound.replace("{{ 'true' }}", "true");
+    scratch.write("long.manifest", &format!("{sound}sgx.allowed_files = ['file:/']\n{files}"));
+    limited("200000", "long.manifest").expect(0, "");
 }
 
 #[test]
