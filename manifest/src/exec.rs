@@ -9,13 +9,19 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::path::{clean, quote};
 use crate::{
-    Argv, Env, Fs, Located, Location, LogLevel, Manifest, Mount, MountKind, Net, OuterEnv, Sedge,
-    Sys,
+    Argv, Env, Fs, Located, Location, LogLevel, Manifest, Mount, MountKind, Net, Sedge, Sys,
 };
 
 /// Mounted read-only where the host has them.
 const SYSTEM_DIRECTORIES: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"];
+
+/// What describes the terminal, the locale and the user. No pattern such as `LC_*` will do, since
+/// people send secrets through ssh under such names.
+const SESSION_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL \
+    TERM COLORTERM NO_COLOR COLUMNS LINES TERMINFO TERMINFO_DIRS \
+    TZ LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT \
+    LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME";
 
 /// Searched when the caller has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -50,7 +56,7 @@ pub enum ExecError {
 
 impl Manifest {
     /// The system's directories read-only, a private `/tmp` and `/dev/shm`, the request's mounts,
-    /// the host's environment and no network. The program itself is mounted if nothing else
+    /// the variables that describe the session, and no network. The program itself is mounted if nothing else
     /// reaches it. The guest starts in the caller's directory if that is mounted, and else in `/`.
     pub fn for_exec(request: &ExecRequest) -> Result<Self, ExecError> {
         let location = Location::whole("sedge exec");
@@ -69,7 +75,10 @@ impl Manifest {
             entrypoint: Located { value: program, location: location.clone() },
             argv: Located { value: Argv::CommandLine, location },
             argv0: Some(request.command.as_bytes().to_vec()),
-            env: Env { outer: OuterEnv::Host, ..Env::default() },
+            env: Env {
+                passthrough: SESSION_VARIABLES.split(' ').map(String::from).collect(),
+                ..Env::default()
+            },
             uid: request.uid,
             gid: request.gid,
             log_level: LogLevel::default(),

@@ -22,6 +22,7 @@ mod source;
 mod startup;
 mod template;
 mod units;
+mod variable;
 
 pub use diagnostic::{Diagnostic, Located, Location, Severity};
 pub use exec::{ExecError, ExecRequest};
@@ -30,3 +31,4 @@ pub use model::*;
 pub use parse::Parsed;
 pub use source::{MAX_SOURCE_BYTES, Source};
 pub use template::Define;
+pub use variable::Variable;

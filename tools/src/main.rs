@@ -17,6 +17,7 @@ mod launch;
 mod load;
 mod output;
 mod ps;
+mod resolver;
 mod run;
 mod snapshot;
 mod syscalls;

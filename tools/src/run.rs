@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
-use sedge_manifest::{Confinement, ExecError, ExecRequest, LogLevel, Manifest, Net, Parsed};
+use sedge_manifest::{
+    Confinement, ExecError, ExecRequest, LogLevel, Manifest, Net, OuterEnv, Parsed, Variable,
+};
 
 use crate::cli::Defines;
 use crate::output::{FAILURE, Failed, Outcome, tell};
-use crate::{explain, launch, load, snapshot};
+use crate::{explain, launch, load, resolver, snapshot};
 
 /// The shape of log lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -44,6 +46,9 @@ pub struct LogArgs {
     /// Where a snapshot goes when the guest reads /dev/sedge/snapshot
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     snapshot_to: Option<PathBuf>,
+    /// Let copies from snapshots draw the same keys, as sedge.insecure__share_random_state does
+    #[arg(long)]
+    insecure_share_random_state: bool,
     /// Trace the run, and say on standard error what went wrong
     #[arg(long)]
     explain: bool,
@@ -77,6 +82,7 @@ impl LogArgs {
 
     pub fn apply(&self, manifest: &mut Manifest) {
         manifest.sedge.confinement = self.confinement.unwrap_or(manifest.sedge.confinement);
+        manifest.sedge.share_random_state |= self.insecure_share_random_state;
         let implied = self.trace.is_some().then_some(LogLevel::Trace);
         manifest.log_level = self.log_level.or(implied).unwrap_or(manifest.log_level);
         if self.log_file.is_some() {
@@ -112,6 +118,12 @@ pub struct ExecArgs {
     /// The guest's network
     #[arg(long, value_parser = ["none", "host"], default_value = "none")]
     net: String,
+    /// Pass on a variable, or set one. Without this, only those for the terminal, locale, user and PATH are passed
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<Variable>,
+    /// Pass on the whole environment, secrets included
+    #[arg(long)]
+    keep_env: bool,
     /// Make the program pid 1, and not a child of it
     #[arg(long)]
     as_pid_1: bool,
@@ -141,7 +153,12 @@ pub fn exec(args: ExecArgs) -> Outcome<i32> {
     };
     if args.net == "host" {
         manifest.sedge.net = Net::Host;
+        resolver::mount_link_targets(&mut manifest);
     }
+    if args.keep_env {
+        manifest.env.outer = OuterEnv::Host;
+    }
+    args.env.into_iter().for_each(|variable| manifest.env.add(variable));
     manifest.sedge.as_pid_1 = args.as_pid_1;
     args.log.apply(&mut manifest);
     start(&manifest, arguments, args.log)

@@ -7,7 +7,6 @@ mod python;
 mod slash;
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use memmap2::MmapMut;
 use minijinja::machinery::{Token, tokenize};
@@ -17,7 +16,7 @@ use minijinja::{
 };
 
 use crate::diagnostic::nearest;
-use crate::{Diagnostic, MAX_SOURCE_BYTES, Manifest, Parsed, Source};
+use crate::{Diagnostic, MAX_SOURCE_BYTES, Manifest, Parsed, Source, Variable};
 
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
 
@@ -38,24 +37,8 @@ const STACK_BYTES_PER_STEP: u64 = 512;
 /// The steps whose stack still has room for the longest chain.
 const FEWEST_STEPS: u64 = MAX_STEPS / 16;
 
-/// A template variable from the command line: `NAME=VALUE`, or a bare `NAME` for true.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Define {
-    name: String,
-    value: Option<String>,
-}
-
-impl FromStr for Define {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, value) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v)));
-        if name.is_empty() {
-            return Err("write NAME=VALUE");
-        }
-        Ok(Self { name: name.into(), value: value.map(String::from) })
-    }
-}
+/// A template variable from the command line. One without a value is true.
+pub type Define = Variable;
 
 impl Manifest {
     /// Parses a manifest or a template.

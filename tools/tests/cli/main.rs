@@ -2,6 +2,7 @@
 
 mod check;
 mod crash;
+mod exec;
 mod explain;
 mod gramine;
 mod init;
@@ -68,10 +69,27 @@ impl Scratch {
     }
 
     fn run(&self, words: &[&str]) -> Ran {
-        let output = self.command(words).output().unwrap();
+        Ran::from(&mut self.command(words))
+    }
+
+    /// Runs with only `PATH` and these variables.
+    fn run_with(&self, variables: &[(&str, &str)], words: &[&str]) -> Ran {
+        let mut command = self.command(words);
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"SEDGE_"))
+        {
+            command.env_remove(name);
+        }
+        Ran::from(command.env("PATH", "/usr/bin:/bin").envs(variables.iter().copied()))
+    }
+}
+
+impl From<&mut Command> for Ran {
+    fn from(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         let status = output.status.code().unwrap();
-        Ran { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self { status, stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 }
 
