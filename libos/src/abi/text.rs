@@ -86,6 +86,17 @@ impl StringList {
             (0..).take_while(move |_| !self.0.is_null()).map(move |index| list.at(index).read());
         entries.take_while(|entry| *entry != Ok(GuestAddr::NULL))
     }
+
+    /// Shows an environment with each entry cut after its `=`, or at its start if it has none.
+    pub fn names(self) -> impl fmt::Display {
+        let name = |address: GuestAddr| {
+            let mut start = [0; 100];
+            let len = pal::guest::read_string(address, &mut start).unwrap_or(0);
+            let len = start[..len].iter().position(|&byte| byte == b'=').map_or(0, |at| at + 1);
+            fmt::from_fn(move |f| write!(f, "{}...", Quoted(&start[..len])))
+        };
+        fmt::from_fn(move |f| show_list(f, self.addresses().map_while(Result::ok).map(name)))
+    }
 }
 
 impl Show for StringList {

@@ -5,8 +5,9 @@ use core::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::abi::{Arg, Call, Hex, Quoted};
+use crate::abi::{Arg, Call, Hex, Quoted, StringList};
 use crate::config::LogFormat;
+use crate::fd::Kind;
 use crate::log::Json;
 use crate::prelude::*;
 use crate::syscall::{Parameter, Parameters, Support, Syscall};
@@ -26,6 +27,10 @@ pub(super) struct Arguments<'a> {
     parts: SmallVec<[Range<usize>; 6]>,
     /// Where each relative path starts.
     directories: SmallVec<[Range<usize>; 2]>,
+    /// Variables often hold secrets, so their values show only on request.
+    hides_environment: bool,
+    /// What the call reads is such values.
+    hides_output: bool,
 }
 
 struct Text {
@@ -95,6 +100,12 @@ fn cut(text: &mut String, kept: Range<usize>) {
     text.extend(open.chars().rev());
 }
 
+/// Whether it is `/proc/PID/environ` or `/dev/sedge/environment`.
+fn is_environment(file: &File) -> bool {
+    let Kind::Pseudo(node) = &file.kind else { return false };
+    node.path.ends_with(b"/environ") || node.path.ends_with(b"/sedge/environment")
+}
+
 impl<'a> Arguments<'a> {
     pub fn before(task: &Task, call: Option<&Syscall>, registers: &'a [u64; 6]) -> Self {
         let parameters = match call.filter(|call| !matches!(call.support, Support::Refused(..))) {
@@ -105,12 +116,18 @@ impl<'a> Arguments<'a> {
         };
         let format = task.config().log_format;
         let text = Text { all: String::with_capacity(512), room: ROOM, format };
+        let hides_environment = !task.config().trace.shows_environment;
+        let hides_output = hides_environment
+            && parameters.0.first().is_some_and(|first| first.name == "fd")
+            && task.file(Fd::from_register(registers[0])).is_ok_and(|file| is_environment(&file));
         let mut this = Self {
             registers,
             parameters,
             text,
             parts: SmallVec::new(),
             directories: SmallVec::new(),
+            hides_environment,
+            hides_output,
         };
         for index in 0..this.parameters.0.len() {
             if this.is_unused_mode(index) {
@@ -150,13 +167,20 @@ impl<'a> Arguments<'a> {
 
     pub fn after(&mut self, result: Result<u64>) {
         for index in 0..self.parts.len() {
-            if self.parameters.0[index].is_output {
+            if self.parameters.0[index].is_output && !(self.hides_output && self.is_data(index)) {
                 self.parts[index] = self.render(index, Some(result));
             }
         }
     }
 
+    fn is_data(&self, index: usize) -> bool {
+        matches!(self.parameters.0[index].name, "buffer" | "vector")
+    }
+
     fn render(&mut self, index: usize, result: Option<Result<u64>>) -> Range<usize> {
+        if self.hides_environment && self.parameters.0[index].name == "environment" {
+            return self.text.push(StringList::from_register(self.registers[index]).names());
+        }
         let call = Call { registers: self.registers, index, result };
         let show = self.parameters.0[index].show;
         self.text.push(fmt::from_fn(|f| show(&call, f)))

@@ -8,13 +8,14 @@ use crate::syscall::{self, Class};
 
 /// Parsed from a list such as `file,!stat,failed`: names and classes to show, `!` before those to
 /// leave out, `failed` for only the calls that fail, and `first=N` for only so many of each call.
-/// With nothing to show named, it is all.
+/// `env` adds the values of variables. With nothing to show named, it is all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
     hidden: [u64; 8],
     hides_unknown: bool,
     hides_signals: bool,
     pub(crate) failed_only: bool,
+    pub(crate) shows_environment: bool,
     first: Option<u32>,
 }
 
@@ -26,7 +27,7 @@ fn times_shown(number: u64) -> &'static AtomicU32 {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not a syscall, `failed`, `first=N`, or one of the classes {classes}", classes = class_names())]
+#[error("`{0}` is not a syscall, `failed`, `first=N`, `env`, or one of the classes {classes}", classes = class_names())]
 pub struct SelectionError(String);
 
 fn class_names() -> String {
@@ -88,10 +89,13 @@ impl FromStr for Selection {
         let limit = |word: &str| word.strip_prefix("first=")?.parse::<u32>().ok();
         let all_words = || text.split(',').map(str::trim);
         let words = || all_words().filter(|word| limit(word).is_none());
-        let named =
-            || words().filter(|word| !matches!(*word, "failed" | "all") && !word.starts_with('!'));
+        let named = || {
+            words()
+                .filter(|word| !matches!(*word, "failed" | "env" | "all") && !word.starts_with('!'))
+        };
         let mut selection =
             Self { failed_only: words().any(|word| word == "failed"), ..Self::default() };
+        selection.shows_environment = words().any(|word| word == "env");
         selection.first = all_words().find_map(limit);
         if named().next().is_some() {
             selection.hidden = [u64::MAX; _];

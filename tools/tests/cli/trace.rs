@@ -6,7 +6,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::Scratch;
-use crate::probe::assert_has;
+use crate::probe::{SYSTEM, assert_has};
 
 fn trace(options: &[&str], what: &str) -> String {
     let ran = Scratch::with_probe().probe(options, &[what]);
@@ -132,4 +132,27 @@ fn guest_bytes_cannot_forge_a_line() {
     let lines = objects(&trace(&["--log-level", "trace", "--log-format", "json"], "forge"));
     assert_eq!(lines.len(), text.lines().count());
     assert!(lines.iter().all(|line| line["pid"] == 1 && line["level"] != "error"));
+}
+
+#[test]
+fn the_values_of_variables_show_only_on_request() {
+    let scratch = Scratch::with_probe();
+    scratch.manifest(SYSTEM, "loader.env.TOKEN = 'hunter2'");
+    let guest = ["spawn", "/probe", "environ"];
+    let report = |options: &[&str]| {
+        scratch.write("timeline", "");
+        scratch.probe(options, &guest).stderr + &scratch.read("timeline")
+    };
+    for options in [
+        &["--log-level", "trace"][..],
+        &["--log-level", "trace", "--log-format", "json"],
+        &["--explain"],
+        &["--perfetto", "timeline"],
+    ] {
+        let hidden = report(options);
+        assert!(hidden.contains("TOKEN=") && !hidden.contains("hunter2"), "{hidden}");
+        assert!(report(&[options, &["--trace", "env"]].concat()).contains("TOKEN=hunter2"));
+    }
+    assert_has(&report(&["--trace", "execve"]), &[r#"["TOKEN="...]"#, r#"[""...]"#]);
+    assert_has(&report(&["--trace", "read,readv,env"]), &["read(3, \"TOKEN=hunter2", "readv("]);
 }

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -97,6 +98,15 @@ int main(int argc, char **argv) {
             err(1, "connect");
     } else if (IS("getenv")) {
         puts(getenv("PROBE_TOKEN") ?: "unset");
+    } else if (IS("environ")) {
+        char text[64];
+        int fd = open("/proc/self/environ", O_RDONLY);
+        if (read(fd, text, sizeof text) < 1 || lseek(fd, 0, SEEK_SET) ||
+            readv(fd, &(struct iovec){text, sizeof text}, 1) < 1)
+            return 2;
+        execve("/none", argv, (char *[]){getenv("TOKEN"), NULL});
+        execv("/none", argv);
+        return 1;
     } else if (IS("null")) {
         qsort(argv, 2, sizeof *argv, compare);
     } else if (IS("constant")) {
