@@ -28,7 +28,8 @@ fn init_and_run(runner: &Runner, stage: &Stage, command: &[&str], between: &str)
     };
     ensure!(!manifest.lines().filter(is_writable).any(is_system), "too generous:\n{manifest}");
     ensure!(manifest.lines().count() <= 70, "too long:\n{manifest}");
-    let ran = run(&["check", "made.manifest"]).and_then(|_| run(&["run", "made.manifest"]));
+    let ran = run(&["check", "made.manifest"])
+        .and_then(|_| run(&[&["run", "made.manifest"], &command[1..]].concat()));
     Ok(ran.map_err(|error| error.context(manifest))?.stdout)
 }
 

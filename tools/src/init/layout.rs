@@ -1,7 +1,10 @@
 //! Folds the paths that a run used into a few mounts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 use sedge_manifest::path::clean;
 
@@ -26,6 +29,44 @@ const SHELVES: [&str; 11] = [
     "/snap",
 ];
 
+/// Where every program keeps something, and where every user does.
+const COMMON: [&str; 15] = [
+    "/etc",
+    "/home",
+    "/media",
+    "/mnt",
+    "/root",
+    "/run",
+    "/run/user",
+    "/srv",
+    "/var",
+    "/var/cache",
+    "/var/lib",
+    "/var/log",
+    "/var/mail",
+    "/var/opt",
+    "/var/spool",
+];
+const COMMON_AT_HOME: [&str; 8] = [
+    ".cache",
+    ".config",
+    ".local",
+    ".local/bin",
+    ".local/lib",
+    ".local/share",
+    ".local/state",
+    "bin",
+];
+/// The variables that name more such directories.
+const COMMON_BY_NAME: [&str; 6] = [
+    "TMPDIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
+
 /// Each gives more than those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Grant {
@@ -36,16 +77,31 @@ pub(super) enum Grant {
     Writable,
 }
 
-/// Whether a directory holds too much of others' to be mounted for the sake of a few files.
+/// Whether a directory holds what belongs to other programs or users. None is ever mounted.
+fn is_shared(directory: &Path) -> bool {
+    static SHARED: LazyLock<BTreeSet<PathBuf>> = LazyLock::new(|| {
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let above_home = home.iter().flat_map(|home| home.ancestors()).map(PathBuf::from);
+        let at_home = home.iter().flat_map(|home| COMMON_AT_HOME.map(|name| home.join(name)));
+        let named = COMMON_BY_NAME.iter().filter_map(std::env::var_os).map(PathBuf::from);
+        let fixed =
+            ["/"].iter().chain(&TEMPORARY).chain(&SHELVES).chain(&COMMON).map(PathBuf::from);
+        let all = above_home.chain(at_home).chain(named).chain(fixed);
+        all.filter_map(|path| path.canonicalize().ok()).collect()
+    });
+    let Ok(real) = directory.canonicalize() else { return false };
+    let is_sticky =
+        |about: Metadata| about.is_dir() && about.permissions().mode() & libc::S_ISVTX != 0;
+    SHARED.contains(&real)
+        || real.parent().is_some_and(|above| above == "/home" || above == "/run/user")
+            && real.is_dir()
+        || real.metadata().is_ok_and(is_sticky)
+}
+
+/// Whether a directory holds too much to be mounted for the sake of reading a few files.
 fn is_broad(directory: &Path) -> bool {
-    let is_home = std::env::home_dir().is_some_and(|home| home.starts_with(directory));
     let is_top = directory.iter().count() <= 2 && !is_programs(directory);
-    let is_listed = |list: &[&str]| list.iter().any(|path| directory == Path::new(path));
-    is_home
-        || is_top
-        || is_listed(&TEMPORARY)
-        || is_listed(&SHELVES)
-        || directory.parent() == Some("/home".as_ref())
+    is_top || is_shared(directory)
 }
 
 fn is_programs(directory: &Path) -> bool {
@@ -63,25 +119,27 @@ fn package_of(path: &Path) -> &Path {
     path.ancestors().find(is_package).filter(|package| !is_broad(package)).unwrap_or(path)
 }
 
-struct Layout<'a> {
+pub(super) struct Layout<'a> {
     usage: &'a Usage,
-    grants: BTreeMap<PathBuf, Grant>,
+    /// The mounts, each at its path on the host, and parents first.
+    pub grants: BTreeMap<PathBuf, Grant>,
+    /// The shared directories in which the run left something.
+    pub withheld: BTreeSet<PathBuf>,
 }
 
-/// The mounts, each at its path on the host, and parents first.
-pub(super) fn mounts(usage: &Usage) -> BTreeMap<PathBuf, Grant> {
-    let mut layout = Layout { usage, grants: BTreeMap::new() };
-    for (path, &how) in &usage.paths {
-        layout.add(path, how, MAX_LINKS);
-    }
-    layout.drop_covered();
-    while layout.fold() {
+impl<'a> Layout<'a> {
+    pub fn new(usage: &'a Usage) -> Self {
+        let mut layout = Self { usage, grants: BTreeMap::new(), withheld: BTreeSet::new() };
+        for (path, &how) in &usage.paths {
+            layout.add(path, how, MAX_LINKS);
+        }
         layout.drop_covered();
+        while layout.fold() {
+            layout.drop_covered();
+        }
+        layout
     }
-    layout.grants
-}
 
-impl Layout<'_> {
     fn grant(&mut self, path: &Path, grant: Grant) {
         let known = self.grants.entry(path.into()).or_insert(grant);
         *known = grant.max(*known);
@@ -147,19 +205,33 @@ impl Layout<'_> {
     }
 
     fn add_change(&mut self, path: &Path, how: Use) {
-        let is_fleeting = |path: &Path| !path.exists() || self.is_made(path);
+        // Even one that the run made, such as a first `~/.cache`, will fill with others' files.
+        if !path.is_symlink() && is_shared(path) {
+            return self.grant(path, if how == Use::Entry { Grant::Empty } else { Grant::Scratch });
+        }
+        let is_fleeting = |path: &Path| !path.exists() || self.is_made(path) && !is_shared(path);
         // The topmost name that the next run may have to make.
         let made = path
             .ancestors()
             .take_while(|above| is_fleeting(above) || *above == path && how == Use::Entry)
             .last();
         let Some((made, directory)) = made.and_then(|made| Some((made, made.parent()?))) else {
-            let grant = if is_temporary(Some(path)) { Grant::Scratch } else { Grant::Writable };
-            return self.grant(path, grant);
+            return self.grant(path, Grant::Writable);
         };
-        let is_kept = made.exists() && !is_empty_directory(made);
-        let is_scratch = is_temporary(Some(directory)) && !is_kept;
-        self.grant(directory, if is_scratch { Grant::Scratch } else { Grant::Writable });
+        if !is_shared(directory) {
+            return self.grant(directory, Grant::Writable);
+        }
+        let is_kept = made.exists() && !(is_temporary(Some(directory)) && is_empty_directory(made));
+        if !is_kept {
+            return self.grant(directory, Grant::Scratch);
+        }
+        self.withheld.insert(directory.into());
+        // A link would bring its target along, and a socket must be made anew by each run.
+        if made.is_symlink() || !made.is_file() && !made.is_dir() {
+            self.grant(directory, Grant::Scratch);
+        } else {
+            self.grant(made, Grant::Writable);
+        }
     }
 
     /// Removes what a mount above gives already, and directories that mounts below bring about.
@@ -167,7 +239,8 @@ impl Layout<'_> {
         let all = self.grants.clone();
         self.grants.retain(|path, &mut grant| {
             let mut above = path.ancestors().skip(1).filter_map(|above| all.get(above));
-            let is_covered = above.any(|&above| above >= grant && above >= Grant::ReadOnly);
+            let least = if grant == Grant::Scratch { Grant::Writable } else { grant };
+            let is_covered = above.any(|&above| above >= least && above >= Grant::ReadOnly);
             let is_implied = grant == Grant::Empty
                 && !is_temporary(Some(path))
                 && all.range(path.clone()..).nth(1).is_some_and(|(next, _)| next.starts_with(path));

@@ -11,9 +11,10 @@ use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
+use layout::Layout;
 use network::Network;
 use sedge_manifest::path::quote;
-use sedge_manifest::{Confinement, Net};
+use sedge_manifest::{Confinement, Net, OuterEnv};
 use usage::Usage;
 
 use crate::launch::watch;
@@ -29,6 +30,9 @@ pub struct Args {
     /// Replace FILE if it exists
     #[arg(long)]
     force: bool,
+    /// Have the manifest pass on this variable, besides those for the terminal, locale, user and PATH
+    #[arg(short, long, value_name = "NAME", value_parser = variables::parse_name)]
+    env: Vec<String>,
     /// The program, which is looked up in PATH, and its arguments
     #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["CMD", "ARGS"])]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -42,7 +46,9 @@ pub fn command(args: &Args) -> Outcome<i32> {
         Ok(manifest) => manifest,
         Err(status) => return Ok(status),
     };
-    // The command runs as it would without Sedge: on the host's own tree and network.
+    let passed = variables::passed(&manifest.env, &args.env);
+    // The command runs as it would without Sedge: with the host's own tree, network and variables.
+    manifest.env.outer = OuterEnv::Host;
     manifest.fs.mounts.clear();
     manifest.fs.start_dir.value = std::env::current_dir().map_err(|error| error.to_string())?;
     (manifest.sedge.net, manifest.sedge.confinement) = (Net::Host, Confinement::Off);
@@ -67,7 +73,9 @@ pub fn command(args: &Args) -> Outcome<i32> {
         if !usage.has_started {
             return Ok(status);
         }
-        let text = text::manifest(&manifest, &args.words, &usage, &network)?;
+        let layout = Layout::new(&usage);
+        let has_arguments = !arguments.is_empty();
+        let text = text::manifest(&manifest, has_arguments, &passed, &layout.grants, &network)?;
         output::write(Some(&args.output), text.as_bytes())?;
         if status != 0 {
             tell(format_args!(
@@ -75,8 +83,33 @@ pub fn command(args: &Args) -> Outcome<i32> {
                 quote(&args.output)
             ));
         }
+        tell_what_is_left_out(
+            has_arguments,
+            &variables::mentioned(&usage, &args.words, &passed),
+            &layout,
+        );
         Ok(status)
     })
+}
+
+fn tell_what_is_left_out(has_arguments: bool, mentioned: &[String], layout: &Layout<'_>) {
+    if has_arguments {
+        tell(
+            "sedge: note: the manifest holds no argument, so give them again: sedge run MANIFEST ARGS...",
+        );
+    }
+    if !mentioned.is_empty() {
+        tell(format_args!(
+            "sedge: note: the program mentions {}, which the manifest does not pass on; if it needs one, add loader.env.NAME = {{ passthrough = true }}",
+            output::printable(&mentioned.join(", "))
+        ));
+    }
+    for directory in &layout.withheld {
+        tell(format_args!(
+            "sedge: note: the manifest mounts what the program left in {}, and not that directory. To keep other new files, or to remove or replace these, give the program a directory of its own",
+            quote(directory)
+        ));
+    }
 }
 
 /// Finds out before the run, which may be long and may not be repeatable.

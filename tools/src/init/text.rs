@@ -1,17 +1,17 @@
 //! Writes the manifest.
+//!
+//! No argument and no variable's value is handed to this module, since any may be a secret.
 
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sedge_manifest::Manifest;
 use sedge_manifest::path::quote;
 
 use super::layout::{self, Grant};
 use super::network::Network;
-use super::usage::Usage;
-use super::variables;
-use crate::output::{Outcome, tell};
+use crate::output::Outcome;
 
 const INTRODUCTION: &str = "\
 # Written by `sedge init` from one run. What that run did not use is not here:
@@ -28,50 +28,35 @@ fn path(path: &Path) -> Outcome<&str> {
         .ok_or_else(|| format!("a manifest cannot name {path:?}, which is not UTF-8").into())
 }
 
-/// `run` is the manifest under which the command `words` was watched.
+/// `run` is the manifest under which the command was watched.
 pub(super) fn manifest(
     run: &Manifest,
-    words: &[OsString],
-    usage: &Usage,
+    has_arguments: bool,
+    variables: &BTreeSet<String>,
+    mounts: &BTreeMap<PathBuf, Grant>,
     network: &Network,
 ) -> Outcome<String> {
     let mut text =
         format!("{INTRODUCTION}\nlibos.entrypoint = {}\n", string(path(&run.entrypoint.value)?));
-    let plain = words
-        .iter()
-        .map(|word| word.to_str().filter(|word| !variables::holds_secret(word)).map(string));
-    match plain.collect::<Option<Vec<_>>>() {
-        Some(words) => {
-            let _ = writeln!(
-                text,
-                "# To give other arguments, replace this with loader.insecure__use_cmdline_argv = true."
-            );
-            let _ = writeln!(text, "loader.argv = [{}]", words.join(", "));
-        }
-        None => {
-            tell(
-                "sedge: note: an argument may be a secret or is not UTF-8, so the manifest holds none; give them to `sedge run`",
-            );
-            text.push_str(
-                "# Give the arguments to `sedge run`.\nloader.insecure__use_cmdline_argv = true\n",
-            );
-        }
+    if has_arguments {
+        text.push_str(
+            "# Give the arguments to `sedge run`. To fix them, replace this with loader.argv = [...].\n\
+             loader.insecure__use_cmdline_argv = true\n",
+        );
     }
     let _ = writeln!(text, "loader.uid = {}\nloader.gid = {}", run.uid, run.gid);
 
-    text.push_str("\n# Variables that the program's files mention. A passthrough one has the caller's value.\n");
-    for (name, value) in variables::needed(usage, words) {
+    text.push_str("\n# It gets only these variables, each with the value that the caller has.\n");
+    for name in variables {
         let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let value = value.map_or("{ passthrough = true }".into(), string);
-        let _ =
-            writeln!(text, "loader.env.{} = {value}", if is_bare { name } else { string(name) });
+        let key = if is_bare { name.clone() } else { string(name) };
+        let _ = writeln!(text, "loader.env.{key} = {{ passthrough = true }}");
     }
     let _ = write!(text, "\n{}", network.lines());
 
-    let mut mounts = layout::mounts(usage);
-    let root = match mounts.remove(Path::new("/")) {
-        Some(Grant::Writable) => {
-            "# It wrote in / itself, so it gets all of the host's files.\nfs.root = { uri = \"file:/\" }"
+    let root = match mounts.get(Path::new("/")) {
+        Some(Grant::Scratch) => {
+            "# It sees only these mounts. What it makes in / itself ends with it.\nfs.root = { type = \"tmpfs\" }"
         }
         _ => {
             "# It sees only these mounts. They are read-only unless it wrote there.\nfs.root = { type = \"tmpfs\", read_only = true }"
@@ -82,7 +67,7 @@ pub(super) fn manifest(
         "\n{root}\nfs.start_dir = {}\nfs.mounts = [",
         string(path(&run.fs.start_dir.value)?)
     );
-    for (place, grant) in &mounts {
+    for (place, grant) in mounts.iter().filter(|(place, _)| place.parent().is_some()) {
         let uri = string(format!("file:{}", path(place)?));
         let source = match grant {
             Grant::Empty if !layout::is_temporary(Some(place)) => {

@@ -1,9 +1,9 @@
-//! Which of the caller's variables a program needs.
+//! Which of the caller's variables the manifest passes on, and which others the program may want.
 //!
-//! Reading a variable is no syscall. But whoever reads one must know its name, so a variable counts
-//! as needed if its name is in the command or in a file that the run read.
+//! Reading a variable is no syscall, so a run does not show what it needs. A name in one of its
+//! files is a hint for the user, and no reason to give the program a secret.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -11,6 +11,7 @@ use std::path::Path;
 
 use object::read::ReadCache;
 use object::{Object, ObjectSection};
+use sedge_manifest::Env;
 
 use super::usage::{Usage, Use};
 
@@ -18,24 +19,36 @@ use super::usage::{Usage, Use};
 const MOST_OF_ONE: u64 = 8 << 20;
 const MOST_OF_ALL: usize = 128 << 20;
 
-/// These hold no secret, and the mounts depend on them, so their values are written down.
-const SETTINGS: [&str; 8] =
-    ["HOME", "LANG", "LANGUAGE", "LD_LIBRARY_PATH", "LD_PRELOAD", "PATH", "TMPDIR", "TZ"];
+/// These say where files are, so the mounts depend on them.
+const PLACES: [&str; 3] = ["LD_LIBRARY_PATH", "LD_PRELOAD", "TMPDIR"];
 /// A shell sets these anew.
 const TRANSIENT: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
-const SECRET_WORDS: [&str; 7] = ["AUTH", "CREDENTIAL", "KEY", "PASS", "PRIVATE", "SECRET", "TOKEN"];
 
-/// By name: a value to write down, or `None` to take the caller's at each run.
-pub(super) fn needed(usage: &Usage, words: &[OsString]) -> BTreeMap<String, Option<String>> {
-    let (mut needed, mut unseen) = (BTreeMap::new(), Vec::new());
-    for (name, value) in std::env::vars_os() {
-        let Ok(name) = name.into_string() else { continue };
-        if SETTINGS.contains(&&*name) || is_locale(&name) {
-            needed.insert(name, value.into_string().ok());
-        } else if !name.is_empty() && !TRANSIENT.contains(&&*name) {
-            unseen.push(name);
-        }
+pub(super) fn parse_name(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text.contains('=') {
+        return Err("give only the name: the manifest gets no value");
     }
+    Ok(text.into())
+}
+
+/// Those of `session` and of [`PLACES`] that are set, and those that the user has `asked` for.
+pub(super) fn passed(session: &Env, asked: &[String]) -> BTreeSet<String> {
+    let usual = session.passthrough.iter().map(String::as_str).chain(PLACES);
+    let set = usual.filter(|name| std::env::var_os(name).is_some());
+    set.map(String::from).chain(asked.iter().cloned()).collect()
+}
+
+/// The other variables whose names are in the command or in a file that the run read.
+pub(super) fn mentioned(
+    usage: &Usage,
+    words: &[OsString],
+    passed: &BTreeSet<String>,
+) -> Vec<String> {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_left_out = |name: &String| {
+        !name.is_empty() && !passed.contains(name) && !TRANSIENT.contains(&name.as_str())
+    };
+    let (mut mentioned, mut unseen) = (Vec::new(), Vec::from_iter(names.filter(is_left_out)));
     let files = usage
         .paths
         .iter()
@@ -43,19 +56,14 @@ pub(super) fn needed(usage: &Usage, words: &[OsString]) -> BTreeMap<String, Opti
     let words = words.iter().map(|word| word.as_encoded_bytes().to_vec());
     let mut searched = 0;
     for text in words.chain(files.filter_map(|(path, _)| text_of(path))) {
-        needed.extend(unseen.extract_if(.., |name| mentions(&text, name)).map(|name| (name, None)));
+        mentioned.extend(unseen.extract_if(.., |name| mentions(&text, name)));
         searched += text.len();
         if unseen.is_empty() || searched > MOST_OF_ALL {
             break;
         }
     }
-    needed
-}
-
-fn is_locale(name: &str) -> bool {
-    "LC_ALL LC_COLLATE LC_CTYPE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME"
-        .split(' ')
-        .any(|known| known == name)
+    mentioned.sort();
+    mentioned
 }
 
 /// An ELF file's constants, or the start of any other file.
@@ -90,18 +98,4 @@ fn find(text: &[u8], word: &[u8]) -> Option<usize> {
     let found =
         unsafe { libc::memmem(text.as_ptr().cast(), text.len(), word.as_ptr().cast(), word.len()) };
     (!found.is_null()).then(|| found as usize - text.as_ptr() as usize)
-}
-
-/// Whether an argument holds the value of a variable whose name suggests a secret, or is an option
-/// whose name does.
-pub(super) fn holds_secret(word: &str) -> bool {
-    let is_secret =
-        |name: &str| SECRET_WORDS.iter().any(|secret| name.to_uppercase().contains(secret));
-    let is_value = |(name, value): (OsString, OsString)| {
-        value.len() >= 4
-            && is_secret(&name.to_string_lossy())
-            && word.contains(&*value.to_string_lossy())
-    };
-    let option = word.strip_prefix("--").and_then(|option| option.split('=').next());
-    option.is_some_and(is_secret) || std::env::vars_os().any(is_value)
 }

@@ -10,10 +10,11 @@ use crate::probe::assert_has;
 fn init(scratch: &Scratch, arguments: &[&str]) -> String {
     let words =
         [&["sedge", "init", "--force", "-o", "app.manifest", "./probe"], arguments].concat();
-    let first = scratch.run(&words).expect(0, "");
+    let first = scratch.run(&words).expect(0, "give them again");
     let text = scratch.read("app.manifest");
     scratch.run(&["sedge", "check", "app"]).expect(0, "");
-    assert_eq!(scratch.run(&["sedge", "run", "app"]).expect(0, "").stdout, first.stdout);
+    let again = scratch.run(&[&["sedge", "run", "app"], arguments].concat());
+    assert_eq!(again.expect(0, "").stdout, first.stdout);
     text
 }
 
@@ -48,17 +49,73 @@ fn names_the_port_that_was_used() {
 }
 
 #[test]
-fn passes_needed_variables_and_writes_no_secret() {
-    let scratch = Scratch::with_probe();
-    let run = |words: &[&str]| {
-        let output =
-            scratch.command(words).env("PROBE_TOKEN", "hunter2").env("UNHEARD_OF", "1").output();
-        String::from_utf8(output.unwrap().stdout).unwrap()
-    };
-    run(&["sedge", "init", "-o", "app.manifest", "./probe", "getenv", "x=hunter2"]);
+fn writes_no_argument_and_no_value() {
+    let scratch = Scratch::new();
+    let variables =
+        ["HOME", "LANG", "LD_LIBRARY_PATH", "TZ", "ASKED"].map(|name| (name, "hunter2"));
+    for secret in ["postgres://u:hunter2@host", "admin:hunter2", "-phunter2", "DB_PW=hunter2"] {
+        let words = ["sedge", "init", "-o", "-", "--env", "ASKED", "true", secret];
+        let ran = scratch.run_with(&variables, &words).expect(0, "give them again");
+        assert!(!format!("{ran:?}").contains("hunter2"), "{ran:#?}");
+        assert_has(
+            &ran.stdout,
+            &["loader.env.ASKED = { passthrough = true }", "loader.env.TZ = {"],
+        );
+    }
+    scratch.run(&["sedge", "init", "-o", "-", "-e", "A=b", "true"]).expect(125, "only the name");
+}
+
+#[test]
+fn a_variable_that_is_only_mentioned_is_named_and_not_passed_on() {
+    let scratch = Scratch::new();
+    scratch.write("script", "#!/bin/sh\n# Does not use API_TOKEN.\nenv | grep -c hunter[2]");
+    let run = |words| scratch.run_with(&[("API_TOKEN", "hunter2"), ("UNHEARD_OF", "1")], words);
+    let first = run(&["sedge", "init", "-o", "app.manifest", "./script"]);
+    assert_eq!(run(&["sedge", "run", "app"]).stdout, "0\n");
+    assert_eq!(first.expect(0, "mentions API_TOKEN, which").stdout, "1\n");
+}
+
+/// Writes the manifest of a shell script, and runs it under that. Gives the writable host paths.
+#[track_caller]
+fn writable_for(scratch: &Scratch, script: &str, told: &str) -> Vec<String> {
+    let home = scratch.absolute("home");
+    let run = |words: &[&str]| scratch.run_with(&[("HOME", &home)], words);
+    scratch.write("script", &format!("#!/bin/sh -e\n{script}"));
+    run(&["sedge", "init", "--force", "-o", "app.manifest", "./script"]).expect(0, told);
+    run(&["sedge", "run", "app"]).expect(0, "");
     let text = scratch.read("app.manifest");
-    assert!(!text.contains("hunter2") && !text.contains("UNHEARD_OF"), "{text}");
-    assert_eq!(run(&["sedge", "run", "app", "getenv"]), "hunter2\n");
+    let uris = text.lines().filter_map(|line| line.split_once("\"file:")?.1.strip_suffix("\" },"));
+    uris.map(|path| path.replace(&home, "~")).collect()
+}
+
+#[test]
+fn one_entry_does_not_give_away_a_home() {
+    let scratch = Scratch::new();
+    scratch.write("home/.ssh/key", "");
+    scratch.write("home/.config/other", "");
+    let left = "what the program left in";
+    for (script, told, writable) in [
+        ("echo a >> ~/.history", left, &["~/.history"][..]),
+        ("mkdir -p ~/.app/deep; : > ~/.app/deep/file", left, &["~/.app"]),
+        ("mkdir -p ~/.config/app", left, &["~/.config/app"]),
+        ("mkdir -p ~/.cache/app; : > ~/.cache/app/file", left, &["~/.cache/app"]),
+        ("mkdir ~/lock; : > ~/lock/file; rm -r ~/lock", "", &[]),
+        ("ln -sf .ssh ~/link", left, &[]),
+        ("touch -c ~", "", &[]),
+    ] {
+        assert_eq!(writable_for(&scratch, script, told), writable, "{script}");
+    }
+    assert_eq!(scratch.read("home/.history"), "a\na\n");
+}
+
+#[test]
+fn one_entry_does_not_give_away_tmp() {
+    let (scratch, place) = (Scratch::new(), tempfile::NamedTempFile::new_in("/tmp").unwrap());
+    let path = place.path().to_str().unwrap();
+    std::fs::remove_file(path).unwrap();
+    let script = format!("echo a >> {path}; rm $(mktemp)");
+    assert_eq!(writable_for(&scratch, &script, "left in \"/tmp\""), [path]);
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "a\na\n");
 }
 
 #[test]
