@@ -48,7 +48,7 @@ pub struct Source {
 pub struct Brief {
     pub launch: Launch,
     pub inlets: Vec<Inlet>,
-    /// The directory that its processes share, by its canonical path.
+    /// The directory that its processes share.
     pub shared: PathBuf,
 }
 

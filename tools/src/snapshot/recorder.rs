@@ -10,7 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use sedge_libos::snapshot::wire::{self, Frame, Verdict};
 use sedge_manifest::path::quote;
 
@@ -53,8 +53,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(brief: Brief, destination: Destination) -> Outcome<Self> {
-        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-        let shared = rustix::fs::openat2(CWD, &brief.shared, flags, Mode::empty(), resolve)
+        let shared = rustix::fs::open(&brief.shared, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             .map_err(|error| cannot("open", &brief.shared, &error.into()))?;
         Ok(Self { brief, shared, destination })
     }
