@@ -1,7 +1,9 @@
 //! Folds the paths that a run used into a few mounts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
@@ -123,15 +125,22 @@ pub(super) struct Layout<'a> {
     usage: &'a Usage,
     /// The mounts, each at its path on the host, and parents first.
     pub grants: BTreeMap<PathBuf, Grant>,
-    /// The shared directories in which the run left something.
+    /// The shared directories in which the run made entries, other than temporary files.
     pub withheld: BTreeSet<PathBuf>,
+    /// The files in those beside which it made a journal, a lock or a draft. In a private `tmpfs`
+    /// such a thing would protect nothing, so the next run must fail to make it.
+    pub stranded: BTreeSet<PathBuf>,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(usage: &'a Usage) -> Self {
-        let mut layout = Self { usage, grants: BTreeMap::new(), withheld: BTreeSet::new() };
+        let (grants, withheld, stranded) = Default::default();
+        let mut layout = Self { usage, grants, withheld, stranded };
         for (path, &how) in &usage.paths {
             layout.add(path, how, MAX_LINKS);
+        }
+        for directory in layout.stranded.iter().filter_map(|file| file.parent()) {
+            layout.grants.insert(directory.into(), Grant::Empty);
         }
         layout.drop_covered();
         while layout.fold() {
@@ -221,17 +230,28 @@ impl<'a> Layout<'a> {
         if !is_shared(directory) {
             return self.grant(directory, Grant::Writable);
         }
-        let is_kept = made.exists() && !(is_temporary(Some(directory)) && is_empty_directory(made));
-        if !is_kept {
-            return self.grant(directory, Grant::Scratch);
+        let is_temporary = is_temporary(Some(directory));
+        let is_kept = made.exists() && !(is_temporary && is_empty_directory(made));
+        if is_kept || !is_temporary {
+            self.withheld.insert(directory.into());
         }
-        self.withheld.insert(directory.into());
+        if !is_kept && !is_temporary {
+            self.stranded.extend(self.namesake(made));
+        }
         // A link would bring its target along, and a socket must be made anew by each run.
-        if made.is_symlink() || !made.is_file() && !made.is_dir() {
-            self.grant(directory, Grant::Scratch);
-        } else {
+        if is_kept && !made.is_symlink() && (made.is_file() || made.is_dir()) {
             self.grant(made, Grant::Writable);
+        } else {
+            self.grant(directory, Grant::Scratch);
         }
+    }
+
+    /// A file that the run changed and that `path` is named after, as `db-journal` is after `db`.
+    fn namesake(&self, path: &Path) -> Option<PathBuf> {
+        let name = path.file_name()?.as_bytes();
+        let ends = (1..name.len()).filter(|&end| name[end].is_ascii_punctuation());
+        let mut stems = ends.map(|end| path.with_file_name(OsStr::from_bytes(&name[..end])));
+        stems.find(|stem| self.usage.paths.get(stem) >= Some(&Use::Written) && stem.is_file())
     }
 
     /// Removes what a mount above gives already, and directories that mounts below bring about.

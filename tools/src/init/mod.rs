@@ -104,9 +104,15 @@ fn tell_what_is_left_out(has_arguments: bool, mentioned: &[String], layout: &Lay
             output::printable(&mentioned.join(", "))
         ));
     }
+    for file in &layout.stranded {
+        tell(format_args!(
+            "sedge: warning: under the manifest, the program cannot make the files that it keeps beside {}; move that into a directory of its own, and run sedge init again",
+            quote(file)
+        ));
+    }
     for directory in &layout.withheld {
         tell(format_args!(
-            "sedge: note: the manifest mounts what the program left in {}, and not that directory. To keep other new files, or to remove or replace these, give the program a directory of its own",
+            "sedge: note: the manifest does not mount {}, only what the program used there. If it must keep other new files, or remove or replace one, give it a directory of its own",
             quote(directory)
         ));
     }

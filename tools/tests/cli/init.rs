@@ -93,13 +93,13 @@ fn one_entry_does_not_give_away_a_home() {
     let scratch = Scratch::new();
     scratch.write("home/.ssh/key", "");
     scratch.write("home/.config/other", "");
-    let left = "what the program left in";
+    let left = "only what the program used there";
     for (script, told, writable) in [
         ("echo a >> ~/.history", left, &["~/.history"][..]),
         ("mkdir -p ~/.app/deep; : > ~/.app/deep/file", left, &["~/.app"]),
         ("mkdir -p ~/.config/app", left, &["~/.config/app"]),
         ("mkdir -p ~/.cache/app; : > ~/.cache/app/file", left, &["~/.cache/app"]),
-        ("mkdir ~/lock; : > ~/lock/file; rm -r ~/lock", "", &[]),
+        ("mkdir ~/lock; : > ~/lock/file; rm -r ~/lock", left, &[]),
         ("ln -sf .ssh ~/link", left, &[]),
         ("touch -c ~", "", &[]),
     ] {
@@ -109,12 +109,23 @@ fn one_entry_does_not_give_away_a_home() {
 }
 
 #[test]
+fn a_journal_in_a_home_is_not_left_to_a_tmpfs() {
+    let scratch = Scratch::new();
+    scratch.write("home/db", "");
+    scratch.write("script", "#!/bin/sh -e\n: > ~/db-journal; echo a >> ~/db; rm ~/db-journal");
+    let run = |words: &[&str]| scratch.run_with(&[("HOME", &scratch.absolute("home"))], words);
+    run(&["sedge", "init", "-o", "app.manifest", "./script"]).expect(0, "/db\"; move that");
+    run(&["sedge", "run", "app"]).expect(2, "db-journal: Read-only file system");
+    assert_eq!(scratch.read("home/db"), "a\n");
+}
+
+#[test]
 fn one_entry_does_not_give_away_tmp() {
     let (scratch, place) = (Scratch::new(), tempfile::NamedTempFile::new_in("/tmp").unwrap());
     let path = place.path().to_str().unwrap();
     std::fs::remove_file(path).unwrap();
     let script = format!("echo a >> {path}; rm $(mktemp)");
-    assert_eq!(writable_for(&scratch, &script, "left in \"/tmp\""), [path]);
+    assert_eq!(writable_for(&scratch, &script, "does not mount \"/tmp\""), [path]);
     assert_eq!(std::fs::read_to_string(path).unwrap(), "a\na\n");
 }
 
