@@ -249,6 +249,8 @@ pub struct Sedge {
     /// `sedge.allow_perf_events`.
     pub allow_perf_events: bool,
     /// `sedge.as_pid_1`: the first process is pid 1 itself, and not a child of it.
+    /// A snapshot whose manifest lacks the field is of an instance in which it was.
+    #[serde(default = "yes")]
     pub as_pid_1: bool,
     /// `sedge.insecure__share_random_state`: copies may draw the same keys as their original.
     pub share_random_state: bool,
@@ -256,6 +258,10 @@ pub struct Sedge {
     pub hostname: Option<String>,
     /// `sedge.limits`.
     pub limits: Limits,
+}
+
+fn yes() -> bool {
+    true
 }
 
 /// How a forked child gets its parent's memory.

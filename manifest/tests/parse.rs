@@ -41,6 +41,11 @@ fn defaults_are_linuxs_and_the_working_directory() {
 }
 
 #[test]
+fn a_stored_manifest_that_does_not_say_has_its_first_process_as_pid_1() {
+    assert!(serde_json::from_str::<Sedge>("{}").unwrap().as_pid_1 && !with("").sedge.as_pid_1);
+}
+
+#[test]
 fn every_key_is_read() {
     assert_eq!(report(FULL), "");
     let Manifest { fs, sys, sedge, file_policy, .. } = parse(FULL).into_result().unwrap();
@@ -105,6 +110,8 @@ fn syntax_errors_name_the_slip() {
         "a = \"C:\\app\"",
         "a = 1\na = 2",
         "a = {{ b }}",
+        "\u{1b}[32ma = 1",
+        "loader.env.TOKEN = 'hunter'2'",
         "fs.mounts = [\n  { path = '/a' }\n  { path = '/b' }\n]",
     ];
     insta::assert_snapshot!(slips.map(report).concat());

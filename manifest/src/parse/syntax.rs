@@ -72,7 +72,8 @@ fn report(reader: &Reader<'_>, errors: &[Error]) {
         }
         lines.push(location.line);
         let message = format!("not valid TOML: {}", error.message(text));
-        let fix = fix(line, error.kind());
+        let column = 1 + text[..offset].chars().rev().take_while(|&c| c != '\n').count();
+        let fix = fix(line, column, error.kind());
         reader.report(Diagnostic::error(&location, key.unwrap_or(""), message, fix));
     }
 }
@@ -82,7 +83,8 @@ fn line_at(text: &str, offset: usize) -> &str {
     text[start..].lines().next().unwrap_or("")
 }
 
-fn fix(line: &str, error: ErrorKind<'_>) -> String {
+/// It never quotes the line, which may hold a key or, once rendered, a variable's value.
+fn fix(line: &str, column: usize, error: ErrorKind<'_>) -> String {
     use ErrorKind::*;
     let invisible =
         |c: &char| !c.is_ascii() && c.is_whitespace() || "\u{200b}\u{feff}".contains(*c);
@@ -97,6 +99,8 @@ fn fix(line: &str, error: ErrorKind<'_>) -> String {
         "replace the curly quotes with straight ones (\")".into()
     } else if let Some(c) = line.chars().find(invisible) {
         format!("replace the invisible character U+{:04X} with a plain space", c as u32)
+    } else if let Some(c) = line.chars().find(|&c| c.is_control() && c != '\t') {
+        format!("remove the control character U+{:04X}; a terminal's colours leave these", c as u32)
     } else if matches!(error, InvalidEscape(_) | InvalidHexEscape(_) | InvalidEscapeValue(_)) {
         "write a backslash as \\\\, or put the string in single quotes".into()
     } else if matches!(error, Unexpected(_) | UnquotedString) && !line.contains(['"', '\'']) {
@@ -104,6 +108,6 @@ fn fix(line: &str, error: ErrorKind<'_>) -> String {
     } else if line.trim().is_empty() {
         "check that each [, { and \" before this line is closed".into()
     } else {
-        format!("check the quotes, commas and brackets in and before: {}", line.trim())
+        format!("check the quotes, commas and brackets up to column {column}")
     }
 }

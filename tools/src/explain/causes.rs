@@ -101,6 +101,9 @@ fn mount_line(guest: &Path, host: &Path, read_only: bool) -> String {
 impl Causes {
     pub fn add(&mut self, record: &Record<'_>, call: Option<&Call<'_>>) {
         self.line += 1;
+        if self.processes.first_pid == 0 {
+            self.processes.first_pid = record.pid;
+        }
         if let Some(call) = call {
             self.calls += 1;
             self.processes.add_call(record, call, self.line);
@@ -296,7 +299,7 @@ impl Causes {
     }
 
     pub fn report(mut self, status: Option<i32>) -> String {
-        let first = self.processes.first.take();
+        let (first, first_pid) = (self.processes.first.take(), self.processes.first_pid);
         let went_well = status
             .map_or(first.as_ref().is_some_and(|first| is_success(&first.ending)), |status| {
                 status == 0
@@ -316,7 +319,7 @@ impl Causes {
             text.extend(suspect.fix.iter().map(|fix| format!("  fix: {fix}\n")));
         }
         if let Some(culprit) = &culprit {
-            let others = if culprit.pid == 1 { "" } else { " first" };
+            let others = if culprit.pid == first_pid { "" } else { " first" };
             let program = if culprit.program.is_empty() {
                 String::new()
             } else {
@@ -331,13 +334,16 @@ impl Causes {
         }
         match &first {
             Some(first)
-                if !went_well && culprit.as_ref().is_some_and(|culprit| culprit.pid != 1) =>
+                if !went_well
+                    && culprit.as_ref().is_some_and(|culprit| culprit.pid != first_pid) =>
             {
-                let _ = writeln!(text, "then process 1 ({}) {}", first.program, first.ending);
+                let _ =
+                    writeln!(text, "then process {first_pid} ({}) {}", first.program, first.ending);
             }
             None if self.calls > 0 => {
-                text.push_str(
-                    "the trace does not show process 1 end: it was killed, or still runs\n",
+                let _ = writeln!(
+                    text,
+                    "the trace does not show process {first_pid} end: it was killed, or still runs"
                 );
                 unfinished.iter().for_each(|process| describe(&mut text, process));
             }

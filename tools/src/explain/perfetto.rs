@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -28,7 +29,9 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub fn create(path: &Path) -> Outcome<Self> {
-        let file = File::create(path).map_err(|error| cannot("write", path, &error))?;
+        // It holds the start of all that the guest reads and writes, as a log file does.
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        let file = file.map_err(|error| cannot("write", path, &error))?;
         let (path, file, threads) = (path.into(), BufWriter::new(file), HashMap::new());
         Ok(Self { path, file, written: Ok(()), separator: "[\n", start: None, lines: 0, threads })
     }

@@ -54,6 +54,8 @@ pub(super) struct Processes {
     alive: HashMap<i32, Process>,
     /// The first to die among the gravest.
     pub culprit: Option<Process>,
+    /// That of the trace's first line. Until then 0, as in a line that no guest process wrote.
+    pub first_pid: i32,
     /// The first process, once it has ended.
     pub first: Option<Process>,
 }
@@ -61,7 +63,7 @@ pub(super) struct Processes {
 impl Processes {
     fn of(&mut self, record: &Record<'_>) -> &mut Process {
         if self.alive.len() >= MOST_PROCESSES && !self.alive.contains_key(&record.pid) {
-            self.alive.retain(|&pid, _| pid == 1);
+            self.alive.retain(|&pid, _| pid == self.first_pid);
         }
         self.alive.entry(record.pid).or_default()
     }
@@ -104,14 +106,14 @@ impl Processes {
         if is_graver && !is_success(&process.ending) {
             self.culprit = Some(process.clone());
         }
-        if pid == 1 {
+        if pid == self.first_pid {
             self.first = Some(process);
         }
     }
 
     /// The first process as it was when the trace broke off.
     pub fn unfinished(&mut self) -> Option<Process> {
-        self.alive.remove(&1)
+        self.alive.remove(&self.first_pid)
     }
 }
 

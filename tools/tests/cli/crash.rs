@@ -11,7 +11,7 @@ const SEGV: i32 = 128 + libc::SIGSEGV;
 
 #[test]
 fn names_the_fault_and_unwinds_through_a_library() {
-    let ran = Scratch::with_probe().probe(&[], &["null"]);
+    let ran = Scratch::with_probe_as_pid_1().probe(&[], &["null"]);
     let ran = ran.expect(SEGV, "process 1 (probe) died of SIGSEGV (SEGV_MAPERR) in thread 1");
     let frames = [
         "address 0x0: not mapped",

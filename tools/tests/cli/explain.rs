@@ -57,7 +57,7 @@ fn a_program_that_a_child_cannot_execute() {
         explains(&scratch, &arguments, &["/probe\" exists on the host but is not mounted"]);
     assert_has(
         &report,
-        &["process 2 (probe) died first: it exited with status 127", "execve(", "then process 1"],
+        &[" (probe) died first: it exited with status 127", "execve(", "then process "],
     );
     mends(&scratch, SYSTEM, &report, &arguments);
 }
@@ -205,4 +205,21 @@ fn memory_does_not_grow_with_the_trace() {
     };
     let (small, large) = (peak_kib(10_000), peak_kib(50_000));
     assert!(large < small + 4096 && large < 100_000, "{small} KiB, then {large} KiB");
+}
+
+#[test]
+fn the_first_process_is_that_of_the_first_line() {
+    let scratch = Scratch::new();
+    for (first, child) in [(1, 2), (2, 3)] {
+        let log = format!(
+            "[P{first}:T{first}:] debug: mount \"/\" as tmpfs
+[P{child}:T{child}:cc] debug: process {child} was killed by SIGSEGV
+[P{first}:T{first}:make] debug: process {first} exited with status 2"
+        );
+        scratch.write("log", &log);
+        let report = scratch.run(&["sedge", "explain", "log"]).expect(0, "").stdout;
+        let told =
+            [format!("process {child} (cc) died first"), format!("then process {first} (make)")];
+        assert_has(&report, &told.each_ref().map(String::as_str));
+    }
 }

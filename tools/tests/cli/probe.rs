@@ -17,6 +17,12 @@ impl Scratch {
         scratch
     }
 
+    pub fn with_probe_as_pid_1() -> Self {
+        let scratch = Self::with_probe();
+        scratch.manifest(SYSTEM, "sedge.as_pid_1 = true");
+        scratch
+    }
+
     /// Writes `probe.manifest` with these mounts besides the program and `/tmp`.
     pub fn manifest(&self, mounts: &str, more: &str) {
         let text = format!(

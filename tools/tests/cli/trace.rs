@@ -9,7 +9,7 @@ use crate::Scratch;
 use crate::probe::{SYSTEM, assert_has};
 
 fn trace(options: &[&str], what: &str) -> String {
-    let ran = Scratch::with_probe().probe(options, &[what]);
+    let ran = Scratch::with_probe_as_pid_1().probe(options, &[what]);
     assert_eq!(ran.status, 0, "{ran:#?}");
     ran.stderr
 }
