@@ -6,6 +6,7 @@ symbols by hand, unwinds from the LibOS's stack to the guest's, and passes Sedge
 
 import ctypes
 import os
+import re
 import struct
 from dataclasses import dataclass
 
@@ -63,9 +64,11 @@ def mappings(pid: int) -> list[Mapping]:
             span, access, offset, _, inode, *path = line.rstrip("\n").split(maxsplit=5)
             start, end = (int(bound, 16) for bound in span.split("-"))
             addresses = range(start, end)
-            found.append(
-                Mapping(addresses, "x" in access, int(offset, 16), int(inode), "".join(path))
-            )
+            name = "".join(path)
+            # A copy that stands for a file of a noexec mount.
+            if copy := re.fullmatch(r"/memfd:noexec \S+ (\d+) (.*) \(deleted\)", name):
+                inode, name = copy.groups()
+            found.append(Mapping(addresses, "x" in access, int(offset, 16), int(inode), name))
     return found
 
 
