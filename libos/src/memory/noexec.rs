@@ -140,6 +140,7 @@ impl AddressSpace {
             }
             map_copy(&Mapping { protection, ..mapping.clone() }, start)?;
             protect_like(&new, mapping)?;
+            mapping.traits.advise(&new)?;
             new.remap(&old, false)
         };
         if let Err(error) = swap() {
