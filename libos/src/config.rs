@@ -83,7 +83,6 @@ pub struct Encryption {
     /// The path in the mount's URI, lexically clean. Files are bound to it.
     pub uri_path: Vec<u8>,
     pub key_name: String,
-    pub keeps_journal: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,5 @@
 //! The calls on an open encrypted file. `file` is the guest's, on the stand-in.
 
-use sedge_pal::guest::Source;
 use sedge_pal::transfer::Flush;
 
 use super::format::BATCH;
@@ -109,50 +108,27 @@ pub(crate) fn write(
         }
         Ok(done)
     })?;
-    if flags.intersects(F::RWF_SYNC | F::RWF_DSYNC) {
-        ciphertext.host.flush(Flush::File)?;
+    if flags.intersects(F::RWF_SYNC | F::RWF_DSYNC) || status & libc::O_DSYNC != 0 {
+        super::flush(task, ciphertext, Flush::File)?;
     }
     Ok(done)
 }
 
-/// `sendfile` from `file`. The turn does not last through the write, which may sleep.
+/// Up to `len` bytes from `offset`, for `sendfile`.
 #[cold]
-pub(crate) fn send(
-    task: &Task,
-    file: &File,
-    pointer: Option<InOut<i64>>,
-    to: &File,
-    len: usize,
-) -> Result<usize> {
-    const PIPE_ROOM: usize = 64 << 10;
-    flags_if_open_for(file, libc::O_RDONLY)?;
-    let (flags, offset) =
-        (flags_if_open_for(to, libc::O_WRONLY)?, pointer.map(InOut::read).transpose()?);
-    if !matches!(to.kind, Kind::Plain)
-        || flags & libc::O_APPEND != 0
-        || offset.is_some_and(i64::is_negative)
-    {
-        return Err(EINVAL);
-    }
-    let (start, mut done) = (position(file, offset)?, 0);
-    // A pipe takes what fits, since the caller may be its only reader.
-    let is_pipe = to.host.stat()?.file_type() == libc::S_IFIFO;
-    let len = len.min(if is_pipe { PIPE_ROOM } else { i32::MAX as usize });
-    while done < len {
-        let batch = with_session(task, ciphertext(file)?, |session| {
-            read_batch(session, start + done as u64, (len - done).min(4 * PIPE_ROOM))
-        });
-        match batch.and_then(|bytes| task.block(|| to.host.write(Source::own(&bytes)))) {
-            Err(error) if done == 0 => return Err(error),
-            Ok(0) | Err(_) => break,
-            Ok(count) => done += count,
-        }
-    }
-    let end = (start + done as u64) as i64;
-    match pointer {
-        Some(pointer) => pointer.write(&end).map(|()| done),
-        None => file.host.seek(end, SEEK_SET).map(|_| done),
-    }
+pub(crate) fn fetch(task: &Task, file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
+    with_session(task, ciphertext(file)?, |session| read_batch(session, offset, len))
+}
+
+/// Writes all of `bytes` at the file's offset, for `sendfile`.
+#[cold]
+pub(crate) fn store(task: &Task, file: &File, bytes: &[u8]) -> Result<()> {
+    let (status, ciphertext) = (flags_if_open_for(file, libc::O_WRONLY)?, ciphertext(file)?);
+    with_session(task, ciphertext, |session| {
+        session.write(position(file, None)?, bytes)?;
+        Ok(file.host.seek(bytes.len() as i64, SEEK_CUR)?)
+    })?;
+    if status & libc::O_DSYNC != 0 { super::flush(task, ciphertext, Flush::File) } else { Ok(()) }
 }
 
 /// The size of the content.

@@ -7,8 +7,9 @@ use sedge_pal::transfer::Flush;
 
 use super::format::BATCH;
 use super::io::flags_if_open_for;
-use super::session::{Session, with_session};
+use super::session::with_session;
 use super::stored::{Outcome, write_all_at};
+use super::sync;
 use super::view::View;
 use crate::fd::Kind;
 use crate::prelude::*;
@@ -109,32 +110,21 @@ pub(crate) fn map(
     Ok(start)
 }
 
-fn write_back(session: &mut Session<'_>) -> Outcome<()> {
-    session.view.iter().try_for_each(|view| view.write_back(&mut session.contents))
-}
-
 impl Holding {
     fn write_back(&self, task: &Task) -> Result<()> {
-        if self.is_writable { with_session(task, &self.ciphertext, write_back) } else { Ok(()) }
+        match self.is_writable {
+            true => with_session(task, &self.ciphertext, |session| session.write_back()),
+            false => Ok(()),
+        }
     }
-}
-
-/// `fsync` and its like, which cover what mappings have changed.
-#[cold]
-pub(crate) fn flush(task: &Task, file: &File, what: Flush) -> Result<()> {
-    let ciphertext = super::ciphertext(file).ok_or(EBADF)?;
-    if flags_if_open_for(file, libc::O_WRONLY).is_ok() {
-        with_session(task, ciphertext, write_back)?;
-    }
-    ciphertext.host.flush(what)
 }
 
 /// `msync`. It covers every mapping of the process, since `mremap` may have moved one.
 pub(crate) fn sync_mappings(task: &Task, waits: bool) -> Result<()> {
     let mappings = task.process.attributes.lock().encrypted_mappings.clone();
-    mappings.iter().try_for_each(|SharedMapping { holding, .. }| {
-        holding.write_back(task)?;
-        if waits { holding.ciphertext.host.flush(Flush::Data) } else { Ok(()) }
+    mappings.iter().try_for_each(|SharedMapping { holding, .. }| match waits {
+        true => sync::flush(task, &holding.ciphertext, Flush::Data),
+        false => holding.write_back(task),
     })
 }
 
@@ -147,11 +137,8 @@ pub(crate) fn unmapped(task: &Task, pages: &Range<u64>) {
 }
 
 /// The process is about to end, or to execute a program.
-#[inline]
-pub(crate) fn leave_mappings(task: &Task) {
-    if !task.config().keys.is_empty() {
-        release(task, |_| true, true);
-    }
+pub(super) fn leave_mappings(task: &Task) {
+    release(task, |_| true, true);
 }
 
 #[inline(never)]
@@ -166,11 +153,16 @@ fn release(task: &Task, is_chosen: impl Fn(&Range<u64>) -> bool, is_leaving: boo
     for SharedMapping { holding, .. } in chosen {
         // Under the list's lock, so that a mapping which is being made is either seen or listed anew.
         let mut attributes = list();
-        if is_leaving || holding.view.is_mapped() == Ok(false) {
+        let is_over = is_leaving || holding.view.is_mapped() == Ok(false);
+        if is_over {
             attributes.encrypted_mappings.retain(|other| !Arc::ptr_eq(&other.holding, &holding));
         }
         drop(attributes);
-        if let Err(error) = holding.write_back(task) {
+        let stored = holding.write_back(task).and_then(|()| match is_over {
+            true => sync::let_go(task, &holding.ciphertext),
+            false => Ok(()),
+        });
+        if let Err(error) = stored {
             tracing::error!("cannot store a shared mapping of an encrypted file: {error}");
         }
         // The next session finds the view unheld, and removes it.

@@ -16,15 +16,20 @@ mod open;
 mod rename;
 mod session;
 mod stored;
+mod sync;
 mod view;
 
-pub(crate) use io::{end, left, read, resize, seek, send, size, write};
-pub(crate) use mapping::{SharedMapping, copy_for_execution, flush, leave_mappings, map};
+pub(crate) use io::{end, fetch, left, read, resize, seek, size, store, write};
+pub(crate) use mapping::{SharedMapping, copy_for_execution, map};
 pub(crate) use mapping::{name_of_copy, sync_mappings, unmapped};
 pub(crate) use open::{create, open, truncate};
 pub(crate) use rename::rename;
+pub(crate) use sync::{before_exec, before_exit, before_sync, closed, flush};
 
-use self::format::{JOURNAL_SUFFIX, Key};
+use sedge_pal::directory::Name;
+use sedge_pal::path::{self, OpenHow};
+
+use self::format::{Key, RECOVERY_SUFFIX};
 use crate::config::{Encryption, Guard};
 use crate::fd::Kind;
 use crate::prelude::*;
@@ -49,8 +54,19 @@ pub(crate) fn ciphertext(file: &File) -> Option<&Arc<File>> {
 }
 
 /// Such names are the format's, and not the guest's.
-pub(crate) fn is_journal(name: &[u8]) -> bool {
-    name.ends_with(JOURNAL_SUFFIX.as_bytes())
+pub(crate) fn is_reserved(name: &[u8]) -> bool {
+    name.ends_with(RECOVERY_SUFFIX.as_bytes())
+}
+
+/// Empties `entry` if it is a directory that holds only recovery files, which no listing shows.
+pub(crate) fn before_removal(entry: Name<'_>) {
+    let how = OpenHow::new(libc::O_RDONLY | libc::O_DIRECTORY | libc::O_NOFOLLOW);
+    let how = OpenHow { resolve: libc::RESOLVE_NO_SYMLINKS, ..how };
+    let Ok(directory) = &path::open_own_at(entry.directory, entry.name, how) else { return };
+    let names = directory.entry_names().unwrap_or_default();
+    if names.iter().all(|name| is_reserved(name)) {
+        names.iter().for_each(|name| _ = Name { directory, name }.remove(false));
+    }
 }
 
 /// The key that `file` was opened with, or else its mount's as of now.

@@ -5,14 +5,14 @@ use sedge_pal::directory::Name;
 use sedge_pal::path::{self, OpenHow};
 
 use super::exclusion::{self, Turn};
-use super::format::Contents;
+use super::format::{Contents, NODE};
 use super::session::Session;
-use super::stored::{Failure, Outcome, with_stored};
+use super::stored::{Failure, Outcome, is_open_for_writing, open_as_owner, with_stored};
 use crate::fd::Kind;
 use crate::notes;
 use crate::prelude::*;
 use crate::syscall::unsupported;
-use crate::vfs::Origin;
+use crate::vfs::{self, Origin};
 
 /// The flags to open the ciphertext with. Even a write has to read it.
 fn flags_for_ciphertext(task: &Task, flags: i32) -> Result<i32> {
@@ -20,15 +20,14 @@ fn flags_for_ciphertext(task: &Task, flags: i32) -> Result<i32> {
         return Err(unsupported(task, format_args!("O_DIRECT on an encrypted file"), EINVAL));
     }
     let writes = flags & (O_ACCMODE | O_TRUNC) != 0;
-    Ok(flags & (O_SYNC | O_NOATIME) | if writes { O_RDWR } else { O_RDONLY })
+    Ok(flags & O_NOATIME | if writes { O_RDWR } else { O_RDONLY })
 }
 
 /// Binds the mount's key to a file that has just been opened, and claims it for this instance.
 pub(super) fn adopt(task: &Task, host: &HostFd, origin: Origin) -> Outcome<Kind> {
     let name = &super::settings(task, origin).ok_or(EIO)?.key_name;
     let key = super::keys::get(task, name).ok_or(Failure::NoKey(name))?;
-    let writes = host.status_flags()? as i32 & O_ACCMODE != O_RDONLY;
-    let is_ours = exclusion::claim(task, host, writes)?;
+    let is_ours = exclusion::claim(task, host, is_open_for_writing(host)?)?;
     is_ours.then_some(Kind::Ciphertext(key)).ok_or(Failure::Claimed)
 }
 
@@ -38,7 +37,7 @@ pub(crate) fn open(task: &Task, found: &File, how: OpenHow) -> Result<File> {
     if flags & libc::O_DIRECTORY != 0 {
         return Err(ENOTDIR);
     }
-    if super::is_journal(&found.host.host_name()?) {
+    if super::is_reserved(&found.host.host_name()?) {
         return Err(EACCES);
     }
     let host = found.host.reopen_own(flags_for_ciphertext(task, flags)?)?;
@@ -50,24 +49,50 @@ pub(crate) fn open(task: &Task, found: &File, how: OpenHow) -> Result<File> {
 
 /// Makes `name`, which must not exist.
 pub(crate) fn create(task: &Task, directory: &File, name: &[u8], how: OpenHow) -> Result<File> {
-    if super::is_journal(name) {
+    if super::is_reserved(name) {
         return Err(EACCES);
     }
     let flags = how.flags as i32;
     let own = flags_for_ciphertext(task, flags | O_TRUNC)? | O_CREAT | libc::O_EXCL;
+    if let Ok(host) = create_whole(task, directory, name, how.mode) {
+        return finish(task, host, directory.origin.below(), flags & !O_TRUNC);
+    }
+    // Not every file system can do that. This way also finds the error to report.
     let _turn = Turn::on_creation(task)?;
     let host = path::open_own_at(&directory.host, name, OpenHow { flags: own as u64, ..how })?;
     finish(task, host, directory.origin.below(), flags)
         .inspect_err(|_| _ = Name { directory: &directory.host, name }.remove(false))
 }
 
+/// Gives the file its name only when its header is on the disk, so that no crash leaves it without.
+fn create_whole(task: &Task, directory: &File, name: &[u8], mode: u64) -> Outcome<HostFd> {
+    let how = OpenHow { mode, ..OpenHow::new(libc::O_TMPFILE | O_RDWR) };
+    let (origin, directory) = (directory.origin.below(), &directory.host);
+    let draft = File { host: path::open_own_at(directory, b".", how)?, kind: Kind::Plain, origin };
+    with_stored(task, &draft, |stored, key, stat| {
+        let named = stored.named(vfs::join(&directory.host_name()?, name));
+        Contents::create(&named, key, &named.bound_path()?)?;
+        Name { directory, name }.make_link(&draft.host)?;
+        // To the host, the draft's fd stays one of a file without a name.
+        let how = OpenHow::new(libc::O_PATH | libc::O_NOFOLLOW);
+        let found = path::open_own_at(directory, name, how)?;
+        let is_same = found.stat()?.identity() == stat.identity();
+        Ok(if is_same { open_as_owner(&found) } else { Err(EEXIST) }?)
+    })
+}
+
+/// Whether it has no bytes, or only the room for a header that never reached the disk.
+fn is_blank(host: &HostFd) -> Result<bool> {
+    Ok(host.stat()?.size <= NODE as i64 && host.read_all()?.iter().all(|&byte| byte == 0))
+}
+
 fn finish(task: &Task, host: HostFd, origin: Origin, flags: i32) -> Result<File> {
     let kind = adopt(task, &host, origin).map_err(|failure| failure.report(&host, EACCES))?;
     let ciphertext = File { host, kind, origin };
-    let is_writable = ciphertext.host.status_flags()? as i32 & O_ACCMODE != O_RDONLY;
+    let is_writable = is_open_for_writing(&ciphertext.host)?;
     let stand_in = with_stored(task, &ciphertext, |stored, key, stat| {
-        // A file of no bytes has lost its header. It is as good as missing, but never empty.
-        if is_writable && flags & (O_CREAT | O_TRUNC) != 0 && stored.host.stat()?.size == 0 {
+        // A file without a header is as good as missing, but never empty.
+        if is_writable && flags & (O_CREAT | O_TRUNC) != 0 && is_blank(stored.host)? {
             Contents::create(stored, key, &stored.bound_path()?)?;
         } else {
             let mut session = Session::open(task, stored, key, stat)?;
@@ -87,7 +112,10 @@ fn finish(task: &Task, host: HostFd, origin: Origin, flags: i32) -> Result<File>
 /// `truncate`, which goes by the file's permissions.
 pub(crate) fn truncate(task: &Task, found: &File, len: i64) -> Result<()> {
     match found.host.stat()?.file_type() {
-        libc::S_IFREG => super::resize(task, &open(task, found, OpenHow::new(O_RDWR))?, len),
+        libc::S_IFREG => {
+            let file = open(task, found, OpenHow::new(O_RDWR))?;
+            super::resize(task, &file, len).and(super::closed(task, &file))
+        }
         libc::S_IFDIR => Err(EISDIR),
         _ => Err(EINVAL),
     }

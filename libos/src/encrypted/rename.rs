@@ -2,23 +2,13 @@
 
 use sedge_pal::directory::Name;
 use sedge_pal::path::{self, OpenHow};
+use sedge_pal::transfer::Flush;
 
 use super::open::adopt;
-use super::stored::with_stored;
+use super::stored::{open_as_owner, with_stored};
 use crate::prelude::*;
 use crate::syscall::unsupported;
 use crate::vfs::{self, Origin};
-
-/// Linux lets a file be moved whatever its permissions, so its owner may write the header anyway.
-fn open_to_rebind(found: &HostFd, mode: u32) -> Result<HostFd> {
-    match found.reopen_own(libc::O_RDWR) {
-        Err(EACCES) if found.set_mode(mode | 0o600).is_ok() => {
-            let opened = found.reopen_own(libc::O_RDWR);
-            found.set_mode(mode).and(opened)
-        }
-        opened => opened,
-    }
-}
 
 /// Both names lie in the mount of `origin`.
 pub(crate) fn rename(
@@ -49,23 +39,25 @@ fn try_rename(
     match stat.file_type() {
         _ if flags & !libc::RENAME_NOREPLACE != 0 => return refuse("exchange or whiteout", EINVAL),
         _ if flags != 0 && path::stat_entry(to.directory, to.name).is_ok() => return Err(EEXIST),
-        _ if super::is_journal(from.name) || super::is_journal(to.name) => return Err(EACCES),
+        _ if super::is_reserved(from.name) || super::is_reserved(to.name) => return Err(EACCES),
         // No file beneath it would open again. This error makes `mv` and its like copy instead.
         libc::S_IFDIR => return refuse("move of a directory", EXDEV),
         libc::S_IFREG if to.name.ends_with(b"/") => return Err(ENOTDIR),
         libc::S_IFREG => {}
         _ => return from.rename(to, flags).map(|()| true),
     }
-    let (host, origin) = (open_to_rebind(&found, stat.mode)?, origin.below());
+    let (host, origin) = (open_as_owner(&found)?, origin.below());
     let name = vfs::join(&to.directory.host_name()?, to.name);
     let moved = adopt(task, &host, origin).and_then(|kind| {
         with_stored(task, &File { host, kind, origin }, |stored, key, _| {
             if path::stat_entry(from.directory, from.name)?.identity() != stat.identity() {
                 return Ok(false);
             }
-            let moved = stored.named(name);
-            stored.open(key)?.rebind(&moved.bound_path()?, &moved, || from.rename(to, flags))?;
-            Ok(true)
+            stored.unnoticed(Flush::Data, || {
+                let (moved, rename) = (stored.named(name), || from.rename(to, flags));
+                stored.open(key)?.rebind(&moved.bound_path()?, &moved, rename)?;
+                Ok(true)
+            })
         })
     });
     moved.map_err(|failure| failure.report(&found, EACCES))

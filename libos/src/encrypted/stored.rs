@@ -1,17 +1,22 @@
 //! The format's storage on the host, and the checks that come before any use of a file.
 
+use core::cell::{Cell, OnceCell};
+
 use sedge_pal::cpu::with_vector_registers;
 use sedge_pal::directory::Name;
 use sedge_pal::fd::Stat;
 use sedge_pal::guest::{Sink, Source};
 use sedge_pal::path::{self, OpenHow};
+use sedge_pal::transfer::Flush;
 
-use super::exclusion::Turn;
-use super::format::{Contents, Error, JOURNAL_SUFFIX, Key, NODE, Node, Storage};
+use super::exclusion::{Turn, claim};
+use super::format::{
+    self, Contents, Error, Instance, Key, NODE, Node, RECOVERY_SUFFIX, Storage, Tag,
+};
 use crate::abi::Quoted;
-use crate::config::Encryption;
+use crate::config::{Encryption, MountSpec};
 use crate::prelude::*;
-use crate::vfs;
+use crate::{notes, vfs};
 
 /// Why a file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -50,33 +55,97 @@ impl Failure {
     }
 }
 
-/// A file of an encrypted mount, under one name.
+pub(super) fn is_open_for_writing(host: &HostFd) -> Result<bool> {
+    Ok(host.status_flags()? as i32 & libc::O_ACCMODE != libc::O_RDONLY)
+}
+
+/// Opens `found` for writing, for the calls that on Linux do not go by its permissions.
+pub(super) fn open_as_owner(found: &HostFd) -> Result<HostFd> {
+    let mode = found.stat()?.mode;
+    match found.reopen_own(libc::O_RDWR) {
+        Err(EACCES) if mode & 0o600 != 0o600 && found.set_mode(mode | 0o600).is_ok() => {
+            let opened = found.reopen_own(libc::O_RDWR);
+            found.set_mode(mode).and(opened)
+        }
+        opened => opened,
+    }
+}
+
+/// A file of an encrypted mount, under one name and during one turn.
 pub(super) struct Stored<'a> {
+    task: &'a Task,
     pub host: &'a HostFd,
+    pub turn: &'a Turn,
+    mount: &'static MountSpec,
     settings: &'static Encryption,
-    /// The canonical host path of the mount, and that of the file.
-    source: &'static [u8],
+    /// The canonical host path.
     name: Vec<u8>,
-    is_deleted: bool,
+    pub is_deleted: bool,
+    /// What is written through, where `host` is open for reading only.
+    writer: OnceCell<HostFd>,
+    /// Set during [`Self::unnoticed`].
+    kept: Cell<Option<(Stat, Flush)>>,
 }
 
 impl<'a> Stored<'a> {
-    /// `file` is readable. Its name is stable only during a [`Turn`] on it.
-    pub fn of(task: &Task, file: &'a File) -> Result<Self> {
-        let mount = file.origin.mount(&task.config().mounts);
-        let source = mount.and_then(|mount| mount.source.host_path()).ok_or(EIO)?;
+    /// `file` is readable.
+    fn of(task: &'a Task, file: &'a File, turn: &'a Turn) -> Result<Self> {
+        let mount = file.origin.mount(&task.config().mounts).ok_or(EIO)?;
         let settings = super::settings(task, file.origin).ok_or(EIO)?;
         let (name, is_deleted) = vfs::last_host_path(&file.host)?;
-        Ok(Self { host: &file.host, settings, source, name, is_deleted })
+        let (host, (writer, kept)) = (&file.host, Default::default());
+        Ok(Self { task, host, turn, mount, settings, name, is_deleted, writer, kept })
     }
 
     pub fn named(&self, name: Vec<u8>) -> Self {
-        Self { name, ..*self }
+        Self { name, writer: OnceCell::new(), kept: self.kept.clone(), ..*self }
+    }
+
+    /// Whether it can be written now, even if the guest has opened it for reading.
+    pub fn make_writable(&self) -> Result<bool> {
+        if self.writer.get().is_some() || is_open_for_writing(self.host)? {
+            return Ok(true);
+        }
+        let opened = (!self.mount.read_only).then(|| open_as_owner(self.host).ok()).flatten();
+        match opened {
+            Some(writer) if claim(self.task, &writer, true)? => Ok(self.writer.set(writer).is_ok()),
+            _ => Ok(false),
+        }
+    }
+
+    fn writer(&self) -> &HostFd {
+        self.writer.get().unwrap_or(self.host)
+    }
+
+    /// Runs `work`, which leaves the content as it is, and so must leave the times and the mode.
+    /// It waits for the disk by `flush`.
+    pub fn unnoticed<T>(&self, flush: Flush, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+        let stat = self.host.stat()?;
+        self.kept.set(Some((stat, flush)));
+        let outcome = work();
+        self.kept.set(None);
+        self.put_back(&stat);
+        outcome
+    }
+
+    /// Only the file's owner can. For another user, the host's writes show.
+    fn put_back(&self, old: &Stat) {
+        let Ok(now) = self.host.stat() else { return };
+        if now.modified != old.modified {
+            let _ = self.host.set_times(Some(&[old.accessed, old.modified]));
+        }
+        // A write takes the set-ID bits away.
+        if now.mode != old.mode
+            && (now.mode ^ old.mode) & !(old.mode & (libc::S_ISUID | libc::S_ISGID)) == 0
+        {
+            let _ = self.host.set_mode(old.mode);
+        }
     }
 
     /// The path that belongs in the header: the mount's URI, and the rest.
     pub fn bound_path(&self) -> Result<Vec<u8>> {
-        let rest = vfs::strip_directory(&self.name, self.source).ok_or(EACCES)?;
+        let source = self.mount.source.host_path().ok_or(EIO)?;
+        let rest = vfs::strip_directory(&self.name, source).ok_or(EACCES)?;
         Ok(match &self.settings.uri_path[..] {
             b"." => rest.to_vec(),
             uri_path => vfs::join(uri_path, rest),
@@ -85,23 +154,24 @@ impl<'a> Stored<'a> {
 
     /// The path is compared every time, or another file's nodes could be copied over an open one.
     pub fn open(&self, key: &Key) -> Outcome<Contents<'_>> {
-        let (contents, found) = (Contents::open(self, key)?, self.bound_path()?);
+        let found = self.bound_path()?;
+        let contents = Contents::open(self, key, &found)?;
         if contents.path() != found {
             return Err(Failure::Misplaced { bound: contents.path().to_vec(), found });
         }
         Ok(contents)
     }
 
-    fn with_journal<T>(&self, work: impl FnOnce(Name<'_>) -> Result<T>) -> Result<T> {
+    /// Its directory, opened with `flags`, and its name in there.
+    fn entry(&self, flags: i32) -> Result<(HostFd, &[u8])> {
         let slash = self.name.iter().rposition(|&byte| byte == b'/').ok_or(ENOENT)?;
         let (directory, name) = self.name.split_at(slash + 1);
-        let directory = &path::open_host(directory, libc::O_PATH | libc::O_DIRECTORY)?;
-        work(Name { directory, name: &[name, JOURNAL_SUFFIX.as_bytes()].concat() })
+        Ok((path::open_host(directory, flags | libc::O_DIRECTORY)?, name))
     }
 
-    fn open_journal(&self, flags: i32, mode: u64) -> Result<HostFd> {
-        let how = OpenHow { mode, ..OpenHow::new(flags | libc::O_NOFOLLOW | libc::O_NONBLOCK) };
-        self.with_journal(|journal| path::open_own_at(journal.directory, journal.name, how))
+    fn with_recovery<T>(&self, work: impl FnOnce(Name<'_>) -> Result<T>) -> Result<T> {
+        let (directory, name) = &self.entry(libc::O_PATH)?;
+        work(Name { directory, name: &[name, RECOVERY_SUFFIX.as_bytes()].concat() })
     }
 }
 
@@ -120,11 +190,26 @@ impl Storage for Stored<'_> {
     }
 
     fn write(&self, number: u64, node: &Node) -> Result<()> {
-        write_all_at(self.host, node, number * NODE as u64)
+        write_all_at(self.writer(), node, number * NODE as u64)
+    }
+
+    fn count(&self) -> Result<u64> {
+        Ok(self.host.stat()?.size as u64 / NODE as u64)
     }
 
     fn keep(&self, count: u64) -> Result<()> {
-        self.host.set_len(count as i64 * NODE as i64)
+        self.writer().set_len(count as i64 * NODE as i64)
+    }
+
+    fn sync(&self) -> Result<()> {
+        let kept = self.kept.get().inspect(|(stat, _)| self.put_back(stat));
+        self.host.flush(kept.map_or(Flush::Data, |(_, flush)| flush))
+    }
+
+    fn sync_name(&self) -> Result<()> {
+        let synced = self.entry(libc::O_RDONLY).and_then(|(it, _)| it.flush(Flush::File));
+        // A directory need not be readable.
+        synced.or_else(|_| self.host.flush(Flush::Filesystem))
     }
 
     fn random(&self, mut bytes: &mut [u8]) -> Result<()> {
@@ -138,29 +223,52 @@ impl Storage for Stored<'_> {
         Ok(())
     }
 
-    /// The name of a deleted file, and with it the journal, may be another's by now.
-    fn wants_journal(&self) -> bool {
-        self.settings.keeps_journal && !self.is_deleted
-    }
-
-    fn read_journal(&self) -> Result<Vec<u8>> {
+    fn read_recovery(&self) -> Result<Vec<u8>> {
         const LARGEST: i64 = 64 << 20;
-        let journal = self.open_journal(libc::O_RDONLY, 0)?;
-        let stat = journal.stat()?;
+        let how = OpenHow::new(libc::O_RDONLY | libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        let recovery = self.with_recovery(|it| path::open_own_at(it.directory, it.name, how))?;
+        let stat = recovery.stat()?;
         if stat.file_type() != libc::S_IFREG || stat.size > LARGEST {
             return Err(EINVAL);
         }
-        journal.read_all()
+        recovery.read_all()
     }
 
-    fn write_journal(&self, records: &[u8]) -> Result<()> {
-        self.open_journal(libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC, 0o600)?.write_all(records)
-    }
-
-    fn remove_journal(&self) {
+    /// The name of a deleted file may be another's by now.
+    fn remove_recovery(&self) {
         if !self.is_deleted {
-            let _ = self.with_journal(|journal| journal.remove(false));
+            let _ = self.with_recovery(|recovery| recovery.remove(false));
         }
+    }
+
+    fn instance(&self) -> Instance {
+        self.task.config().instance_id
+    }
+
+    fn round(&self) -> Result<u64> {
+        self.turn.round()
+    }
+
+    fn limit(&self) -> Result<u64> {
+        Ok(pal::process::limit(0, libc::RLIMIT_FSIZE, None)?.soft / NODE as u64)
+    }
+
+    fn is_whole(
+        &self,
+        tag: Tag,
+        check: &mut dyn FnMut() -> format::Result<bool>,
+    ) -> format::Result<bool> {
+        let Stat { device, inode, .. } = self.host.stat()?;
+        let name = format!("encrypted.{device:x}.{inode:x}.checked").into_bytes();
+        if let Some(&[answer]) =
+            notes::read(self.task, &name).unwrap_or_default().strip_prefix(&tag)
+        {
+            return Ok(answer == 1);
+        }
+        let is_whole = check()?;
+        // Without the note, it is only checked again.
+        let _ = notes::write(self.task, &name, &[&tag[..], &[is_whole.into()]].concat());
+        Ok(is_whole)
     }
 }
 
@@ -171,8 +279,8 @@ pub(super) fn with_stored<T>(
     work: impl FnOnce(&Stored<'_>, &Key, &Stat) -> Outcome<T>,
 ) -> Outcome<T> {
     let stat = file.host.stat()?;
-    let _turn = Turn::on_file(task, &stat)?;
-    let stored = Stored::of(task, file)?;
+    let turn = Turn::on_file(task, &stat)?;
+    let stored = Stored::of(task, file, &turn)?;
     let key = super::key_of(task, file).ok_or(Failure::NoKey(&stored.settings.key_name))?;
     with_vector_registers(|| work(&stored, &key, &stat))
 }

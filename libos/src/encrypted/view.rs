@@ -1,13 +1,13 @@
 //! The plain content of a file that has shared mappings, in the instance's directory in memory.
 //!
-//! It plays the part of the page cache: mappings are made of it, reads come from it, and writes go
-//! to both it and the ciphertext. What mappings change is encrypted by [`View::write_back`].
+//! It plays the part of the page cache: mappings are made of it, and writes go to both it and the
+//! ciphertext. What mappings change is encrypted when a session reads it.
 
 use sedge_pal::fd::Stat;
 use sedge_pal::guest::Sink;
 
 use super::exclusion::{is_marked, mark};
-use super::format::{BATCH, Contents, NODE};
+use super::format::Contents;
 use super::mapping::decrypt_into;
 use super::stored::{Outcome, write_all_at};
 use crate::notes;
@@ -75,26 +75,5 @@ impl View {
 
     pub fn resize(&self, size: u64) -> Result<()> {
         self.0.set_len(size as i64)
-    }
-
-    /// Stores each run of pages that differs from `contents`.
-    pub fn write_back(&self, contents: &mut Contents<'_>) -> Outcome<()> {
-        for offset in (0..contents.size()).step_by(BATCH) {
-            let mut old = vec![0; (contents.size() - offset).min(BATCH as u64) as usize];
-            let mut new = old.clone();
-            contents.read(offset, &mut old)?;
-            self.read(offset, &mut new)?;
-            let is_same: Vec<_> =
-                old.chunks(NODE).zip(new.chunks(NODE)).map(|(a, b)| a == b).collect();
-            let mut start = 0;
-            for run in is_same.chunk_by(|a, b| a == b) {
-                let end = new.len().min(start + run.len() * NODE);
-                if !run[0] {
-                    contents.write(offset + start as u64, &new[start..end])?;
-                }
-                start = end;
-            }
-        }
-        Ok(())
     }
 }

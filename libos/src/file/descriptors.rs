@@ -2,6 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::encrypted;
 use crate::prelude::*;
 use crate::syscall::unsupported;
 
@@ -18,7 +19,9 @@ flags! { CloseRangeFlags: u32 { CLOSE_RANGE_UNSHARE, CLOSE_RANGE_CLOEXEC } }
 flags! { DuplicateFlags: u32 { O_CLOEXEC } }
 
 fn close(task: &Task, fd: Fd) -> Result<()> {
-    match Arc::into_inner(task.process.files.remove(fd)?).map(|file| file.host.close()) {
+    let file = task.process.files.remove(fd)?;
+    encrypted::closed(task, &file)?;
+    match Arc::into_inner(file).map(|file| file.host.close()) {
         // The fd is gone whatever the host says, so the call must not start again.
         Some(Err(error)) if !error.is_interruption() => Err(error),
         _ => Ok(()),
@@ -43,7 +46,7 @@ fn close_range(task: &Task, first: u32, last: u32, flags: CloseRangeFlags) -> Re
         // Numbers that are not open are passed over.
         let _ = match flags.contains(CloseRangeFlags::CLOSE_RANGE_CLOEXEC) {
             true => files.set_close_on_exec(fd, true),
-            false => files.remove(fd).map(drop),
+            false => files.remove(fd).and_then(|file| encrypted::closed(task, &file)),
         };
     }
     Ok(())
@@ -84,5 +87,11 @@ fn dup3(task: &Task, old: Fd, new: Fd, flags: DuplicateFlags) -> Result<Fd> {
         return Err(EBADF);
     }
     let file = task.file(old)?.duplicate()?;
-    task.process.files.replace(new, file, flags.contains(DuplicateFlags::O_CLOEXEC)).map(|_| new)
+    if let Some(old) =
+        task.process.files.replace(new, file, flags.contains(DuplicateFlags::O_CLOEXEC))?
+    {
+        // As on Linux, an error in closing it is lost.
+        let _ = encrypted::closed(task, &old);
+    }
+    Ok(new)
 }

@@ -8,6 +8,7 @@ use sedge_pal::guest::Sink;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian as le};
 
 use super::target::pseudo_node;
+use crate::encrypted;
 use crate::prelude::*;
 use crate::pseudo::PseudoNode;
 use crate::vfs::{self, Anchor};
@@ -84,8 +85,12 @@ fn getdents64(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize>
     let file = task.file(fd)?;
     let anchor = task.world().mounts.anchor(file.origin).filter(|anchor| anchor.has_children());
     let pseudo = pseudo_node(&file);
+    let is_encrypted = encrypted::settings(task, file.origin).is_some();
     if anchor.is_none() && pseudo.is_none() {
-        return file.host.read_entries(Sink::guest(buffer, len as usize));
+        return match is_encrypted {
+            true => read_unreserved(&file.host, buffer, len as usize),
+            false => file.host.read_entries(Sink::guest(buffer, len as usize)),
+        };
     }
 
     let mut position = file.host.seek(0, libc::SEEK_CUR as u32)?;
@@ -96,8 +101,29 @@ fn getdents64(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize>
         Some(node) => pseudo_entries(task, node, anchor),
         None => host_entries(task, &file.host, anchor),
     };
-    let result = entries.and_then(|entries| emit(entries, &mut position, buffer, len as usize));
+    let result = entries.and_then(|mut entries| {
+        entries.retain(|entry| !(is_encrypted && encrypted::is_reserved(&entry.name)));
+        emit(entries, &mut position, buffer, len as usize)
+    });
     file.host.seek(position as i64, libc::SEEK_SET as u32).and(result)
+}
+
+/// The host's next entries, without the names that an encrypted mount keeps to itself.
+#[cold]
+fn read_unreserved(directory: &HostFd, buffer: GuestAddr, room: usize) -> Result<usize> {
+    let (mut bytes, mut shown) = (vec![0; room.min(64 << 10)], Vec::new());
+    while shown.is_empty()
+        && let len @ 1.. = directory.read_entries(Sink::own(&mut bytes))?
+    {
+        records(&mut bytes[..len])
+            .filter(|record| !encrypted::is_reserved(before_nul(&record[HEADER..])))
+            .for_each(|record| shown.extend_from_slice(record));
+    }
+    pal::guest::write(buffer, &shown).map(|()| shown.len())
+}
+
+fn before_nul(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
 /// Writes what fits of the entries from `position` on, and advances it.
@@ -165,7 +191,7 @@ fn host_entries(task: &Task, directory: &HostFd, anchor: Option<&Anchor>) -> Res
         for (header, name) in
             records(&mut bytes[..len]).filter_map(|record| Header::ref_from_prefix(record).ok())
         {
-            let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+            let name = before_nul(name);
             entries.push(Listed::new(name, header.inode.get(), u32::from(header.kind) << 12));
         }
     }

@@ -16,6 +16,7 @@ pub(crate) mod metadata;
 pub(crate) mod open;
 pub(crate) mod owner;
 pub(crate) mod pipe;
+mod relay;
 mod selected;
 pub(crate) mod status;
 pub(crate) mod storage;

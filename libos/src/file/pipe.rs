@@ -4,6 +4,7 @@ use sedge_pal::transfer::{self, End};
 
 use super::buffers::{Buffers, MAX_TRANSFER, Vector};
 use super::io::{before_pseudo_read, finish_sending};
+use super::relay;
 use super::target::{is_open_for_writing, pseudo_node, unencrypted};
 use crate::fd::Kind;
 use crate::prelude::*;
@@ -95,8 +96,10 @@ fn vmsplice(
 
 fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result<usize> {
     offset.map(InOut::read).transpose()?;
-    if let file @ File { kind: Kind::Encrypted(_), .. } = &*task.file(from)? {
-        return crate::encrypted::send(task, file, offset, &*task.file(to)?, len);
+    if let (from, to) = (task.file(from)?, task.file(to)?)
+        && relay::is_needed(&from, &to)
+    {
+        return relay::send(task, &from, offset, &to, len);
     }
     let [from, to] = prepare(task, from, offset, to)?;
     let send = |len| transfer::send_file(&end(&from, offset), &to.host, len);

@@ -84,13 +84,17 @@ fn fallocate(task: &Task, fd: Fd, mode: AllocateFlags, offset: i64, len: i64) ->
     }
 }
 
-fn sync(_: &Task) -> Result<()> {
+fn sync(task: &Task) -> Result<()> {
+    // The call has no errors.
+    let _ = encrypted::before_sync(task);
     transfer::sync_everything();
     Ok(())
 }
 
 fn syncfs(task: &Task, fd: Fd) -> Result<()> {
-    flush_file(task, &*task.file(fd)?, Flush::Filesystem)
+    let file = task.file(fd)?;
+    encrypted::before_sync(task)?;
+    encrypted::ciphertext(&file).unwrap_or(&file).host.flush(Flush::Filesystem)
 }
 
 fn fsync(task: &Task, fd: Fd) -> Result<()> {
@@ -111,7 +115,7 @@ fn flush(task: &Task, fd: Fd, what: Flush) -> Result<()> {
 
 fn flush_file(task: &Task, file: &File, what: Flush) -> Result<()> {
     match encrypted::ciphertext(file) {
-        Some(_) => encrypted::flush(task, file, what),
+        Some(ciphertext) => encrypted::flush(task, ciphertext, what),
         None => file.host.flush(what),
     }
 }

@@ -54,6 +54,11 @@ pub(super) fn opened(task: &Task, fd: Fd) -> Result<Arc<File>> {
     if file.host.status_flags()? & libc::O_PATH as u32 == 0 { Ok(file) } else { Err(EBADF) }
 }
 
+pub(super) fn is_open_for_reading(file: &File) -> Result<bool> {
+    let mode = file.host.status_flags()? as i32 & (libc::O_ACCMODE | libc::O_PATH);
+    Ok(matches!(mode, libc::O_RDONLY | libc::O_RDWR))
+}
+
 pub(super) fn is_open_for_writing(file: &File) -> Result<bool> {
     Ok(matches!(file.host.status_flags()? as i32 & libc::O_ACCMODE, libc::O_WRONLY | libc::O_RDWR))
 }

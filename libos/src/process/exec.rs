@@ -119,7 +119,7 @@ pub(crate) fn replace_program(task: &Task, image: Image, file: Arc<File>, name: 
     route::collect(task);
     drop(core::mem::take(&mut *process.timers.lock()));
     exit::leave_memory(task);
-    crate::encrypted::leave_mappings(task);
+    crate::encrypted::before_exec(task);
     if process.executable.is_some() {
         exit::log_syscall_counts(task);
     }

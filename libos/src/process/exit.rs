@@ -37,7 +37,7 @@ pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
 /// Does what the host will not do for a process that ends.
 fn end_process(task: &Task, how: core::fmt::Arguments<'_>) {
     task.process.threads.lock().values().for_each(|thread| robust::release(thread));
-    crate::encrypted::leave_mappings(task);
+    crate::encrypted::before_exit(task);
     if task.process.borrows_memory {
         leave_memory(task);
     }

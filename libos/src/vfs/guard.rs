@@ -144,7 +144,7 @@ pub(crate) fn may_make(task: &Task, directory: &Node, entry: Name<'_>, new: New<
     match (guard(task, directory.origin()), new) {
         (Guard::None, _) => Ok(()),
         _ if path::stat_entry(entry.directory, entry.name).is_ok() => Err(EEXIST),
-        (Guard::Encryption(_), _) if encrypted::is_journal(&host_path(entry)?) => Err(EACCES),
+        (Guard::Encryption(_), _) if encrypted::is_reserved(&host_path(entry)?) => Err(EACCES),
         (_, New::Node(S_IFDIR | S_IFIFO | S_IFSOCK)) | (Guard::Encryption(_), New::Symlink(_)) => {
             Ok(())
         }
@@ -161,13 +161,15 @@ pub(crate) fn may_make(task: &Task, directory: &Node, entry: Name<'_>, new: New<
 }
 
 pub(crate) fn may_remove(task: &Task, directory: &Node, entry: Name<'_>) -> Result<()> {
-    if !matches!(guard(task, directory.origin()), Guard::Policy) {
-        return Ok(());
+    match guard(task, directory.origin()) {
+        Guard::None => {}
+        Guard::Encryption(_) => encrypted::before_removal(entry),
+        Guard::Policy => match path::stat_entry(entry.directory, entry.name)?.file_type() {
+            S_IFDIR | S_IFIFO | S_IFSOCK => {}
+            _ => check_name(task, entry, &[])?,
+        },
     }
-    match path::stat_entry(entry.directory, entry.name)?.file_type() {
-        S_IFDIR | S_IFIFO | S_IFSOCK => Ok(()),
-        _ => check_name(task, entry, &[]),
-    }
+    Ok(())
 }
 
 /// Whether the guest may change the size, permissions, times or attributes of `file`.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use sedge_libos::encrypted_format::{Contents, NODE, Node, Storage};
+use sedge_libos::encrypted_format::{Contents, Instance, NODE, Node, Storage};
 use sedge_libos::parsers;
 use sedge_pal::Result;
 
@@ -40,7 +40,7 @@ pub fn ipc(bytes: &[u8]) -> bool {
 
 struct Damaged {
     bytes: RefCell<Vec<u8>>,
-    journal: Vec<u8>,
+    recovery: Vec<u8>,
 }
 
 impl Storage for Damaged {
@@ -65,38 +65,47 @@ impl Storage for Damaged {
         Ok(())
     }
 
-    fn wants_journal(&self) -> bool {
-        true
+    fn count(&self) -> Result<u64> {
+        Ok((self.bytes.borrow().len() / NODE) as u64)
     }
 
-    fn read_journal(&self) -> Result<Vec<u8>> {
-        Ok(self.journal.clone())
-    }
-
-    fn write_journal(&self, _: &[u8]) -> Result<()> {
+    fn sync(&self) -> Result<()> {
         Ok(())
     }
 
-    fn remove_journal(&self) {}
+    fn sync_name(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn read_recovery(&self) -> Result<Vec<u8>> {
+        Ok(self.recovery.clone())
+    }
+
+    fn remove_recovery(&self) {}
+
+    fn instance(&self) -> Instance {
+        Instance::default()
+    }
 }
 
 /// A damaged file gives its true content or an error. The input is up to four changes of three
-/// bytes each, and then the recovery journal.
+/// bytes each, and then the recovery file. That is also tried as the index of a journal.
 pub fn encrypted(input: &[u8]) -> bool {
     const SAMPLE: &[u8] = include_bytes!("../data/enc/3073.bin");
-    let content = |bytes: Vec<u8>, journal: &[u8]| {
-        let storage = Damaged { bytes: bytes.into(), journal: journal.to_vec() };
-        let mut contents = Contents::open(&storage, &std::array::from_fn(|i| i as u8)).ok()?;
+    let content = |bytes: Vec<u8>, recovery: &[u8]| {
+        let storage = Damaged { bytes: bytes.into(), recovery: recovery.to_vec() };
+        let mut contents = Contents::open(&storage, &std::array::from_fn(|i| i as u8), b"").ok()?;
         let mut buffer = vec![0; 2 * NODE];
         let len = contents.read(0, &mut buffer).ok()?;
         Some(buffer[..len].to_vec())
     };
-    let (changes, journal) = input.split_at(input.len().min(12));
-    let mut bytes = SAMPLE.to_vec();
+    let (changes, rest) = input.split_at(input.len().min(12));
+    let mut bytes = [SAMPLE, SAMPLE, b"SEDGE_JOURNAL_1\n", rest].concat();
+    bytes.resize(2 * SAMPLE.len() + NODE, 0);
     for &[low, high, flip] in changes.as_chunks().0 {
         bytes[usize::from(u16::from_le_bytes([low, high])) % SAMPLE.len()] ^= flip;
     }
-    let Some(found) = content(bytes, journal) else { return false };
+    let Some(found) = content(bytes, rest) else { return false };
     assert_eq!(Some(found), content(SAMPLE.to_vec(), &[]));
     true
 }

@@ -5,6 +5,7 @@
 #include <linux/fs.h>
 #include <poll.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <sys/uio.h>
@@ -189,7 +190,7 @@ CASE(file_mappings_agree_with_reads_and_writes) {
     EXPECT_STR(read_file("f") + 2 * PAGE, "later");
 }
 
-CASE(file_keeps_what_a_mapping_stored) {
+CASE(file_keeps_what_a_mapping_stored_before_a_kill) {
     write_file("f", ".....");
     int fd = MUST(open("f", O_RDWR)), writable = PROT_READ | PROT_WRITE;
     EXPECT(IN_CHILD(map_whole("f", writable)[0] = 'a'), 0);
@@ -199,6 +200,17 @@ CASE(file_keeps_what_a_mapping_stored) {
     EXPECT(IN_CHILD(map_whole("f", writable)[3] = 'd'; MUST(fsync(fd)); raise(SIGKILL)), KILLED(SIGKILL));
     EXPECT(IN_CHILD(map_whole("f", writable)[4] = 'e'; abort()), KILLED(SIGABRT));
     EXPECT_STR(read_file("f"), "abcde");
+}
+
+CASE(file_keeps_what_a_read_has_shown_before_a_kill) {
+    write_file("f", "......");
+    atomic_int *is_stored = map_shared(PAGE);
+    pid_t writer = SPAWN(memcpy(map_whole("f", PROT_WRITE), "secret", 6); *is_stored = 1; pause());
+    WAIT_UNTIL(*is_stored);
+    EXPECT_STR(read_file("f"), "secret");
+    MUST(kill(writer, SIGKILL));
+    EXPECT(wait_status(writer), KILLED(SIGKILL));
+    EXPECT_STR(read_file("f"), "secret");
 }
 
 CASE(file_can_be_executed) {
@@ -222,6 +234,57 @@ CASE(file_can_be_sent) {
     EXPECT_STR(got, "secreta");
 }
 
+CASE(file_can_be_sent_into) {
+    enum { LEN = 300000 };
+    int plain = MUST(memfd_create("plain", 0)), fd = open_with("f", ""), copy = open_with("g", ""), ends[2];
+    off_t offset = 1;
+    MUST(dprintf(plain, "a secret%s", repeated('.', LEN)));
+    MUST(pipe(ends));
+    EXPECT(sendfile(fd, plain, NULL, 9), 0);
+    EXPECT(sendfile(fd, plain, &offset, 7), 7);
+    EXPECT(lseek(plain, 2, SEEK_SET) + offset, 10);
+    EXPECT(sendfile(fd, plain, NULL, 1L << 40), LEN + 6);
+    EXPECT(lseek(fd, 0, SEEK_CUR) - lseek(plain, 0, SEEK_CUR), 5);
+    EXPECT(sendfile(copy, fd, &(off_t){1}, 13), 13);
+    EXPECT_STR(read_file("g"), "secretsecret.");
+    EXPECT_ERR(sendfile(fd, ends[0], NULL, 1), EINVAL);
+    EXPECT_ERR(sendfile(fd, ends[0], &offset, 1), ESPIPE);
+    EXPECT_ERR(sendfile(fd, ends[1], NULL, 1), EBADF);
+    EXPECT_ERR(sendfile(fd, plain, &(off_t){-1}, 1), EINVAL);
+    EXPECT_ERR(sendfile(MUST(open("f", O_RDONLY)), plain, &offset, 1), EBADF);
+    EXPECT_ERR(sendfile(MUST(open("f", O_WRONLY | O_APPEND)), plain, &offset, 1), EINVAL);
+    EXPECT(status_of("f").st_size, LEN + 13);
+}
+
+CASE(file_keeps_its_times_and_mode_when_synced_closed_or_moved) {
+    struct timespec times[] = {{1000, 1}, {2000, 2}};
+    for (int syncs = 0; syncs < 2; syncs++) {
+        int fd = open_with("f", "secret");
+        MUST(fchmod(fd, 04755));
+        MUST(futimens(fd, times));
+        EXPECT((syncs ? fsync(fd) : 0) + close(fd) + rename("f", "g"), 0);
+        EXPECT(status_of("g").st_mtime, 2000);
+        EXPECT(status_of("g").st_mode, S_IFREG | 04755);
+    }
+}
+
+CASE(file_can_be_written_under_a_size_limit) {
+    MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){32 * PAGE, 32 * PAGE}));
+    int fd = open_with("f", "");
+    for (int round = 0; round < 20; round++) ASSERT(write(fd, repeated('s', PAGE), PAGE) == PAGE);
+    EXPECT(strlen(read_file("f")), 20 * PAGE);
+}
+
+// None of them may leave a journal behind.
+CASE(file_is_closed_in_every_way) {
+    EXPECT(IN_CHILD(open_with("exit", "secret")), 0);
+    EXPECT(IN_CHILD(open_with("abort", "secret"); raise(SIGTERM)), KILLED(SIGTERM));
+    EXPECT(IN_CHILD(fcntl(open_with("exec", "secret"), F_SETFD, FD_CLOEXEC); exec_helper("is_at", "")), EXITED(1));
+    EXPECT(dup2(0, open_with("dup2", "secret")), 3);
+    EXPECT(close_range(open_with("range", "secret"), ~0U, 0), 0);
+    EXPECT(truncate("exit", 5), 0);
+}
+
 CASE(refused_calls_leave_the_file_alone) {
     int fd = open_with("f", "secret"), plain = open_with("/plain", "secret"), ends[2];
     aio_context_t context = 0;
@@ -229,7 +292,6 @@ CASE(refused_calls_leave_the_file_alone) {
     MUST(write(ends[1], "secret", 6));
     EXPECT_ERR(splice(ends[0], NULL, fd, NULL, 6, 0), EINVAL);
     EXPECT_ERR(splice(fd, NULL, ends[1], NULL, 6, 0), EINVAL);
-    EXPECT_ERR(sendfile(fd, plain, NULL, 6), EINVAL);
     EXPECT_ERR(copy_file_range(plain, NULL, fd, NULL, 6, 0), EXDEV);
     EXPECT_ERR(copy_file_range(fd, NULL, plain, NULL, 6, 0), EXDEV);
     EXPECT_ERR(ioctl(fd, FICLONE, plain), ENOTTY);
@@ -259,23 +321,26 @@ CASE(refused_names_are_not_made) {
     EXPECT_STR(listing("."), ". .. d f ");
 }
 
+// The kill follows one of the host's writes, so that it falls between two of them.
 CASE(recovery_follows_a_kill_at_any_moment) {
-    enum { LEN = 8000 };
-    atomic_int *finished = map_shared(PAGE);
+    enum { LEN = 30000 };
     const char *names[] = {"f", "g"};
     int fd = open_with("f", repeated('a', LEN));
-    for (int round = 0; round < 20; round++) {
-        int before = *finished;
-        pid_t writer = SPAWN(for (int turn = 0;; turn++, ++*finished) {
+    MUST(fsync(fd));
+    for (int round = 0; round < 24; round++) {
+        int watcher = MUST(inotify_init());
+        MUST(inotify_add_watch(watcher, names[exists("g")], IN_MODIFY));
+        pid_t writer = SPAWN(for (int turn = 0;; turn++) {
             ASSERT(pwrite(fd, repeated('a' + turn % 26, LEN), LEN, 0) == LEN);
-            if (round % 2) MUST(rename(names[exists("g")], names[exists("f")]));
+            if (round % 3 == 1) MUST(fsync(fd));
+            if (round % 3 == 2) MUST(rename(names[exists("g")], names[exists("f")]));
         });
-        WAIT_UNTIL(*finished > before);
-        usleep(round * 150);
+        for (int event = 0; event <= round / 3; event++) MUST(read(watcher, (char[PAGE]){0}, PAGE));
         MUST(kill(writer, SIGKILL));
         EXPECT(wait_status(writer), KILLED(SIGKILL));
         char *content = read_file(names[exists("g")]);
         EXPECT_TRUE(!strcmp(content, repeated(*content, LEN)));
+        close(watcher);
     }
 }
 
@@ -285,6 +350,12 @@ CASE(samples_read_back) {
         EXPECT(status_of(format("%d.bin", *size)).st_size, *size);
         for (int index = 0; index < *size; index++) ASSERT(content[index] == index % 251);
     }
+}
+
+CASE(samples_hide_recovery_files) {
+    EXPECT_STR(listing("."), ". .. 0.bin 100.bin 3072.bin 3073.bin 410000.bin left ");
+    EXPECT_STR(listing("left"), ". .. ");
+    EXPECT(rmdir("left") + close(MUST(open("3073.bin", O_RDWR))), 0);
 }
 
 // /raw is the same directory, not decrypted.

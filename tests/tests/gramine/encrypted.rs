@@ -6,10 +6,8 @@ use std::process::Stdio;
 
 use crate::{Scratch, cases};
 
-const KEY: &str = "fs.insecure__keys.default = '000102030405060708090a0b0c0d0e0f'";
+pub const KEY: &str = "fs.insecure__keys.default = '000102030405060708090a0b0c0d0e0f'";
 const MOUNT: &str = "{ type = 'encrypted', path = '/enc', uri = 'file:./enc/' }";
-const RECOVERING: &str =
-    "{ type = 'encrypted', path = '/enc', uri = 'file:enc', enable_recovery = true }";
 const SIZES: [usize; 5] = [0, 100, 3072, 3073, 410_000];
 
 fn with_mount(mount: &str) -> Scratch {
@@ -49,6 +47,8 @@ fn run_cases(mount: &str, prefix: &str) {
         crypt(&scratch, "decrypt -V -w key -i enc -o plain", 0);
         for entry in fs::read_dir(scratch.path("enc")).unwrap().flatten() {
             let stored = fs::read(entry.path()).unwrap_or_default();
+            let has_journal = stored.chunks(4096).any(|node| node.starts_with(b"SEDGE_JOURNAL"));
+            assert!(!has_journal || case.contains("kill"), "{case}: {entry:?}");
             assert!(!stored.windows(6).any(|bytes| bytes == b"secret"), "{case}: {entry:?}");
         }
     }
@@ -66,18 +66,13 @@ fn files_act_as_on_linux() {
 }
 
 #[test]
-fn files_act_as_on_linux_with_recovery() {
-    run_cases(RECOVERING, "file_");
-}
-
-#[test]
 fn what_the_format_cannot_hold_is_refused() {
     run_cases(MOUNT, "refused_");
 }
 
 #[test]
 fn a_killed_writer_leaves_whole_content() {
-    run_cases(RECOVERING, "recovery_");
+    run_cases(MOUNT, "recovery_");
 }
 
 #[test]
@@ -153,7 +148,25 @@ fn a_single_file_or_a_read_only_directory_can_be_mounted() {
         );
     }
     scratch.manifest(KEY, &single.replace(" }", ", enable_recovery = true }"));
-    assert!(scratch.run(&["gramine-direct", "app"]).stderr.contains("mount its directory"));
+    assert_eq!(scratch.cat("/note"), "secret");
+}
+
+/// As a writer leaves it that was killed after the flag and one node, under `enable_recovery`.
+#[test]
+fn a_recovery_file_still_counts_and_does_not_show() {
+    const FLAGS: usize = 58;
+    let scratch = with_samples();
+    let mut bytes = scratch.read("enc/3073.bin");
+    let record = |number: usize| [&number.to_le_bytes(), &bytes[number * 4096..][..4096]].concat();
+    scratch.write("enc/3073.bin.gramine.recovery", [2, 1, 0].map(record).concat());
+    scratch.write("enc/left/gone.gramine.recovery", "");
+    bytes[FLAGS] = 1;
+    bytes[2 * 4096..].fill(7);
+    scratch.write("enc/3073.bin", bytes);
+    scratch.pass("samples_read_back");
+    scratch.pass("samples_hide_recovery_files");
+    assert!(!scratch.path("enc/3073.bin.gramine.recovery").exists());
+    scratch.pass("samples_read_back");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The keys of Gramine's that act at run time, through the real binary.
 
+mod crashes;
 mod encrypted;
 mod keys;
 mod policy;
@@ -18,7 +19,8 @@ fn program() -> &'static Path {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     PROGRAM.get_or_init(|| {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gramine-cases");
-        let sources = ["encrypted", "keys", "policy"].map(|name| format!("tests/gramine/{name}.c"));
+        let sources = ["crashes", "encrypted", "keys", "policy"]
+            .map(|name| format!("tests/gramine/{name}.c"));
         let mut compiler = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
         compiler.current_dir(env!("CARGO_MANIFEST_DIR")).args(["-static", "-Iconformance", "-o"]);
         let status = compiler.arg(&path).args(sources).arg("conformance/harness.c").status();

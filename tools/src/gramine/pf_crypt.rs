@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use rustix::rand::{GetRandomFlags, getrandom};
-use sedge_libos::encrypted_format::{BATCH, Contents, JOURNAL_SUFFIX, Key, NODE, Node, Storage};
+use sedge_libos::encrypted_format::{
+    BATCH, Contents, Instance, Key, NODE, Node, RECOVERY_SUFFIX, Storage,
+};
 use sedge_manifest::path::{clean, quote};
 use sedge_pal::Errno;
 
@@ -123,8 +125,8 @@ fn convert_directory(args: &Args, key: &Key, input: &Path, output: &Path) -> Out
     let top = args.output.as_ref().and_then(|top| top.canonicalize().ok());
     for entry in entries {
         let (from, name) = (entry.path(), entry.file_name());
-        let is_journal = name.as_bytes().ends_with(JOURNAL_SUFFIX.as_bytes());
-        if args.mode == Mode::Decrypt && is_journal
+        let is_recovery = name.as_bytes().ends_with(RECOVERY_SUFFIX.as_bytes());
+        if args.mode == Mode::Decrypt && is_recovery
             || from.is_dir() && from.canonicalize().ok() == top
         {
             continue;
@@ -143,25 +145,26 @@ fn convert_directory(args: &Args, key: &Key, input: &Path, output: &Path) -> Out
 
 /// `output` is replaced only by a whole result, so it may even be `input`.
 fn convert_file(args: &Args, key: &Key, input: &Path, output: &Path) -> Result<(), Box<dyn Error>> {
-    let mut source = File::open(input)?;
+    let (mut source, mut instance) = (File::open(input)?, Instance::default());
+    fill_randomly(&mut instance)?;
     // A link is replaced through its target, which a failure must leave whole too.
     let target = &output.canonicalize().unwrap_or_else(|_| output.into());
     if args.mode == Mode::Encrypt {
         return output::replace_with(target, |file| {
-            let storage = OnHost { file, path: output };
+            let storage = OnHost { file, path: output, instance };
             let mut contents =
                 Contents::create(&storage, key, clean(output).as_os_str().as_bytes())?;
             loop {
                 let mut batch = Vec::with_capacity(BATCH);
                 if (&mut source).take(BATCH as u64).read_to_end(&mut batch)? == 0 {
-                    return Ok(());
+                    return Ok(contents.checkpoint()?);
                 }
                 contents.write(contents.size(), &batch)?;
             }
         });
     }
-    let storage = OnHost { file: &source, path: input };
-    let mut contents = Contents::open(&storage, key)?;
+    let storage = OnHost { file: &source, path: input, instance };
+    let mut contents = Contents::open(&storage, key, clean(input).as_os_str().as_bytes())?;
     let bound = PathBuf::from(std::ffi::OsStr::from_bytes(contents.path()));
     if args.verify && bound != clean(input) {
         return Err(format!("it is bound to the path {}", quote(bound)).into());
@@ -176,10 +179,11 @@ fn convert_file(args: &Args, key: &Key, input: &Path, output: &Path) -> Result<(
     })
 }
 
-/// It is either new or only read, so it never writes a journal.
+/// It is either only read, or a draft that gets its name when it is whole. So it need not wait for the disk.
 struct OnHost<'a> {
     file: &'a File,
     path: &'a Path,
+    instance: Instance,
 }
 
 fn errno(error: io::Error) -> Errno {
@@ -207,17 +211,25 @@ impl Storage for OnHost<'_> {
         fill_randomly(bytes).map_err(errno)
     }
 
-    fn wants_journal(&self) -> bool {
-        false
+    fn count(&self) -> sedge_pal::Result<u64> {
+        Ok(self.file.metadata().map_err(errno)?.len() / NODE as u64)
     }
 
-    fn read_journal(&self) -> sedge_pal::Result<Vec<u8>> {
-        fs::read(crate::load::with_ending(self.path, JOURNAL_SUFFIX)).map_err(errno)
+    fn sync(&self) -> sedge_pal::Result<()> {
+        Ok(())
     }
 
-    fn write_journal(&self, _: &[u8]) -> sedge_pal::Result<()> {
-        Err(sedge_pal::errno::EROFS)
+    fn sync_name(&self) -> sedge_pal::Result<()> {
+        Ok(())
     }
 
-    fn remove_journal(&self) {}
+    fn read_recovery(&self) -> sedge_pal::Result<Vec<u8>> {
+        fs::read(crate::load::with_ending(self.path, RECOVERY_SUFFIX)).map_err(errno)
+    }
+
+    fn remove_recovery(&self) {}
+
+    fn instance(&self) -> Instance {
+        self.instance
+    }
 }

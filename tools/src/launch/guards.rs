@@ -20,13 +20,10 @@ use crate::output::{Outcome, cannot};
 pub fn of(manifest: &Manifest, mount: &Mount) -> Guard {
     match &mount.kind {
         MountKind::Chroot { .. } if manifest.file_policy.is_some() => Guard::Policy,
-        MountKind::Encrypted { source, key_name, enable_recovery } => {
-            Guard::Encryption(Encryption {
-                uri_path: bytes(&clean(source)),
-                key_name: key_name.clone(),
-                keeps_journal: *enable_recovery,
-            })
-        }
+        MountKind::Encrypted { source, key_name, .. } => Guard::Encryption(Encryption {
+            uri_path: bytes(&clean(source)),
+            key_name: key_name.clone(),
+        }),
         _ => Guard::None,
     }
 }
@@ -41,11 +38,7 @@ pub fn keys(manifest: &Manifest) -> BTreeMap<String, Option<Key>> {
 
 /// Makes a missing source, which Gramine allows, as a directory. An error comes with its fix.
 pub fn prepare_encrypted(mount: &Mount) -> Result<(), (String, &'static str)> {
-    let MountKind::Encrypted { source, enable_recovery, .. } = &mount.kind else { return Ok(()) };
-    if *enable_recovery && source.is_file() {
-        let message = format!("the recovery file of {} would lie outside its mount", quote(source));
-        return Err((message, "mount its directory, or remove enable_recovery"));
-    }
+    let MountKind::Encrypted { source, .. } = &mount.kind else { return Ok(()) };
     if source.symlink_metadata().is_ok() || mount.read_only {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use core::ops::Range;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, little_endian as le};
 
 use super::cipher::{self, Nonce, Slot};
-use super::{Error, Key, NODE, Node, Result};
+use super::{Error, Key, NODE, Node, Result, Tag};
 
 /// How much content the header holds.
 pub(super) const INLINE: usize = 3072;
@@ -40,17 +40,22 @@ fn split(node: &Node) -> Result<(u8, &[u8])> {
     }
 }
 
-/// Whether a commit has begun and not ended.
+/// Whether a write has begun and not ended, so that the recovery file counts.
 pub(super) fn is_flagged(node: &Node) -> Result<bool> {
     Ok(split(node)?.0 & UNFINISHED != 0)
 }
 
 /// Also brings the node to version 2, which has the flag.
-pub(super) fn flag(node: &mut Node) {
+pub(super) fn set_flag(node: &mut Node, is_unfinished: bool) {
     if node[MAJOR] == 1 {
         node.copy_within(FLAGS..NODE - 1, FLAGS + 1);
     }
-    (node[MAJOR], node[FLAGS]) = (2, UNFINISHED);
+    (node[MAJOR], node[FLAGS]) = (2, if is_unfinished { UNFINISHED } else { 0 });
+}
+
+/// What tells this header from every other. It lies in the node's first sector.
+pub(super) fn tag(node: &Node) -> Tag {
+    core::array::from_fn(|index| node[TAG.start + index])
 }
 
 impl Header {
@@ -78,9 +83,8 @@ impl Header {
         if flags & !UNFINISHED != 0 || padding != &[0; NODE][..padding.len()] {
             return Err(Error::Damaged(0));
         }
-        let (mut nonce, mut tag) = (Nonce::default(), [0; 16]);
+        let (mut nonce, tag) = (Nonce::default(), tag(node));
         nonce.copy_from_slice(&node[NONCE]);
-        tag.copy_from_slice(&node[TAG]);
         let (slot, mut header) = (Slot { key: cipher::derive(key, &nonce), tag }, Self::new(b"")?);
         header.as_mut_bytes().copy_from_slice(ciphertext);
         if slot.unseal(header.as_mut_bytes()) { Ok(header) } else { Err(Error::WrongKey) }

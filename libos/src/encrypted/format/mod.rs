@@ -6,6 +6,7 @@
 mod cipher;
 mod header;
 mod journal;
+mod recovery;
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -14,13 +15,15 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use sedge_pal::Errno;
+use sedge_pal::errno::{EDQUOT, ENOSPC};
 
 use self::cipher::Slot;
 use self::header::{Header, INLINE};
+use self::journal::{Commit, Journal};
 
 pub const NODE: usize = 4096;
-/// What is added to a file's name to give that of its journal.
-pub const JOURNAL_SUFFIX: &str = ".gramine.recovery";
+/// What is added to a file's name to give that of its recovery file.
+pub const RECOVERY_SUFFIX: &str = ".gramine.recovery";
 /// The most that one commit changes, which bounds memory and the journal.
 pub const BATCH: usize = 1 << 20;
 /// The largest content whose nodes all have offsets.
@@ -29,6 +32,10 @@ const BLOCKS_PER_TREE: u64 = 96;
 const CHILDREN_PER_TREE: u64 = 32;
 
 pub type Key = [u8; 16];
+/// What proves a node unchanged.
+pub type Tag = [u8; 16];
+/// What tells one run of a writer, with all its processes, from every other.
+pub type Instance = [u8; 16];
 pub type Node = [u8; NODE];
 /// Nodes by their number.
 type Nodes = BTreeMap<u64, Box<Node>>;
@@ -54,32 +61,59 @@ pub enum Error {
     Host(#[from] Errno),
 }
 
-/// Where the nodes of one file, and its journal, are kept.
+/// Where the nodes of one file are kept.
+///
+/// A writer that is killed has written each node wholly or not at all. A power cut may keep any of
+/// the sectors and lengths that were written since the last [`Self::sync`].
 pub trait Storage {
     /// Returns whether the whole node was there.
     fn read(&self, number: u64, node: &mut Node) -> sedge_pal::Result<bool>;
     fn write(&self, number: u64, node: &Node) -> sedge_pal::Result<()>;
+    /// How many whole nodes there are.
+    fn count(&self) -> sedge_pal::Result<u64>;
     /// Cuts off all but the first `count` nodes.
     fn keep(&self, count: u64) -> sedge_pal::Result<()>;
+    /// Waits until the nodes and their count are on the disk.
+    fn sync(&self) -> sedge_pal::Result<()>;
+    /// Waits until the file's name is on the disk.
+    fn sync_name(&self) -> sedge_pal::Result<()>;
     /// Fills `bytes` with secret random ones.
     fn random(&self, bytes: &mut [u8]) -> sedge_pal::Result<()>;
-    /// Whether a commit first saves the nodes that it replaces.
-    fn wants_journal(&self) -> bool;
-    fn read_journal(&self) -> sedge_pal::Result<Vec<u8>>;
-    fn write_journal(&self, records: &[u8]) -> sedge_pal::Result<()>;
-    fn remove_journal(&self);
+    fn read_recovery(&self) -> sedge_pal::Result<Vec<u8>>;
+    fn remove_recovery(&self);
+    fn instance(&self) -> Instance;
+
+    /// A number that changes when a power cut may no longer take back the commits so far, provided
+    /// that the host has written them.
+    fn round(&self) -> sedge_pal::Result<u64> {
+        Ok(0)
+    }
+
+    /// How many nodes the file may have.
+    fn limit(&self) -> sedge_pal::Result<u64> {
+        Ok(u64::MAX)
+    }
+
+    /// What `check` says of the journal with this tag. The answer may be one that was kept.
+    fn is_whole(&self, _: Tag, check: &mut dyn FnMut() -> Result<bool>) -> Result<bool> {
+        check()
+    }
 }
 
 /// The plain content of a file that nobody else changes meanwhile.
 ///
-/// Every change is in the storage when its call returns. After an error, open the file again.
+/// Every change is in the storage when its call returns, and [`Self::checkpoint`] puts it on the disk
+/// where Gramine looks for it. After an error, open the file again.
 pub struct Contents<'a> {
     storage: &'a dyn Storage,
     key: Key,
     header: Box<Header>,
+    /// That of the header as it is stored.
+    tag: Tag,
     /// Decrypted tree nodes, by their index in the tree.
     trees: Nodes,
-    /// What an interrupted commit replaced. Readers see these, and the next commit puts them back.
+    journal: Option<Journal>,
+    /// The nodes of a recovery file. Readers see these, and the next commit puts them back.
     saved: Nodes,
 }
 
@@ -125,32 +159,81 @@ fn pieces(
 }
 
 impl<'a> Contents<'a> {
-    /// Writes an empty file that is bound to `path`.
+    /// Writes an empty file that is bound to `path`, and waits until it is on the disk.
     pub fn create(storage: &'a dyn Storage, key: &Key, path: &[u8]) -> Result<Self> {
-        let this = Self::with(storage, key, Header::new(path)?, Nodes::new());
-        storage.write(0, &*this.sealed_header()?)?;
-        Ok(this)
+        let mut this = Self::with(storage, key, Header::new(path)?, Tag::default());
+        this.overwrite_header().map(|()| this)
     }
 
-    /// Writes nothing. The caller compares [`Self::path`] with where it found the file.
-    pub fn open(storage: &'a dyn Storage, key: &Key) -> Result<Self> {
-        let (mut node, mut saved) = (Box::new([0; NODE]), Nodes::new());
-        if !storage.read(0, &mut node)? {
+    /// Writes nothing. `found` is where the file is, which decides an interrupted rename. The caller
+    /// compares it with [`Self::path`].
+    pub fn open(storage: &'a dyn Storage, key: &Key, found: &[u8]) -> Result<Self> {
+        let mut first = Box::new([0; NODE]);
+        if !storage.read(0, &mut first)? {
             return Err(Error::NotEncrypted);
         }
-        if header::is_flagged(&node)? {
-            saved = journal::read(storage)?;
-            node = saved.get(&0).ok_or(Error::Unfinished)?.clone();
+        if header::is_flagged(&first) == Ok(true) {
+            let saved = recovery::read(storage)?;
+            let base = Self::unseal(storage, key, saved.get(&0).ok_or(Error::Unfinished)?)?;
+            return Ok(Self { saved, ..base });
         }
-        let header = Header::unseal(&node, key)?;
+        let base = || Self::unseal(storage, key, &first);
+        let Some(journal) = Journal::find(storage)? else { return base() };
+        // Gramine leaves the journal alone as it changes the file.
+        if !journal.belongs_to(header::tag(&first)) && base().is_ok() {
+            return base();
+        }
+        let moves = journal.moves();
+        match Self::after(storage, key, journal)? {
+            Some(this) if moves && this.path() != found => base().or(Ok(this)),
+            Some(this) => Ok(this),
+            None => base(),
+        }
+    }
+
+    fn with(storage: &'a dyn Storage, key: &Key, header: Box<Header>, tag: Tag) -> Self {
+        let (trees, saved) = Default::default();
+        Self { storage, key: *key, header, tag, trees, journal: None, saved }
+    }
+
+    fn unseal(storage: &'a dyn Storage, key: &Key, first: &Node) -> Result<Self> {
+        let header = Header::unseal(first, key)?;
         if header.size.get() > LARGEST {
             return Err(Error::Damaged(0));
         }
-        Ok(Self::with(storage, key, header, saved))
+        Ok(Self::with(storage, key, header, header::tag(first)))
     }
 
-    fn with(storage: &'a dyn Storage, key: &Key, header: Box<Header>, saved: Nodes) -> Self {
-        Self { storage, key: *key, header, trees: Nodes::new(), saved }
+    /// The content that `journal` leads to, unless a power cut has torn it.
+    fn after(storage: &'a dyn Storage, key: &Key, journal: Journal) -> Result<Option<Self>> {
+        let mut first = Box::new([0; NODE]);
+        storage.read(journal.place(0), &mut first)?;
+        let mut this = match Self::unseal(storage, key, &first) {
+            Ok(this) if (this.tag, node_count(this.size())) == (journal.tag(), journal.count()) => {
+                this
+            }
+            _ => return Ok(None),
+        };
+        let is_own = journal.is_own();
+        this.journal = Some(journal);
+        Ok((is_own || storage.is_whole(this.tag, &mut || this.check_journal())?).then_some(this))
+    }
+
+    fn check_journal(&mut self) -> Result<bool> {
+        let changed = self.journal.as_ref().map(Journal::changed).unwrap_or_default();
+        for after_header in changed.into_iter().filter_map(|number| number.checked_sub(1)) {
+            let tree = after_header / (BLOCKS_PER_TREE + 1);
+            let loaded = match (after_header % (BLOCKS_PER_TREE + 1)).checked_sub(1) {
+                None => self.tree(tree).map(drop),
+                Some(index) => self.block(tree * BLOCKS_PER_TREE + index).map(drop),
+            };
+            match loaded {
+                Err(Error::Damaged(_)) => return Ok(false),
+                loaded => loaded?,
+            }
+            self.trim_cache();
+        }
+        Ok(true)
     }
 
     pub fn path(&self) -> &[u8] {
@@ -159,6 +242,25 @@ impl<'a> Contents<'a> {
 
     pub fn size(&self) -> u64 {
         self.header.size.get()
+    }
+
+    pub fn has_journal(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    /// Whether [`Self::checkpoint`] has anything to do.
+    pub fn needs_checkpoint(&self) -> Result<bool> {
+        let has_tail = || self.storage.count().map(|count| count > node_count(self.size()));
+        Ok(self.journal.is_some() || !self.saved.is_empty() || has_tail()?)
+    }
+
+    /// Brings the file into Gramine's form, with all its changes on the disk.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.fold()?;
+        if self.needs_checkpoint()? {
+            self.storage.keep(node_count(self.size()))?;
+        }
+        Ok(())
     }
 
     /// Fills as much of `buffer` as the file has from `offset` on, and says how much that was.
@@ -190,11 +292,11 @@ impl<'a> Contents<'a> {
         if size > LARGEST {
             return Err(Error::TooLarge);
         }
-        if size <= self.size() {
-            self.header.size.set(size);
-            self.trees.clear();
-            self.commit(Nodes::new(), 1)?;
-            return Ok(self.storage.keep(node_count(size))?);
+        if size == self.size() {
+            // This only moves the file's times.
+            return Ok(self.storage.keep(self.storage.count()?)?);
+        } else if size < self.size() {
+            return self.shrink(size);
         }
         while let missing @ 1.. = size - self.size() {
             self.change(self.size(), &vec![0; missing.min(BATCH as u64) as usize])?;
@@ -202,39 +304,52 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
+    fn shrink(&mut self, size: u64) -> Result<()> {
+        let old_size = self.size();
+        self.header.size.set(size);
+        self.trees.clear();
+        match self.commit(Nodes::new(), old_size, false) {
+            // A full disk must not keep a file from making room.
+            Err(Error::Host(ENOSPC | EDQUOT))
+                if self.journal.is_none() && self.saved.is_empty() =>
+            {
+                self.overwrite_header()?;
+                self.checkpoint()
+            }
+            Ok(()) if old_size - size >= BATCH as u64 => self.checkpoint(),
+            outcome => outcome,
+        }
+    }
+
     /// Binds the file to `path`, to which `rename` moves it. `moved` is its storage from then on.
     ///
-    /// Each name gets a journal with the header that suits it, so an interruption loses nothing.
+    /// While the name changes, the base suits the old one and the journal the new.
     pub fn rebind(
         mut self,
         path: &[u8],
-        moved: &dyn Storage,
+        moved: &'a dyn Storage,
         rename: impl FnOnce() -> sedge_pal::Result<()>,
     ) -> Result<()> {
+        if path == self.path() {
+            return Ok(rename()?);
+        }
         self.header.set_path(path)?;
-        self.roll_back()?;
-        let (header, is_journaled) = (self.sealed_header()?, self.storage.wants_journal());
-        if is_journaled {
-            moved.write_journal(&journal::encode(&[(0, header.clone())].into()))?;
-            journal::begin(self.storage, [0].into_iter())?;
+        self.fold()?;
+        self.commit(Nodes::new(), self.size(), true)?;
+        if let Err(error) = self.storage.sync().and_then(|()| rename()) {
+            let _ = self.storage.keep(node_count(self.size()));
+            return Err(error.into());
         }
-        let outcome = rename();
-        match outcome {
-            Ok(()) => moved.write(0, &header)?,
-            Err(_) => Self::open(self.storage, &self.key)?.roll_back()?,
-        }
-        if is_journaled {
-            self.storage.remove_journal();
-            moved.remove_journal();
-        }
-        Ok(outcome?)
+        self.storage = moved;
+        self.fold()
     }
 
     fn load(&self, number: u64, slot: &Slot) -> Result<Box<Node>> {
+        let place = self.journal.as_ref().map_or(number, |journal| journal.place(number));
         let mut node = Box::new([0; NODE]);
         match self.saved.get(&number) {
             Some(saved) => node.clone_from(saved),
-            None if self.storage.read(number, &mut node)? => {}
+            None if self.storage.read(place, &mut node)? => {}
             None => return Err(Error::Damaged(number)),
         }
         if slot.unseal(&mut node[..]) { Ok(node) } else { Err(Error::Damaged(number)) }
@@ -300,7 +415,7 @@ impl<'a> Contents<'a> {
         }
         self.header.size.set(old_size.max(offset + bytes.len() as u64));
         self.trim_cache();
-        self.commit(sealed, node_count(old_size))
+        self.commit(sealed, old_size, false)
     }
 
     fn sealed_header(&self) -> Result<Box<Node>> {
@@ -309,35 +424,46 @@ impl<'a> Contents<'a> {
         Ok(self.header.seal(&self.key, nonce))
     }
 
-    /// Writes `sealed` and the header. Nodes from `first_new` on replace nothing.
-    fn commit(&mut self, mut sealed: Nodes, first_new: u64) -> Result<()> {
-        self.roll_back()?;
-        sealed.insert(0, self.sealed_header()?);
-        // New nodes come first, so that a full disk leaves the file as it was.
-        for (&number, node) in &sealed.split_off(&first_new) {
-            self.storage.write(number, node).inspect_err(|_| _ = self.storage.keep(first_new))?;
+    /// Without the journal, so a power cut may tear it.
+    fn overwrite_header(&mut self) -> Result<()> {
+        let first = self.sealed_header()?;
+        self.storage.write(0, &first)?;
+        self.tag = header::tag(&first);
+        Ok(self.storage.sync()?)
+    }
+
+    /// Stores `nodes` and the header, all or none.
+    fn commit(&mut self, mut nodes: Nodes, old_size: u64, moves: bool) -> Result<()> {
+        let (storage, first) = (self.storage, self.sealed_header()?);
+        let (tag, old_count) = (header::tag(&first), node_count(old_size));
+        nodes.insert(0, first);
+        let commit = Commit { nodes, old_count, count: node_count(self.size()), moves };
+        let added = match &mut self.journal {
+            Some(journal) if journal.is_open(storage)? => journal.add(storage, &commit),
+            _ => Ok(false),
+        };
+        // A checkpoint also gives the journal's room back to a disk that is full.
+        if added != Ok(true) {
+            self.fold()?;
+            let mut journal = Journal::start(storage, self.tag, &commit)?;
+            if !journal.add(storage, &commit).inspect_err(|_| _ = storage.keep(old_count))? {
+                return Err(Error::TooLarge);
+            }
+            self.journal = Some(journal);
         }
-        let is_journaled = self.storage.wants_journal();
-        if is_journaled {
-            journal::begin(self.storage, sealed.keys().copied())?;
-        }
-        self.replace(&sealed)?;
-        if is_journaled {
-            self.storage.remove_journal();
-        }
+        self.tag = tag;
         Ok(())
     }
 
-    /// The header comes last, and with it goes the flag of an unfinished commit.
-    fn replace(&self, nodes: &Nodes) -> Result<()> {
-        Ok(nodes.iter().rev().try_for_each(|(&number, node)| self.storage.write(number, node))?)
-    }
-
-    fn roll_back(&mut self) -> Result<()> {
+    /// Puts what the journal or the recovery file holds in its own place.
+    fn fold(&mut self) -> Result<()> {
         if !self.saved.is_empty() {
-            self.replace(&self.saved)?;
+            recovery::roll_back(self.storage, &self.saved)?;
             self.saved.clear();
-            self.storage.remove_journal();
+        }
+        if let Some(journal) = &mut self.journal {
+            journal.checkpoint(self.storage)?;
+            self.journal = None;
         }
         Ok(())
     }
