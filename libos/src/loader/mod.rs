@@ -58,7 +58,7 @@ pub(crate) fn executable(task: &Task, file: File) -> Result<File> {
     {
         return Err(EACCES);
     }
-    file.host.check_access(libc::X_OK as u32)?;
+    crate::file::access::check(task, &file, libc::X_OK as u32)?;
     let is_writable =
         file.origin.mount(&task.config().mounts).is_some_and(|mount| !mount.read_only);
     if is_writable && file.host.is_being_written() { Err(ETXTBSY) } else { Ok(file) }
