@@ -56,8 +56,9 @@ pub enum ExecError {
 
 impl Manifest {
     /// The system's directories read-only, a private `/tmp` and `/dev/shm`, the request's mounts,
-    /// the variables that describe the session, and no network. The program itself is mounted if nothing else
-    /// reaches it. The guest starts in the caller's directory if that is mounted, and else in `/`.
+    /// the variables that describe the session, and no network. The program itself is mounted if
+    /// nothing else reaches it. The guest starts in the caller's directory if that is mounted, and
+    /// else in `/`.
     pub fn for_exec(request: &ExecRequest) -> Result<Self, ExecError> {
         let location = Location::whole("sedge exec");
         let mut fs = file_tree(request, &location)?;

@@ -118,7 +118,7 @@ pub struct ExecArgs {
     /// The guest's network
     #[arg(long, value_parser = ["none", "host"], default_value = "none")]
     net: String,
-    /// Pass on a variable, or set one. Without this, only those for the terminal, locale, user and PATH are passed
+    /// Pass on or set a variable, besides those for the terminal, locale, user and PATH
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<Variable>,
     /// Pass on the whole environment, secrets included

@@ -215,7 +215,7 @@ impl<'a> Layout<'a> {
 
     fn add_change(&mut self, path: &Path, how: Use) {
         // Even one that the run made, such as a first `~/.cache`, will fill with others' files.
-        if !path.is_symlink() && is_shared(path) {
+        if is_shared(path) && !(how == Use::Entry && path.is_symlink()) {
             return self.grant(path, if how == Use::Entry { Grant::Empty } else { Grant::Scratch });
         }
         let is_fleeting = |path: &Path| !path.exists() || self.is_made(path) && !is_shared(path);

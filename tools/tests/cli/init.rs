@@ -93,6 +93,7 @@ fn one_entry_does_not_give_away_a_home() {
     let scratch = Scratch::new();
     scratch.write("home/.ssh/key", "");
     scratch.write("home/.config/other", "");
+    scratch.link("home/here", ".");
     let left = "only what the program used there";
     for (script, told, writable) in [
         ("echo a >> ~/.history", left, &["~/.history"][..]),
@@ -102,6 +103,7 @@ fn one_entry_does_not_give_away_a_home() {
         ("mkdir ~/lock; : > ~/lock/file; rm -r ~/lock", left, &[]),
         ("ln -sf .ssh ~/link", left, &[]),
         ("touch -c ~", "", &[]),
+        ("touch -c ~/here", "", &[]),
     ] {
         assert_eq!(writable_for(&scratch, script, told), writable, "{script}");
     }
