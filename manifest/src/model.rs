@@ -144,7 +144,7 @@ pub enum MountKind {
     /// An empty directory in memory, of at most `size` bytes.
     Tmpfs { size: Option<u64> },
     /// Host files in Gramine's encrypted format.
-    Encrypted { source: PathBuf, key_name: String, enable_recovery: bool },
+    Encrypted { source: PathBuf, key_name: String },
     /// Host shared memory.
     UntrustedShm { source: PathBuf },
 }

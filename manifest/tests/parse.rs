@@ -49,8 +49,7 @@ fn a_stored_manifest_that_does_not_say_has_its_first_process_as_pid_1() {
 fn every_key_is_read() {
     assert_eq!(report(FULL), "");
     let Manifest { fs, sys, sedge, file_policy, .. } = parse(FULL).into_result().unwrap();
-    let encrypted =
-        MountKind::Encrypted { source: "enc".into(), key_name: "k".into(), enable_recovery: true };
+    let encrypted = MountKind::Encrypted { source: "enc".into(), key_name: "k".into() };
     let mounts: Vec<_> = fs
         .all_mounts()
         .map(|m| (m.path.to_str().unwrap(), m.kind.clone(), m.read_only, m.location.line))

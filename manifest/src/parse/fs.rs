@@ -96,7 +96,8 @@ fn mount(table: &Table<'_>, is_root: bool) -> Option<Mount> {
     let uri = table.get("uri");
     let (read_only, immutable) = (table.get("read_only"), table.flag("immutable") == Some(true));
     let (size, key_name) = (table.get("size"), table.get("key_name"));
-    let recovery = table.get("enable_recovery");
+    // Every encrypted file has a journal, so only the type of this is checked.
+    let recovery = table.get("enable_recovery").filter(|node| node.boolean().is_some());
     let read_only = read_only.and_then(|node| match node.boolean()? {
         false if immutable => node.reject("an immutable mount is read-only", "remove one of them"),
         value => Some(value),
@@ -126,7 +127,6 @@ fn mount(table: &Table<'_>, is_root: bool) -> Option<Mount> {
         Type::Tmpfs => MountKind::Tmpfs { size: size.and_then(|node| node.nonzero_size()) },
         Type::Encrypted => MountKind::Encrypted {
             key_name: key_name.and_then(|node| node.nonempty_string()).unwrap_or("default").into(),
-            enable_recovery: recovery.and_then(|node| node.boolean()).unwrap_or(false),
             source: source(&["file:"])?.1,
         },
         Type::UntrustedShm => MountKind::UntrustedShm { source: source(&["dev:"])?.1 },

@@ -81,8 +81,7 @@ pub(super) fn read_protected_files(sgx: &Table<'_>, fs: &mut Fs) {
                 quote(format!("file:{}", source.display())),
                 quote(key_name),
             ));
-            let kind =
-                MountKind::Encrypted { source, key_name: key_name.into(), enable_recovery: false };
+            let kind = MountKind::Encrypted { source, key_name: key_name.into() };
             let location = node.location();
             mounts.push(Mount { path, kind, read_only: false, immutable: false, location });
         }
