@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include <stdarg.h>
+#include <sys/utsname.h>
 
 // Shorter than the runner's timeout, so that a hang names the condition that never held.
 #define PATIENCE_NS (20000 * MS)
@@ -105,6 +106,22 @@ void harness_poll(const char *at, const char *text, int64_t since) {
         finish();
     }
     usleep(200);
+}
+
+// ---- What the host may lack
+
+// The runner looks for this prefix too.
+void harness_lacks(const char *text) {
+    note("NEEDS %s", text);
+    finish();
+}
+
+bool linux_is_at_least(int major, int minor) {
+    struct utsname names;
+    int found[2];
+    MUST(uname(&names));
+    ASSERT(sscanf(names.release, "%d.%d", found, found + 1) == 2);
+    return found[0] > major || (found[0] == major && found[1] >= minor);
 }
 
 // ---- Memory

@@ -94,6 +94,15 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define WAIT_UNTIL(cond) \
     for (int64_t since_ = now_ns(CLOCK_MONOTONIC); !(cond);) harness_poll(HERE_, #cond, since_)
 
+// ---- What an old kernel or a container may lack. Only the case's first thread may ask.
+
+// Ends the case unless `cond` holds. If it ends so natively, the rest of it is not judged.
+#define NEEDS(cond) ((cond) ? (void)0 : harness_lacks(#cond))
+// Whether a call exists and no filter refuses it. The call must fail when every argument is -1.
+#define HAS_CALL(name) (SYS(name, -1, -1, -1, -1, -1, -1) == -1 && errno != ENOSYS && errno != EPERM)
+// For a change in Linux that cannot be probed apart from the behaviour under test.
+bool linux_is_at_least(int major, int minor);
+
 // ---- Raw calls and memory
 
 // SYS(openat, AT_FDCWD, "f", 0) makes the call without libc's wrapper. Missing arguments are 0.
@@ -179,5 +188,6 @@ void harness_memory(const char *at, const char *text, const void *got, const voi
 void harness_record(const char *text, long got);
 long harness_must(const char *at, const char *text, long got);
 _Noreturn void harness_abort(const char *at, const char *text);
+_Noreturn void harness_lacks(const char *text);
 void harness_poll(const char *at, const char *text, int64_t since);
 char **harness_argv(const char **words);

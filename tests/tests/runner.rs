@@ -15,6 +15,9 @@ CASE(agrees) { EXPECT_OK(open("new", O_CREAT | O_EXCL, 0)); EXPECT_TRUE(getuid()
 CASE(differs) { RECORD(getenv("INSIDE") != NULL); }
 CASE(differs_unpatched) { RECORD(getenv("SEDGE_NO_PATCH") != NULL); }
 CASE(fails_in_a_child) { IN_CHILD(EXPECT_ERR(close(-1), EINVAL)); }
+CASE(lacks) { RECORD(1); NEEDS(getenv("INSIDE")); RECORD(2); }
+CASE(differs_then_lacks) { RECORD(getenv("INSIDE") != NULL); NEEDS(false); }
+CASE(lacks_only_inside) { NEEDS(!getenv("INSIDE")); }
 CASE(hangs) { SPAWN(setpgid(0, 0); pause()); pause(); }
 "#;
 
@@ -66,6 +69,15 @@ fn a_case_passes_only_if_both_sides_pass_and_agree() {
     suite.check("--suite . a/t/fails_in_a_child", 1, &["native:", "got EBADF, want EINVAL"]);
     suite.check("--suite . a/t/hangs --timeout 1", 1, &["timed out"]);
     suite.check("--suite . a/t/misspelt", 2, &["no case matches"]);
+}
+
+#[test]
+fn a_case_is_judged_as_far_as_the_host_can_run_it() {
+    let suite = Fixture::new("needs", "");
+    let named = r#"not judged a/t/lacks: it needs getenv("INSIDE")"#;
+    suite.check("--suite . a/t/lacks", 0, &[named, "0 passed, 0 failed, 1 not judged"]);
+    suite.check("--suite . a/t/differs_then_lacks", 1, &["NULL = 0", "NULL = 1", "1 failed"]);
+    suite.check("--suite . a/t/lacks_only_inside", 1, &["sedge : NEEDS", "1 failed"]);
 }
 
 #[test]

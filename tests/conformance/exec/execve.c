@@ -133,6 +133,8 @@ CASE(bad_formats) {
 }
 
 CASE(a_program_open_for_writing_is_busy) {
+    // An older host tells nobody whether a file is open for writing, short of executing it.
+    NEEDS(linux_is_at_least(6, 8));
     copy_program("copy", 0755);
     int fd = MUST(open("copy", O_WRONLY));
     EXPECT_ERR(try_exec("copy"), ETXTBSY);

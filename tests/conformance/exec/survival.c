@@ -229,9 +229,17 @@ CASE(exec_after_the_first_thread_has_ended) {
     EXPECT(IN_CHILD(start_thread(exec_after, (void *)pthread_self()); SYS(exit, 0)), EXITED(42));
 }
 
+// No thread can be started while another is in execve, so they wait for each other.
+static void *exec_together(void *barrier) {
+    pthread_barrier_wait(barrier);
+    return exec_alone(NULL);
+}
+
 CASE(one_of_several_racing_execs_wins) {
+    pthread_barrier_t all;
+    ASSERT(pthread_barrier_init(&all, NULL, 3) == 0);
     for (int round = 0; round < 5; round++) {
-        EXPECT(IN_CHILD(for (int i = 0; i < 3; i++) start_thread(exec_alone, NULL); idle()), EXITED(42));
+        EXPECT(IN_CHILD(for (int i = 0; i < 3; i++) start_thread(exec_together, &all); idle()), EXITED(42));
     }
 }
 

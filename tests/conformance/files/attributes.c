@@ -20,6 +20,7 @@ CASE(chmod) {
     EXPECT_ERR(fchmodat(AT_FDCWD, "link", 0600, AT_SYMLINK_NOFOLLOW), EOPNOTSUPP);
     EXPECT_ERR(SYS(chmod, "missing", 0), ENOENT);
     EXPECT_ERR(fchmod(BAD_FD, 0), EBADF);
+    NEEDS(HAS_CALL(fchmodat2));
     RECORD(SYS(fchmodat2, fd, "", 0600, AT_EMPTY_PATH));
     RECORD(SYS(fchmodat2, AT_FDCWD, "link", 0600, AT_SYMLINK_NOFOLLOW));
     RECORD(SYS(fchmodat2, AT_FDCWD, "file", 0600, 1));

@@ -103,20 +103,20 @@ CASE(cachestat_counts_written_pages) {
     uint64_t range[2] = {0, 0}, counts[5] = {0};
     int fd = MUST(memfd_create("", 0));
     MUST(write(fd, "x", 1));
-    RECORD(syscall(CACHESTAT, fd, range, counts, 0));
+    NEEDS(syscall(CACHESTAT, fd, range, counts, 0) != -1);
     RECORD(counts[0]);
 }
 
 CASE(fchmodat2_and_the_at_forms_of_attributes) {
     int directory = new_directory("d"), fd = open_with("d/file", "");
-    // A kernel that lacks the newest of them gives nothing to compare with.
-    if (syscall(LISTXATTRAT, directory, "file", 0, NULL, 0) == -1 && errno == ENOSYS) return;
     char bytes[16] = "";
     struct { const char *value; uint32_t size, flags; } in = {"abc", 3, XATTR_CREATE}, out = {bytes, 15, 0};
     MUST(symlink("file", "d/link"));
+    NEEDS(syscall(FCHMODAT2, fd, "", 0644, AT_EMPTY_PATH) != -1);
     EXPECT(syscall(FCHMODAT2, fd, "", 0600, AT_EMPTY_PATH), 0);
     EXPECT(status_of("d/file").st_mode, S_IFREG | 0600);
     EXPECT_ERR(syscall(FCHMODAT2, directory, "link", 0600, AT_SYMLINK_NOFOLLOW), EOPNOTSUPP);
+    NEEDS(syscall(LISTXATTRAT, directory, "file", 0, NULL, 0) != -1);
     EXPECT_ERR(syscall(SETXATTRAT, directory, "link", AT_SYMLINK_NOFOLLOW, "user.a", &in, sizeof in), EPERM);
     EXPECT_ERR(syscall(SETXATTRAT, directory, "link", 0, "user.a", &in, 8L), EINVAL);
     EXPECT(syscall(SETXATTRAT, directory, "link", 0, "user.a", &in, sizeof in), 0);

@@ -21,6 +21,7 @@ CASE(a_hard_link_follows_a_symlink_only_when_asked) {
     EXPECT_TRUE(S_ISLNK(status_of("to_link").st_mode));
     EXPECT(linkat(AT_FDCWD, "link", AT_FDCWD, "to_file", AT_SYMLINK_FOLLOW), 0);
     EXPECT(status_of("to_file").st_ino, status_of("file").st_ino);
+    NEEDS(linux_is_at_least(6, 10));
     RECORD(linkat(open("file", O_PATH), "", AT_FDCWD, "by_fd", AT_EMPTY_PATH));
 }
 

@@ -46,6 +46,7 @@ CASE(stat_errors) {
     EXPECT_ERR(SYS(newfstatat, 0, "", &status, 0), ENOENT);
     EXPECT(SYS(newfstatat, AT_FDCWD, "", &status, AT_EMPTY_PATH), 0);
     EXPECT(status.st_ino, status_of(".").st_ino);
+    NEEDS(linux_is_at_least(6, 11));
     RECORD(SYS(newfstatat, 0, NULL, &status, AT_EMPTY_PATH));
 }
 

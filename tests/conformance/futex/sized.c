@@ -21,12 +21,14 @@ static void *wait_on_both(void *unused) { return (void *)SYS(futex_waitv, list, 
 static void *wait_on_first(void *unused) { return (void *)SYS(futex_wait, words, 0, 1, FLAGS); }
 
 CASE(waitv_tells_which_was_woken) {
+    NEEDS(HAS_CALL(futex_wake));
     pthread_t thread = start_thread(wait_on_both, NULL);
     WAIT_UNTIL(SYS(futex_wake, words + 1, 1, 1, FLAGS) == 1);
     EXPECT(join_thread(thread), 1);
 }
 
 CASE(a_waiter_is_moved_and_woken) {
+    NEEDS(HAS_CALL(futex_wake));
     pthread_t thread = start_thread(wait_on_first, NULL);
     WAIT_UNTIL(SYS(futex_requeue, list, 0, 0, 1) == 1);
     EXPECT(SYS(futex_wake, words + 1, 2, 1, FLAGS), 0);
@@ -41,6 +43,7 @@ CASE(errors) {
     EXPECT_ERR(SYS(futex_waitv, bad_pointer(), 2), EFAULT);
     EXPECT_ERR(SYS(futex_waitv, list, 2, 0, &PAST, CLOCK_TAI), EINVAL);
     EXPECT_ERR(SYS(futex_waitv, list, 2, 0, &PAST, CLOCK_REALTIME), ETIMEDOUT);
+    NEEDS(HAS_CALL(futex_wake));
     EXPECT_ERR(SYS(futex_wait, words, 0, 1, FLAGS, &PAST, CLOCK_MONOTONIC), ETIMEDOUT);
     EXPECT_ERR(SYS(futex_wait, words, 1, 1, FLAGS), EAGAIN);
     EXPECT_ERR(SYS(futex_wait, words, 1L << 32, 1, FLAGS), EINVAL);

@@ -134,6 +134,7 @@ HELPER(write_addresses) {
 }
 
 CASE(addresses_are_random) {
+    NEEDS(atoi(read_file("/proc/sys/kernel/randomize_va_space")) == 2);
     for (int i = 0; i < 4; i++) ASSERT(run_helper("write_addresses") == EXITED(0));
     long(*runs)[PLACES] = (void *)read_file("addresses");
     bool varies[PLACES] = {false};

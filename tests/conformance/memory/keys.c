@@ -12,8 +12,8 @@ CASE(a_key_guards_its_pages) {
     EXPECT_ERR(pkey_free(9), EINVAL);
     // Not every processor has keys.
     int key = pkey_alloc(0, PKEY_DISABLE_WRITE);
-    RECORD(key > 0);
-    if (key < 0) return;
+    NEEDS(key != -1);
+    EXPECT_TRUE(key > 0);
     EXPECT(pkey_mprotect(page, PAGE, PROT_READ | PROT_WRITE, key), 0);
     EXPECT_ERR(SYS(uname, page), EFAULT);
     EXPECT(IN_CHILD(*page = 1), KILLED(SIGSEGV));

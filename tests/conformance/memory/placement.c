@@ -58,8 +58,8 @@ CASE(errors) {
     EXPECT_ERR(mlockall(MCL_FUTURE), EPERM);
 }
 
-// A kernel may be built without NUMA, and a container may forbid these calls.
 CASE(numa_policy) {
+    NEEDS(HAS_CALL(set_mempolicy));
     unsigned long nodes[16] = {1};
     int mode = -1, status = -1;
     char *page = map_private(PAGE);

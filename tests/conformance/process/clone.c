@@ -80,6 +80,7 @@ static void *unshare_and_change(void *unused) {
 }
 
 CASE(unshare_gives_a_thread_its_own_fds_and_directory) {
+    NEEDS(HAS_CALL(unshare));
     EXPECT(unshare(0), 0);
     EXPECT_ERR(unshare(CLONE_PARENT), EINVAL);
     join_thread(start_thread(unshare_and_change, NULL));
@@ -135,15 +136,18 @@ CASE(another_exit_signal_needs_wclone_or_wall) {
 CASE(flags_that_contradict) {
     EXPECT_ERR(SYS(clone, CLONE_SIGHAND | SIGCHLD), EINVAL);
     EXPECT_ERR(SYS(clone, CLONE_THREAD | CLONE_VM), EINVAL);
-    EXPECT_ERR(SYS(clone, CLONE_NEWNS | CLONE_FS), EINVAL);
-    EXPECT_ERR(SYS(clone, CLONE_NEWUSER | CLONE_FS), EINVAL);
     EXPECT_ERR(SYS(clone, CLONE_PIDFD | CLONE_DETACHED, 0, &shared), EINVAL);
     EXPECT_ERR(SYS(clone, CLONE_PIDFD | CLONE_PARENT_SETTID, 0, &shared), EINVAL);
     EXPECT_ERR(SYS(clone, CLONE_PIDFD | SIGCHLD, 0, bad_pointer()), EFAULT);
     EXPECT_ERR(wait(NULL), ECHILD);
+    // A filter that refuses the one refuses these flags too.
+    NEEDS(HAS_CALL(unshare));
+    EXPECT_ERR(SYS(clone, CLONE_NEWNS | CLONE_FS), EINVAL);
+    EXPECT_ERR(SYS(clone, CLONE_NEWUSER | CLONE_FS), EINVAL);
 }
 
 CASE(clone3_forks_with_tids_and_a_pidfd) {
+    NEEDS(HAS_CALL(clone3));
     volatile int pidfd = -1, in_parent = 0, in_child = 0;
     pid_t child = MUST(clone3((struct clone_args){
         .flags = CLONE_PIDFD | CLONE_PARENT_SETTID | CLONE_CHILD_SETTID, .exit_signal = SIGCHLD,
@@ -157,6 +161,7 @@ CASE(clone3_forks_with_tids_and_a_pidfd) {
 }
 
 CASE(clone3_clears_handlers_on_request) {
+    NEEDS(HAS_CALL(clone3));
     on_signal(SIGUSR1, count_signal, 0);
     signal(SIGUSR2, SIG_IGN);
     pid_t child = MUST(clone3((struct clone_args){.flags = CLONE_CLEAR_SIGHAND, .exit_signal = SIGCHLD}));
@@ -165,6 +170,7 @@ CASE(clone3_clears_handlers_on_request) {
 }
 
 CASE(clone3_starts_at_the_top_of_the_given_stack) {
+    NEEDS(HAS_CALL(clone3));
     char *stack = map_private(16 * PAGE);
     static char *volatile seen;
     struct clone_args args = {.flags = CLONE_VM | CLONE_VFORK, .exit_signal = SIGCHLD,
@@ -179,6 +185,7 @@ CASE(clone3_starts_at_the_top_of_the_given_stack) {
 }
 
 CASE(clone3_sizes) {
+    NEEDS(HAS_CALL(clone3));
     struct clone_args *args = map_private(2 * PAGE);
     args->exit_signal = SIGCHLD;
     size_t sizes[] = {CLONE_ARGS_SIZE_VER0, sizeof *args, PAGE};
@@ -195,6 +202,7 @@ CASE(clone3_sizes) {
 }
 
 CASE(clone3_bad_arguments) {
+    NEEDS(HAS_CALL(clone3));
     EXPECT_ERR(clone3((struct clone_args){.exit_signal = 65}), EINVAL);
     EXPECT_ERR(clone3((struct clone_args){.flags = SIGCHLD}), EINVAL);
     EXPECT_ERR(clone3((struct clone_args){.flags = 1ULL << 62}), EINVAL);

@@ -34,6 +34,7 @@ CASE(memory_errors) {
 }
 
 CASE(kcmp_with_an_epoll_entry) {
+    NEEDS(HAS_CALL(kcmp));
     int other = MUST(eventfd(0, 0)), list = MUST(epoll_create1(0));
     int watched = MUST(fcntl(MUST(eventfd(0, 0)), F_DUPFD, 100));
     MUST(epoll_ctl(list, EPOLL_CTL_ADD, watched, &(struct epoll_event){.events = EPOLLIN}));
@@ -49,8 +50,8 @@ CASE(kcmp_with_an_epoll_entry) {
     kill_and_reap(child);
 }
 
-// A kernel may be built without kcmp.
 CASE(kcmp) {
+    NEEDS(HAS_CALL(kcmp));
     pid_t self = getpid(), child = SPAWN(idle());
     RECORD(SYS(kcmp, self, self, KCMP_FILE, 0, dup(0)));
     RECORD(SYS(kcmp, self, self, KCMP_FILE, 0, 1) > 0);

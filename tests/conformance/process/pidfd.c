@@ -87,6 +87,7 @@ CASE(clone_returns_a_pidfd) {
 }
 
 CASE(getfd_copies_an_fd_of_a_child) {
+    NEEDS(HAS_CALL(pidfd_getfd));
     struct pipe opened = new_pipe(0);
     pid_t child = SPAWN(MUST(dup2(open_with("file", "theirs"), 20)); post(opened); idle());
     await(opened);

@@ -34,6 +34,7 @@ CASE(settings_read_back_here_and_in_a_child) {
 }
 
 CASE(the_auxiliary_vector_can_be_read) {
+    NEEDS(linux_is_at_least(6, 4));
     enum { GET_AUXV = 0x41555856, PAGE_SIZE_KEY = 6 };
     unsigned long vector[64][2] = {0}, page = 0;
     EXPECT_TRUE(SYS(prctl, GET_AUXV, vector, sizeof vector) > 16);
@@ -48,6 +49,7 @@ static void *unshare_memory(void *unused) {
 }
 
 CASE(unshare) {
+    NEEDS(HAS_CALL(unshare));
     EXPECT(unshare(0), 0);
     EXPECT(unshare(CLONE_FILES | CLONE_FS | CLONE_VM | CLONE_SIGHAND | CLONE_THREAD), 0);
     EXPECT_ERR(unshare(1), EINVAL);

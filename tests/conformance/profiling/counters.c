@@ -1,4 +1,4 @@
-// perf_event_open on oneself. A host may forbid it, so its first answer is only recorded.
+// perf_event_open on oneself.
 #include "harness.h"
 
 #include <linux/perf_event.h>
@@ -16,8 +16,7 @@ CASE(a_counter_runs_only_while_it_is_enabled) {
         .disabled = 1, .exclude_kernel = 1,
     };
     int counter = SYS(perf_event_open, &clock, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
-    RECORD(counter < 0 ? -1 : 0);
-    if (counter < 0) return;
+    NEEDS(counter != -1);
     EXPECT(fcntl(counter, F_GETFD), FD_CLOEXEC);
     EXPECT(count_of(counter), 0);
     EXPECT(ioctl(counter, PERF_EVENT_IOC_ENABLE, 0), 0);

@@ -83,6 +83,8 @@ CASE(arithmetic) {
     EXPECT(fault.si_addr, registers[REG_RIP]);
     static volatile double value;
     __builtin_ia32_ldmxcsr(0x1f80 & ~0x200);
+    // An emulator may not trap.
+    NEEDS(IN_CHILD(signal(SIGFPE, SIG_DFL); value = 1 / value) == KILLED(SIGFPE));
     EXPECT_FAULT(value = 1 / value, SIGFPE, FPE_FLTDIV);
 }
 

@@ -105,8 +105,10 @@ CASE(a_frame_without_floating_point_state_resets_it) {
 CASE(a_broken_frame_is_fatal) {
     replacement = bad_pointer();
     EXPECT(IN_CHILD(on_signal(SIGUSR1, replace_floats, 0); raise(SIGUSR1)), KILLED(SIGSEGV));
-    EXPECT(IN_CHILD(on_signal(SIGUSR1, break_mxcsr, 0); raise(SIGUSR1)), KILLED(SIGSEGV));
     EXPECT(IN_CHILD(__asm__ volatile("mov $0x800, %esp; mov $15, %eax; syscall")), KILLED(SIGSEGV));
+    // An emulator may take any value.
+    NEEDS(IN_CHILD(__builtin_ia32_ldmxcsr(-1)) == KILLED(SIGSEGV));
+    EXPECT(IN_CHILD(on_signal(SIGUSR1, break_mxcsr, 0); raise(SIGUSR1)), KILLED(SIGSEGV));
 }
 
 static stack_t alternate, seen, in_frame;

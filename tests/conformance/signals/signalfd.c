@@ -52,6 +52,7 @@ CASE(one_read_takes_several) {
     EXPECT(infos[1].ssi_int, 1);
     EXPECT(infos[1].ssi_code, SI_QUEUE);
     EXPECT_TRUE(infos[1].ssi_pid == (unsigned)getpid() && infos[1].ssi_uid == getuid());
+    NEEDS(linux_is_at_least(6, 10));
     EXPECT(readv(fd, ((struct iovec[]){{infos, 100}, {(char *)infos + 100, 400}}), 2), 128);
     EXPECT(infos[0].ssi_ptr, 2);
 }

@@ -16,7 +16,6 @@ CASE(creation_flags) {
 CASE(a_failed_creation_leaves_no_fd) {
     int fds[2];
     EXPECT_ERR(socket(AF_UNSPEC, SOCK_STREAM, 0), EAFNOSUPPORT);
-    EXPECT_ERR(socket(999, SOCK_STREAM, 0), EAFNOSUPPORT);
     EXPECT_ERR(socket(AF_INET, 15, 0), EINVAL);
     EXPECT_ERR(socket(AF_INET, SOCK_STREAM | 0x100, 0), EINVAL);
     EXPECT_ERR(socket(AF_INET, SOCK_STREAM, IPPROTO_UDP), EPROTONOSUPPORT);
@@ -26,6 +25,11 @@ CASE(a_failed_creation_leaves_no_fd) {
     EXPECT_ERR(socketpair(AF_INET, SOCK_STREAM, 0, fds), EOPNOTSUPP);
     EXPECT_ERR(SYS(socketpair, AF_UNIX, SOCK_STREAM, 0, bad_pointer()), EFAULT);
     EXPECT(dup(0), 3);
+}
+
+CASE(an_unknown_family) {
+    NEEDS(socket(999, SOCK_STREAM, 0) != -1 || errno != EPERM);
+    EXPECT_ERR(socket(999, SOCK_STREAM, 0), EAFNOSUPPORT);
 }
 
 CASE(as_a_file) {

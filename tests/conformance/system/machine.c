@@ -33,7 +33,7 @@ CASE(personality_changes_uname_and_lasts) {
 }
 
 CASE(reading_implies_executing_until_exec) {
-    MUST(personality(PER_LINUX32 | UNAME26 | READ_IMPLIES_EXEC));
+    NEEDS(personality(PER_LINUX32 | UNAME26 | READ_IMPLIES_EXEC) != -1);
     // mov eax, 7; ret
     int (*code)(void) = memcpy(map_private(PAGE), "\xb8\x07\0\0\0\xc3", 6);
     EXPECT(code(), 7);

@@ -68,6 +68,7 @@ static void *unshare_and_change(void *unused) {
 }
 
 CASE(unshare_gives_a_thread_its_own_fds_and_directory) {
+    NEEDS(HAS_CALL(unshare));
     write_file("file", "");
     join_thread(start_thread(unshare_and_change, NULL));
     EXPECT(fcntl(0, F_GETFD), 0);

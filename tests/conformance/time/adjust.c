@@ -6,6 +6,7 @@
 #include <sys/timex.h>
 
 CASE(setting_is_refused_once_the_arguments_are_right) {
+    NEEDS(HAS_CALL(clock_settime));
     // Each valid value is the present one, so that a host which allowed it would come to no harm.
     struct timespec now;
     MUST(clock_gettime(CLOCK_REALTIME, &now));

@@ -36,11 +36,12 @@ CASE(errors) {
     EXPECT_ERR(SYS(gettimeofday, NULL, bad_pointer()), EFAULT);
     EXPECT_ERR(SYS(time, bad_pointer()), EFAULT);
     EXPECT_ERR(SYS(times, bad_pointer()), EFAULT);
+    EXPECT_ERR(SYS(adjtimex, bad_pointer()), EFAULT);
+    NEEDS(HAS_CALL(clock_settime));
     EXPECT_ERR(SYS(clock_settime, CLOCK_MONOTONIC, &overfull), EINVAL);
     EXPECT_ERR(SYS(clock_settime, CLOCK_REALTIME, &overfull), EINVAL);
     EXPECT_ERR(SYS(clock_settime, CLOCK_REALTIME, bad_pointer()), EFAULT);
     EXPECT_ERR(SYS(settimeofday, bad_pointer()), EFAULT);
-    EXPECT_ERR(SYS(adjtimex, bad_pointer()), EFAULT);
 }
 
 CASE(the_wall_clocks_agree) {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -172,7 +173,10 @@ impl<'a> Compiler<'a> {
             // Another run may have removed it first.
             let _ = fs::remove_file(stale);
         }
-        let partial = tempfile::NamedTempFile::new_in(&dir)?.into_temp_path();
+        // The user in tests/vm is another one, and reads this cache.
+        let readable = fs::Permissions::from_mode(0o644);
+        let partial = tempfile::Builder::new().permissions(readable).tempfile_in(&dir)?;
+        let partial = partial.into_temp_path();
         // A relative source path keeps `__FILE__` short.
         let output = Command::new(&self.command)
             .current_dir(self.suite)

@@ -17,7 +17,7 @@ pub enum Verdict {
     Passed,
     /// It differs, as the list of known differences says.
     Known(String),
-    /// An outside program whose native run sets no standard.
+    /// The native run sets no standard, or none for the whole of the case.
     NotJudged(String),
     Failed(String),
 }
@@ -59,11 +59,15 @@ fn compare_runs(
         }
         _ => {}
     }
-    if options.native {
-        return Ok(Verdict::Passed);
+    let cut = cut_short(&native).filter(|_| case.standard == Standard::Transcript);
+    let mut verdict = match &cut {
+        Some((_, need)) => Verdict::NotJudged(format!("it needs {need}")),
+        None => Verdict::Passed,
+    };
+    if options.native || cut.as_ref().is_some_and(|(start, _)| start.is_empty()) {
+        return Ok(verdict);
     }
 
-    let mut verdict = Verdict::Passed;
     for &mode in options.mode.as_ref().map_or(case.modes(), std::slice::from_ref) {
         let mut guest = launcher.run(case, slot, Some(mode))?;
         if options.records(mode)
@@ -75,12 +79,19 @@ fn compare_runs(
             print!("---- {} ({mode})\n{}", case.id, String::from_utf8_lossy(&guest.stderr));
         }
         let compared = (case.standard != Standard::Status).then_some(&native);
-        let agrees =
-            guest.end == native.end && compared.is_none_or(|native| native.stdout == guest.stdout);
+        let agrees = match &cut {
+            // Sedge may have what the host lacks, and go on.
+            Some((start, _)) => guest.stdout.starts_with(start),
+            None => {
+                guest.end == native.end
+                    && compared.is_none_or(|native| native.stdout == guest.stdout)
+            }
+        };
         let failure = match (agrees, known.cause(&case.id, mode)) {
             (true, None) => continue,
             // What a copy loses shows only at some moments.
             (true, Some(_)) if mode == Mode::Snapshot => continue,
+            (true, Some(_)) if cut.is_some() => continue,
             (false, Some(cause)) => {
                 verdict = Verdict::Known(cause.to_owned());
                 continue;
@@ -91,6 +102,13 @@ fn compare_runs(
         return Ok(Verdict::Failed(format!("{mode}: {failure}")));
     }
     Ok(verdict)
+}
+
+/// If `NEEDS` ended the run: the transcript before that, and what was needed.
+fn cut_short(outcome: &Outcome) -> Option<(&[u8], String)> {
+    let last = outcome.stdout.split_inclusive(|&byte| byte == b'\n').next_back()?;
+    let need = String::from_utf8_lossy(last.strip_prefix(b"NEEDS ")?).into_owned();
+    Some((outcome.stdout.strip_suffix(last)?, need))
 }
 
 fn lines(bytes: &[u8]) -> Vec<String> {

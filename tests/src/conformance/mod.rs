@@ -82,16 +82,23 @@ pub fn run(options: &Options) -> Result<bool> {
         Ok(())
     })?;
     if let Some(sedge) = sedge.as_deref().filter(|_| options.records_all()) {
+        let is_whole = report.judged_all();
         for call in record.unreached(sedge)? {
-            let fault = "shown as supported, but no case makes the call";
-            report.add(&format!("syscalls/{call}"), Verdict::Failed(fault.into()));
+            let verdict = match is_whole {
+                true => Verdict::Failed("shown as supported, but no case makes the call".into()),
+                false => Verdict::NotJudged("no case makes the call on this host".into()),
+            };
+            report.add(&format!("syscalls/{call}"), verdict);
         }
     }
     if options.mode == Some(Mode::Snapshot) {
         println!("{}", interrupt::summary());
     }
     print!("{report}");
-    ensure!(report.judged_any(), "no program ran well enough natively to be judged");
+    ensure!(
+        options.dir.is_none() || report.judged_any(),
+        "no program ran well enough natively to be judged"
+    );
     Ok(report.all_passed())
 }
 

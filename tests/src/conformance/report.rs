@@ -41,6 +41,10 @@ impl Report {
         self.total(|tally| tally.passed + tally.failed + tally.known) > 0
     }
 
+    pub fn judged_all(&self) -> bool {
+        self.total(|tally| tally.not_judged) == 0
+    }
+
     fn total(&self, count: fn(&Tally) -> usize) -> usize {
         self.areas.values().map(count).sum()
     }
@@ -54,6 +58,10 @@ impl fmt::Display for Report {
             writeln!(out, "{area:width$}  {passed:6}  {failed:6}  {known:6}  {not_judged:10}")?;
         }
         let (passed, failed) = (self.total(|tally| tally.passed), self.total(|tally| tally.failed));
-        writeln!(out, "\n{passed} passed, {failed} failed")
+        write!(out, "\n{passed} passed, {failed} failed")?;
+        match self.total(|tally| tally.not_judged) {
+            0 => writeln!(out),
+            count => writeln!(out, ", {count} not judged"),
+        }
     }
 }
