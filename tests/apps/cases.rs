@@ -127,6 +127,11 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         Case { name: "snapshot-nginx", check: Check::Once(snapshot::nginx) },
         Case { name: "snapshot-java", check: Check::Once(snapshot::java) },
         Case { name: "snapshot-go", check: Check::Once(snapshot::go) },
+        Case { name: "snapshot-keys-openssl", check: Check::Once(snapshot::openssl_keys) },
+        Case { name: "snapshot-keys-gnutls", check: Check::Once(snapshot::gnutls_keys) },
+        Case { name: "snapshot-keys-go", check: Check::Once(snapshot::go_keys) },
+        Case { name: "snapshot-keys-java", check: Check::Once(snapshot::java_keys) },
+        Case { name: "snapshot-pytorch", check: Check::Once(snapshot::pytorch) },
         Case { name: "install-path", check: Check::Once(|_| install::from_path()) },
         Case { name: "install-git", check: Check::Once(|_| install::from_git()) },
     ];

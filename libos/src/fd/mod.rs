@@ -54,6 +54,8 @@ pub(crate) enum Kind {
     Queue(crate::ipc::queue::Handle),
     /// A signalfd.
     Signals(crate::signal::file::Identity),
+    /// `/dev/random` or `/dev/urandom`, whose reads a snapshot must know of.
+    Random,
 }
 
 /// The file behind [`Kind::Encrypted`] is written without its kind. Damaged bytes could otherwise

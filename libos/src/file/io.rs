@@ -117,6 +117,7 @@ fn read_file(
         Kind::Netlink if offset.is_none() => return net::netlink::read(task, &file, to),
         Kind::Encrypted(_) => return encrypted::read(task, &file, to, offset, flags),
         Kind::OwnCounter(owner) if *owner != task.pid() => return Err(EIO),
+        Kind::Random => crate::snapshot::random::note_read(task, to),
         Kind::Queue(_) => return ipc::queue::read(task, &file, to, offset),
         Kind::Signals(identity) if offset.is_none() => {
             return signal::file::read(task, &file, *identity, to);

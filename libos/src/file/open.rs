@@ -7,6 +7,7 @@ use sedge_pal::path::OpenHow;
 use super::Mode;
 use super::target::read_extensible;
 use crate::abi::{Path, Show, read_string};
+use crate::config::MountSource;
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::vfs;
@@ -139,8 +140,23 @@ fn install(
         mode: mode.into(),
         resolve: resolve.0,
     };
-    let file = task.block(|| vfs::open(task, directory, &path, how))?;
+    let mut file = task.block(|| vfs::open(task, directory, &path, how))?;
+    if is_random_device(task, &file, &path) {
+        file.kind = Kind::Random;
+    }
     Ok(reserved.install(file, flags.contains(OpenFlags::O_CLOEXEC)))
+}
+
+/// The host is asked only about likely files, since that would slow down every `open`.
+#[inline]
+fn is_random_device(task: &Task, file: &File, path: &[u8]) -> bool {
+    const NUMBERS: [u64; 2] = [libc::makedev(1, 8), libc::makedev(1, 9)];
+    let mount = file.origin.mount(&task.config().mounts);
+    (path.ends_with(b"random") || mount.is_some_and(|it| matches!(it.source, MountSource::Dev)))
+        && matches!(file.kind, Kind::Plain)
+        && file.host.stat().is_ok_and(|stat| {
+            stat.file_type() == libc::S_IFCHR && NUMBERS.contains(&stat.special_device)
+        })
 }
 
 fn memfd_create(task: &Task, name: PathArg, flags: MemoryFileFlags) -> Result<Fd> {

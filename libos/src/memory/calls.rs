@@ -202,6 +202,9 @@ fn madvise(task: &Task, address: GuestAddr, len: u64, advice: Advice) -> Result<
         // This is how programs ask whether the kernel knows the advice.
         return GuestPages::new(0..0)?.advise(advice.0);
     }
+    if advice == Advice::MADV_WIPEONFORK {
+        crate::snapshot::random::note_wipe(task);
+    }
     let mut space = task.process.memory.lock();
     let runs = space.mapped_runs(&range);
     space.before_advice(&range, advice)?;

@@ -165,6 +165,7 @@ pub(crate) struct AddressSpace {
     pub read_implies_execute: bool,
     #[serde(skip)]
     pub exhibit: MemoryExhibit,
+    pub seeds: crate::snapshot::random::Seeds,
 }
 
 impl AddressSpace {

@@ -95,7 +95,7 @@ syscalls! { Process:
 }
 
 fn getpid(task: &Task) -> Result<Pid> {
-    Ok(task.pid())
+    Ok(crate::snapshot::random::getpid(task))
 }
 
 fn getppid(task: &Task) -> Result<Pid> {

@@ -245,13 +245,21 @@ fn the_state_has_the_layout_of_its_version() {
     tracer.trace::<super::process::Image>("a checkpoint");
     crate::ipc::memory::trace_layout(&mut tracer);
     crate::ipc::messages::trace_layout(&mut tracer);
-    let promised: BTreeSet<_> = include_str!("layout-1.txt").lines().map(String::from).collect();
+    // These are the types whose version 1 `State::from_version_1` completes.
+    let is_extended =
+        |line: &&str| ["State(", "AddressSpace("].iter().any(|it| line.starts_with(it));
+    let (old, new) = (include_str!("layout-1.txt").lines(), include_str!("layout-2.txt").lines());
+    for line in old.clone().filter(is_extended) {
+        assert!(new.clone().any(|longer| longer.starts_with(&line[..line.len() - 1])), "{line}");
+    }
+    let kept = old.filter(|line| !is_extended(line));
+    let promised: BTreeSet<_> = kept.chain(new).map(String::from).collect();
     let list = |mark, from: &BTreeSet<String>, without| {
         from.difference(without).map(|line| format!("{mark}{line}\n")).collect::<String>()
     };
     assert!(
-        super::wire::STATE_VERSION == 1 && tracer.lines == promised,
-        "this is not layout-1.txt; docs/snapshots.md says what a change needs\n{}{}",
+        super::wire::STATE_VERSION == 2 && tracer.lines == promised,
+        "this is not layout-1.txt with layout-2.txt; docs/snapshots.md says what a change needs\n{}{}",
         list('-', &promised, &tracer.lines),
         list('+', &tracer.lines, &promised),
     );

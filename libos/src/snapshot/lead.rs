@@ -9,6 +9,7 @@ use super::descriptions::{Collector, Slot};
 use super::freeze::{self, Chief, PATIENCE, Signals};
 use super::objects::Ledger;
 use super::process::{self, HostState, Life, Report, SavedProcess};
+use super::stamps::Stamp;
 use super::thread::Halt;
 use super::trees::Tree;
 use super::wire::{self, Frame, Inlet, Verdict};
@@ -131,6 +132,10 @@ fn record(
             reports.insert(pid, (report.about(subject(pid))?, Vec::new()));
         }
         let (report, slots) = reports.get_mut(&pid).ok_or(ESRCH)?;
+        if let Some(seeder) = &report.shared_seeder {
+            let who = format!("process {pid} ({}): {seeder}", report.running.name);
+            Frame::SharedSeed.send(recorder, who.as_bytes())?;
+        }
         for holding in &report.holdings {
             let fd = match follower {
                 Some(follower) => {
@@ -182,8 +187,10 @@ fn record(
         return refuse(format_args!("process {pid} was killed meanwhile"));
     }
     let (cpu, id_count) = (cpu::Features::current(), task.registry().id_count());
-    let state =
-        State { cpu, clocks, id_count, trees, objects: ledger.objects, descriptions, processes };
+    let (objects, stamps) = (ledger.objects, BTreeMap::new());
+    let mut state =
+        State { cpu, clocks, id_count, trees, objects, descriptions, processes, stamps };
+    state.stamps = Stamp::take_all(&state)?;
     Frame::Contents.send(recorder, contents::list(task, &state, guest_fds).as_bytes())?;
     Frame::FdCeiling.send(recorder, &state.fd_ceiling().to_le_bytes())?;
     Ok(Frame::State.send(recorder, &encode(&state))?)

@@ -15,15 +15,18 @@ mod lead;
 mod objects;
 mod pipes;
 mod process;
+pub(crate) mod random;
 pub(crate) mod restore;
 mod schedule;
 mod sockets;
+mod stamps;
 mod terminal;
 pub(crate) mod thread;
 mod ties;
 mod trees;
 pub mod wire;
 
+use alloc::collections::BTreeMap;
 use core::fmt::Display;
 
 pub(crate) use process::Revival;
@@ -72,6 +75,22 @@ struct State {
     objects: Vec<objects::Object>,
     descriptions: descriptions::Table,
     processes: Vec<process::SavedProcess>,
+    /// By object.
+    stamps: BTreeMap<u32, stamps::Stamp>,
+}
+
+impl State {
+    /// Version 2 has added a last field to the state, and one to each process's checkpoint.
+    fn from_version_1(mut bytes: Vec<u8>) -> Outcome<Self> {
+        bytes.extend(encode(&BTreeMap::<u32, stamps::Stamp>::new()));
+        let mut this: Self = decode(&bytes)?;
+        for process in &mut this.processes {
+            if let process::Life::Running(running, _) = &mut process.life {
+                running.checkpoint.extend(encode(&random::Seeds::default()));
+            }
+        }
+        Ok(this)
+    }
 }
 
 /// The notes that hold what `sedge restore` was given.
@@ -83,9 +102,10 @@ pub(crate) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
         Item::text(move || Ok(notes::read(task, note.as_bytes()).unwrap_or_default()))
     };
     Ok(match names {
-        [] => Item::directory_of("arguments environment snapshot"),
+        [] => Item::directory_of("arguments environment reseeds snapshot"),
         ["arguments"] => given(GIVEN[0]),
         ["environment"] => given(GIVEN[1]),
+        ["reseeds"] => random::declaration(task),
         ["snapshot"] => Item::text(|| freeze::take_for_guest(task)),
         _ => return Err(ENOENT),
     })

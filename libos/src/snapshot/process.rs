@@ -19,11 +19,11 @@ use super::restore::Barrier;
 use super::thread::{Halt, SavedThread};
 use super::ties::Ties;
 use super::wire::{self, Frame};
-use super::{About, Outcome, encode, read_text, refuse};
+use super::{About, Outcome, encode, random, read_text, refuse};
 use crate::checkpoint::ProcessImage;
 use crate::fd::Kind;
 use crate::memory::AddressSpace;
-use crate::memory::image::{self, PageWriter, Region};
+use crate::memory::image::{self, Mapping, PageWriter, Region};
 use crate::prelude::*;
 use crate::process::attributes::Attributes;
 use crate::registry::{Member, Record};
@@ -180,6 +180,7 @@ pub(super) struct Report {
     pub running: Running,
     pub directory: Vec<u8>,
     pub holdings: Vec<Holding>,
+    pub shared_seeder: Option<String>,
 }
 
 /// Lends a host fd of the process by its number.
@@ -214,7 +215,9 @@ fn settle(chief: &Chief<'_>) -> Outcome<IntervalTimers> {
 /// Every kind is named here, so that a new one must say whether it can be saved.
 fn check_kind(kind: &Kind) -> Outcome<()> {
     match kind {
-        Kind::Plain | Kind::Pseudo(_) | Kind::Signals(_) | Kind::OwnCounter(_) => Ok(()),
+        Kind::Plain | Kind::Random | Kind::Pseudo(_) | Kind::Signals(_) | Kind::OwnCounter(_) => {
+            Ok(())
+        }
         Kind::Netlink => refuse("a netlink socket cannot be saved"),
         Kind::Queue(_) => refuse("a POSIX message queue cannot be saved"),
         Kind::Encrypted(_) | Kind::Ciphertext(_) => refuse("an encrypted file cannot be saved"),
@@ -278,7 +281,8 @@ impl Report {
             memory_locks: { process.memory.lock().locks.0 },
         };
         let directory = image.directory.as_ref().map(|node: &Node| node.name(task)).transpose()?;
-        Ok(Self { running, directory: directory.unwrap_or_default(), holdings })
+        let shared_seeder = random::shared_seeder(task)?;
+        Ok(Self { running, directory: directory.unwrap_or_default(), holdings, shared_seeder })
     }
 }
 
@@ -291,7 +295,9 @@ pub(super) fn save_memory(
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
     let (space, mut pages) = (task.process.memory.lock(), PageWriter::new(ledger.len, &append));
     let file_of = |mapping: &_, pages: &mut PageWriter<'_>| ledger.of_mapping(task, mapping, pages);
-    let regions = image::capture(&space, &image::mappings(true)?, &mut pages, file_of)?;
+    let mut mappings = image::mappings(true)?;
+    mappings.iter_mut().for_each(Mapping::wipe);
+    let regions = image::capture(&space, &mappings, &mut pages, file_of)?;
     ledger.len = pages.len;
     Ok((ledger, regions))
 }

@@ -1,6 +1,6 @@
 //! Turns a new instance's first process into all the processes of a snapshot.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use core::convert::Infallible;
 
 use sedge_pal::clock::{self, Offsets};
@@ -9,7 +9,9 @@ use sedge_pal::poll::{Patience, Watch};
 use sedge_pal::process::{Children, FAILURE_STATUS, Kinship, Limit};
 
 use super::descriptions::Slot;
+use super::objects::Object;
 use super::process::{Image, Life, Revival, SavedProcess};
+use super::stamps::{self, Past};
 use super::{About, GIVEN, Outcome, Refusal, State, cpu, decode, refuse};
 use crate::checkpoint::{self, Checkpoint};
 use crate::memory::image::Region;
@@ -25,6 +27,9 @@ pub struct Snapshot {
     pub file: HostFd,
     /// The offset and length of its state.
     pub state: (u64, u64),
+    pub state_version: u64,
+    /// A file to empty once it is clear that the copy can start.
+    pub ticket: Option<HostFd>,
     /// For `/dev/sedge/arguments` and `/dev/sedge/environment`: strings that each end in NUL.
     pub arguments: Vec<u8>,
     pub environment: Vec<u8>,
@@ -100,6 +105,7 @@ impl Snapshot {
         }
         let prepare = || -> Outcome<_> {
             let stock = self.build_stock(task, &state)?;
+            self.ticket.as_ref().map(|ticket| ticket.set_len(0)).transpose()?;
             Ok((stock, enrol(task, &state)?, [Barrier::new()?, Barrier::new()?, Barrier::new()?]))
         };
         let (stock, members, [forked, grouped, revived]) =
@@ -150,7 +156,28 @@ impl Snapshot {
     fn read_state(&self) -> Outcome<State> {
         let mut bytes = vec![0; self.state.1 as usize];
         self.file.read_at(Sink::own(&mut bytes), self.state.0 as i64)?;
-        decode(&bytes)
+        if self.state_version == 1 { State::from_version_1(bytes) } else { decode(&bytes) }
+    }
+
+    fn find_objects(&self, task: &Task, state: &State) -> Outcome<Vec<HostFd>> {
+        let (usages, written) = (state.usages(), self.file.stat()?.modified);
+        let (mut objects, mut claimed) = (Vec::new(), BTreeSet::new());
+        for (index, object) in (0..).zip(&state.objects) {
+            let mut find = || {
+                let found = object.restore(task, &self.file, &objects)?;
+                let (Object::OnHost { .. }, Some(&usage)) = (object, usages.get(&index)) else {
+                    return Ok(found);
+                };
+                let past = match self.state_version {
+                    1 => Past::Before(written),
+                    _ => Past::Stamped(state.stamps.get(&index)),
+                };
+                stamps::check(found, usage, past, &mut claimed)
+            };
+            let found = find().about(object.name(task))?;
+            objects.push(found);
+        }
+        Ok(objects)
     }
 
     fn build_stock(&self, task: &Task, state: &State) -> Outcome<Stock> {
@@ -178,10 +205,7 @@ impl Snapshot {
         for (note, text) in GIVEN.iter().zip([&self.arguments, &self.environment]) {
             notes::write(task, note.as_bytes(), text)?;
         }
-        let mut objects = Vec::new();
-        for object in &state.objects {
-            objects.push(object.restore(task, &self.file, &objects).about(object.name(task))?);
-        }
+        let objects = self.find_objects(task, state)?;
 
         // A coarse clock lags behind by up to a tick.
         const TICK: i64 = 10_000_000;

@@ -31,6 +31,7 @@ pub(crate) struct TaskState {
     resumed: Cell<Option<Call>>,
     /// The thread took the snapshot that it was restored from, and has not been told.
     pub(super) is_copy: Cell<bool>,
+    pub(super) random: super::random::ThreadState,
 }
 
 fn is_guests(address: u64) -> bool {

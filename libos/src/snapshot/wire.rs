@@ -21,7 +21,7 @@ pub const STANDING_RECORDER: &str = "snapshot.standing";
 pub(super) const LEADER: &str = "snapshot.leader";
 
 /// Changes with the layout of anything in a snapshot's state.
-pub const STATE_VERSION: u32 = 1;
+pub const STATE_VERSION: u32 = 2;
 
 /// Each is its number and its length in eight bytes each, and then its content.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,11 +35,19 @@ pub enum Frame {
     /// Four bytes: one more than the highest host fd number in the state.
     FdCeiling,
     State,
+    /// Says which code has a seed that copies would share. It comes before the bulk of the pages.
+    SharedSeed,
 }
 
 impl Frame {
-    pub const ALL: [Self; 5] =
-        [Self::Pages, Self::Refusal, Self::Contents, Self::FdCeiling, Self::State];
+    pub const ALL: [Self; 6] = [
+        Self::Pages,
+        Self::Refusal,
+        Self::Contents,
+        Self::FdCeiling,
+        Self::State,
+        Self::SharedSeed,
+    ];
 
     pub(super) fn send(self, to: &Channel, content: &[u8]) -> Result<()> {
         to.send([self as u64, content.len() as u64].map(u64::to_le_bytes).as_flattened(), None)?;

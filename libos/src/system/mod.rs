@@ -50,6 +50,7 @@ fn sysinfo(task: &Task, to: Out<Statistics>) -> Result<()> {
 fn getrandom(task: &Task, buffer: OutBytes, len: usize, flags: RandomFlags) -> Result<usize> {
     const LONGEST: usize = 0x7fff_f000;
     let (len, flags) = (len.min(LONGEST), flags.known()?);
+    crate::snapshot::random::note_getrandom(task, buffer.0, len, flags.0);
     let fill = |from| pal::system::random(Sink::guest(buffer.0 + from, len - from), flags.0);
     let mut filled = task.block(|| fill(0))?;
     while filled < len && !task.is_interrupted() {

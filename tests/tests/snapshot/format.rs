@@ -12,7 +12,7 @@ use crate::scene::{Scene, assert_has};
 pub struct Parts {
     /// The first four words.
     head: [u64; 4],
-    before_state: [Vec<u8>; 3],
+    pub before_state: [Vec<u8>; 3],
     pub state: Vec<u8>,
 }
 
@@ -72,6 +72,7 @@ fn a_damaged_or_foreign_file_is_refused() -> Result<()> {
         (flipped(40), "", "is damaged in its header"),
         (flipped(launch + 9), "", "is damaged in its manifest"),
         (flipped(whole.len() - 1), "", "is damaged in its state"),
+        (flipped(5000), "", "is damaged in its pages"),
         (flipped(5000), "--verify", "is damaged in its pages"),
         (
             Parts { head: [magic, version, 9, fds], ..parts.clone() }.join(),
@@ -88,6 +89,40 @@ fn a_damaged_or_foreign_file_is_refused() -> Result<()> {
     scene.put("bad", &flipped(5000))?;
     assert_has(&scene.shell("$sedge snapshot --inspect bad")?, "not verified");
     assert_has(&scene.refusal("snapshot --inspect bad --verify")?, "is damaged in its pages");
+    Ok(())
+}
+
+#[test]
+fn pages_are_read_again_only_when_the_file_has_changed() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.save_shell("big=$(printf %04000000d 1)", "")?;
+    // A shell counts what the children that it has waited for have read.
+    let said = scene.shell(
+        r#"$sedge restore saved
+        megabytes() { bash -c '"$@" >/dev/null; grep rchar /proc/$$/io; :' - "$@" | awk '{ print int($2 / 4e6) }'; }
+        megabytes $sedge restore saved; megabytes $sedge restore --verify saved
+        touch -r saved time; printf x | dd of=saved bs=1 seek=3000000 conv=notrunc status=none
+        touch -r time saved; $sedge restore saved 2>&1 || echo $?"#,
+    )?;
+    let lines: Vec<_> = said.lines().collect();
+    assert!(lines[0] == "0" && lines[1] != "0", "{said}");
+    assert!(said.ends_with("is damaged in its pages\n125\n"), "{said}");
+    Ok(())
+}
+
+#[test]
+fn a_copy_ends_when_its_file_is_changed_in_place() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.save_shell("big=$(printf %04000000d 1)", "while read -r word; do echo $word; done")?;
+    let said = scene.shell(
+        "mkfifo input; $sedge restore saved <input >output 2>&1 & exec 7>input
+        say() { echo $1 >&7; until grep -q $1 output; do kill -0 $!; sleep 0.02; done; }
+        say awake; touch saved; say touched
+        printf x | dd of=saved bs=1 seek=3000000 conv=notrunc status=none
+        for _ in {1..500}; do kill -0 $! 2>/dev/null || break; sleep 0.02; done
+        exec 7>&-; wait $! || echo $?; cat output",
+    )?;
+    assert_has(&said, "137\nawake\ntouched\nsedge: error: the snapshot was changed in place");
     Ok(())
 }
 
@@ -109,24 +144,34 @@ fn a_mapped_file_that_has_changed_is_named() -> Result<()> {
 }
 
 const VERSION_1: &str = "tests/tests/snapshot/version-1.snap";
+const VERSION_2: &str = "tests/tests/snapshot/version-2.snap";
 
-/// The file is `version_1.c`, as the first release saved it. Only its CPU is changed to this one.
 #[test]
 fn version_1_still_restores() -> Result<()> {
+    still_restores(VERSION_1, 1)
+}
+
+#[test]
+fn version_2_still_restores() -> Result<()> {
+    still_restores(VERSION_2, 2)
+}
+
+/// The file is `version_1.c`, as it was saved in that version. Only its CPU is changed to this one.
+fn still_restores(file: &str, version: u64) -> Result<()> {
     let scene = Scene::new()?;
     let here = Parts::of(&scene.save_shell("", "")?);
-    let old = Parts::of(&fs::read(repository().join(VERSION_1))?);
-    assert_eq!(old.head[1..3], [1, 1]);
+    let old = Parts::of(&fs::read(repository().join(file))?);
+    assert_eq!(old.head[1..3], [1, version]);
     scene.put("old", &old.replace_numbers(8, &here.state[..here.numbers_len(8)]).join())?;
     assert_has(&scene.shell("$sedge snapshot --inspect old --verify")?, "process 2 (parent 1)");
     assert_eq!(scene.shell("$sedge restore old")?, "restored\nall is well\n");
     Ok(())
 }
 
-/// Once a release has written version 1, that file must stay. A later version gets one beside it.
+/// Once a release has written a version, its file must stay. A later version gets one beside it.
 #[test]
 #[ignore = "writes to the source tree"]
-fn record_version_1() -> Result<()> {
+fn record_version_2() -> Result<()> {
     let scene = Scene::new()?;
     scene.stage.write("check.h", include_str!("check.h"))?;
     scene.stage.write("old.c", include_str!("version_1.c"))?;
@@ -134,12 +179,13 @@ fn record_version_1() -> Result<()> {
         r#"musl-gcc -static -Os -s -o old old.c; here=$PWD; cd /
         $sedge run --snapshot-to $here/saved - 3<$here/old <<<'libos.entrypoint = "/proc/self/fd/3"
             fs.root.type = "tmpfs"
+            sedge.as_pid_1 = true
             sedge.inherit_fds = [3]'"#,
     )?;
     let mut parts = Parts::of(&fs::read(scene.stage.dir().join("saved"))?);
     let launch = String::from_utf8(parts.before_state[1].clone())?;
     parts.before_state[1] = launch.replace("\"inherit_fds\":[3]", "\"inherit_fds\":[]").into();
-    Ok(fs::write(repository().join(VERSION_1), parts.join())?)
+    Ok(fs::write(repository().join(VERSION_2), parts.join())?)
 }
 
 #[test]

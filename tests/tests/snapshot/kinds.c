@@ -2,10 +2,12 @@
 #include "check.h"
 
 #include <immintrin.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/msg.h>
 #include <sys/resource.h>
@@ -348,6 +350,43 @@ static void zeros_and_clean_pages(void) {
     CHECK(!memchr(zeros, 1, 64 * MIB) && clean[5] == 2 && clean[16 * MIB - 1] == 1);
 }
 
+static void eventfds(void) {
+    int fds[2][4];
+    for (int kind = 0; kind < 2; kind++)
+        for (int count = 0; count < 4; count++) fds[kind][count] = eventfd(count, kind ? EFD_SEMAPHORE : 0);
+    snapshot();
+    for (int count = 0; count < 4; count++) {
+        eventfd_t got;
+        CHECK(eventfd_write(fds[0][count], 2) == 0 && eventfd_read(fds[0][count], &got) == 0 && got == count + 2u);
+        for (int left = count; left > 0; left--) CHECK(eventfd_read(fds[1][count], &got) == 0 && got == 1);
+        CHECK(poll(&(struct pollfd){fds[1][count], POLLIN, 0}, 1, 0) == 0);
+        CHECK(eventfd_write(fds[1][count], 2) == 0 && eventfd_read(fds[1][count], &got) == 0 && got == 1);
+    }
+}
+
+static void rare_socket_options(void) {
+    int fd = socket(AF_INET, SOCK_DGRAM, 0), on = 1, got = 0;
+    CHECK(setsockopt(fd, IPPROTO_IP, IP_RECVFRAGSIZE, &on, sizeof on) == 0);
+    snapshot();
+    CHECK(getsockopt(fd, IPPROTO_IP, IP_RECVFRAGSIZE, &got, &(socklen_t){sizeof got}) == 0 && got == 1);
+}
+
+static void wiped_pages(void) {
+    enum { DROPPABLE = 8 };
+    char *wiped = mmap(NULL, 2 * MIB, RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *droppable = mmap(NULL, 4096, RW, DROPPABLE | MAP_ANONYMOUS, -1, 0);
+    CHECK(madvise(memset(wiped, 1, 2 * MIB), 2 * MIB - 4096, MADV_WIPEONFORK) == 0);
+    // Linux has it from 6.11.
+    if (droppable != MAP_FAILED) *droppable = 1;
+    int is_copy = snapshot();
+    CHECK(wiped[0] == !is_copy && wiped[MIB] == !is_copy && wiped[2 * MIB - 1] == 1);
+    CHECK(droppable == MAP_FAILED || !is_copy || *droppable == 0);
+    *wiped = 2;
+    pid_t child = fork();
+    if (child == 0) _exit(*wiped);
+    CHECK(succeeds(child));
+}
+
 int main(int count, char **words) {
 #define KIND(name) if (count == 2 && !strcmp(words[1], #name)) return name(), 0
     KIND(registers);
@@ -365,5 +404,8 @@ int main(int count, char **words) {
     KIND(cpu_time);
     KIND(program_data);
     KIND(zeros_and_clean_pages);
+    KIND(eventfds);
+    KIND(rare_socket_options);
+    KIND(wiped_pages);
     return 2;
 }

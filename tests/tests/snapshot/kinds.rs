@@ -65,6 +65,7 @@ fn what_cannot_be_saved_is_named_and_the_app_goes_on() -> Result<()> {
         ("directory", "has been removed"),
         ("mode", "/data/file\": it could not be opened again"),
         ("filter", "a BPF filter"),
+        ("multicast", "multicast memberships"),
         ("passing", "fds on their way"),
         ("credentials", "credentials on their way"),
         ("waiting", "has connections or datagrams waiting"),

@@ -1,7 +1,9 @@
 //! Snapshots, taken and restored by an unprivileged user.
 
 mod faults;
+mod files;
 mod format;
 mod kinds;
+mod random;
 mod scene;
 mod wall;

@@ -4,6 +4,7 @@
 #include <linux/aio_abi.h>
 #include <linux/filter.h>
 #include <mqueue.h>
+#include <netinet/in.h>
 #include <sys/inotify.h>
 #include <sys/sem.h>
 #include <sys/syscall.h>
@@ -70,6 +71,12 @@ int main(int count, char **words) {
         int fd = socket(AF_INET, SOCK_DGRAM, 0);
         struct sock_fprog program = {1, &(struct sock_filter)BPF_STMT(BPF_RET, 0)};
         CHECK(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0);
+        refused_with(fd);
+    }
+    KIND("multicast") {
+        int fd = socket(AF_INET, SOCK_DGRAM, 0);
+        struct ip_mreq group = {{htonl(0xe00000fb)}, {htonl(INADDR_LOOPBACK)}};
+        CHECK(setsockopt(fd, IPPROTO_IP, IP_ADD_MEMBERSHIP, &group, sizeof group) == 0);
         refused_with(fd);
     }
     KIND("passing") {

@@ -67,8 +67,38 @@ fn a_link_that_the_guest_leaves_moves_neither_the_file_nor_a_mount() -> Result<(
             cd data; mv out moved; ln -s {0} out; cat /dev/sedge/snapshot; mv inner old; ln -s {0} inner' 2>&1",
         outside.stage.dir().display()
     ))?;
-    assert_has(&said, "lies in a writable mount");
-    assert!(said.ends_with("saved\n") && !outside.stage.dir().join("saved").exists(), "{said}");
+    assert!(said == "saved\n" && !outside.stage.dir().join("saved").exists(), "{said}");
     assert_has(&scene.refusal("restore data/moved/saved")?, "/data/inner\", and now leads to");
+    Ok(())
+}
+
+#[test]
+fn a_guest_cannot_put_another_manifest_in_the_place_of_its_snapshot() -> Result<()> {
+    let scene = Scene::new()?;
+    scene.add("wider", scene.manifest("/bin/bash").read_write(scene.stage.dir()))?;
+    let script = "cat /dev/sedge/snapshot >/dev/null; echo ran";
+    scene.shell(&format!("$sedge run --snapshot-to other wider.manifest -c '{script}'"))?;
+    let start =
+        "rm -rf data/*; mkdir data/out; $sedge run --snapshot-to data/out/saved bash.manifest";
+    let said =
+        scene.shell(&format!("{start} -c '{script}' 2>&1; $sedge restore data/out/saved"))?;
+    assert_eq!(said, "ran\nran\n");
+    for change in [
+        "cat other >data/out/saved",
+        "ln -sf ../../other data/out/saved",
+        "rm -r data/out; mkdir data/new; cp other data/new/saved; ln -s new data/out",
+    ] {
+        scene.shell(&format!("{start} -c '{script}; {change}'"))?;
+        for command in ["restore data/out/saved", "snapshot --inspect data/../data/out/saved"] {
+            assert_has(&scene.refusal(command)?, "does not hold the manifest that Sedge saved");
+        }
+    }
+    // Sedge itself may put another there.
+    let said = scene.shell(&format!(
+        "rm -rf data/*; mkdir data/out
+        $sedge run --snapshot-to data/out/saved wider.manifest -c '{script}'
+        $sedge restore data/out/saved"
+    ))?;
+    assert_eq!(said, "ran\nran\n");
     Ok(())
 }

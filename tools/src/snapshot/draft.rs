@@ -35,9 +35,10 @@ impl Destination {
         open().map_err(|error| cannot("write", path, &error))
     }
 
-    /// The canonical path of its directory.
-    pub fn place(&self) -> io::Result<PathBuf> {
-        std::fs::read_link(format!("/proc/self/fd/{}", self.directory.as_raw_fd()))
+    /// Its path, with the directory resolved.
+    pub fn target(&self) -> io::Result<PathBuf> {
+        let directory = format!("/proc/self/fd/{}", self.directory.as_raw_fd());
+        Ok(std::fs::read_link(directory)?.join(&self.name))
     }
 
     pub fn unwritable(&self, error: io::Error) -> Failed {
@@ -96,9 +97,13 @@ impl<'a> Draft<'a> {
         self.file.write_all_at(&file::header(fd_ceiling, &extents), 0)
     }
 
+    pub fn flush(&self) -> io::Result<()> {
+        self.file.sync_all()
+    }
+
+    /// Gives it its name, once it is flushed.
     pub fn commit(mut self) -> io::Result<()> {
         let Destination { directory, name, .. } = self.to;
-        self.file.sync_all()?;
         if !self.is_named {
             let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
             fs::linkat(CWD, own, directory, &self.passage, AtFlags::SYMLINK_FOLLOW)?;

@@ -35,7 +35,7 @@ pub struct Extent {
 /// A snapshot whose header, length and all sections but the pages are sound.
 pub struct Snapshot {
     pub file: File,
-    path: PathBuf,
+    pub path: PathBuf,
     pub state_version: u64,
     pub fd_ceiling: u64,
     extents: [Extent; 4],
@@ -54,7 +54,7 @@ pub fn header(fd_ceiling: u32, extents: &[Extent]) -> Vec<u8> {
 }
 
 impl Snapshot {
-    pub fn open(path: &Path, reads_pages: bool) -> Outcome<Self> {
+    pub fn open(path: &Path) -> Outcome<Self> {
         let refuse = |reason: &str| Err(format!("{} {reason}", quote(path)).into());
         let failed = |error| cannot("read", path, &error);
         let (file, mut header) = (File::open(path).map_err(failed)?, Vec::new());
@@ -95,7 +95,6 @@ impl Snapshot {
         };
         [Section::Launch, Section::Contents, Section::State]
             .into_iter()
-            .chain(reads_pages.then_some(Section::Pages))
             .try_for_each(|section| this.verify(section))?;
         Ok(this)
     }
@@ -104,7 +103,7 @@ impl Snapshot {
         self.extents[section as usize]
     }
 
-    fn verify(&self, section: Section) -> Outcome<()> {
+    pub fn verify(&self, section: Section) -> Outcome<()> {
         let (Extent { offset, len, checksum }, mut sum) =
             (self.extent(section), crc32fast::Hasher::new());
         let mut buffer = vec![0; len.min(1 << 17) as usize];

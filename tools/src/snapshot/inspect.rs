@@ -42,8 +42,12 @@ fn tidy(value: &mut Value) {
 }
 
 pub fn command(path: &Path, verify: bool) -> Outcome<()> {
-    let snapshot = Snapshot::open(path, verify)?;
-    let Launch { mut manifest, directory, sources } = snapshot.launch()?;
+    let snapshot = Snapshot::open(path)?;
+    snapshot.check_seal()?;
+    if verify {
+        snapshot.verify(Section::Pages)?;
+    }
+    let Launch { mut manifest, directory, sources, shared_seed } = snapshot.launch()?;
     tidy(&mut manifest);
     let (pages, checked) = (
         snapshot.extent(Section::Pages).len >> 10,
@@ -53,6 +57,9 @@ pub fn command(path: &Path, verify: bool) -> Outcome<()> {
         format!("format version {}, state version {}\n", file::VERSION, snapshot.state_version);
     let _ = writeln!(text, "pages: {pages} KiB, {checked}");
     let _ = writeln!(text, "started in: {}", quote(directory.unwrap_or_default()));
+    if let Some(seeder) = shared_seed {
+        let _ = writeln!(text, "to be restored once: {}", printable(&seeder));
+    }
     let _ = writeln!(text, "\nhost paths:");
     for Source { path, is_writable } in &sources {
         let access = if *is_writable { "writable " } else { "read-only" };

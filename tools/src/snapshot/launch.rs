@@ -27,12 +27,15 @@ const REQUEST: Signal = Signal::USR2;
 const MEMFD: &str = "sedge-launch";
 
 /// The section of a snapshot that is read outside the wall.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Launch<M = Manifest> {
     pub manifest: M,
     /// What the manifest's relative paths start from.
     pub directory: Option<PathBuf>,
     pub sources: Vec<Source>,
+    /// Says which code has a seed that a second copy would share with the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_seed: Option<String>,
 }
 
 /// Where a mount led on the host.
@@ -43,9 +46,13 @@ pub struct Source {
     pub is_writable: bool,
 }
 
+const _: () = assert!(sedge_libos::snapshot::wire::STATE_VERSION == 2, "rename Brief::launch");
+
 /// All that a recorder needs to know of an instance.
 #[derive(Serialize, Deserialize)]
 pub struct Brief {
+    /// Its name is all that keeps a recorder from storing the state under a wrong version.
+    #[serde(rename = "launch of state 2")]
     pub launch: Launch,
     pub inlets: Vec<Inlet>,
     /// The directory that its processes share.
@@ -102,19 +109,19 @@ impl Launch {
         }
         let log_level = manifest.log_level.min(LogLevel::Error);
         let manifest = Manifest { log_level, log_file: None, ..manifest.clone() };
-        let this =
-            Self { manifest, directory: std::env::current_dir().ok(), sources: sources.into() };
+        let directory = std::env::current_dir().ok();
+        let this = Self { manifest, directory, sources: sources.into(), shared_seed: None };
         match serde_json::to_vec(&this) {
             Ok(_) => Ok(this),
             Err(_) => Err("its working directory, or a path in its manifest, is not UTF-8".into()),
         }
     }
+}
 
-    /// Whether the guest can change what is in `directory`, which is canonical.
-    pub fn exposes(&self, directory: &Path) -> bool {
-        let writable = self.sources.iter().filter(|source| source.is_writable);
-        writable.filter_map(|source| source.path.as_ref()).any(|path| directory.starts_with(path))
-    }
+/// Whether a guest with these mounts can change what is at `place`, which is canonical.
+pub fn exposes(sources: &[Source], place: &Path) -> bool {
+    let writable = sources.iter().filter(|source| source.is_writable);
+    writable.filter_map(|source| source.path.as_ref()).any(|path| place.starts_with(path))
 }
 
 /// Asks an instance's supervisor.

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use sedge_libos::config::Config;
 use sedge_libos::snapshot::wire::{self, Inlet};
-use sedge_manifest::{LogLevel, Manifest};
+use sedge_manifest::Manifest;
 
 use super::Restored;
 use super::draft::Destination;
 use super::launch::{self, Brief, Launch, Source};
 use super::recorder::{Recorder, refused};
+use super::sentry::Sentry;
+use crate::launch::failed_to;
 use crate::output::{Failed, Outcome};
 
 /// What the command line says about snapshots.
@@ -28,6 +30,7 @@ pub struct Post<'a> {
     inlets: Vec<Inlet>,
     shared: PathBuf,
     standing: Option<Box<(UnixListener, Recorder)>>,
+    sentry: Option<Sentry>,
 }
 
 impl<'a> Post<'a> {
@@ -39,19 +42,19 @@ impl<'a> Post<'a> {
         options: &Options,
     ) -> Outcome<Self> {
         let (sources, inlets) = (launch::sources(config), launch::inlets(inherited));
+        let mut sentry = None;
         if let Some(restored) = &options.restored {
             launch::compare(&restored.sources, &sources)?;
+            let file = restored.file.try_clone().map_err(failed_to("watch the snapshot"))?;
+            sentry = Some(Sentry::new(file.into()));
         }
-        let mut this = Self { manifest, sources, inlets, shared, standing: None };
+        let mut this = Self { manifest, sources, inlets, shared, standing: None, sentry };
         this.standing = options.destination.as_deref().map(|path| this.stand(path)).transpose()?;
         Ok(this)
     }
 
     fn stand(&self, path: &Path) -> Outcome<Box<(UnixListener, Recorder)>> {
         let recorder = Recorder::new(self.brief().map_err(refused)?, Destination::open(path)?)?;
-        if self.manifest.log_level != LogLevel::None {
-            recorder.warn_if_exposed();
-        }
         Ok(Box::new((recorder.listen(wire::STANDING_RECORDER)?, recorder)))
     }
 
@@ -62,6 +65,7 @@ impl<'a> Post<'a> {
 
     /// Call it once the first process is forked.
     pub fn open(&mut self) {
+        self.sentry.iter().for_each(Sentry::stand);
         let Some((listener, recorder)) = self.standing.take().map(|standing| *standing) else {
             return;
         };
@@ -77,10 +81,12 @@ impl<'a> Post<'a> {
         });
     }
 
-    /// Answers a signal from `sedge snapshot`, and ignores any other.
+    /// Answers a signal from `sedge snapshot` or about the restored file, and ignores any other.
     pub fn heed(&self, signal: &libc::signalfd_siginfo) {
         if let Some(file) = launch::request(signal) {
             launch::answer(file, &self.brief());
+        } else if signal.ssi_signo as i32 == libc::SIGIO {
+            self.sentry.iter().for_each(Sentry::heed);
         }
     }
 }

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use sedge_libos::snapshot::wire::{self, Frame, Verdict};
-use sedge_manifest::path::quote;
 
 use super::draft::{Destination, Draft};
-use super::launch::Brief;
+use super::launch::{Brief, Launch};
+use super::trust::Seal;
 use crate::launch::failed_to;
 use crate::launch::instances::Instance;
-use crate::output::{Failed, Outcome, cannot, printable, tell};
+use crate::output::{Failed, Outcome, cannot, printable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long an instance may send nothing.
@@ -28,6 +28,11 @@ const LARGEST_FRAME: u64 = 1 << 30;
 pub fn refused(reason: impl std::fmt::Display) -> Failed {
     format!("cannot take a snapshot: {reason}").into()
 }
+
+/// What to do about a seed that copies would share.
+pub const WAYS_OUT: &str = "take the snapshot before that; or have the program write 1 to \
+    /dev/sedge/reseeds, and seed its generators again in each copy; or accept the same keys, with \
+    --insecure-share-random-state or sedge.insecure__share_random_state";
 
 fn lost(error: io::Error) -> Failed {
     refused(format_args!("the instance broke off ({error})"))
@@ -49,22 +54,18 @@ pub struct Recorder {
     /// Guests can change this directory, so no link in it is followed.
     shared: OwnedFd,
     destination: Destination,
+    seal: Seal,
+    /// Whether the command line lets copies share a seed. The guest knows if the manifest does.
+    pub shares_seeds: bool,
 }
 
 impl Recorder {
     pub fn new(brief: Brief, destination: Destination) -> Outcome<Self> {
         let shared = rustix::fs::open(&brief.shared, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
             .map_err(|error| cannot("open", &brief.shared, &error.into()))?;
-        Ok(Self { brief, shared, destination })
-    }
-
-    pub fn warn_if_exposed(&self) {
-        if self.destination.place().is_ok_and(|place| self.brief.launch.exposes(&place)) {
-            tell(format_args!(
-                "sedge: warning: {} lies in a writable mount, so the guest can change the manifest in it",
-                quote(&self.destination.path)
-            ));
-        }
+        let target = destination.target().map_err(|error| destination.unwritable(error))?;
+        let seal = Seal::new(&destination.path, target, &brief.launch.sources)?;
+        Ok(Self { brief, shared, destination, seal, shares_seeds: false })
     }
 
     fn shared_path(&self, name: &str) -> String {
@@ -136,6 +137,7 @@ impl Recorder {
         };
         let _ = send(leader, &wire::greeting(&self.brief.inlets));
         let (mut contents, mut fd_ceiling, mut content) = (Vec::new(), 0, Vec::new());
+        let mut shared_seed = None;
         for count in 0_u64.. {
             let mut head = [[0; 8]; 2];
             match leader.read_exact(head.as_flattened_mut()) {
@@ -161,15 +163,30 @@ impl Recorder {
                 Frame::FdCeiling => {
                     fd_ceiling = content.first_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes))
                 }
+                Frame::SharedSeed if self.shares_seeds => {}
+                Frame::SharedSeed => {
+                    let seeder = String::from_utf8_lossy(&content[..content.len().min(4096)]);
+                    // With the original gone, one copy shares the seed with nobody.
+                    if ending != Ending::Stop {
+                        let reason = printable(&seeder);
+                        return Err(refused(format_args!(
+                            "{reason}, so all would draw the same keys; {WAYS_OUT}"
+                        )));
+                    }
+                    shared_seed.get_or_insert(seeder.into_owned());
+                }
                 Frame::State => break,
             }
         }
-        let launch = serde_json::to_vec(&self.brief.launch).map_err(refused)?;
+        let launch = Launch { shared_seed, ..self.brief.launch.clone() };
+        let launch = serde_json::to_vec(&launch).map_err(refused)?;
         draft.finish(fd_ceiling, [&launch, &contents, &content]).map_err(unwritable)?;
         let verdict = [if ending == Ending::Stop { Verdict::Stop } else { Verdict::GoOn } as u8];
         if ending == Ending::Release {
             let _ = send(leader, &verdict);
         }
+        draft.flush().map_err(unwritable)?;
+        self.seal.set(&launch)?;
         draft.commit().map_err(unwritable)?;
         if ending != Ending::Release {
             let _ = send(leader, &verdict);

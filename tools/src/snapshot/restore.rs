@@ -1,6 +1,7 @@
 //! `sedge restore`, up to the wall.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,14 +14,15 @@ use sedge_pal::HostFd;
 
 use super::file::{Section, Snapshot};
 use super::launch::{Launch, Source};
-use crate::output::{Outcome, cannot};
+use super::recorder::WAYS_OUT;
+use crate::output::{Outcome, cannot, printable, tell};
 use crate::run::{self, Beginning, LogArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     log: LogArgs,
-    /// Read every page and compare the checksum first
+    /// Read every page and compare the checksum, even if the file is known to be sound
     #[arg(long)]
     verify: bool,
     /// A variable for the guest to read from /dev/sedge/environment
@@ -36,8 +38,10 @@ pub struct Args {
 pub struct Restored {
     /// Where its file is: canonical, or empty if it has no name.
     pub path: PathBuf,
-    file: OwnedFd,
+    pub(super) file: OwnedFd,
     state: (u64, u64),
+    state_version: u64,
+    ticket: Option<File>,
     pub(super) sources: Vec<Source>,
     arguments: Vec<u8>,
     environment: Vec<u8>,
@@ -45,10 +49,12 @@ pub struct Restored {
 
 impl Restored {
     pub fn for_guest(self, open_files: u64) -> sedge_libos::Snapshot {
-        let Self { file, state, arguments, environment, .. } = self;
+        let Self { file, state, state_version, ticket, arguments, environment, .. } = self;
         sedge_libos::Snapshot {
             file: HostFd::adopt(file.into_raw_fd()),
             state,
+            state_version,
+            ticket: ticket.map(|ticket| HostFd::adopt(ticket.into_raw_fd())),
             arguments,
             environment,
             open_files,
@@ -59,13 +65,31 @@ impl Restored {
 /// Opens fds until every number below `ceiling` is taken, so that Sedge's own get none that the
 /// snapshot's processes need. They close when the first process starts.
 fn fill_fds(ceiling: u64) -> std::io::Result<()> {
-    let (limit, null) = (getrlimit(Resource::Nofile), std::fs::File::open("/dev/null")?);
+    let (limit, null) = (getrlimit(Resource::Nofile), File::open("/dev/null")?);
     if limit.current.is_some_and(|current| current < ceiling.saturating_add(64)) {
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     }
     while (null.try_clone()?.into_raw_fd() as u64) < ceiling {}
     std::mem::forget(null);
     Ok(())
+}
+
+/// Refuses a copy that would share a seed. Gives the ticket if this one is the only copy allowed.
+fn check_seeds(snapshot: &Snapshot, seeder: Option<String>) -> Outcome<Option<File>> {
+    let path = quote(&snapshot.path);
+    if snapshot.state_version == 1 {
+        tell(format_args!(
+            "sedge: warning: {path} has state version 1, which does not record seeded generators \
+             or the content of open files; take it again to have those checked"
+        ));
+    }
+    let Some(seeder) = seeder else { return Ok(None) };
+    let refusal = format!(
+        "{path} has been restored before, or was taken elsewhere: {}, so two copies would draw the \
+         same keys; {WAYS_OUT}",
+        printable(&seeder)
+    );
+    Ok(Some(snapshot.take_ticket()?.ok_or(refusal)?))
 }
 
 pub fn command(mut args: Args) -> Outcome<i32> {
@@ -75,41 +99,54 @@ pub fn command(mut args: Args) -> Outcome<i32> {
     if let Some(word) = args.env.iter().find(|word| !word.as_bytes().contains(&b'=')) {
         return Err(format!("--env takes NAME=VALUE, and not {word:?}").into());
     }
-    let snapshot = Snapshot::open(path, args.verify)?;
-    if snapshot.state_version != u64::from(STATE_VERSION) {
+    let snapshot = Snapshot::open(path)?;
+    snapshot.check_seal()?;
+    if !(1..=STATE_VERSION.into()).contains(&snapshot.state_version) {
         let (path, version) = (quote(path), snapshot.state_version);
         return Err(format!(
-            "{path} has state version {version}, and this Sedge restores version {STATE_VERSION}"
+            "{path} has state version {version}, and this Sedge restores versions 1 to {STATE_VERSION}"
         )
         .into());
     }
     let place = std::fs::canonicalize(path).unwrap_or_default();
-    let Launch { mut manifest, directory, sources }: Launch = snapshot.launch()?;
+    let Launch { mut manifest, directory, sources, shared_seed }: Launch = snapshot.launch()?;
+    match args.verify {
+        true => snapshot.verify(Section::Pages)?,
+        false => snapshot.verify_pages_once(&sources)?,
+    }
     args.log.anchor();
     args.log.apply(&mut manifest);
+    let ticket = match manifest.sedge.share_random_state {
+        true => None,
+        false => check_seeds(&snapshot, shared_seed)?,
+    };
     // If it is gone, a mount that starts from it must be missing too.
     if directory.is_none_or(|directory| std::env::set_current_dir(directory).is_err()) {
         std::env::set_current_dir("/proc/self/fdinfo")
             .map_err(|error| cannot("leave", ".".as_ref(), &error))?;
     }
     let state = snapshot.extent(Section::State);
-    let (ceiling, file) = (snapshot.fd_ceiling, snapshot.file);
-    if manifest.sedge.inherit_fds.contains(&file.as_raw_fd()) {
-        return Err(
-            format!("sedge.inherit_fds names fd {}, which is not open", file.as_raw_fd()).into()
-        );
+    let Snapshot { fd_ceiling: ceiling, file, state_version, .. } = snapshot;
+    let mut own = ticket.iter().chain([&file]).map(File::as_raw_fd);
+    if let Some(fd) = own.find(|fd| manifest.sedge.inherit_fds.contains(fd)) {
+        return Err(format!("sedge.inherit_fds names fd {fd}, which is not open").into());
     }
     crate::launch::inherited_fds(&manifest)?;
-    let moved = fill_fds(ceiling).and_then(|()| file.try_clone());
-    let moved =
-        moved.map_err(|error| format!("cannot open the snapshot's {ceiling} fds: {error}"))?.into();
+    let move_up = || -> std::io::Result<_> {
+        fill_fds(ceiling)?;
+        Ok((file.try_clone()?, ticket.as_ref().map(File::try_clone).transpose()?))
+    };
+    let (moved, moved_ticket) =
+        move_up().map_err(|error| format!("cannot open the snapshot's {ceiling} fds: {error}"))?;
     let joined = |words: &[OsString]| {
         words.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect()
     };
     let restored = Restored {
         path: place,
-        file: moved,
+        file: moved.into(),
         state: (state.offset, state.len),
+        state_version,
+        ticket: moved_ticket,
         sources,
         arguments: joined(arguments),
         environment: joined(&args.env),

@@ -78,6 +78,11 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
+    /// Leaves out the pages that a fork would wipe. Those of `MAP_DROPPABLE` are among them.
+    pub fn wipe(&mut self) {
+        self.has_own_pages &= !self.traits.contains(Traits::WIPED_ON_FORK);
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();

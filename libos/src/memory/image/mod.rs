@@ -47,6 +47,19 @@ impl Region {
         GuestPages::new(self.range.clone()).is_ok()
     }
 
+    /// The index of the file that it maps.
+    pub fn file(&self) -> Option<u32> {
+        self.file.map(|(index, _)| index)
+    }
+
+    pub fn can_write_file(&self) -> bool {
+        self.traits.access_mode() == libc::O_RDWR
+    }
+
+    pub fn is_code(&self) -> bool {
+        self.protection.contains(Protection::PROT_EXEC)
+    }
+
     /// How many bytes of it are in the file of pages.
     pub fn stored(&self) -> u64 {
         self.runs.iter().map(|run| run.len).sum()
@@ -59,7 +72,7 @@ impl Region {
     fn may_be_lazy(&self, programs: &BTreeSet<u32>) -> bool {
         self.file.is_none_or(|(index, _)| programs.contains(&index))
             && self.key == 0
-            && !self.protection.contains(Protection::PROT_EXEC)
+            && !self.is_code()
             && !self.traits.intersects(
                 Traits::GROWS_DOWN | Traits::WIPED_ON_FORK | Traits::GUARDED | Traits::LOCKED,
             )
@@ -80,7 +93,8 @@ impl Region {
     /// A run of `lazy` bytes or more is mapped, and a shorter one is read.
     fn load(&self, file: Option<(&HostFd, u64)>, pages: &HostFd, lazy: u64) -> Result<()> {
         let whole = GuestPages::new(self.range.clone())?;
-        if self.runs.is_empty() {
+        // A snapshot of state version 1 holds the pages that are to be wiped.
+        if self.runs.is_empty() || self.traits.contains(Traits::WIPED_ON_FORK) {
             whole.map(self.protection.0, self.flags(), file)?;
         } else {
             // A reservation may be far larger than the host would promise to back.
@@ -154,9 +168,7 @@ impl AddressSpace {
     ) -> Result<()> {
         self.allocate_keys()?;
         let shortest = if is_lazy { shortest_lazy_run(regions) } else { u64::MAX };
-        let code =
-            regions.iter().filter(|region| region.protection.contains(Protection::PROT_EXEC));
-        let programs = code.filter_map(|region| Some(region.file?.0)).collect();
+        let programs = regions.iter().filter(|it| it.is_code()).filter_map(Region::file).collect();
         // A program's or a library's regions follow each other.
         let mut last: Option<((u32, i32), HostFd)> = None;
         for region in regions {

@@ -5,8 +5,10 @@ use alloc::collections::BTreeMap;
 use sedge_pal::clock::{self, Timespec};
 use sedge_pal::control::Control;
 use sedge_pal::fd::Stat;
+use sedge_pal::guest::Sink;
 use sedge_pal::poll::{EpollChange, EpollEvent};
 use sedge_pal::timer::Schedule;
+use zerocopy::IntoBytes;
 
 use super::{Description, Holding, Lock, Slot, Table, What};
 use crate::memory::image::PageWriter;
@@ -112,12 +114,7 @@ impl<'a> Collector<'a> {
                     self.epolls.push((index, pid, info.into()));
                     What::Epoll(Vec::new())
                 }
-                (_, Some(b"[eventfd]")) => What::Counter {
-                    count: number(info, "eventfd-count", 16)?,
-                    is_semaphore: number(info, "eventfd-semaphore", 10)
-                        .about("this host does not show an eventfd's kind")?
-                        != 0,
-                },
+                (_, Some(b"[eventfd]")) => counter(&fd, info)?,
                 (_, Some(b"[timerfd]")) => timer(&fd)?,
                 (_, Some(b"inotify")) => return refuse("an inotify instance cannot be saved"),
                 (_, Some(b"[perf_event]")) => return refuse("a perf event cannot be saved"),
@@ -253,6 +250,34 @@ fn check_reopening(object: &Object, fd: &HostFd, flags: i32, offset: i64) -> Out
         }
         _ => Ok(()),
     }
+}
+
+fn counter(fd: &HostFd, info: &str) -> Result<What> {
+    let count = number(info, "eventfd-count", 16)?;
+    if let Ok(shown) = number(info, "eventfd-semaphore", 10) {
+        return Ok(What::Counter { count, is_semaphore: shown != 0 });
+    }
+    // Linux before 6.5 does not show the kind. Of a count above 1, a read takes 1 only from a
+    // semaphore. All who hold it have halted, so none of this sleeps.
+    let add = |value: u64| if value == 0 { Ok(()) } else { fd.write_all(value.as_bytes()) };
+    let take = || {
+        let mut value = 0_u64;
+        while let Err(error) = fd.read(Sink::own(value.as_mut_bytes())) {
+            if !error.is_interruption() {
+                return Err(error);
+            }
+            pal::thread::take_attention();
+        }
+        Ok(value)
+    };
+    let raised = count.max(2);
+    add(raised - count)?;
+    let taken = take()?;
+    match count.checked_sub(raised - taken) {
+        Some(missing) => add(missing)?,
+        None => take().map(drop)?,
+    }
+    Ok(What::Counter { count, is_semaphore: taken == 1 })
 }
 
 fn timer(fd: &HostFd) -> Outcome<What> {

@@ -119,6 +119,14 @@ pub(super) struct Table {
 }
 
 impl Table {
+    /// The object, flags and offset of each open file.
+    pub fn files(&self) -> impl Iterator<Item = (u32, i32, i64)> {
+        self.descriptions.iter().filter_map(|description| match description.what {
+            What::File { object, offset } => Some((object, description.flags, offset)),
+            _ => None,
+        })
+    }
+
     /// What a slot is, for people. `object` names an object by its index.
     pub fn summary(&self, slot: Slot, object: impl Fn(u32) -> String) -> String {
         let index = match slot {
