@@ -96,17 +96,29 @@ fn a_damaged_or_foreign_file_is_refused() -> Result<()> {
 fn pages_are_read_again_only_when_the_file_has_changed() -> Result<()> {
     let scene = Scene::new()?;
     scene.save_shell("big=$(printf %04000000d 1)", "")?;
-    // A shell counts what the children that it has waited for have read.
-    let said = scene.shell(
-        r#"$sedge restore saved
-        megabytes() { bash -c '"$@" >/dev/null; grep rchar /proc/$$/io; :' - "$@" | awk '{ print int($2 / 4e6) }'; }
-        megabytes $sedge restore saved; megabytes $sedge restore --verify saved
-        touch -r saved time; printf x | dd of=saved bs=1 seek=3000000 conv=notrunc status=none
-        touch -r time saved; $sedge restore saved 2>&1 || echo $?"#,
+    scene.stage.write(
+        "flip.py",
+        "import mmap, os, sys; mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)[3000000] ^= 1",
     )?;
-    let lines: Vec<_> = said.lines().collect();
-    assert!(lines[0] == "0" && lines[1] != "0", "{said}");
-    assert!(said.ends_with("is damaged in its pages\n125\n"), "{said}");
+    let write =
+        "touch -r $file time; printf x | dd of=$file bs=1 seek=3000000 conv=notrunc status=none
+        touch -m -r time $file";
+    for place in [".", "/dev/shm"] {
+        for change in [write, "python3 flip.py $file"] {
+            // A shell counts what the children that it has waited for have read.
+            let said = scene.shell(&format!(
+                r#"file=$(mktemp -p {place}); trap 'rm $file' EXIT; cat saved >$file
+                reads() {{
+                    bash -c '"$@" >/dev/null; grep rchar /proc/$$/io; :' - $sedge restore "$@" |
+                        awk '{{ print ($2 > 4e6 ? "all" : "little") }}'
+                }}
+                reads $file; reads $file; reads $file; reads --verify $file
+                {change}; $sedge restore $file 2>&1 || echo $?"#
+            ))?;
+            assert!(said.starts_with("all\nlittle\nlittle\nall\n"), "{place}: {said}");
+            assert!(said.ends_with("is damaged in its pages\n125\n"), "{place}: {said}");
+        }
+    }
     Ok(())
 }
 

@@ -93,6 +93,9 @@ fn a_guest_cannot_put_another_manifest_in_the_place_of_its_snapshot() -> Result<
             assert_has(&scene.refusal(command)?, "does not hold the manifest that Sedge saved");
         }
     }
+    // Nor need it ever ask for one.
+    scene.shell("$sedge run --snapshot-to data/never bash.manifest -c 'cp other data/never'")?;
+    assert_has(&scene.refusal("restore data/never")?, "does not hold the manifest");
     // Sedge itself may put another there.
     let said = scene.shell(&format!(
         "rm -rf data/*; mkdir data/out

@@ -58,6 +58,8 @@ impl Snapshot {
         let refuse = |reason: &str| Err(format!("{} {reason}", quote(path)).into());
         let failed = |error| cannot("read", path, &error);
         let (file, mut header) = (File::open(path).map_err(failed)?, Vec::new());
+        // The time of access is to show what others do. Only the file's owner may ask for that.
+        let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
         (&file).take(8 * WORDS as u64).read_to_end(&mut header).map_err(failed)?;
         let words: Vec<_> =
             header.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();

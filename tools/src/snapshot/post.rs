@@ -55,6 +55,7 @@ impl<'a> Post<'a> {
 
     fn stand(&self, path: &Path) -> Outcome<Box<(UnixListener, Recorder)>> {
         let recorder = Recorder::new(self.brief().map_err(refused)?, Destination::open(path)?)?;
+        recorder.reserve()?;
         Ok(Box::new((recorder.listen(wire::STANDING_RECORDER)?, recorder)))
     }
 

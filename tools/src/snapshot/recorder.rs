@@ -68,6 +68,12 @@ impl Recorder {
         Ok(Self { brief, shared, destination, seal, shares_seeds: false })
     }
 
+    /// Keeps a guest that has yet to start from passing off a file of its own as the snapshot.
+    pub fn reserve(&self) -> Outcome<()> {
+        let launch = serde_json::to_vec(&self.brief.launch).map_err(refused)?;
+        self.seal.reserve(&self.destination.path, &launch)
+    }
+
     fn shared_path(&self, name: &str) -> String {
         format!("/proc/self/fd/{}/{name}", self.shared.as_raw_fd())
     }

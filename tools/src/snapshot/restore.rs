@@ -80,7 +80,7 @@ fn check_seeds(snapshot: &Snapshot, seeder: Option<String>) -> Outcome<Option<Fi
     if snapshot.state_version == 1 {
         tell(format_args!(
             "sedge: warning: {path} has state version 1, which does not record seeded generators \
-             or the content of open files; take it again to have those checked"
+             or the content of open files; take it again from a fresh run to have those checked"
         ));
     }
     let Some(seeder) = seeder else { return Ok(None) };

@@ -1,12 +1,14 @@
 //! The three things that are [noted](super::notes) about a snapshot: which manifest belongs in a
 //! file that its guest could rewrite, that its pages were sound, and that it may run once.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, FileTimes, Metadata};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use rustix::fs::{StatVfsMountFlags, fstatfs, fstatvfs};
 use sedge_manifest::path::quote;
 
 use super::file::{Section, Snapshot};
@@ -65,12 +67,25 @@ impl Seal {
 
     /// Call it just before a snapshot with this Launch section gets its name.
     pub fn set(&self, launch: &[u8]) -> Outcome<()> {
+        self.note(launch, true)
+    }
+
+    /// Call it before the guest starts, which may write the file and never ask for a snapshot.
+    pub fn reserve(&self, path: &Path, launch: &[u8]) -> Outcome<()> {
+        match Snapshot::open(path).and_then(|older| older.read(Section::Launch)) {
+            Ok(older) => self.note(&older, false),
+            Err(_) => self.note(launch, true),
+        }
+    }
+
+    fn note(&self, launch: &[u8], replaces: bool) -> Outcome<()> {
         let value = digest(launch);
         for place in &self.places {
             for name in &self.names {
                 let note = Note::new(place, MANIFEST, name.as_os_str().as_bytes());
                 match (self.is_exposed, note.says(&value)) {
                     (_, Some(true)) | (false, None) => {}
+                    (_, Some(false)) if !replaces => {}
                     _ => note.write(&value, name).map_err(|it| cannot("write", &note.0, &it))?,
                 }
             }
@@ -111,18 +126,20 @@ impl Snapshot {
         let is_believed = places.iter().any(|place| !exposes(sources, place));
         let note = |place: &PathBuf| Note::new(place, VERIFIED, path.as_os_str().as_bytes());
         let status = || self.file.metadata().map_err(|error| cannot("read", &self.path, &error));
+        let is_in_memory = fstatfs(&self.file).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC);
         // No call sets the time of change back.
         let stamp = |it: &Metadata| {
-            let times = (it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec());
+            let accessed = if is_in_memory { it.atime() } else { 0 };
+            let times = (accessed, it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec());
             format!("{} {} {} {times:?} {}", it.dev(), it.ino(), it.len(), pages.checksum)
         };
-        let before = status()?;
-        let value = stamp(&before);
+        let value = stamp(&status()?);
         if is_believed && places.iter().all(|place| note(place).says(&value) == Some(true)) {
             return Ok(());
         }
-        // A store through a mapping changes the times only if its page is clean.
-        let can_be_noted = is_believed && outlast(&before) && self.file.sync_data().is_ok();
+        let can_be_noted = is_believed && show_stores(&self.file, is_in_memory).is_ok();
+        let before = status()?;
+        let (value, can_be_noted) = (stamp(&before), can_be_noted && outlast(&before));
         self.verify(Section::Pages)?;
         if can_be_noted && stamp(&status()?) == value {
             // Without the note, the next restore reads the pages too.
@@ -151,6 +168,24 @@ impl Snapshot {
         };
         Ok(notes::places().into_iter().find_map(take))
     }
+}
+
+/// Sees to it that a store through a mapping of the file will show in its times.
+fn show_stores(file: &File, is_in_memory: bool) -> io::Result<()> {
+    if !is_in_memory {
+        // A store to a clean page does. A file system that is never written has no flush.
+        return file.sync_data().or_else(|error| match error.raw_os_error() {
+            Some(libc::EINVAL | libc::EROFS) => Ok(()),
+            _ => Err(error),
+        });
+    }
+    // On a tmpfs only making the mapping does, in an old time of access. Sedge's reads leave that.
+    if fstatvfs(file)?.f_flag.contains(StatVfsMountFlags::NOATIME) {
+        return Err(io::ErrorKind::Unsupported.into());
+    } else if file.metadata()?.atime() != 0 {
+        file.set_times(FileTimes::new().set_accessed(UNIX_EPOCH))?;
+    }
+    Ok(())
 }
 
 /// Waits briefly until a further change would give the file a later time, and says if it would.
