@@ -65,7 +65,7 @@ fn a_seeded_instance_can_be_moved_but_not_copied() -> Result<()> {
         try snapshot $name -o shared --insecure-share-random-state; try restore shared
         try snapshot $name -o saved --stop; grep -o 'restored once' said; wait $! || true
         mv draws away; try restore saved; mv away draws
-        cp saved same; try restore saved
+        cp saved same; HOME=/nowhere try restore saved
         try restore saved; try restore same; try restore --insecure-share-random-state saved"#,
     )?;
     let expected = "125 has seeded\nwent on\nrestored once\n125\nwent on\n125 has seeded\n125 has seeded\nwent on\n";

@@ -150,7 +150,8 @@ impl Snapshot {
 
     /// Lets it be restored once. Its original has ended.
     pub fn issue_ticket(&self) -> Outcome<()> {
-        let place = notes::writable_places().into_iter().next();
+        // There must be only one. The last place does not depend on the environment.
+        let place = notes::writable_places().pop();
         let place =
             place.ok_or("there is no directory for notes; set XDG_STATE_HOME".to_owned())?;
         let note = Note::new(&place, TICKET, &self.read(Section::State)?);
