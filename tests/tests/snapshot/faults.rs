@@ -1,6 +1,7 @@
 //! A snapshot that does not finish leaves the app running and the older file whole.
 
 use anyhow::Result;
+use sedge_tests::{can_make_containers, not_judged};
 
 use crate::scene::{Scene, assert_has};
 
@@ -12,6 +13,10 @@ const APP: &str = r#"start bash -c 'echo started
 
 #[test]
 fn a_full_disk() -> Result<()> {
+    if !can_make_containers() {
+        not_judged("this host forbids namespaces");
+        return Ok(());
+    }
     let scene = Scene::new()?;
     let script = format!(
         "{APP}; $sedge snapshot $name -o small/saved; cp small/saved older; grow

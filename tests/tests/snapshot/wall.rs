@@ -1,6 +1,7 @@
 //! A copy is confined like a fresh instance, whatever the guest has put in the snapshot.
 
 use anyhow::Result;
+use sedge_tests::{can_make_containers, not_judged};
 
 use crate::format::Parts;
 use crate::scene::{Scene, assert_has};
@@ -25,10 +26,12 @@ fn a_copy_has_the_wall_and_the_limits_of_a_fresh_instance() -> Result<()> {
         until grep -q awake output; do sleep 0.02; done
         wall | diff fresh -; echo >&7; wait $! || true; cat fresh output"#,
     )?;
-    for part in
-        ["NoNewPrivs:\t1", "Seccomp:\t2", "No space left", "\n600000\n", "Read-only file system"]
-    {
+    for part in ["NoNewPrivs:\t1", "Seccomp:\t2", "\n600000\n", "Read-only file system"] {
         assert_has(&said, part);
+    }
+    match can_make_containers() {
+        true => assert_has(&said, "No space left"),
+        false => not_judged("the size of a tmpfs, since this host forbids namespaces"),
     }
     Ok(())
 }
@@ -45,7 +48,8 @@ fn the_state_cannot_name_a_file_outside_the_mounts() -> Result<()> {
     let at = parts.state.windows(own.len()).position(|bytes| bytes == own).expect("the path");
     parts.state[at..at + own.len()].copy_from_slice(&other);
     scene.put("forged", &parts.join())?;
-    for (without, reason) in [("", "ENOENT"), ("namespaces", "EACCES")] {
+    let with_all = if can_make_containers() { "ENOENT" } else { "EACCES" };
+    for (without, reason) in [("", with_all), ("namespaces", "EACCES")] {
         let said = scene
             .shell(&format!("SEDGE_WITHOUT={without} $sedge restore forged 2>&1 || echo $?"))?;
         assert!(

@@ -140,9 +140,11 @@ impl SavedSocket {
             return refuse("a socket with a BPF filter cannot be saved");
         }
         let fresh = this.create()?;
-        if protocol == libc::IPPROTO_UDP && option_memory(fd) > option_memory(&fresh) {
+        let comes_back = family != AF_UNIX && !matches!(this.link, Link::Reset);
+        if comes_back && option_memory(fd) > option_memory(&fresh) {
             return refuse(
-                "a UDP socket with multicast memberships or IPv6 extension headers cannot be saved",
+                "a socket with multicast memberships, TCP MD5 keys or IPv6 extension headers \
+                 cannot be saved",
             );
         }
         let levels = OPTIONS.iter().filter(|(level, _)| family != AF_UNIX || *level == SOL_SOCKET);
