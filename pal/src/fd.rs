@@ -175,6 +175,16 @@ impl HostFd {
         Ok(())
     }
 
+    /// Writes all of the LibOS's own `bytes` at an offset.
+    pub fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> Result<()> {
+        while !bytes.is_empty() {
+            let len = self.write_at(Source::own(bytes), offset as i64)?;
+            bytes = bytes.get(len..).filter(|_| len > 0).ok_or(EIO)?;
+            offset += len as u64;
+        }
+        Ok(())
+    }
+
     /// The whole of a file, from its start.
     pub fn read_all(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();

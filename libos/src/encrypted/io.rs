@@ -137,26 +137,6 @@ pub(crate) fn end(task: &Task, file: &File) -> Result<i64> {
     with_session(task, ciphertext(file)?, |session| Ok(session.size() as i64))
 }
 
-/// How much lies after the file's offset.
-#[cold]
-pub(crate) fn left(task: &Task, file: &File) -> Result<i64> {
-    Ok(end(task, file)? - position(file, None)? as i64)
-}
-
-#[cold]
-pub(crate) fn seek(task: &Task, file: &File, offset: i64, whence: u32) -> Result<u64> {
-    let target = match whence as i32 {
-        libc::SEEK_END => end(task, file)?.checked_add(offset).ok_or(EINVAL)?,
-        libc::SEEK_DATA | libc::SEEK_HOLE => match end(task, file)? {
-            size if !(0..size).contains(&offset) => return Err(ENXIO),
-            size if whence == libc::SEEK_HOLE as u32 => size,
-            _ => offset,
-        },
-        _ => return file.host.seek(offset, whence),
-    };
-    file.host.seek(target, SEEK_SET)
-}
-
 /// `ftruncate`. `len` is not negative.
 #[cold]
 pub(crate) fn resize(task: &Task, file: &File, len: i64) -> Result<()> {

@@ -2,20 +2,17 @@
 
 use core::ops::Range;
 
-use sedge_pal::control::Control;
 use sedge_pal::transfer::Flush;
 
 use super::format::BATCH;
 use super::io::flags_if_open_for;
 use super::session::with_session;
-use super::stored::{Outcome, write_all_at};
+use super::stored::Outcome;
 use super::sync;
 use super::view::View;
 use crate::fd::Kind;
 use crate::prelude::*;
-
-/// What a copy's name starts with. The file's guest path follows.
-const COPY: &[u8] = b"decrypted:";
+use crate::vfs;
 
 /// A process's part in a [`View`], with a range that holds all the pages it was mapped at.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,12 +30,6 @@ struct Holding {
     is_writable: bool,
 }
 
-/// The guest's path of the file that the host's `name` is a private copy of.
-pub(crate) fn name_of_copy(name: &[u8]) -> Option<&[u8]> {
-    let path = name.strip_prefix(b"/memfd:")?.strip_prefix(COPY)?;
-    Some(path.strip_suffix(b" (deleted)").unwrap_or(path))
-}
-
 /// Gives `to` the bytes of `range`, at the same offsets, and ends it there.
 pub(super) fn decrypt_into(
     to: &HostFd,
@@ -48,23 +39,19 @@ pub(super) fn decrypt_into(
     for offset in range.clone().step_by(BATCH) {
         let mut bytes = vec![0; (range.end - offset).min(BATCH as u64) as usize];
         read(offset, &mut bytes)?;
-        write_all_at(to, &bytes, offset)?;
+        to.write_all_at(&bytes, offset)?;
     }
     Ok(to.set_len(range.end as i64)?)
 }
 
 /// A sealed file in memory that holds `range` of the content.
 fn private_copy(task: &Task, ciphertext: &Arc<File>, range: Range<u64>) -> Result<HostFd> {
-    const LONGEST_NAME: usize = 249;
-    const SEALS: i32 = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK;
-    let mut name = [COPY, &ciphertext.clone().node().name(task)?].concat();
-    name.truncate(LONGEST_NAME);
-    let copy = pal::fd::memory_file(&name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
-    with_session(task, ciphertext, |session| {
-        let range = range.start..range.end.min(session.size());
-        decrypt_into(&copy, range, |offset, bytes| session.read(offset, bytes))
-    })?;
-    copy.control(Control::AddSeals, SEALS as u64).map(|_| copy)
+    vfs::copy::make(&ciphertext.clone().node().name(task)?, |copy| {
+        with_session(task, ciphertext, |session| {
+            let range = range.start..range.end.min(session.size());
+            decrypt_into(copy, range, |offset, bytes| session.read(offset, bytes))
+        })
+    })
 }
 
 /// What the loader reads and maps in place of the encrypted program.

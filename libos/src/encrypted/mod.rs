@@ -19,9 +19,9 @@ mod stored;
 mod sync;
 mod view;
 
-pub(crate) use io::{end, fetch, left, read, resize, seek, size, store, write};
+pub(crate) use io::{end, fetch, read, resize, size, store, write};
 pub(crate) use mapping::{SharedMapping, copy_for_execution, map};
-pub(crate) use mapping::{name_of_copy, sync_mappings, unmapped};
+pub(crate) use mapping::{sync_mappings, unmapped};
 pub(crate) use open::{create, open, truncate};
 pub(crate) use rename::rename;
 pub(crate) use sync::{before_exec, before_exit, before_sync, closed, flush};

@@ -5,7 +5,7 @@ use core::cell::{Cell, OnceCell};
 use sedge_pal::cpu::with_vector_registers;
 use sedge_pal::directory::Name;
 use sedge_pal::fd::Stat;
-use sedge_pal::guest::{Sink, Source};
+use sedge_pal::guest::Sink;
 use sedge_pal::path::{self, OpenHow};
 use sedge_pal::transfer::Flush;
 
@@ -175,22 +175,13 @@ impl<'a> Stored<'a> {
     }
 }
 
-pub(super) fn write_all_at(file: &HostFd, mut bytes: &[u8], mut offset: u64) -> Result<()> {
-    while !bytes.is_empty() {
-        let len = file.write_at(Source::own(bytes), offset as i64)?;
-        bytes = bytes.get(len..).filter(|_| len > 0).ok_or(EIO)?;
-        offset += len as u64;
-    }
-    Ok(())
-}
-
 impl Storage for Stored<'_> {
     fn read(&self, number: u64, node: &mut Node) -> Result<bool> {
         Ok(self.host.read_at(Sink::own(node), number as i64 * NODE as i64)? == NODE)
     }
 
     fn write(&self, number: u64, node: &Node) -> Result<()> {
-        write_all_at(self.writer(), node, number * NODE as u64)
+        self.writer().write_all_at(node, number * NODE as u64)
     }
 
     fn count(&self) -> Result<u64> {

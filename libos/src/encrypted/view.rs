@@ -9,7 +9,7 @@ use sedge_pal::guest::Sink;
 use super::exclusion::{is_marked, mark};
 use super::format::Contents;
 use super::mapping::decrypt_into;
-use super::stored::{Outcome, write_all_at};
+use super::stored::Outcome;
 use crate::notes;
 use crate::prelude::*;
 use crate::syscall::unsupported;
@@ -70,7 +70,7 @@ impl View {
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        write_all_at(&self.0, bytes, offset)
+        self.0.write_all_at(bytes, offset)
     }
 
     pub fn resize(&self, size: u64) -> Result<()> {

@@ -56,6 +56,8 @@ pub(crate) enum Kind {
     Signals(crate::signal::file::Identity),
     /// `/dev/random` or `/dev/urandom`, whose reads a snapshot must know of.
     Random,
+    /// A file with a hash in `sgx.trusted_files`, whose bytes are checked as they are read.
+    Trusted(crate::policy::Pin),
 }
 
 /// The file behind [`Kind::Encrypted`] is written without its kind. Damaged bytes could otherwise

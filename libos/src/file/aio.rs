@@ -5,9 +5,11 @@ use alloc::collections::BTreeMap;
 use sedge_pal::aio::{self, Extent, Operation, Request};
 use sedge_pal::clock::{self, Timespec};
 
+use super::Buffers;
 use super::io::TransferFlags;
 use super::target::{pseudo_node, unencrypted};
 use crate::abi::Hex;
+use crate::fd::Kind;
 use crate::prelude::*;
 use crate::signal::{self, SigSet};
 
@@ -104,6 +106,19 @@ fn io_submit(task: &Task, id: Hex, count: i64, requests: In<GuestAddr>) -> Resul
     Ok(count)
 }
 
+/// What the host reads in the place of a trusted file.
+fn checked_copy(task: &Task, file: &File, block: &ControlBlock) -> Result<Option<HostFd>> {
+    let Kind::Trusted(pin) = file.kind else { return Ok(None) };
+    let buffers = match block.aio_lio_opcode {
+        Opcode::IOCB_CMD_PREAD => Buffers::One(block.aio_buf, block.aio_nbytes as usize),
+        Opcode::IOCB_CMD_PREADV => Buffers::Many(block.aio_buf, block.aio_nbytes as usize),
+        _ => return Ok(None),
+    };
+    let start = u64::try_from(block.aio_offset).or(Err(EINVAL))?;
+    let len: usize = buffers.after(0)?.iter().map(|part| part.iov_len).sum();
+    pin.copy(task, file, start..start + len as u64).map(Some)
+}
+
 fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
     let block = In::<ControlBlock>::new(original).read()?;
     if block._reserved != 0 {
@@ -115,6 +130,7 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
     if pseudo_node(&file).is_some() {
         return Err(EINVAL);
     }
+    let copy = checked_copy(task, &file, &block)?;
     Out::<u32>::new(original + memoffset::offset_of!(ControlBlock, _key)).write(&0)?;
 
     let operation = Operation {
@@ -129,7 +145,7 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
         operation,
         extent,
         block.aio_flags.0,
-        &file.host,
+        copy.as_ref().unwrap_or(&file.host),
         notified,
     ));
     // Another thread may take the event before the host call returns.

@@ -116,6 +116,12 @@ fn read_file(
         Kind::Pseudo(node) => before_pseudo_read(task, &file, node, offset)?,
         Kind::Netlink if offset.is_none() => return net::netlink::read(task, &file, to),
         Kind::Encrypted(_) => return encrypted::read(task, &file, to, offset, flags),
+        Kind::Trusted(pin) => {
+            return flags
+                .known()
+                .or(Err(EOPNOTSUPP))
+                .and_then(|_| pin.read_into(task, &file, to, offset));
+        }
         Kind::OwnCounter(owner) if *owner != task.pid() => return Err(EIO),
         Kind::Random => crate::snapshot::random::note_read(task, to),
         Kind::Queue(_) => return ipc::queue::read(task, &file, to, offset),
@@ -249,10 +255,24 @@ fn write_pseudo(task: &Task, file: &File, node: &PseudoNode, from: Buffers) -> R
     node.write(task, file, &from.gather(LONGEST)?)
 }
 
+/// The size of the content, where that may not be the size that the host knows.
+pub(super) fn own_size(task: &Task, file: &File) -> Result<Option<i64>> {
+    match file.kind {
+        Kind::Encrypted(_) => encrypted::end(task, file).map(Some),
+        Kind::Trusted(pin) => Ok(Some(pin.size as i64)),
+        _ => Ok(None),
+    }
+}
+
 fn lseek(task: &Task, fd: Fd, offset: i64, whence: Whence) -> Result<u64> {
     let file = task.file(fd)?;
-    match file.kind {
-        Kind::Encrypted(_) => encrypted::seek(task, &file, offset, whence.0),
-        _ => file.host.seek(offset, whence.0),
-    }
+    let needs_size = [Whence::SEEK_END, Whence::SEEK_DATA, Whence::SEEK_HOLE].contains(&whence);
+    let target = match (if needs_size { own_size(task, &file)? } else { None }, whence) {
+        (None, _) => return file.host.seek(offset, whence.0),
+        (Some(size), Whence::SEEK_END) => size.checked_add(offset).ok_or(EINVAL)?,
+        (Some(size), _) if !(0..size).contains(&offset) => return Err(ENXIO),
+        (Some(size), Whence::SEEK_HOLE) => size,
+        _ => offset,
+    };
+    file.host.seek(target, Whence::SEEK_SET.0)
 }

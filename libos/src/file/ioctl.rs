@@ -6,10 +6,9 @@ use sedge_pal::ioctl::{Argument as Shape, Request};
 
 use super::open::OpenFlags;
 use super::selected::{Selected, Selector};
-use super::target::{changeable, opened, unencrypted};
+use super::target::{changeable, opened, served_by_host};
 use super::terminal::{self, Modes, Window};
 use crate::abi::{Arg, Call, Hex, Return, Show};
-use crate::encrypted;
 use crate::fd::Kind;
 use crate::net::{self, SocketRequest};
 use crate::prelude::*;
@@ -103,20 +102,19 @@ impl Selector for Code {
 
 fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
     signal::before_terminal_call(task);
-    if let file @ File { kind: Kind::Encrypted(_), .. } = &*task.file(fd)? {
-        match code.0.into() {
-            libc::FIOCLEX | libc::FIONCLEX | libc::FIONBIO | libc::FIOASYNC => {}
-            libc::FIONREAD => {
-                return argument
-                    .of::<Out<i32>>()
-                    .write(&(encrypted::left(task, file)? as i32))
-                    .map(|()| 0);
-            }
-            _ => return Err(ENOTTY),
-        }
+    let file = task.file(fd)?;
+    if u64::from(code.0) == libc::FIONREAD
+        && let Some(size) = super::io::own_size(task, &file)?
+    {
+        let left = size - file.host.seek(0, libc::SEEK_CUR as u32)? as i64;
+        return argument.of::<Out<i32>>().write(&(left as i32)).map(|()| 0);
+    } else if matches!(file.kind, Kind::Encrypted(_))
+        && ![libc::FIOCLEX, libc::FIONCLEX, libc::FIONBIO, libc::FIOASYNC].contains(&code.0.into())
+    {
+        return Err(ENOTTY);
     }
     if let Some(request) = Request::known(code.0) {
-        return ask_host(task, task.file(fd)?, request, argument);
+        return ask_host(task, file, request, argument);
     }
     let (file, request) = (opened(task, fd)?, Translated(code.0));
     match request {
@@ -134,11 +132,11 @@ fn ioctl(task: &Task, fd: Fd, code: Code, argument: Argument) -> Result<u64> {
         Translated::TIOCSETD => terminal::set_discipline(task, &file, argument.of()),
         Translated::TIOCSTI => Err(terminal::refuse_faked_input(task, &file)),
         Translated::FICLONE => {
-            file.host.clone_blocks(&unencrypted(task, argument.of(), EXDEV)?.host, None)
+            file.host.clone_blocks(&served_by_host(task, argument.of())?.host, None)
         }
         Translated::FICLONERANGE => {
             let range = argument.of::<In<CloneRange>>().read()?;
-            let source = unencrypted(task, Fd(range.src_fd as i32), EXDEV)?;
+            let source = served_by_host(task, Fd(range.src_fd as i32))?;
             file.host.clone_blocks(
                 &source.host,
                 Some([range.src_offset, range.src_length, range.dest_offset]),

@@ -1,11 +1,12 @@
 //! Pipes, and the calls that move data between two fds.
 
+use sedge_pal::control::Control;
 use sedge_pal::transfer::{self, End};
 
 use super::buffers::{Buffers, MAX_TRANSFER, Vector};
 use super::io::{before_pseudo_read, finish_sending};
 use super::relay;
-use super::target::{is_open_for_writing, pseudo_node, unencrypted};
+use super::target::{is_open_for_writing, pseudo_node, served_by_host, unencrypted};
 use crate::fd::Kind;
 use crate::prelude::*;
 use crate::{net, signal};
@@ -71,6 +72,22 @@ fn splice(
     }
     flags.known()?;
     let [from, to] = prepare(task, from, from_offset, to)?;
+    if let Kind::Trusted(pin) = from.kind {
+        // The host splices from a copy, of no more than the pipe holds.
+        let start = match from_offset {
+            Some(offset) => offset.read()?.try_into().or(Err(EINVAL))?,
+            None => from.host.seek(0, libc::SEEK_CUR as u32)?,
+        };
+        let room = to.host.control(Control::GetPipeSize, 0).map_or(0, |room| room as usize);
+        let copy =
+            File::new(pin.copy(task, &from, start..start + len.min(room) as u64)?, Kind::Plain);
+        copy.host.seek(start as i64, libc::SEEK_SET as u32)?;
+        let done = task.block(|| {
+            transfer::splice(&end(&copy, from_offset), &end(&to, to_offset), len, flags.0)
+        })?;
+        let moved = if from_offset.is_none() { done as i64 } else { 0 };
+        return from.host.seek(moved, libc::SEEK_CUR as u32).map(|_| done);
+    }
     task.block(|| transfer::splice(&end(&from, from_offset), &end(&to, to_offset), len, flags.0))
 }
 
@@ -125,7 +142,7 @@ fn copy_file_range(
     len: usize,
     flags: u32,
 ) -> Result<usize> {
-    let (from, to) = (unencrypted(task, from, EXDEV)?, unencrypted(task, to, EXDEV)?);
+    let (from, to) = (served_by_host(task, from)?, unencrypted(task, to, EXDEV)?);
     if let Some(node) = pseudo_node(&from).or(pseudo_node(&to)) {
         return Err(if node.is_directory() { EISDIR } else { EXDEV });
     }

@@ -11,12 +11,15 @@ use crate::prelude::*;
 const PIPE_ROOM: usize = 64 << 10;
 
 pub(super) fn is_needed(from: &File, to: &File) -> bool {
-    matches!(from.kind, Kind::Encrypted(_)) || matches!(to.kind, Kind::Encrypted(_))
+    matches!(from.kind, Kind::Encrypted(_) | Kind::Trusted(_))
+        || matches!(to.kind, Kind::Encrypted(_))
 }
 
 fn fetch(task: &Task, from: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
-    if let Kind::Encrypted(_) = from.kind {
-        return encrypted::fetch(task, from, offset, len);
+    match from.kind {
+        Kind::Encrypted(_) => return encrypted::fetch(task, from, offset, len),
+        Kind::Trusted(pin) => return pin.fetch(task, from, offset, len),
+        _ => {}
     }
     let mut bytes = vec![0; len];
     let len = from.host.read_at(Sink::own(&mut bytes), offset as i64)?;

@@ -83,6 +83,12 @@ pub(super) fn unencrypted(task: &Task, fd: Fd, error: Errno) -> Result<Arc<File>
     }
 }
 
+/// The source of a copy that the host makes between two files. Programs copy by themselves on `EXDEV`.
+pub(super) fn served_by_host(task: &Task, fd: Fd) -> Result<Arc<File>> {
+    let file = unencrypted(task, fd, EXDEV)?;
+    if matches!(file.kind, Kind::Trusted(_)) { Err(EXDEV) } else { Ok(file) }
+}
+
 pub(super) fn is_read_only(task: &Task, node: &Node) -> bool {
     match node {
         Node::Pseudo(node) => node.tree == Tree::Invented,

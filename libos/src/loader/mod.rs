@@ -10,6 +10,7 @@ use sedge_pal::guest::Sink;
 use sedge_pal::path::OpenHow;
 
 use crate::abi::Quoted;
+use crate::fd::Kind;
 use crate::prelude::*;
 use crate::{encrypted, vfs};
 
@@ -54,14 +55,20 @@ pub(crate) fn executable(task: &Task, file: File) -> Result<File> {
         return encrypted::copy_for_execution(task, ciphertext);
     }
     if file.host.stat()?.file_type() != libc::S_IFREG
-        || !matches!(file.kind, crate::fd::Kind::Plain)
+        || !matches!(file.kind, Kind::Plain | Kind::Trusted(_))
     {
         return Err(EACCES);
     }
     crate::file::access::check(task, &file, libc::X_OK as u32)?;
     let is_writable =
         file.origin.mount(&task.config().mounts).is_some_and(|mount| !mount.read_only);
-    if is_writable && file.host.is_being_written() { Err(ETXTBSY) } else { Ok(file) }
+    match file.kind {
+        _ if is_writable && file.host.is_being_written() => Err(ETXTBSY),
+        Kind::Trusted(pin) => {
+            Ok(File::new(pin.for_mapping(task, &file, 0..pin.size)?, Kind::Plain))
+        }
+        _ => Ok(file),
+    }
 }
 
 /// The start of a file, which as a rule holds all that is needed of it.

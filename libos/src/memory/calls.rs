@@ -79,6 +79,10 @@ fn mmap(
             let range = offset..offset.checked_add(len).ok_or(EOVERFLOW)?;
             encrypted::map(task, file, range, flags.is_shared(), |copy| map(Some(copy)))
         }
+        Some(file @ File { kind: Kind::Trusted(pin), .. }) => {
+            let range = offset..offset.checked_add(len).ok_or(EOVERFLOW)?;
+            map(Some(&pin.for_mapping(task, file, range)?))
+        }
         file => map(file.map(|file| &file.host)),
     }
     .map(GuestAddr)

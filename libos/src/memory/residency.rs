@@ -6,8 +6,11 @@
 use core::ops::Range;
 
 use super::calls::on_mapped_pages;
+use super::image::{Mapping, mappings};
 use super::{AddressSpace, Content, GuestPages, MapFlags, PAGE, USER_END, page_floor, page_range};
+use crate::config::Guard;
 use crate::prelude::*;
+use crate::vfs;
 
 syscalls! { Memory:
     mlock(address: GuestAddr, len: u64);
@@ -115,5 +118,12 @@ fn remap_file_pages(
         .filter(|_| protection == 0);
     // The lock keeps the mapping from being replaced meanwhile.
     let _space = task.process.memory.lock();
+    // A checked copy holds only the pages that were mapped, and would show zeros for the others.
+    let is_copy =
+        |it: &Mapping| it.range.contains(&address.0) && vfs::copy::original(&it.name).is_some();
+    let has_policy = task.config().mounts.iter().any(|mount| matches!(mount.guard, Guard::Policy));
+    if has_policy && mappings(false)?.iter().any(is_copy) {
+        return Err(EINVAL);
+    }
     GuestPages::new(range.ok_or(EINVAL)?).or(Err(EINVAL))?.show_from(page, flags.0.into())
 }

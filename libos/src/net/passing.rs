@@ -16,17 +16,23 @@ use crate::vfs::{self, Origin};
 struct Appearance {
     stat: Stat,
     host_name: Vec<u8>,
+    /// Such an fd is plain even where one that is open on the same file is not.
+    is_path: bool,
 }
 
 impl Appearance {
     fn of(host: &HostFd) -> Result<Self> {
-        Ok(Self { stat: host.stat()?, host_name: host.host_name().unwrap_or_default() })
+        let is_path = host.status_flags()? & libc::O_PATH as u32 != 0;
+        Ok(Self { stat: host.stat()?, host_name: host.host_name().unwrap_or_default(), is_path })
     }
 
     fn note_name(&self) -> String {
         // Eventfds, timerfds and their like share one inode, and differ in name.
-        let class =
-            if self.host_name.starts_with(b"anon_inode:") { digest(&self.host_name) } else { 0 };
+        let class = if self.host_name.starts_with(b"anon_inode:") {
+            digest(&self.host_name)
+        } else {
+            self.is_path.into()
+        };
         format!("passed.{:x}.{:x}.{class:x}", self.stat.device, self.stat.inode)
     }
 

@@ -1,13 +1,14 @@
 //! Gramine's file policy: `sgx.allowed_files` and `sgx.trusted_files`. It goes by host paths.
 
+mod io;
+mod pin;
 pub mod table;
 
 use sedge_pal::cpu::with_vector_registers;
 use sedge_pal::fd::Stat;
-use sedge_pal::guest::Sink;
-use sha2::{Digest, Sha256};
 
-use self::table::{ALLOWED, HASHED, Hash, Record, Stamp, TRUSTED, TRUSTED_DIRECTORY, Table};
+pub(crate) use self::pin::Pin;
+use self::table::{ALLOWED, HASHED, Record, Stamp, TRUSTED, TRUSTED_DIRECTORY, Table};
 use crate::abi::Quoted;
 use crate::prelude::*;
 
@@ -42,22 +43,23 @@ pub(crate) enum Access<'a> {
 }
 
 /// `path` is the file's own host path. Where that is not listed, `aliases` count: the paths through
-/// links by which it was reached.
+/// links by which it was reached. Returns what a file with a hash must go on showing.
 pub(crate) fn check(
     task: &Task,
     path: &[u8],
     aliases: &[Vec<u8>],
     access: Access<'_>,
-) -> Result<()> {
+) -> Result<Option<Pin>> {
     let table = Table::open(task)?;
     with_vector_registers(|| {
         let mut names = [path].into_iter().chain(aliases.iter().map(Vec::as_slice));
         let verdict = names.find_map(|name| judge(&table, name).transpose()).transpose()?;
         match (verdict, access) {
-            (Some(Verdict::Allowed), _) | (Some(Verdict::Trusted), Access::Read(_)) => Ok(()),
+            (Some(Verdict::Allowed), _) | (Some(Verdict::Trusted), Access::Read(_)) => Ok(None),
             (Some(Verdict::Hashed(record, offset)), Access::Read(file)) => verify(
-                &table, &record, offset, file,
+                task, &table, &record, offset, file,
             )
+            .map(Some)
             .inspect_err(|&error| {
                 if error == EPERM {
                     let path = Quoted(path);
@@ -70,13 +72,18 @@ pub(crate) fn check(
             (None, _) if task.config().allow_unlisted_files => {
                 let path = Quoted(path);
                 tracing::warn!(%path, "{path} is not listed, and sgx.file_check_policy lets it pass");
-                Ok(())
+                Ok(None)
             }
             (None, _) => {
                 Err(refuse(task, path, "is in neither sgx.trusted_files nor sgx.allowed_files"))
             }
         }
     })
+}
+
+/// [`check`] for a change.
+pub(crate) fn check_change(task: &Task, path: &[u8], aliases: &[Vec<u8>]) -> Result<()> {
+    check(task, path, aliases, Access::Change).map(drop)
 }
 
 /// Programs try many files that they can do without, so only a refused entrypoint is an error.
@@ -96,28 +103,19 @@ fn stamp(stat: &Stat) -> Stamp {
 }
 
 /// Hashes the file, unless some process has done so since it last changed.
-fn verify(table: &Table, record: &Record, offset: i64, file: &HostFd) -> Result<()> {
+fn verify(task: &Task, table: &Table, record: &Record, offset: i64, file: &HostFd) -> Result<Pin> {
     /// A file system's clock is coarse: a second change this soon may leave the stamp as it is.
     const SETTLING_SECONDS: i64 = 2;
     let (now, stat) = (pal::clock::now(libc::CLOCK_REALTIME_COARSE)?, file.stat()?);
+    let pin = Pin::new(record.content, stat.size as u64);
     if record.verified == stamp(&stat) {
-        return Ok(());
-    }
-    if stat.file_type() != libc::S_IFREG || hash(file)? != record.content {
+        return Ok(pin);
+    } else if stat.file_type() != libc::S_IFREG {
         return Err(EPERM);
     }
+    pin.verify(task, &file.reopen_own(libc::O_RDONLY)?)?;
     if now.seconds.saturating_sub(stat.changed.seconds) > SETTLING_SECONDS {
         table.note_verified(offset, &stamp(&stat));
     }
-    Ok(())
-}
-
-fn hash(file: &HostFd) -> Result<Hash> {
-    let file = file.reopen_own(libc::O_RDONLY)?;
-    let (mut hasher, mut bytes, mut offset) = (Sha256::new(), vec![0; 64 << 10], 0);
-    while let len @ 1.. = file.read_at(Sink::own(&mut bytes), offset)? {
-        hasher.update(&bytes[..len]);
-        offset += len as i64;
-    }
-    Ok(hasher.finalize().into())
+    Ok(pin)
 }

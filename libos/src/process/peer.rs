@@ -59,11 +59,14 @@ pub(super) fn copy_file(task: &Task, pidfd: &File, tid: Pid, fd: Fd) -> Result<F
             as usize
     ];
     pal::kernel::peek(thread, label.path.start, &mut path)?;
-    Ok(File {
-        host,
-        kind: label.pseudo(path).map_or(Kind::Plain, Kind::Pseudo),
-        origin: label.origin(),
-    })
+    crate::vfs::guard::adopt(
+        task,
+        File {
+            host,
+            kind: label.pseudo(path).map_or(Kind::Plain, Kind::Pseudo),
+            origin: label.origin(),
+        },
+    )
 }
 
 fn transfer(

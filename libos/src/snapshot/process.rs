@@ -215,9 +215,12 @@ fn settle(chief: &Chief<'_>) -> Outcome<IntervalTimers> {
 /// Every kind is named here, so that a new one must say whether it can be saved.
 fn check_kind(kind: &Kind) -> Outcome<()> {
     match kind {
-        Kind::Plain | Kind::Random | Kind::Pseudo(_) | Kind::Signals(_) | Kind::OwnCounter(_) => {
-            Ok(())
-        }
+        Kind::Plain
+        | Kind::Random
+        | Kind::Trusted(_)
+        | Kind::Pseudo(_)
+        | Kind::Signals(_)
+        | Kind::OwnCounter(_) => Ok(()),
         Kind::Netlink => refuse("a netlink socket cannot be saved"),
         Kind::Queue(_) => refuse("a POSIX message queue cannot be saved"),
         Kind::Encrypted(_) | Kind::Ciphertext(_) => refuse("an encrypted file cannot be saved"),

@@ -90,8 +90,37 @@ pub(super) fn open(
         _ => {
             let changes = how.flags & (libc::O_ACCMODE | libc::O_TRUNC) as u64 != 0;
             let access = if changes { Access::Change } else { Access::Read(&file.host) };
+            let pin = match file.kind {
+                // It is reached through an fd, and may have been moved to where it needs no hash.
+                Kind::Trusted(pin) if !changes => Some(pin),
+                _ => policy::check(
+                    task,
+                    &last_host_path(&file.host)?.0,
+                    &aliases(task, followed),
+                    access,
+                )?,
+            };
+            let Some(pin) = pin else { return Ok(None) };
+            Ok(Some(File {
+                host: file.host.reopen(how)?,
+                kind: Kind::Trusted(pin),
+                origin: file.origin,
+            }))
+        }
+    }
+}
+
+/// Gives its kind back to a duplicate of the host fd that another process's label names.
+pub(crate) fn adopt(task: &Task, file: File) -> Result<File> {
+    let is_path = file.host.status_flags()? & libc::O_PATH as u32 != 0;
+    match guard(task, file.origin) {
+        Guard::None => Ok(file),
+        _ if is_path || file.host.stat()?.file_type() != S_IFREG => Ok(file),
+        Guard::Encryption(_) => Err(refuse_in_encrypted(task, "pidfd_getfd", EOPNOTSUPP)),
+        Guard::Policy => {
             let (path, _) = last_host_path(&file.host)?;
-            policy::check(task, &path, &aliases(task, followed), access).map(|()| None)
+            let pin = policy::check(task, &path, &[], Access::Read(&file.host))?;
+            Ok(File { kind: pin.map_or(Kind::Plain, Kind::Trusted), ..file })
         }
     }
 }
@@ -109,7 +138,7 @@ fn host_path(entry: Name<'_>) -> Result<Vec<u8>> {
 }
 
 fn check_name(task: &Task, entry: Name<'_>, aliases: &[Vec<u8>]) -> Result<()> {
-    policy::check(task, &host_path(entry)?, aliases, Access::Change)
+    policy::check_change(task, &host_path(entry)?, aliases)
 }
 
 /// A link's name vouches for its target, so a new one must not lead out of what is allowed.
@@ -119,12 +148,12 @@ fn check_link(task: &Task, entry: Name<'_>, target: &[u8]) -> Result<()> {
             "would be a link that is absolute or has \"..\", which the file policy refuses";
         return Err(policy::refuse(task, &host_path(entry)?, reason));
     }
-    policy::check(task, &entry.directory.host_name()?, &[], Access::Change)
+    policy::check_change(task, &entry.directory.host_name()?, &[])
 }
 
 /// Both names of a file must be the guest's to change.
 fn check_second_name(task: &Task, file: &HostFd, entry: Name<'_>) -> Result<()> {
-    policy::check(task, &last_host_path(file)?.0, &[], Access::Change)?;
+    policy::check_change(task, &last_host_path(file)?.0, &[])?;
     match file.stat()?.file_type() {
         S_IFLNK => check_link(task, entry, &path::read_link(file, b"")?),
         _ => check_name(task, entry, &[]),
@@ -179,7 +208,7 @@ pub(crate) fn may_change(task: &Task, file: &File) -> Result<()> {
     }
     match file.host.stat()?.file_type() {
         S_IFDIR | S_IFIFO | S_IFSOCK => Ok(()),
-        _ => policy::check(task, &last_host_path(&file.host)?.0, &[], Access::Change),
+        _ => policy::check_change(task, &last_host_path(&file.host)?.0, &[]),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The guest's tree of files: its mounts, and how a path is resolved in it.
 
 mod beneath;
+pub(crate) mod copy;
 pub(crate) mod guard;
 mod links;
 mod mounts;
@@ -16,6 +17,7 @@ pub(crate) use walk::{Entry, locate, lookup, open, open_node, start};
 
 use crate::config::MountSpec;
 use crate::encrypted;
+use crate::fd::Kind;
 use crate::prelude::*;
 use crate::pseudo::PseudoNode;
 
@@ -87,7 +89,11 @@ pub(crate) fn give_guest_owners(task: &Task, stat: &mut Stat) {
 pub(crate) fn guest_size(task: &Task, file: &File, mode: u32, size: i64) -> i64 {
     let is_encrypted =
         mode & libc::S_IFMT == libc::S_IFREG && encrypted::settings(task, file.origin).is_some();
-    if is_encrypted { encrypted::size(task, file) } else { size }
+    match file.kind {
+        Kind::Trusted(pin) => pin.size as i64,
+        _ if is_encrypted => encrypted::size(task, file),
+        _ => size,
+    }
 }
 
 /// The canonical host path that a file has, or had last, and whether it has been deleted.
@@ -102,7 +108,7 @@ pub(crate) fn last_host_path(file: &HostFd) -> Result<(Vec<u8>, bool)> {
 /// The guest's path for a canonical host path: in `likely` if it lies there, or else in the mount
 /// with the longest source that holds it.
 pub(crate) fn guest_path(task: &Task, host: &[u8], likely: Option<&MountSpec>) -> Option<Vec<u8>> {
-    if let Some(path) = encrypted::name_of_copy(host) {
+    if let Some(path) = copy::original(host) {
         return Some(path.to_vec());
     }
     let inside = |mount: &MountSpec| {

@@ -1,5 +1,6 @@
 //! `sgx.allowed_files` and `sgx.trusted_files`, and links that would dangle in the guest's tree.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
@@ -65,6 +66,27 @@ fn a_file_that_was_verified_is_verified_again_when_it_changes() {
     BufReader::new(guest.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     scratch.write("app/trusted", "trusteD");
     assert_eq!((line.as_str(), guest.wait().unwrap().code()), ("trusted\n", Some(libc::EPERM)));
+}
+
+#[test]
+fn a_file_shows_its_pinned_bytes_or_an_error_for_as_long_as_it_is_open() {
+    for case in crate::cases("pinned_") {
+        let scratch = Scratch::new();
+        scratch.write("app/big", Vec::from_iter((0..700_000).map(|index| (index % 251) as u8)));
+        scratch.write("app/trusted", "trusted");
+        fs::copy(crate::program(), scratch.path("app/tool")).unwrap();
+        fs::create_dir(scratch.path("app/open")).unwrap();
+        for name in ["big", "trusted", "tool"] {
+            let [old, new] = ["app", "app/open"].map(|it| scratch.path(it).join(name));
+            fs::hard_link(old, new).unwrap();
+        }
+        let keys = "fs.start_dir = '/app'\nsgx.allowed_files = ['file:app/open/']\n\
+            sgx.trusted_files = ['file:program', 'file:app/big', 'file:app/trusted', 'file:app/tool']";
+        scratch.manifest(keys, MOUNT);
+        assert_eq!(scratch.run(&["gramine-manifest", "app.manifest", "app.manifest"]).status, 0);
+        let log = scratch.pass(&case);
+        assert_eq!(log.contains("has changed"), !case.contains("every_way"), "{case}: {log}");
+    }
 }
 
 #[test]

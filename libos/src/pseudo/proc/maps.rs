@@ -173,6 +173,9 @@ impl<'a> Mapping<'a> {
 /// is called what `exe` calls it, and another file what the host does, if the guest can use that name.
 fn guest_name(task: &Task, name: &[u8], program: Option<&Node>) -> Option<Vec<u8>> {
     const DELETED: &[u8] = b" (deleted)";
+    if let Some(path) = vfs::copy::original(name) {
+        return Some(path.to_vec());
+    }
     let (path, suffix) =
         name.strip_suffix(DELETED).map_or((name, &b""[..]), |path| (path, DELETED));
     let mut mounts = task.config().mounts.iter().rev();

@@ -1,0 +1,27 @@
+//! Files in memory that are mapped or executed in the place of a host's file, whose own bytes the
+//! guest must not see.
+
+use sedge_pal::control::Control;
+
+use crate::prelude::*;
+
+/// What a copy's name starts with. The file's guest path follows.
+const COPY: &[u8] = b"copy:";
+
+/// The guest's path of the file that the host's `name` is a copy of.
+pub(crate) fn original(name: &[u8]) -> Option<&[u8]> {
+    let path = name.strip_prefix(b"/memfd:")?.strip_prefix(COPY)?;
+    Some(path.strip_suffix(b" (deleted)").unwrap_or(path))
+}
+
+/// A sealed file that holds what `fill` has written, and is named after the guest's `path`.
+pub(crate) fn make(path: &[u8], fill: impl FnOnce(&HostFd) -> Result<()>) -> Result<HostFd> {
+    const LONGEST_NAME: usize = 249;
+    const SEALS: i32 = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK;
+    let mut name = [COPY, path].concat();
+    name.truncate(LONGEST_NAME);
+    let copy = pal::fd::memory_file(&name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
+    fill(&copy)?;
+    copy.control(Control::AddSeals, SEALS as u64)?;
+    copy.reopen_own(libc::O_RDONLY)
+}
