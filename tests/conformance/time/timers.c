@@ -112,6 +112,7 @@ CASE(timers_do_not_merge_with_a_pending_signal) {
 }
 
 CASE(deleting_a_timer_withdraws_its_signal) {
+    NEEDS(linux_is_at_least(6, 13));
     on_signal(SIGUSR1, count_signal, 0);
     block_signal(SIGUSR1);
     int id = new_timer(CLOCK_MONOTONIC, SIGEV_SIGNAL, SIGUSR1);
@@ -130,6 +131,7 @@ CASE(a_periodic_timer_outlasts_being_ignored) {
     on_signal(SIGUSR1, count_signal, 0);
     WAIT_UNTIL(signal_count[SIGUSR1] >= 3);
 
+    NEEDS(linux_is_at_least(6, 13));
     block_signal(SIGUSR1);
     WAIT_UNTIL(is_pending(SIGUSR1));
     signal(SIGUSR1, SIG_IGN);
