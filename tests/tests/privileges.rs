@@ -2,10 +2,10 @@
 //! run these cases natively, so they are not in the conformance suite, whose harness they use.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sedge_tests::{ManifestBuilder, sedge_binary};
+use sedge_tests::{ManifestBuilder, not_judged, sedge_binary};
 
 fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -15,20 +15,26 @@ fn stdout_of(command: &mut Command) -> String {
     stdout.into_owned()
 }
 
-/// Runs each case of `programs/NAME.c` under a manifest that `grant` has added to.
-fn run_cases(name: &str, grant: impl FnOnce(ManifestBuilder) -> ManifestBuilder) {
+/// Builds `programs/NAME.c`.
+fn compile(name: &str) -> PathBuf {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("privileges");
     fs::create_dir_all(&directory).unwrap();
-    let (program, manifest) = (directory.join(name), directory.join(format!("{name}.manifest")));
+    let program = directory.join(name);
     stdout_of(
         Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
             .current_dir(env!("CARGO_MANIFEST_DIR"))
             .args(["-Iconformance", "conformance/harness.c", &format!("programs/{name}.c"), "-o"])
             .arg(&program),
     );
-    let base = ManifestBuilder::new(&program).system_dirs().read_only(&directory);
+    program
+}
+
+/// Runs each case of a program under a manifest that `grant` has added to.
+fn run_cases(program: &Path, grant: impl FnOnce(ManifestBuilder) -> ManifestBuilder) {
+    let manifest = program.with_extension("manifest");
+    let base = ManifestBuilder::new(program).system_dirs().read_only(program.parent().unwrap());
     grant(base).write(&manifest).unwrap();
-    let cases = stdout_of(Command::new(&program).arg("--list"));
+    let cases = stdout_of(Command::new(program).arg("--list"));
     assert!(!cases.is_empty());
     for case in cases.lines() {
         stdout_of(
@@ -44,15 +50,23 @@ fn run_cases(name: &str, grant: impl FnOnce(ManifestBuilder) -> ManifestBuilder)
 
 #[test]
 fn virtual_root_follows_the_rules_of_linux() {
-    run_cases("root", |manifest| manifest.ids(0, 0));
+    run_cases(&compile("root"), |manifest| manifest.ids(0, 0));
 }
 
 #[test]
 fn what_stays_out_fails_with_its_documented_error() {
-    run_cases("refused", |manifest| manifest.ids(0, 0));
+    run_cases(&compile("refused"), |manifest| manifest.ids(0, 0));
 }
 
 #[test]
 fn counters_work_when_the_manifest_allows_them() {
-    run_cases("perf", |manifest| manifest.set("sedge.allow_perf_events", true));
+    let program = compile("perf");
+    // The wall takes root's capabilities.
+    let mut native = Command::new("setpriv");
+    native.args(rustix::process::geteuid().is_root().then_some("--securebits=+noroot"));
+    native.args(["--inh-caps=-all".as_ref(), program.as_os_str()]);
+    if !native.arg("a_counter_counts_while_it_is_enabled").output().unwrap().status.success() {
+        return not_judged("this host forbids performance counters");
+    }
+    run_cases(&program, |manifest| manifest.set("sedge.allow_perf_events", true));
 }
