@@ -22,6 +22,8 @@ pub struct Config {
     pub has_unmapped_owners: bool,
     /// The mounts' sources are mounted `nosymfollow` in the instance's namespace.
     pub has_nosymfollow_sources: bool,
+    /// Whether the first process is pid 1, and not a child of the reaper with that id.
+    pub as_pid_1: bool,
     pub hostname: Vec<u8>,
     /// Tells this instance from every other.
     pub instance_id: [u8; 16],

@@ -15,6 +15,8 @@ use crate::prelude::*;
 /// A guest's process, thread, group or session id.
 pub(crate) type Pid = i32;
 
+/// The parent of orphans.
+pub(crate) const INIT: Pid = 1;
 /// One more than the highest id, as in `/proc/sys/kernel/pid_max`.
 pub(crate) const PID_MAX: Pid = 32768;
 /// Where ids start again after `PID_MAX`, as on Linux.
@@ -30,7 +32,12 @@ pub struct Registry {
     forks_held_until: AtomicI64,
     /// No record at or above this index has been used.
     records_used: AtomicU32,
-    supervisor: AtomicI32,
+    /// The host process that adopts the instance's orphans.
+    reaper: AtomicI32,
+    /// The first process's id, and the host's for the group that the instance was started in.
+    pub(crate) first_group: IdPair,
+    /// What guests see of the reaper, unless the first process is [`INIT`]. It is no member.
+    pub(crate) init: Record,
     /// Futexes on which IPC objects announce their changes.
     pub(crate) bells: [AtomicU32; 256],
     /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
@@ -96,6 +103,13 @@ pub(crate) struct Member {
     pub record: &'static Record,
 }
 
+impl Member {
+    /// Whether it is pid 1 and runs no guest. Like a kernel thread, it has no memory and no files.
+    pub fn is_reaper(&self) -> bool {
+        self.index == MAX_PROCESSES
+    }
+}
+
 /// Who has an id. It is void once the record holds another process, so nobody need clear it.
 struct Holder {
     /// Zero for a process's first thread, whose host id is the process's.
@@ -128,13 +142,43 @@ impl Registry {
     /// The size of the file that holds one. A file of zeros is an empty registry.
     pub const SIZE: usize = size_of::<Self>();
 
-    /// Names the host process that adopts the instance's orphans.
-    pub fn set_supervisor(&self, host: HostPid) {
-        self.supervisor.store(host, Relaxed);
+    /// Enters the first process. It leads a group in pid 1's session, and both are the host's
+    /// `group` and `session`, which the instance was started in.
+    pub(crate) fn add_first_process(
+        &'static self,
+        as_pid_1: bool,
+        reaper: HostPid,
+        (group, session): (HostPid, HostPid),
+    ) -> Result<Member> {
+        self.reaper.store(reaper, Relaxed);
+        if !as_pid_1 {
+            self.set_id_count(INIT as u64);
+            self.init.ids.set((INIT, reaper));
+            self.init.group.set((INIT, reaper));
+            self.init.session.set((INIT, session));
+            self.init.has_executed.store(1, Relaxed);
+        }
+        let first = self.add_process(None)?;
+        self.first_group.set((first.pid, group));
+        first.record.parent.set((if as_pid_1 { 0 } else { INIT }, reaper));
+        first.record.group.set((first.pid, group));
+        first.record.session.set((INIT, session));
+        Ok(first)
     }
 
-    pub(crate) fn supervisor(&self) -> HostPid {
-        self.supervisor.load(Relaxed)
+    pub(crate) fn reaper(&self) -> HostPid {
+        self.reaper.load(Relaxed)
+    }
+
+    /// Pid 1, unless that is the first process.
+    pub(crate) fn shown_reaper(&'static self) -> Option<Member> {
+        let (pid, host) = self.init.ids.get();
+        (pid == INIT).then_some(Member { pid, host, index: MAX_PROCESSES, record: &self.init })
+    }
+
+    /// Has the host process `deputy` count as the process `host`, where it shows as a socket's peer.
+    pub fn add_deputy(&'static self, deputy: HostPid, host: HostPid) {
+        self.departed[deputy as usize % self.departed.len()].set((self.guest_pid(host), deputy));
     }
 
     /// Forgets the process that the caller has reaped.
@@ -193,7 +237,9 @@ impl Registry {
     /// The process that a thread belongs to, and the thread's host id.
     pub(crate) fn thread(&'static self, tid: Pid) -> Result<(Member, HostPid)> {
         let word = self.ids.get(tid as usize).ok_or(ESRCH)?.load(Acquire);
-        self.holder(word).filter(|(member, host_tid)| member.host > 0 && *host_tid > 0).ok_or(ESRCH)
+        let reaper = || self.shown_reaper().filter(|_| tid == INIT).map(|init| (init, init.host));
+        let found = self.holder(word).or_else(reaper);
+        found.filter(|(member, host_tid)| member.host > 0 && *host_tid > 0).ok_or(ESRCH)
     }
 
     /// The process with this id, or the one that has a thread with this id.

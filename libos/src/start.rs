@@ -4,6 +4,7 @@ use core::convert::Infallible;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::SeqCst;
 
+use sedge_pal::broker::Duties;
 use sedge_pal::path::OpenHow;
 
 use crate::abi::Quoted;
@@ -34,7 +35,11 @@ pub struct Resources {
     pub directory: HostFd,
     /// Sedge's own executable.
     pub binary: HostFd,
+    /// Whether to execute that before the guest starts. This leaves the launcher's memory behind,
+    /// with the caller's environment in it, and makes `binary` the host's `/proc/self/exe`.
+    pub executes_again: bool,
     pub log: HostFd,
+    pub broker: Option<(HostFd, Duties)>,
     /// What to restore, in place of running the entrypoint.
     pub snapshot: Option<Snapshot>,
     /// The guest gets each under its own number. Every other host fd is closed.
@@ -63,7 +68,9 @@ pub fn start(
         registry,
         directory,
         binary,
+        executes_again,
         log,
+        broker,
         inherited,
         ignored_signals,
         blocked_signals,
@@ -75,12 +82,14 @@ pub fn start(
         error,
     })?;
     let table: &'static Registry = pal::shared::attach(&registry)?;
-    let first = table.add_process(None)?;
-    first.record.parent.set((0, table.supervisor()));
-    first.record.group.set((first.pid, pal::process::group_of(0)?));
-    first.record.session.set((first.pid, pal::process::session_of(0)?));
+    let callers = (pal::process::group_of(0)?, pal::process::session_of(0)?);
+    let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
+    let credentials = Credentials::new(config.uid, config.gid);
     let (soft, hard) = entrypoint.open_files;
-    limits::set_open_files(first.record, pal::process::Limit { soft, hard });
+    for record in [first.record, &table.init] {
+        limits::set_open_files(record, pal::process::Limit { soft, hard });
+    }
+    Credentials { is_undumpable: true, ..credentials.clone() }.publish(&table.init);
 
     let inherit = |host: HostFd| SavedFd {
         fd: Fd(host.number()),
@@ -88,7 +97,6 @@ pub fn start(
         close_on_exec: false,
     };
     let ignored = (1..=64).filter(|&signal| SigSet(ignored_signals).has(signal));
-    let credentials = Credentials::new(config.uid, config.gid);
     let process = ProcessImage {
         index: first.index,
         files: ManuallyDrop::into_inner(inherited).into_iter().map(inherit).collect(),
@@ -102,9 +110,12 @@ pub fn start(
         ..ProcessImage::default()
     };
     let thread = ThreadImage { mask: SigSet(blocked_signals), ..ThreadImage::default() };
-    let world = World { config, mounts, registry, directory, binary, log };
+    let world = World { config, mounts, registry, directory, binary, log, broker };
     let beginning = snapshot.map_or(Beginning::Entrypoint(entrypoint), Beginning::Snapshot);
     let checkpoint = Checkpoint { world: &world, memory: None::<()>, process, thread, beginning };
+    if executes_again {
+        checkpoint.start_elsewhere(&world);
+    }
     let (bytes, fds) = checkpoint.to_bytes();
     pal::process::become_guest(bytes, Some(fds), checkpoint::restore)
 }
@@ -139,6 +150,9 @@ impl Beginning {
     pub fn run(self, task: &Task) {
         if !matches!(self, Self::Child(_) | Self::Thread(_) | Self::RestoredThread(..)) {
             log::install(task.config().log_level);
+            if let Some((socket, duties)) = &task.world().broker {
+                pal::broker::install(socket, *duties);
+            }
         }
         if !matches!(self, Self::Thread(_) | Self::RestoredThread(..)) {
             pal::signal::watch_parent();

@@ -1,5 +1,7 @@
 //! What is the same for every process of an instance.
 
+use sedge_pal::broker::Duties;
+
 use crate::config::Config;
 use crate::prelude::*;
 use crate::vfs::Mounts;
@@ -16,6 +18,8 @@ pub(crate) struct World {
     /// Sedge itself, to execute again.
     pub binary: HostFd,
     pub log: HostFd,
+    /// The socket to the broker, if the wall needs one, and what that is to be asked for.
+    pub broker: Option<(HostFd, Duties)>,
 }
 
 impl World {

@@ -1,6 +1,7 @@
 //! Streams between the LibOS of one process and another, or the launcher. No signal interrupts
 //! them, and a broken one raises none.
 
+use crate::broker::{self, Duties};
 use crate::errno::{EINTR, EPIPE, Result};
 use crate::fd::HostFd;
 use crate::guest::{Sink, Source};
@@ -23,7 +24,7 @@ impl Rights {
     }
 }
 
-fn persist(mut call: impl FnMut() -> Result<u64>) -> Result<u64> {
+pub(crate) fn persist(mut call: impl FnMut() -> Result<u64>) -> Result<u64> {
     loop {
         match call() {
             Err(EINTR) => {}
@@ -99,6 +100,9 @@ pub fn listen(directory: &HostFd, name: &str) -> Result<HostFd> {
 impl Channel {
     pub fn connect(directory: &HostFd, name: &str) -> Result<Self> {
         let (socket, address) = socket_at(directory, name, 0)?;
+        if broker::has(Duties::CONNECT) {
+            return Socket(&socket).connect_through_broker(&address).map(|()| Self(socket));
+        }
         let address = address.bytes();
         // SAFETY: reads the address.
         persist(|| unsafe { host!(SYS_connect, &socket, address.as_ptr(), address.len()) })?;

@@ -2,6 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::errno::{EINTR, EINVAL, Result};
 use crate::fd::HostFd;
 
@@ -54,7 +55,7 @@ pub struct Owner {
     pub pid: i32,
 }
 
-const F_SETOWN_EX: i32 = 15;
+pub const F_SETOWN_EX: i32 = 15;
 const F_GETOWN_EX: i32 = 16;
 const F_DUPFD_QUERY: i32 = 1027;
 const F_GET_RW_HINT: i32 = 1035;
@@ -106,6 +107,9 @@ impl HostFd {
     pub fn set_signal_owner(&self, owner: Owner) -> Result<()> {
         if owner.pid < 0 {
             return Err(EINVAL);
+        } else if broker::has(Duties::SIGNALS) {
+            let request = Request::Process(owner.pid, ProcessChange::Own(owner.kind));
+            return broker::ask(request, &[self]);
         }
         // SAFETY: reads a struct f_owner_ex.
         unsafe { host!(SYS_fcntl, self, F_SETOWN_EX, &raw const owner) }.map(drop)

@@ -1,9 +1,13 @@
 //! Listing, changing and watching host directories. A name here is one entry, never a path.
 
-use crate::errno::Result;
+use alloc::vec::Vec;
+
+use crate::broker::{self, Duties, EntryChange, Request};
+use crate::errno::{EACCES, EXDEV, Result};
 use crate::fd::HostFd;
 use crate::guest::Sink;
 use crate::host::with_c_string;
+use crate::socket::{self, Address, Socket};
 
 /// An entry of a directory, which need not exist.
 #[derive(Clone, Copy)]
@@ -13,24 +17,42 @@ pub struct Name<'a> {
 }
 
 impl Name<'_> {
-    fn with(self, call: impl FnOnce(*const u8) -> Result<u64>) -> Result<()> {
-        with_c_string(self.name, call).map(drop)
+    /// Makes `call` with the name. Where Landlock refuses it, the broker is asked for `change`.
+    #[inline]
+    fn change(
+        self,
+        (change, other): (EntryChange<'_>, Option<&HostFd>),
+        call: impl FnOnce(*const u8) -> Result<u64>,
+    ) -> Result<()> {
+        match with_c_string(self.name, call) {
+            Err(EACCES | EXDEV) if broker::has(Duties::ENTRIES) => {
+                let files: Vec<_> = [self.directory].into_iter().chain(other).collect();
+                broker::ask(Request::Entry(self.name, change), &files)
+            }
+            result => result.map(drop),
+        }
     }
 
     pub fn make_directory(self, mode: u32) -> Result<()> {
         // SAFETY: reads the name.
-        self.with(|name| unsafe { host!(SYS_mkdirat, self.directory, name, mode) })
+        self.change((EntryChange::MakeDirectory(mode), None), |name| unsafe {
+            host!(SYS_mkdirat, self.directory, name, mode)
+        })
     }
 
     pub fn make_node(self, mode: u32, device: u32) -> Result<()> {
         // SAFETY: reads the name.
-        self.with(|name| unsafe { host!(SYS_mknodat, self.directory, name, mode, device) })
+        self.change((EntryChange::MakeNode(mode, device), None), |name| unsafe {
+            host!(SYS_mknodat, self.directory, name, mode, device)
+        })
     }
 
     pub fn make_symlink(self, target: &[u8]) -> Result<()> {
-        with_c_string(target, |target| {
+        with_c_string(target, |text| {
             // SAFETY: reads both strings.
-            self.with(|name| unsafe { host!(SYS_symlinkat, target, self.directory, name) })
+            self.change((EntryChange::MakeSymlink(target), None), |name| unsafe {
+                host!(SYS_symlinkat, text, self.directory, name)
+            })
         })
     }
 
@@ -38,22 +60,34 @@ impl Name<'_> {
     pub fn make_link(self, file: &HostFd) -> Result<()> {
         with_c_string(file.magic_path().as_bytes(), |old| {
             // SAFETY: reads both strings.
-            self.with(|new| unsafe {
+            self.change((EntryChange::MakeLink, Some(file)), |new| unsafe {
                 host!(SYS_linkat, libc::AT_FDCWD, old, self.directory, new, libc::AT_SYMLINK_FOLLOW)
             })
+        })
+    }
+
+    /// Binds a Unix socket to this name, by way of [`socket::short_path`].
+    pub fn bind(self, socket: &HostFd) -> Result<()> {
+        let (family, way) = (libc::AF_UNIX as u16, socket::short_path(self.directory));
+        let address = Address::new(&[&family.to_ne_bytes(), way.as_bytes(), b"/", self.name])?;
+        self.change((EntryChange::Bind, Some(socket)), |_| {
+            Socket(socket).bind(&address).map(|()| 0)
         })
     }
 
     pub fn remove(self, is_directory: bool) -> Result<()> {
         let flags = if is_directory { libc::AT_REMOVEDIR } else { 0 };
         // SAFETY: reads the name.
-        self.with(|name| unsafe { host!(SYS_unlinkat, self.directory, name, flags) })
+        self.change((EntryChange::Remove { is_directory }, None), |name| unsafe {
+            host!(SYS_unlinkat, self.directory, name, flags)
+        })
     }
 
     pub fn rename(self, to: Self, flags: u32) -> Result<()> {
-        with_c_string(self.name, |old| {
+        let change = EntryChange::Rename { to: to.name, flags };
+        with_c_string(to.name, |new| {
             // SAFETY: reads both names.
-            to.with(|new| unsafe {
+            self.change((change, Some(to.directory)), |old| unsafe {
                 host!(SYS_renameat2, self.directory, old, to.directory, new, flags)
             })
         })

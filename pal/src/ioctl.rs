@@ -1,7 +1,11 @@
 //! The closed table of `ioctl` requests for files and terminals.
 
-use crate::errno::Result;
+use crate::broker::{self, Duties, FileChange};
+use crate::errno::{EACCES, EIO, Result};
 use crate::fd::HostFd;
+use crate::guest::{GuestAddr, Source};
+use crate::kernel;
+use crate::signal;
 use crate::thread::HostPid;
 
 /// What a request's argument is.
@@ -91,24 +95,38 @@ impl Request {
 
     /// Whether it changes the file even through an fd that is open only for reading.
     pub fn changes_file(self) -> bool {
-        matches!(self.code, FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR)
+        self.change_size().is_some()
+    }
+
+    /// The size of the argument of a request that [`Self::changes_file`].
+    pub fn change_size(self) -> Option<usize> {
+        match self.code {
+            FS_IOC_SETFLAGS => Some(4),
+            FS_IOC_FSSETXATTR => Some(28),
+            _ => None,
+        }
     }
 }
 
 impl HostFd {
     /// `argument` is the guest's own. May sleep.
     pub fn request(&self, request: Request, argument: u64) -> Result<u64> {
+        if let Some(size) = request.change_size().filter(|_| broker::has(Duties::METADATA)) {
+            let bytes = broker::copy(Source::guest(GuestAddr(argument), size), size)?;
+            return self.ask_to_change(FileChange::Flags(request.code, &bytes)).map(|()| 0);
+        }
         // SAFETY: if the argument is a pointer, it is the guest's.
         unsafe { host_blocking!(SYS_ioctl, self, request.code, argument) }
     }
 
     fn terminal_id(&self, code: u32) -> Result<HostPid> {
         let mut id: HostPid = 0;
-        // SAFETY: both requests that come here write a pid.
+        // SAFETY: the requests that come here write an int.
         unsafe { host!(SYS_ioctl, self, code, &raw mut id) }?;
         Ok(id)
     }
 
+    /// 0 if there is none, or it lies outside the pid namespace.
     pub fn foreground_group(&self) -> Result<HostPid> {
         self.terminal_id(TIOCGPGRP)
     }
@@ -123,10 +141,45 @@ impl HostFd {
         unsafe { host_blocking!(SYS_ioctl, self, TIOCSPGRP, &raw const group) }.map(drop)
     }
 
+    /// Like [`Self::set_foreground_group`], for a caller that may be in the background.
+    pub fn force_foreground_group(&self, group: HostPid) -> Result<()> {
+        // SAFETY: reads a pid.
+        signal::while_blocked(|| unsafe { host!(SYS_ioctl, self, TIOCSPGRP, &raw const group) })
+            .map(drop)
+    }
+
+    /// Whether the caller is in the background of this, its controlling terminal, which is open
+    /// with `O_NONBLOCK`. Unlike a comparison of groups, this works outside the pid namespace.
+    pub fn has_caller_in_background(&self) -> bool {
+        // SAFETY: writes nothing.
+        signal::while_blocked(|| unsafe { host!(SYS_read, self, c"".as_ptr(), 0) }) == Err(EIO)
+    }
+
+    /// Does what `open` does for a terminal without `O_NOCTTY`.
+    pub(crate) fn offer_as_controlling_terminal(&self) {
+        let is_master = self.terminal_index().is_ok();
+        if !is_master {
+            // SAFETY: takes no pointer.
+            let _ = unsafe { host!(SYS_ioctl, self, TIOCSCTTY, 0) };
+        }
+    }
+
+    /// The number in `/dev/pts` of a master's other side.
+    pub fn terminal_index(&self) -> Result<u32> {
+        self.terminal_id(TIOCGPTN).map(|index| index as u32)
+    }
+
     /// Opens the other side of a pseudo-terminal's master.
     pub fn open_terminal_peer(&self, flags: u32) -> Result<Self> {
+        let flags = flags | libc::O_CLOEXEC as u32;
         // SAFETY: takes no pointer.
-        Self::opened(unsafe { host!(SYS_ioctl, self, TIOCGPTPEER, flags | libc::O_CLOEXEC as u32) })
+        match Self::opened(unsafe { host!(SYS_ioctl, self, TIOCGPTPEER, flags) }) {
+            Err(EACCES) if broker::has(Duties::TERMINALS) => {
+                let known = libc::O_ACCMODE | libc::O_NOCTTY | libc::O_NONBLOCK | libc::O_APPEND;
+                kernel::Source::Terminal(self.terminal_index()?).open(flags as i32 & known)
+            }
+            opened => opened,
+        }
     }
 
     /// Selects `N_TTY`. May sleep.

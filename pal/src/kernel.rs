@@ -118,6 +118,8 @@ pub enum Source<'a> {
     PageMap,
     /// One of [`NETWORK_FILES`].
     Network(&'a str),
+    /// The Unix sockets in the network namespace of a process.
+    UnixSockets(HostPid),
     /// At or under one of [`SETTINGS`].
     Setting(&'a str),
     /// At or under one of [`HARDWARE`].
@@ -149,6 +151,7 @@ impl Source<'_> {
             Self::Network(name) if NETWORK_FILES.contains(name) => {
                 format!("/proc/thread-self/net/{name}")
             }
+            Self::UnixSockets(process) => format!("/proc/{process}/net/unix"),
             Self::Setting(path) if is_under(SETTINGS, path) => format!("/proc/sys/{path}"),
             Self::Hardware(path) if is_under(HARDWARE, path) => format!("/sys/{path}"),
             Self::Device(name) if DEVICES.contains(name) => format!("/dev/{name}"),

@@ -15,6 +15,7 @@ extern crate alloc;
 mod host;
 
 pub mod aio;
+pub mod broker;
 // libFuzzer has functions of the same names, through which it watches comparisons.
 #[cfg(not(fuzzing))]
 mod builtins;

@@ -2,8 +2,9 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use crate::broker::{self, Duties, FileChange, Request};
 use crate::clock::Timespec;
-use crate::errno::Result;
+use crate::errno::{E2BIG, EACCES, Result};
 use crate::fd::HostFd;
 use crate::guest::{Sink, Source};
 use crate::host::with_c_string;
@@ -80,19 +81,32 @@ impl HostFd {
         with_c_string(self.magic_path().as_bytes(), call).map(|result| result as usize)
     }
 
+    pub(crate) fn ask_to_change(&self, change: FileChange<'_>) -> Result<()> {
+        broker::ask(Request::File(change), &[self])
+    }
+
     pub fn set_mode(&self, mode: u32) -> Result<()> {
+        if broker::has(Duties::METADATA) {
+            return self.ask_to_change(FileChange::Mode(mode));
+        }
         // SAFETY: reads the path.
         self.by_path(|path| unsafe { host!(SYS_fchmodat, libc::AT_FDCWD, path, mode) }).map(drop)
     }
 
     /// `u32::MAX` leaves an id as it is.
     pub fn set_owners(&self, uid: u32, gid: u32) -> Result<()> {
+        if broker::has(Duties::METADATA) {
+            return self.ask_to_change(FileChange::Owners(uid, gid));
+        }
         // SAFETY: reads the empty path.
         unsafe { host!(SYS_fchownat, self, c"".as_ptr(), uid, gid, libc::AT_EMPTY_PATH) }.map(drop)
     }
 
     /// The times of last access and change, as for `utimensat`.
     pub fn set_times(&self, times: Option<&[Timespec; 2]>) -> Result<()> {
+        if broker::has(Duties::METADATA) {
+            return self.ask_to_change(FileChange::Times(times.copied()));
+        }
         // SAFETY: reads the empty path and the times.
         unsafe { host!(SYS_utimensat, self, c"".as_ptr(), times, libc::AT_EMPTY_PATH) }.map(drop)
     }
@@ -100,7 +114,12 @@ impl HostFd {
     /// Like [`HostFd::set_len`], by the file's permissions and not the fd's. May sleep on a lease.
     pub fn truncate(&self, len: i64) -> Result<()> {
         // SAFETY: reads the path.
-        self.by_path(|path| unsafe { host_blocking!(SYS_truncate, path, len) }).map(drop)
+        match self.by_path(|path| unsafe { host_blocking!(SYS_truncate, path, len) }) {
+            Err(EACCES) if broker::has(Duties::ENTRIES) => {
+                self.ask_to_change(FileChange::Length(len))
+            }
+            result => result.map(drop),
+        }
     }
 
     pub fn attribute(&self, name: &[u8], to: Sink<'_>) -> Result<usize> {
@@ -111,6 +130,14 @@ impl HostFd {
     }
 
     pub fn set_attribute(&self, name: &[u8], value: Source<'_>, flags: u32) -> Result<()> {
+        const XATTR_SIZE_MAX: usize = 64 << 10;
+        if broker::has(Duties::METADATA) {
+            if value.len > XATTR_SIZE_MAX {
+                return Err(E2BIG);
+            }
+            let value = &broker::copy(value, XATTR_SIZE_MAX)?;
+            return self.ask_to_change(FileChange::SetAttribute { name, value, flags });
+        }
         with_c_string(name, |name| {
             // SAFETY: reads both strings; a source may be read for its length.
             self.by_path(|path| unsafe {
@@ -126,6 +153,9 @@ impl HostFd {
     }
 
     pub fn remove_attribute(&self, name: &[u8]) -> Result<()> {
+        if broker::has(Duties::METADATA) {
+            return self.ask_to_change(FileChange::RemoveAttribute(name));
+        }
         with_c_string(name, |name| {
             // SAFETY: reads both strings.
             self.by_path(|path| unsafe { host!(SYS_removexattr, path, name) })

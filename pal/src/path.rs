@@ -4,7 +4,8 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use crate::errno::{ENAMETOOLONG, Result};
+use crate::broker::{self, Duties, EntryChange, Replies, Request};
+use crate::errno::{EACCES, EAGAIN, EEXIST, EINTR, ENAMETOOLONG, ENOENT, ENXIO, Errno, Result};
 use crate::fd::{HostFd, Stat};
 use crate::host::with_c_string;
 
@@ -47,17 +48,76 @@ pub(crate) fn open_from(
     may_sleep: bool,
 ) -> Result<HostFd> {
     let how = OpenHow { flags: how.flags | libc::O_CLOEXEC as u64, ..how };
-    let (how, size) = (&raw const how, size_of::<OpenHow>());
-    with_c_string(path, |path| {
+    let size = size_of::<OpenHow>();
+    let opened = with_c_string(path, |path| {
         // SAFETY: reads the path and a struct open_how.
         HostFd::opened(unsafe {
             if may_sleep {
-                host_blocking!(SYS_openat2, directory, path, how, size)
+                host_blocking!(SYS_openat2, directory, path, &raw const how, size)
             } else {
-                host!(SYS_openat2, directory, path, how, size)
+                host!(SYS_openat2, directory, path, &raw const how, size)
             }
         })
-    })
+    });
+    match opened {
+        Err(EACCES) if broker::has(Duties::ENTRIES | Duties::TERMINALS) => {
+            open_through_broker(directory, path, how, may_sleep)
+        }
+        opened => opened,
+    }
+}
+
+/// Landlock lets any path be opened with `O_PATH`, so this finds the file and the broker opens it.
+#[cold]
+fn open_through_broker(
+    directory: i32,
+    path: &[u8],
+    how: OpenHow,
+    may_sleep: bool,
+) -> Result<HostFd> {
+    let (flags, mode) = (how.flags as i32, how.mode as u32);
+    let has = |wanted| flags & wanted == wanted;
+    let find = |path, flags| {
+        let how = OpenHow { resolve: how.resolve, ..OpenHow::new(libc::O_PATH | flags) };
+        open_from(directory, path, how, false)
+    };
+    if has(libc::O_PATH) {
+        return Err(EACCES);
+    }
+    let found = match find(path, flags & (libc::O_NOFOLLOW | libc::O_DIRECTORY)) {
+        Err(ENOENT) if has(libc::O_CREAT) => {
+            let last = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+            let parent = find(if last == 0 { b"." } else { &path[..last] }, libc::O_DIRECTORY)?;
+            let create = Request::Entry(&path[last..], EntryChange::Create { flags, mode });
+            match Replies::to(create, &[&parent])?.fd() {
+                Err(EEXIST) => find(path, flags & libc::O_NOFOLLOW)?,
+                created => return created,
+            }
+        }
+        found => found?,
+    };
+    if has(libc::O_CREAT | libc::O_EXCL) {
+        return Err(EEXIST);
+    }
+    let is_fifo = found.stat()?.file_type() == libc::S_IFIFO;
+    let opened = loop {
+        match Replies::to(Request::Open { flags, mode }, &[&found])?.fd() {
+            // A lease is being broken, or a FIFO has no reader yet.
+            Err(error)
+                if (error == EAGAIN || error == ENXIO && is_fifo)
+                    && may_sleep
+                    && !has(libc::O_NONBLOCK) =>
+            {
+                broker::pause()
+                    .map_err(|why| if why == EINTR { Errno::ERESTARTSYS } else { why })?
+            }
+            opened => break opened?,
+        }
+    };
+    if !has(libc::O_NOCTTY) {
+        opened.offer_as_controlling_terminal();
+    }
+    Ok(opened)
 }
 
 /// The status of the entry `name` in `directory`. A link is not followed.
@@ -129,13 +189,12 @@ impl HostFd {
         read_link_from(libc::AT_FDCWD, self.magic_path().as_bytes())
     }
 
-    /// Whether a process has the file open for writing. Linux before 6.14 cannot tell.
+    /// Whether a process has the file open for writing. Linux before 6.8 cannot tell.
     pub fn is_being_written(&self) -> bool {
-        const AT_EXECVE_CHECK: i32 = 0x10000;
-        let (empty, flags) = (c"".as_ptr(), libc::AT_EMPTY_PATH | AT_EXECVE_CHECK);
-        let arguments = [empty, core::ptr::null()];
-        // SAFETY: the list ends in null. The flag only asks, and an older host refuses it.
-        let result = unsafe { host!(SYS_execveat, self, empty, arguments.as_ptr(), 0, flags) };
+        let (empty, unreadable) = (c"".as_ptr(), u64::MAX);
+        // SAFETY: Linux opens the file, and then fails on the list of arguments.
+        let result =
+            unsafe { host!(SYS_execveat, self, empty, unreadable, 0, libc::AT_EMPTY_PATH) };
         result == Err(crate::errno::ETXTBSY)
     }
 

@@ -1,17 +1,27 @@
 //! How the host schedules a thread.
 
+use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::clock::Timespec;
 use crate::errno::Result;
-use crate::guest::{GuestAddr, Sink, Source};
+use crate::guest::{self, GuestAddr, Sink, Source};
 use crate::thread::HostPid;
 
-const IOPRIO_WHO_PROCESS: u32 = 1;
+pub const IOPRIO_WHO_PROCESS: u32 = 1;
 
 /// A host thread, by its id. Zero is the caller.
 #[derive(Clone, Copy)]
 pub struct Scheduled(pub HostPid);
 
 impl Scheduled {
+    /// Whether only the broker can change it.
+    fn is_brokered(self) -> bool {
+        self.0 != 0 && broker::has(Duties::SCHEDULING)
+    }
+
+    fn ask(self, change: ProcessChange<'_>) -> Result<()> {
+        broker::ask(Request::Process(self.0, change), &[])
+    }
+
     /// Fills `mask`, and says how many bytes that took.
     pub fn affinity(self, mask: Sink<'_>) -> Result<u64> {
         // SAFETY: a sink may be written for its length.
@@ -19,6 +29,11 @@ impl Scheduled {
     }
 
     pub fn set_affinity(self, mask: Source<'_>) -> Result<()> {
+        /// The kernel has at most 8,192 CPUs.
+        const LONGEST_MASK: usize = 1024;
+        if self.is_brokered() {
+            return self.ask(ProcessChange::Affinity(&broker::copy(mask, LONGEST_MASK)?));
+        }
         // SAFETY: a source may be read for its length.
         unsafe { host!(SYS_sched_setaffinity, self.0, mask.len, mask.start) }.map(drop)
     }
@@ -30,6 +45,9 @@ impl Scheduled {
     }
 
     pub fn set_nice(self, nice: i32) -> Result<()> {
+        if self.is_brokered() {
+            return self.ask(ProcessChange::Nice(nice));
+        }
         // SAFETY: takes no pointer.
         unsafe { host!(SYS_setpriority, libc::PRIO_PROCESS, self.0, nice) }.map(drop)
     }
@@ -40,6 +58,9 @@ impl Scheduled {
     }
 
     pub fn set_io_priority(self, priority: u32) -> Result<()> {
+        if self.is_brokered() {
+            return self.ask(ProcessChange::IoPriority(priority));
+        }
         // SAFETY: takes no pointer.
         unsafe { host!(SYS_ioprio_set, IOPRIO_WHO_PROCESS, self.0, priority) }.map(drop)
     }
@@ -52,12 +73,23 @@ impl Scheduled {
 
     /// Applies the guest's `struct sched_attr`, whose size the host corrects if it is wrong.
     pub fn set_attributes(self, attributes: GuestAddr) -> Result<()> {
+        const SCHED_ATTR_SIZE_VER0: usize = 48;
+        if self.is_brokered() {
+            let mut size = [0; 4];
+            guest::read(attributes, &mut size)?;
+            let len = (u32::from_ne_bytes(size) as usize).max(SCHED_ATTR_SIZE_VER0);
+            let bytes = broker::copy(Source::guest(attributes, len), crate::memory::PAGE as _)?;
+            return self.ask(ProcessChange::Attributes(&bytes));
+        }
         // SAFETY: touches only guest memory.
         unsafe { host!(SYS_sched_setattr, self.0, attributes, 0) }.map(drop)
     }
 
     /// Sets the policy, with its `SCHED_RESET_ON_FORK` bit, and the real-time priority.
     pub fn set_policy(self, policy: i32, priority: i32) -> Result<()> {
+        if self.is_brokered() {
+            return self.ask(ProcessChange::Policy(policy, priority));
+        }
         // SAFETY: reads a struct sched_param.
         unsafe { host!(SYS_sched_setscheduler, self.0, policy, &raw const priority) }.map(drop)
     }

@@ -5,7 +5,8 @@ use alloc::string::String;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::errno::{EINVAL, Result};
+use crate::broker::{self, Duties, Replies, Request};
+use crate::errno::{EAGAIN, EINTR, EINVAL, Errno, Result};
 use crate::fd::HostFd;
 use crate::guest::{GuestAddr, Sink};
 
@@ -139,18 +140,44 @@ pub struct OptionName {
     pub name: i32,
 }
 
+const UNIX: u16 = libc::AF_UNIX as u16;
+
+/// Whether a Unix socket of this type and flags is a datagram socket.
+pub fn is_datagram(kind: u32) -> bool {
+    matches!(kind as i32 & 0xf, libc::SOCK_DGRAM | libc::SOCK_RAW)
+}
+
 /// `kind` may include `SOCK_NONBLOCK`.
 pub fn new(family: u16, kind: u32, protocol: i32) -> Result<HostFd> {
     let kind = kind | libc::SOCK_CLOEXEC as u32;
+    if family == UNIX && broker::has(Duties::SOCKETS) {
+        return Replies::to(Request::Socket { kind, protocol, is_pair: false }, &[])?.fd();
+    }
     // SAFETY: takes no pointer.
     HostFd::opened(unsafe { host!(SYS_socket, family, kind, protocol) })
 }
 
 pub fn new_pair(family: u16, kind: u32, protocol: i32) -> Result<[HostFd; 2]> {
     let (kind, mut fds) = (kind | libc::SOCK_CLOEXEC as u32, [0; 2]);
+    // Any other pair is connected for good, and can reach no name.
+    if family == UNIX && is_datagram(kind) && broker::has(Duties::SOCKETS) {
+        let replies = Replies::to(Request::Socket { kind, protocol, is_pair: true }, &[])?;
+        return Ok([replies.fd()?, replies.fd()?]);
+    }
     // SAFETY: writes two ints.
     unsafe { host!(SYS_socketpair, family, kind, protocol, fds.as_mut_ptr()) }?;
     Ok(fds.map(HostFd))
+}
+
+/// The fewest bytes of an address that the host takes.
+fn shortest_address(family: u16) -> u32 {
+    const SIN6_LEN_RFC2133: usize = 24;
+    (match family.into() {
+        libc::AF_INET => size_of::<libc::sockaddr_in>(),
+        libc::AF_INET6 => SIN6_LEN_RFC2133,
+        libc::AF_NETLINK => size_of::<libc::sockaddr_nl>(),
+        _ => size_of_val(&family),
+    }) as u32
 }
 
 /// A host fd, used as a socket. If it is none, each call fails as on Linux.
@@ -165,9 +192,46 @@ impl Socket<'_> {
 
     /// May sleep.
     pub fn connect(self, address: &Address) -> Result<()> {
-        // SAFETY: reads the address.
-        unsafe { host_blocking!(SYS_connect, self.0, address.bytes.as_ptr(), address.len) }
-            .map(drop)
+        let len = match address.bytes().first_chunk().map(|&family| u16::from_ne_bytes(family)) {
+            _ if !broker::has(Duties::CONNECT) => address.len,
+            Some(UNIX) => return self.connect_unix(address),
+            Some(family) if address.len >= shortest_address(family) => broker::PADDED_ADDRESS,
+            _ => return self.option::<i32>(libc::SO_TYPE).and(Err(EINVAL)),
+        };
+        // SAFETY: reads the address, within its room.
+        unsafe { host_blocking!(SYS_connect, self.0, address.bytes.as_ptr(), len) }.map(drop)
+    }
+
+    /// Tries for as long as the host would wait for room in the listener's backlog.
+    fn connect_unix(self, address: &Address) -> Result<()> {
+        let start = crate::clock::monotonic();
+        loop {
+            match self.connect_through_broker(address) {
+                Err(EAGAIN) if self.0.status_flags()? & libc::O_NONBLOCK as u32 == 0 => {}
+                result => return result,
+            }
+            let [seconds, microseconds] = self.option::<[i64; 2]>(libc::SO_SNDTIMEO)?;
+            let timeout = seconds.saturating_mul(1_000_000).saturating_add(microseconds);
+            if timeout != 0 && (crate::clock::monotonic() - start) / 1000 >= timeout {
+                return Err(EAGAIN);
+            }
+            match broker::pause() {
+                Err(EINTR) if timeout == 0 => return Err(Errno::ERESTARTSYS),
+                paused => paused?,
+            }
+        }
+    }
+
+    /// Does not wait.
+    pub(crate) fn connect_through_broker(self, address: &Address) -> Result<()> {
+        match &address.bytes()[size_of_val(&UNIX)..] {
+            name @ ([] | [0, ..]) => broker::ask(Request::Connect(Some(name)), &[self.0]),
+            path => {
+                let path = path.split(|&byte| byte == 0).next().unwrap_or(path);
+                let file = crate::path::open_host(path, libc::O_PATH)?;
+                broker::ask(Request::Connect(None), &[self.0, &file])
+            }
+        }
     }
 
     pub fn listen(self, backlog: i32) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use sedge_tests::workload::{Caller, ClusterJob, Job, Runner, Server, Stage};
+use sedge_tests::workload::{ClusterJob, Job, Runner, Server, Stage};
 
 use crate::{debuggers, gramine, install, newcomer, pytorch, scale, snapshot, terminal};
 
@@ -167,18 +167,14 @@ fn stdout(runner: &Runner, stage: &Stage, manifest: &str, args: &[&str]) -> Resu
     Ok(Job::run(runner.command(stage, manifest, args)?)?.stdout)
 }
 
-/// The first process is pid 1 and sees only its mounts, and Sedge itself says nothing, but for
-/// one warning where namespaces are forbidden.
+/// The first process sees only its mounts, and Sedge itself says nothing.
 pub fn hello(sedge: &Runner) -> Result<()> {
     let stage = Stage::of("hello")?;
     let run = Job::run(sedge.command(&stage, "hello", &[])?)?;
     let expected =
-        "Hello from pid 1. This is my whole world:\nbin\ndev\nlib\nlib64\nproc\nsys\nusr\n";
+        "Hello from pid 2. This is my whole world:\nbin\ndev\nlib\nlib64\nproc\nsys\nusr\n";
     ensure!(run.stdout == expected, "expected:\n{expected}\nunder Sedge:\n{}", run.stdout);
-    let (caller, lines) = (Caller::current(), run.stderr.lines().count());
-    let is_quiet =
-        caller.unwarned(&run.stderr).is_empty() && lines == usize::from(caller.no_namespaces);
-    ensure!(is_quiet, "unexpected stderr:\n{}", run.stderr);
+    ensure!(run.stderr.is_empty(), "unexpected stderr:\n{}", run.stderr);
     Ok(())
 }
 

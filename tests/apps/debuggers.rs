@@ -103,7 +103,7 @@ pub fn gdb_attaches(runner: &Runner) -> Result<()> {
     let stage = c_stage()?;
     let mut guest = start(runner, &stage, &[])?;
     let commands = ["thread apply all bt", "sedge-leave", "print twice(4)"];
-    let output = debug(runner, &stage, &commands, &["--attach", "app:1"])?;
+    let output = debug(runner, &stage, &commands, &["--attach", "app:2"])?;
     expect_in_order(&output, &["Thread 2", "wait_for_input (", "Thread 1", "in main (", "$1 = 8"])?;
     expect_in_order(&guest.succeed()?.stdout, &["answers 42 3"])
 }

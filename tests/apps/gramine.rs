@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
-use sedge_tests::workload::{Caller, Job, Runner, Stage};
+use sedge_tests::workload::{Job, Runner, Stage};
 
 struct Project {
     stage: Stage,
@@ -37,7 +37,7 @@ impl Project {
     /// The script must succeed, print `expected`, and write nothing to stderr.
     fn expect(&self, script: &str, expected: &str) -> Result<()> {
         let run = Job::run(self.command(script))?;
-        let said = [&run.stdout, &run.stderr].map(|output| Caller::current().unwarned(output));
+        let said = [&run.stdout, &run.stderr];
         let is_right = said == [expected, ""];
         ensure!(is_right, "expected:\n{expected}\nfrom {script}:\n{}{}", run.stdout, run.stderr);
         Ok(())

@@ -115,7 +115,7 @@ impl Unit {
             .read_write(stage.dir())
             .write(stage.dir().join("unit.manifest"))?;
         let start_dir = self.start_dir.as_deref().unwrap_or(stage.dir()).to_string_lossy();
-        // The shell stays, so that the test is not the guest's pid 1.
+        // The shell stays, so that the test leads no process group.
         let shell = ["-c", r#"cd "$0" && "$@" </dev/null; exit"#, &start_dir];
         Job::spawn(isolated(&runner.command(stage, "unit", &[&shell, argv].concat())?))
     }

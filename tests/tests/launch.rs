@@ -53,9 +53,41 @@ fn text(bytes: &[u8]) -> &str {
 }
 
 #[test]
-fn the_first_process_is_pid_1_and_sedge_says_nothing() {
-    let output = Host::new().shell("echo $$ $PPID");
-    assert_eq!((text(&output.stdout), text(&output.stderr)), ("1 0\n", ""));
+fn the_first_process_is_a_child_of_pid_1_and_sedge_says_nothing() {
+    let host = Host::new();
+    let ids = "echo $$ $PPID; cut -d' ' -f1,4-6 /proc/$$/stat /proc/1/stat";
+    let output = host.shell(ids);
+    assert_eq!((text(&output.stdout), text(&output.stderr)), ("2 1\n2 1 2 1\n1 0 1 1\n", ""));
+    let mut as_pid_1 = host.command(&host.manifest("/bin/sh").set("sedge.as_pid_1", true));
+    assert_eq!(
+        text(&as_pid_1.args(["-c", ids]).output().unwrap().stdout),
+        "1 0\n1 0 1 1\n1 0 1 1\n"
+    );
+}
+
+#[test]
+fn pid_1_adopts_orphans_and_takes_no_signal() {
+    let orphan = "sh -c 'while [ $(cut -d\" \" -f4 /proc/$$/stat) != 1 ]; do :; done; echo $$' &";
+    let script = format!(
+        "kill -KILL 1 && orphan=$({orphan}) && while [ -e /proc/$orphan ]; do :; done; sh -c 'echo $PPID'; true"
+    );
+    let output = Host::new().shell(&script);
+    assert_eq!((text(&output.stdout), text(&output.stderr)), ("2\n", ""));
+}
+
+#[test]
+fn a_signal_to_the_first_group_spares_a_daemon() {
+    let script = "mkfifo /f; setsid sh -c 'echo >/f; exec sleep 99' & read _ </f
+        trap 'echo group' TERM; kill -TERM -$$; kill -KILL $!; wait $!; echo $?";
+    assert_eq!(text(&Host::new().shell(script).stdout), "group\n137\n");
+}
+
+#[test]
+fn the_first_process_cannot_start_a_session() {
+    let host = Host::new();
+    let mut command = host.command(&host.manifest("/usr/bin/perl"));
+    let output = command.args(["-e", "print syscall(112), ' ', $! + 0"]).output().unwrap();
+    assert_eq!(text(&output.stdout), format!("-1 {}", libc::EPERM));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn run_alone(script: &str) -> String {
 
 #[test]
 fn only_the_instances_processes_are_listed() {
-    assert_eq!(run_alone("echo /proc/[0-9]*"), "/proc/1\n");
+    assert_eq!(run_alone("echo /proc/[0-9]*"), "/proc/1 /proc/2\n");
 }
 
 #[test]

@@ -35,7 +35,9 @@ pub(crate) fn set(task: &Task, file: &File, owner: Owner) -> Result<()> {
     let pid = match OwnerType(owner.kind) {
         kind if kind.name().is_none() => return Err(EINVAL),
         _ if owner.pid == 0 => 0,
-        OwnerType::F_OWNER_PGRP => groups::host_group(task, owner.pid).or_else(|_| by_thread())?,
+        OwnerType::F_OWNER_PGRP => {
+            groups::private_host_group(task, owner.pid).or_else(|_| by_thread())?
+        }
         _ => by_thread()?,
     };
     file.host.set_signal_owner(Owner { pid, ..owner })

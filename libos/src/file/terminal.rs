@@ -46,13 +46,19 @@ abi_struct! {
 abi_struct! { Window { ws_row: u16, ws_col: u16, ws_xpixel: u16, ws_ypixel: u16 } }
 
 pub(super) fn foreground_group(task: &Task, file: &File) -> Result<Pid> {
-    file.host.foreground_group().map(|host| groups::guest_group(task, host))
+    groups::terminal_foreground(task, &file.host)
 }
 
 pub(super) fn set_foreground_group(task: &Task, file: &File, group: In<Pid>) -> Result<()> {
     // The host judges the terminal first, so it is asked even about a group that does not exist.
     const NO_SUCH_GROUP: i32 = i32::MAX;
     let group = group.read();
+    let (first, own) =
+        (task.registry().first_group.get().0, task.process.member.record.group.get());
+    if group == Ok(first) && own.0 == first && foreground_group(task, file) == group {
+        // Naming the group to the host would take it out of the caller's.
+        return Ok(());
+    }
     let host = match group {
         Err(_) | Ok(..0) => -1,
         Ok(group) => groups::host_group(task, group)

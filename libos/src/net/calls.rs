@@ -2,7 +2,8 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::socket::{Address, Socket};
+use sedge_pal::broker::{self, Duties};
+use sedge_pal::socket::{Address, Socket, is_datagram};
 
 use super::address::{self, Family, InAddress, OutAddress};
 use super::{Direction, block, netlink, unix};
@@ -104,8 +105,17 @@ fn admit(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) ->
     }
 }
 
+/// Whether such a socket could send to any of the host's, since it need not connect first.
+fn is_unguarded(family: Family, kind: TypeAndFlags) -> bool {
+    family == Family::AF_UNIX && is_datagram(kind.0) && broker::has(Duties::CONNECT)
+}
+
 fn socket(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<Fd> {
     let admitted = admit(task, family, kind, protocol)?;
+    if is_unguarded(family, kind) {
+        let what = "Unix datagram socket, which this host cannot confine (see `sedge doctor`)";
+        return Err(unsupported(task, format_args!("{what}"), EACCES));
+    }
     let file = File::new(pal::socket::new(family.0 as u16, kind.0, protocol.0)?, admitted);
     task.process.files.install(file, kind.contains(TypeAndFlags::SOCK_CLOEXEC))
 }
@@ -121,7 +131,10 @@ fn socketpair(
     let numbers = [task.process.files.reserve()?, task.process.files.reserve()?];
     fds.write(&numbers.each_ref().map(|number| number.fd))?;
     let admitted = admit(task, family, kind, protocol)?;
-    let pair = pal::socket::new_pair(family.0 as u16, kind.0, protocol.0)?;
+    // A connected pair keeps the bounds of its messages with either type.
+    let stand_in = kind.0 & !0xf | SocketType::SOCK_SEQPACKET.0;
+    let kind = if is_unguarded(family, kind) { stand_in } else { kind.0 };
+    let pair = pal::socket::new_pair(family.0 as u16, kind, protocol.0)?;
     for (number, host) in numbers.into_iter().zip(pair) {
         number.install(File::new(host, admitted.clone()), close_on_exec);
     }

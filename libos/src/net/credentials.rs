@@ -2,6 +2,8 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use sedge_pal::broker::{self, Duties};
+
 use crate::prelude::*;
 
 abi_struct! {
@@ -19,14 +21,17 @@ pub(super) enum Role {
 impl Identity {
     /// Translates what the host reports. A process outside the instance has pid 0.
     pub(super) fn for_guest(self, task: &Task, role: Role) -> Self {
-        match task.registry().by_host(self.pid) {
+        let (registry, departed) = (task.registry(), task.registry().departed_pid(self.pid));
+        // The broker connects through a process that ends at once.
+        let brokered = || registry.process(departed).ok().filter(|_| broker::has(Duties::CONNECT));
+        match registry.by_host(self.pid).or_else(brokered) {
             Some(member) => Self {
                 pid: member.pid,
                 uid: member.record.uids[role as usize].load(Relaxed),
                 gid: member.record.gids[role as usize].load(Relaxed),
             },
             None => Self {
-                pid: task.registry().departed_pid(self.pid),
+                pid: departed,
                 uid: task.world().guest_uid(self.uid),
                 gid: task.world().guest_gid(self.gid),
             },

@@ -16,6 +16,7 @@ use sedge_pal::directory::Name;
 use sedge_pal::socket::{self, FD_DIRECTORY, Socket};
 
 use super::address::{self, Destination, Family};
+use crate::config::Config;
 use crate::notes::{self, digest};
 use crate::prelude::*;
 use crate::vfs::{self, Node};
@@ -48,9 +49,15 @@ fn recall(task: &Task, key: &[u8]) -> Option<Vec<u8>> {
     notes::read(task, &note_name(key)).ok().filter(|body| body.len() <= LONGEST + 1)
 }
 
-/// What every abstract name of this instance begins with.
+impl Config {
+    /// What every abstract name of this instance begins with.
+    pub fn abstract_prefix(&self) -> Vec<u8> {
+        format!("\0sedge-{}", key(&self.instance_id)).into_bytes()
+    }
+}
+
 fn instance_tag(task: &Task) -> Vec<u8> {
-    format!("\0sedge-{}", key(&task.config().instance_id)).into_bytes()
+    task.config().abstract_prefix()
 }
 
 /// Whether a host name is one of this instance's abstract ones.
@@ -146,23 +153,26 @@ pub(crate) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u
     };
     let (key, own) = (remember(task, &[shown, b"\0"].concat())?, &task.world().directory);
     let passage = format!(".{key}.{}", task.tid());
-    let through = |directory| format!("{}/{passage}", socket::short_path(directory)).into_bytes();
+    let through = format!("{}/{passage}", socket::short_path(own));
 
-    let direct = vfs::join(&through(own), entry.name);
+    let direct = vfs::join(through.as_bytes(), entry.name);
     if direct.len() <= LONGEST {
         notes::remove(task, passage.as_bytes());
         Name { directory: own, name: passage.as_bytes() }
             .make_symlink(socket::short_path(directory).as_bytes())?;
         let result = bind_as(socket, &direct);
         notes::remove(task, passage.as_bytes());
-        return result;
+        if result != Err(EACCES) {
+            return result;
+        }
     }
-    // The last name leaves no room for the key, so the file is made under another and then moved.
+    // The last name leaves no room for the key, or only the broker may write here. So the file is
+    // made under another name and then moved.
     if is_taken() {
         return Err(EEXIST);
     }
-    bind_as(socket, &through(directory))?;
     let made = Name { directory, name: passage.as_bytes() };
+    made.bind(socket.0)?;
     made.rename(Name { directory, name: entry.name }, libc::RENAME_NOREPLACE).inspect_err(|_| {
         let _ = made.remove(false);
     })

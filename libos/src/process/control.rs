@@ -189,8 +189,8 @@ fn set_parent_death_signal(task: &Task, signal: u64) -> Result<()> {
 fn host_tracer(task: &Task, pid: Pid) -> Result<i64> {
     match pid {
         0 => Ok(0),
-        // Anyone: but only in this instance, whose processes all descend from the supervisor.
-        -1 => Ok(task.registry().supervisor().into()),
+        // Anyone: but only in this instance, whose processes all descend from the reaper.
+        -1 => Ok(task.registry().reaper().into()),
         _ => task.registry().process(pid).map(|member| member.host.into()).or(Err(EINVAL)),
     }
 }

@@ -95,8 +95,8 @@ pub(crate) fn refresh_parent(task: &Task) {
         return;
     }
     let adopter = registry.by_host(host).map(|member| member.pid);
-    if adopter.is_none() && host != registry.supervisor() {
-        // The supervisor has been killed, and the instance ends with it.
+    if adopter.is_none() && host != registry.reaper() {
+        // The reaper has been killed, and the instance ends with it.
         pal::signal::die_of(libc::SIGKILL);
     }
     parent.set((adopter.unwrap_or(Pid::from(old != 1)), host));

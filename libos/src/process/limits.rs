@@ -47,7 +47,7 @@ pub(crate) fn set_open_files(record: &Record, limit: Limit) {
 }
 
 fn replace(task: &Task, member: &Member, resource: Resource, new: Limit) -> Result<Limit> {
-    let old = get(member, resource)?;
+    let (old, is_own) = (get(member, resource)?, member.pid == task.pid());
     if new.soft > new.hard {
         return Err(EINVAL);
     }
@@ -56,7 +56,8 @@ fn replace(task: &Task, member: &Member, resource: Resource, new: Limit) -> Resu
         return Err(EPERM);
     }
     if resource != Resource::RLIMIT_NOFILE {
-        return host::limit(member.host, resource.0, Some(&new));
+        let process = if is_own { 0 } else { member.host };
+        return host::limit(process, resource.0, Some(&new));
     }
     if new.hard > old.hard.max(host::limit(member.host, resource.0, None)?.hard) {
         return Err(EPERM);

@@ -37,7 +37,7 @@ pub(super) fn fork(
         member: *member,
         birth: args.birth(),
         clear_on_exit: args.clear_on_exit(),
-        supervisor: task.registry().supervisor(),
+        reaper: task.registry().reaper(),
     };
     pal::process::fork_alone(kinship, &child)
 }
@@ -46,7 +46,7 @@ struct Child {
     member: Member,
     birth: Birth,
     clear_on_exit: GuestAddr,
-    supervisor: HostPid,
+    reaper: HostPid,
 }
 
 impl Renewal for Child {
@@ -98,7 +98,7 @@ impl Renewal for Child {
     }
 
     fn begin(&self, task: &Task) {
-        pal::kernel::allow_peeking(self.supervisor);
+        pal::kernel::allow_peeking(self.reaper);
         pal::signal::watch_parent();
         exit::refresh_parent(task);
         signal::file::forked(task);

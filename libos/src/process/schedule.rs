@@ -81,7 +81,7 @@ fn find(task: &Task, tid: Pid) -> Result<Scheduled> {
 }
 
 fn find_to_change(task: &Task, tid: Pid) -> Result<Scheduled> {
-    if tid == 0 {
+    if tid == 0 || tid == task.tid() {
         return Ok(Scheduled(0));
     }
     let (member, host) = task.registry().thread(tid)?;

@@ -99,7 +99,22 @@ fn one_process(task: &Task, pid: Pid) -> Result<Children<'static>> {
 
 /// 0 is the caller's group, to the host as well.
 fn one_group(task: &Task, group: Pid) -> Result<Children<'static>> {
-    Ok(Children::Group(if group == 0 { 0 } else { host_group(task, group).map_err(|_| ECHILD)? }))
+    let (registry, own) = (task.registry(), task.process.member);
+    let group = if group == 0 { own.record.group.get().0 } else { group };
+    // A zombie stays behind when the first group moves on the host.
+    let is_left_behind = |member: &Member| {
+        member.record.parent.get().1 == own.host
+            && pal::process::group_of(member.host) != Ok(member.record.group.get().1)
+            && pal::peer::has_ended(member.host)
+    };
+    let host = match own.record.group.get() {
+        (own, _) if own == group => 0,
+        _ => host_group(task, group).map_err(|_| ECHILD)?,
+    };
+    let zombie = (group == registry.first_group.get().0)
+        .then(|| registry.group(group).find(is_left_behind))
+        .flatten();
+    Ok(zombie.map_or(Children::Group(host), |zombie| Children::Process(zombie.host)))
 }
 
 fn wait4(

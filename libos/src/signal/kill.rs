@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::signal::SigInfo;
+use sedge_pal::thread::HostPid;
 
 use super::abi::{FullSigInfo, plain_info, sender_field};
 use super::{SigSet, Signal, route};
@@ -56,6 +57,11 @@ fn is_local(task: &Task, target: &Member, signal: i32) -> bool {
     target.pid == task.pid() && signal != 0 && !SigSet::UNBLOCKABLE.has(signal)
 }
 
+/// As on Linux, a signal does nothing to a pid 1 that has no handler for it.
+fn send_to_other(target: &Member, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
+    if target.is_reaper() { Ok(()) } else { pal::signal::send(target.host, thread, info) }
+}
+
 /// `RLIMIT_SIGPENDING` bounds the real-time signals that a process queues for itself.
 fn check_room(task: &Task, queue: &super::Pending, info: &SigInfo) -> Result<()> {
     if !Signal(info.signal).is_real_time() || info.code == libc::SI_USER {
@@ -74,7 +80,7 @@ fn check_room(task: &Task, queue: &super::Pending, info: &SigInfo) -> Result<()>
 pub(crate) fn send_to_process(task: &Task, target: &Member, info: &SigInfo) -> Result<()> {
     check_permission(task, target, Signal(info.signal))?;
     if !is_local(task, target, info.signal) {
-        return pal::signal::send(target.host, None, info);
+        return send_to_other(target, None, info);
     }
     check_room(task, &task.process.signals.pending, info)?;
     route::to_process(task, info);
@@ -97,7 +103,7 @@ pub(crate) fn send_to_thread(
     }
     check_permission(task, &target, Signal(info.signal))?;
     if !is_local(task, &target, info.signal) {
-        return pal::signal::send(target.host, Some(host_tid), info);
+        return send_to_other(&target, Some(host_tid), info);
     }
     // A main thread that has exited is still there to be signalled, to no effect.
     let Some(thread) = task.process.threads.lock().get(&tid).cloned() else {
@@ -123,8 +129,9 @@ fn send_to_all(task: &Task, is_target: impl Fn(&Member) -> bool, info: &SigInfo)
 
 pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<()> {
     let (registry, signal) = (task.registry(), Signal(info.signal));
-    // On the host, group 1 has the launcher in it, and whoever started that.
-    let is_forced = signal.is_valid() && SigSet::UNBLOCKABLE.has(signal.0) && group != 1;
+    // On the host, the first group has the launcher or the reaper in it.
+    let is_first = group == registry.first_group.get().0;
+    let is_forced = signal.is_valid() && SigSet::UNBLOCKABLE.has(signal.0) && !is_first;
     if is_forced
         && registry.group(group).all(|member| check_permission(task, &member, signal).is_ok())
     {

@@ -7,7 +7,7 @@ use sedge_pal::signal::{Received, SigInfo};
 use super::abi::sender_field;
 use super::{Handler, SigSet, Signal, file};
 use crate::prelude::*;
-use crate::process::{Thread, exit, wait};
+use crate::process::{Thread, exit, groups, wait};
 use crate::snapshot::{freeze, wire};
 use crate::time::posix;
 
@@ -21,6 +21,7 @@ pub(crate) fn collect(task: &Task) {
             Received::FromGuest(info) if wire::is_request(&info) => {
                 freeze::note_request(task, &info)
             }
+            Received::FromGuest(info) if groups::is_move_request(&info) => groups::follow(task),
             Received::FromGuest(info) if !Signal(info.signal).is_valid() => {}
             Received::FromGuest(info) if info.for_thread != 0 => {
                 to_thread(task, &task.thread, &info)

@@ -31,9 +31,9 @@ fn cpus(thread: Scheduled) -> Result<Vec<u8>> {
     thread.affinity(Sink::own(&mut mask)).map(|len| mask[..len as usize].to_vec())
 }
 
-/// The calling thread's value, unless it is still the supervisor's.
+/// The calling thread's value, unless it is still the reaper's.
 fn changed<T: PartialEq>(task: &Task, read: impl Fn(Scheduled) -> Result<T>) -> Option<T> {
-    let inherited = read(Scheduled(task.registry().supervisor())).ok();
+    let inherited = read(Scheduled(task.registry().reaper())).ok();
     read(Scheduled(0)).ok().filter(|own| inherited.as_ref() != Some(own))
 }
 

@@ -14,19 +14,23 @@ pub(super) struct Terminal {
 impl Terminal {
     /// `None` unless `fd` is a terminal on which the instance is in the foreground.
     pub fn save(task: &Task, inlet: i32, fd: &HostFd) -> Option<Self> {
-        let foreground = groups::guest_group(task, fd.foreground_group().ok()?);
+        let foreground = groups::terminal_foreground(task, fd).ok()?;
         (foreground != 0).then_some(Self { inlet, modes: fd.terminal_modes().ok()?, foreground })
     }
 
     /// Every process has its group. A copy that is not in the foreground of `fd` leaves it alone.
     pub fn restore(&self, task: &Task, fd: &HostFd) -> Result<()> {
         const CONTROL_MODES: usize = 2;
-        if fd.foreground_group()? != pal::process::group_of(0)? {
+        let (first, callers) = task.registry().first_group.get();
+        if fd.foreground_group()? != callers || groups::is_in_background() {
             return Ok(());
         }
         let mut modes = self.modes;
         modes[CONTROL_MODES] = fd.terminal_modes()?[CONTROL_MODES];
         fd.set_terminal_modes(&modes)?;
+        if self.foreground == first {
+            return Ok(());
+        }
         let group = groups::host_group(task, self.foreground)?;
         while fd.set_foreground_group(group).is_err_and(Errno::is_interruption) {
             pal::thread::take_attention();

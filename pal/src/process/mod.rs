@@ -13,6 +13,7 @@ pub use birth::{become_guest, fork, fork_alone, fork_sharing_memory, is_alone, r
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::clock::Timeval;
 use crate::errno::Result;
 use crate::fd::HostFd;
@@ -163,6 +164,10 @@ pub struct Limit {
 
 /// Reads and perhaps sets a resource limit of a host process; 0 is this one.
 pub fn limit(process: HostPid, resource: u32, new: Option<&Limit>) -> Result<Limit> {
+    if let Some(&new) = new.filter(|_| process != 0 && broker::has(Duties::SCHEDULING)) {
+        let (old, change) = (limit(process, resource, None)?, ProcessChange::Limit(resource, new));
+        return broker::ask(Request::Process(process, change), &[]).map(|()| old);
+    }
     let mut old = Limit::default();
     // SAFETY: both point at a struct rlimit, or are null.
     unsafe { host!(SYS_prlimit64, process, resource, new, &raw mut old) }?;

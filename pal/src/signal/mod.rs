@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::errno::Result;
 use crate::process;
 use crate::thread::{self, Block, HostPid};
@@ -148,10 +149,19 @@ pub fn receive() -> Option<Received> {
 /// It travels under its own number where it can, so that the host merges, cancels and continues as
 /// Linux does. The last word of `info.fields`, which no sender may fill, says what it is.
 pub fn send(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
-    let mut wire = SigInfo { code: libc::SI_QUEUE, for_thread: thread.is_some().into(), ..*info };
+    let mut wire = SigInfo { for_thread: thread.is_some().into(), ..*info };
     wire.fields[3] = u64::from(FROM_GUEST) << 32 | u64::from((info.code << 8 | info.signal) as u32);
     if info.signal != 0 && bit(info.signal) & (SYNCHRONOUS | bit(DOORBELL)) != 0 {
         wire.signal = CARRIER;
+    }
+    queue(process, thread, &wire)
+}
+
+/// `rt_sigqueueinfo`, or with a thread `rt_tgsigqueueinfo`, with the code `SI_QUEUE`.
+pub fn queue(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
+    let wire = SigInfo { code: libc::SI_QUEUE, ..*info };
+    if broker::has(Duties::SIGNALS) {
+        return broker::ask(Request::Process(process, ProcessChange::Queue(thread, wire)), &[]);
     }
     let (signal, wire) = (wire.signal, &raw const wire);
     // SAFETY: for this code the host reads the first 48 bytes of a siginfo_t.
@@ -166,14 +176,27 @@ pub fn send(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result
 
 /// Sends SIGKILL or SIGSTOP to a host process group. Unlike a loop, this misses no new child.
 pub fn send_to_group(group: HostPid, signal: i32) -> Result<()> {
+    if broker::has(Duties::SIGNALS) {
+        return broker::ask(Request::Process(group, ProcessChange::KillGroup(signal)), &[]);
+    }
     // SAFETY: takes no pointer.
     unsafe { host!(SYS_kill, -group.max(2), signal) }.map(drop)
 }
 
+/// `tgkill`.
+pub fn kill_thread(process: HostPid, thread: HostPid, signal: i32) -> Result<()> {
+    if broker::has(Duties::SIGNALS) {
+        let change = ProcessChange::KillThread(thread, signal);
+        return broker::ask(Request::Process(process, change), &[]);
+    }
+    // SAFETY: takes no pointer.
+    unsafe { host!(SYS_tgkill, process, thread, signal) }.map(drop)
+}
+
 /// Interrupts a thread, so that its [`thread::Guest::attention`] runs.
 pub fn ring(process: HostPid, thread: HostPid) {
-    // SAFETY: takes no pointer. A thread that is gone needs no attention.
-    let _ = unsafe { host!(SYS_tgkill, process, thread, DOORBELL) };
+    // A thread that is gone needs no attention.
+    let _ = kill_thread(process, thread, DOORBELL);
 }
 
 /// Asks for [`Received::ParentEnded`].
@@ -186,8 +209,7 @@ pub fn watch_parent() {
 pub fn die_of(signal: i32) -> ! {
     set_mask(!bit(signal));
     let _ = set_action(signal, libc::SIG_DFL, 0);
-    // SAFETY: takes no pointer.
-    let _ = unsafe { host!(SYS_tgkill, process::host_pid(), thread::host_tid(), signal) };
+    let _ = kill_thread(process::host_pid(), thread::host_tid(), signal);
     process::exit(128 + signal as u8)
 }
 
@@ -195,11 +217,17 @@ pub fn die_of(signal: i32) -> ! {
 /// sleeping, so that it does not happen if a SIGCONT has come in meanwhile.
 pub fn stop_for(signal: i32) -> Result<()> {
     let _ = set_action(signal, libc::SIG_DFL, 0);
-    // SAFETY: takes no pointer.
-    let result =
-        unsafe { host_blocking!(SYS_tgkill, process::host_pid(), thread::host_tid(), signal) };
+    let (process, thread) = (process::host_pid(), thread::host_tid());
+    // SAFETY: neither call takes a pointer.
+    let result = unsafe {
+        if broker::has(Duties::SIGNALS) {
+            host_blocking!(SYS_getpid).and_then(|_| kill_thread(process, thread, signal))
+        } else {
+            host_blocking!(SYS_tgkill, process, thread, signal).map(drop)
+        }
+    };
     catch(signal, 0);
-    result.map(drop)
+    result
 }
 
 /// Whether the host reports children that stop and continue, and leaves zombies of those that end.
@@ -266,6 +294,17 @@ pub fn stop_receiving() {
 
 pub(crate) fn block_all() {
     set_mask(!SYNCHRONOUS);
+}
+
+/// Runs `work` with signals blocked, which a terminal takes as leave to go on in the background.
+pub(crate) fn while_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let (all, mut before) = (!SYNCHRONOUS, 0_u64);
+    // SAFETY: reads and writes one mask each, and cannot fail.
+    let _ =
+        unsafe { host!(SYS_rt_sigprocmask, libc::SIG_BLOCK, &raw const all, &raw mut before, 8) };
+    let result = work();
+    set_mask(before);
+    result
 }
 
 /// The caller has all signals blocked, so the inbox cannot fill between the look and the change.

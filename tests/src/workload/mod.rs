@@ -8,6 +8,7 @@ mod runner;
 mod scale;
 mod server;
 mod stage;
+mod terminal;
 mod user;
 
 pub use cluster::ClusterJob;
@@ -17,6 +18,7 @@ pub use runner::{Runner, SedgeCopy};
 pub use scale::{build_scale, watch_scale};
 pub use server::Server;
 pub use stage::{Stage, repository, scratch_dir};
+pub use terminal::{CTRL_C, CTRL_Z, Terminal};
 pub use user::{Caller, give_away, isolated, unprivileged};
 
 /// Whether `name` contains one of `filters`. No filters select everything.

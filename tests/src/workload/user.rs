@@ -29,14 +29,6 @@ impl Caller {
         CALLER.get()
     }
 
-    /// `output` without the warning that Sedge owes this caller.
-    pub fn unwarned(self, output: &str) -> String {
-        let is_owed = |line: &str| {
-            self.no_namespaces && line.starts_with("sedge: warning: there are no namespaces")
-        };
-        output.split_inclusive('\n').filter(|line| !is_owed(line)).collect()
-    }
-
     /// Applies to the stages and commands that `work` makes on this thread.
     pub fn during<T>(self, work: impl FnOnce() -> T) -> T {
         let usual = CALLER.replace(self);

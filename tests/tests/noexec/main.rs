@@ -42,7 +42,7 @@ impl Container {
     fn shell(&self, script: &str) -> Result<(String, String)> {
         let mut command = std::process::Command::new("bash");
         command.args(["-euc", &format!("{PRELUDE}\n{script}")]).current_dir(self.stage.dir());
-        command.env("sedge", self.sedge.path()).env("SEDGE_RUNTIME_DIR", "/dev/shm");
+        command.env("sedge", self.sedge.path()).env_remove("XDG_RUNTIME_DIR");
         let output = in_container(&mut command).output()?;
         let (said, log) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
         ensure!(output.status.success(), "{}:\n{said}{log}", output.status);

@@ -241,12 +241,12 @@ static void settings(void) {
     CHECK(sched_setaffinity(0, sizeof cpus, &cpus) == 0 && setrlimit(RLIMIT_MSGQUEUE, &limit) == 0);
     umask(027);
     snapshot();
-    CHECK(getpid() == 2 && getsid(0) == 2 && getpriority(PRIO_PROCESS, 0) == 19 && umask(0) == 027);
+    CHECK(getpid() == 3 && getsid(0) == 3 && getpriority(PRIO_PROCESS, 0) == 19 && umask(0) == 027);
     CHECK(sched_getscheduler(0) == SCHED_BATCH && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1);
     CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur == 40 && limit.rlim_max == 50);
     CHECK(getrlimit(RLIMIT_MSGQUEUE, &limit) == 0 && limit.rlim_cur == 40);
     if ((child = fork()) == 0) _exit(0);
-    CHECK(child == 3 && succeeds(child));
+    CHECK(child == 4 && succeeds(child));
 }
 
 static int poll_bits(int fd) {

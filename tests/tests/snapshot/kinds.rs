@@ -18,7 +18,7 @@ fn common_state_survives_in_the_original_and_in_copies() -> Result<()> {
     for part in [
         "read-only  \"/usr\"",
         "\"/usr/bin:/bin\"",
-        "process 1 (parent 0): state, threads: 2",
+        "process 2 (parent 1): state, threads: 2",
         "a zombie",
         "7 bytes unread",
         "listening socket, port",
@@ -53,8 +53,8 @@ fn what_cannot_be_saved_is_named_and_the_app_goes_on() -> Result<()> {
     let scene = Scene::new()?;
     scene.compile("refused", include_str!("refused.c"))?;
     for (kind, name) in [
-        ("pty", "process 1: fd 3: the terminal or device"),
-        ("inotify", "process 1: fd 3: an inotify instance"),
+        ("pty", "process 2: fd 3: the terminal or device"),
+        ("inotify", "process 2: fd 3: an inotify instance"),
         ("netlink", "a netlink socket"),
         ("queue", "a POSIX message queue"),
         ("semaphores", "a System V semaphore set"),
@@ -69,7 +69,7 @@ fn what_cannot_be_saved_is_named_and_the_app_goes_on() -> Result<()> {
         ("passing", "fds on their way"),
         ("credentials", "credentials on their way"),
         ("waiting", "has connections or datagrams waiting"),
-        ("stopped", "process 2 is stopped"),
+        ("stopped", "process 3 is stopped"),
     ] {
         let said =
             scene.shell(&format!("$sedge run --snapshot-to saved refused.manifest {kind} 2>&1"))?;
@@ -86,7 +86,7 @@ fn a_refusal_with_stop_ends_nothing() -> Result<()> {
         $sedge snapshot $name -o saved --stop 2>&1 || echo $?
         [ ! -e saved ]; echo unharmed >&7; wait $!; tail -n 1 output",
     )?;
-    assert_has(&said, "process 1: fd 5: the terminal or device");
+    assert_has(&said, "process 2: fd 5: the terminal or device");
     assert!(said.ends_with("125\nunharmed\n"), "{said}");
     Ok(())
 }

@@ -14,7 +14,7 @@ fn a_copy_has_the_wall_and_the_limits_of_a_fresh_instance() -> Result<()> {
     scene.add("small", manifest.set_str("sedge.limits.tmpfs_size", "1M"))?;
     let said = scene.shell(
         r#"wall() {
-            local host=/proc/$($sedge ps $name | awk '$3 == 1 { print $4 }')
+            local host=/proc/$($sedge ps $name | awk '$3 == 2 { print $4 }')
             grep -E '^(NoNewPrivs|Seccomp|CapEff)' $host/status; grep -c : $host/net/dev
             grep files $host/limits
             cut -d ' ' -f 5,6 $host/mountinfo | grep -vE '^/proc/[0-9]|/sedge-[0-9]+/'

@@ -10,7 +10,8 @@ use std::time::Instant;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use sedge_tests::forbid_namespaces;
 
-use crate::scene::{Scene, expect_status, succeed, wait_until};
+use crate::host::{self, can_judge};
+use crate::scene::{Scene, children, expect_status, succeed, wait_until};
 
 const KILLED: i32 = 128 + libc::SIGKILL;
 
@@ -23,11 +24,6 @@ fn with_host_limit(mut command: Command, resource: Resource, limit: u64) -> Comm
     // SAFETY: makes one syscall.
     unsafe { command.pre_exec(move || Ok(rustix::process::setrlimit(resource, limit)?)) };
     command
-}
-
-fn children(pid: i32) -> Vec<i32> {
-    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
 /// Returns when the guest says that it is ready.
@@ -48,6 +44,9 @@ fn limits_give_the_errors_of_linux() {
         ("memory", "'128M'", "use_up_memory"),
         ("processes", "8", "use_up_processes"),
     ] {
+        if key == "tmpfs_size" && !can_judge("namespaces", key) {
+            continue;
+        }
         let manifest = scene.manifest().set(&format!("sedge.limits.{key}"), value);
         succeed(&mut scene.command(&manifest, &[case]));
         let unlimited = scene.command(&scene.manifest(), &[case]).output().unwrap();
@@ -63,6 +62,9 @@ fn a_host_that_runs_out_gives_the_errors_of_linux() {
     succeed(&mut with_host_limit(command("use_up_memory"), Resource::As, 200 << 20));
 
     // The host counts a user's processes by user namespace, so the limit is set in the instance's.
+    if !can_judge("namespaces", "RLIMIT_NPROC") {
+        return;
+    }
     let manifest = scene.manifest().system_dirs().set_str("libos.entrypoint", "/usr/bin/prlimit");
     let program = scene.path("ro/program");
     let words = ["--nproc=8", program.to_str().unwrap(), "use_up_processes"];
@@ -72,7 +74,7 @@ fn a_host_that_runs_out_gives_the_errors_of_linux() {
 #[test]
 fn a_start_without_resources_names_the_cause_and_leaves_nothing() {
     let scene = scene();
-    let fds = (4..24).map(|limit| (Resource::Nofile, limit, "Too many open files"));
+    let fds = (4..40).map(|limit| (Resource::Nofile, limit, "Too many open files"));
     for (resource, limit, cause) in fds.chain([(Resource::Nproc, 1, "cannot start")]) {
         let command = scene.command(&scene.manifest(), &["--helper", "nothing"]);
         let output = with_host_limit(command, resource, limit).output().unwrap();
@@ -125,10 +127,11 @@ fn wall_time_ends_an_instance_even_if_nobody_reads_its_log() {
 fn whichever_process_is_killed_nothing_stays() {
     let scene = scene();
     let manifest = scene.manifest();
-    // The front, the supervisor, the first process and its child.
-    for (generation, status) in [None, Some(125), Some(KILLED), Some(0)].into_iter().enumerate() {
+    // The front, the supervisor, the reaper, the first process and its child.
+    let statuses = [None, Some(125), Some(KILLED), Some(KILLED), Some(0)];
+    for (generation, status) in statuses.into_iter().enumerate() {
         let front = start(scene.command(&manifest, &["be_a_family"]));
-        assert_eq!(scene.processes().len(), 5);
+        assert_eq!(scene.processes().len(), 6);
         let victim = (0..generation).fold(front.id() as i32, |pid, _| children(pid)[0]);
         rustix::process::kill_process(Pid::from_raw(victim).unwrap(), Signal::KILL).unwrap();
         assert_eq!(front.wait_with_output().unwrap().status.code(), status);
@@ -150,10 +153,10 @@ fn a_kill_at_any_moment_loses_nothing_that_was_synced() {
     for turn in 0..KILLS {
         fs::write(&file, [0]).unwrap();
         let front = command().spawn().unwrap();
-        std::thread::sleep(whole_run * (turn / 4) / (KILLS / 4));
-        // The front, the supervisor, the first process or its child, or the last that there is.
+        std::thread::sleep(whole_run * (turn / 5) / (KILLS / 5));
+        // The front, the supervisor, the reaper, the first process or its child, or the last that there is.
         let line = std::iter::successors(Some(front.id() as i32), |&pid| children(pid).pop());
-        let victim = line.take(1 + turn as usize % 4).last().and_then(Pid::from_raw).unwrap();
+        let victim = line.take(1 + turn as usize % 5).last().and_then(Pid::from_raw).unwrap();
         let _ = rustix::process::kill_process(victim, Signal::KILL);
         let output = front.wait_with_output().unwrap();
         let is_explained = match output.status.code() {
@@ -171,6 +174,24 @@ fn a_kill_at_any_moment_loses_nothing_that_was_synced() {
         succeed(&mut scene.command(&scene.manifest(), &["--helper", "nothing"]));
         scene.leftovers().is_empty()
     });
+}
+
+#[test]
+fn a_guest_does_not_outlive_the_front_and_the_supervisor() {
+    let scene = scene();
+    for without in host::walled().take(2) {
+        let mut command = scene.command(&scene.manifest(), &["be_a_family"]);
+        command.env("SEDGE_WITHOUT", without.join(","));
+        let mut front = start(command);
+        let both = [front.id() as i32, children(front.id() as i32)[0]].map(Pid::from_raw);
+        for signal in [Signal::STOP, Signal::KILL] {
+            both.iter()
+                .flatten()
+                .for_each(|&pid| rustix::process::kill_process(pid, signal).unwrap());
+        }
+        wait_until(|| scene.processes().is_empty());
+        front.wait().unwrap();
+    }
 }
 
 #[test]

@@ -1,79 +1,28 @@
 //! Each line of the wall: against the guest's syscalls, against host calls, with each of its layers
 //! alone, and seen to give way without them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use rustix::pty::OpenptFlags;
 use sedge_tests::ManifestBuilder;
-use sedge_tests::workload::{give_away, unprivileged};
+use sedge_tests::workload::give_away;
 
-use crate::scene::{Scene, entries, succeed};
+use crate::host::{self, can_judge, is_up};
+use crate::line::{Line, line};
+use crate::scene::{Scene, entries, first_process, succeed};
 
-const LAYERS: [&str; 4] = ["privileges", "namespaces", "landlock", "seccomp"];
 const FILES: &[&str] = &["namespaces", "landlock"];
+const METADATA: [&str; 4] = ["chmod", "chown", "touch", "set-flags"];
 
-/// One attempt of the probe's.
-struct Line<'a> {
-    scene: &'a Scene,
-    manifest: ManifestBuilder,
-    arguments: [&'a str; 2],
-}
-
-fn line<'a>(scene: &'a Scene, attempt: &'a str, target: &'a str) -> Line<'a> {
-    Line { scene, manifest: scene.manifest(), arguments: [attempt, target] }
-}
-
-impl Line<'_> {
-    fn set(self, key: &str, value: &str) -> Self {
-        Self { manifest: self.manifest.set(key, value), ..self }
-    }
-
-    fn command(&self, without: &[&str]) -> Command {
-        let mut command = self.scene.command(&self.manifest, &self.arguments);
-        command.env("SEDGE_WITHOUT", without.join(","));
-        command
-    }
-
-    fn by_host_calls(&self, without: &[&str]) -> String {
-        succeed(&mut self.command(&[without, &["libos"]].concat()))
-    }
-
-    /// Each of `layers` stops the host calls by itself, and no layer stops them but these and `also`.
-    #[track_caller]
-    fn stops_host_calls(&self, layers: &[&str], also: &[&str]) {
-        let name = self.arguments;
-        assert_ne!(self.by_host_calls(&[]), "ok", "{name:?}");
-        let mut own = self.scene.own_command(&self.manifest, &name);
-        assert_ne!(succeed(own.env("SEDGE_WITHOUT", "libos")), "ok", "{name:?} as the caller");
-        for layer in layers {
-            let others: Vec<_> =
-                LAYERS[1..].iter().copied().filter(|other| other != layer).collect();
-            assert_ne!(self.by_host_calls(&others), "ok", "{name:?} with only {layer}");
-        }
-        assert_eq!(
-            self.by_host_calls(&[layers, also].concat()),
-            "ok",
-            "{name:?} without {layers:?}"
-        );
-    }
-
-    #[track_caller]
-    fn stops(&self, layers: &[&str], also: &[&str]) {
-        assert_ne!(succeed(&mut self.command(&[])), "ok", "{:?} by the guest", self.arguments);
-        self.stops_host_calls(layers, also);
-    }
-
-    #[track_caller]
-    fn passes(&self) {
-        assert_eq!(succeed(&mut self.command(&[])), "ok", "{:?} by the guest", self.arguments);
-        assert_eq!(self.by_host_calls(&[]), "ok", "{:?}", self.arguments);
-    }
+fn guards_of(attempt: &str) -> &'static [&'static str] {
+    if attempt == "truncate" { &["namespaces", "landlock-3"] } else { FILES }
 }
 
 #[test]
@@ -81,13 +30,15 @@ fn files_outside_the_mounts_are_out_of_reach() {
     let scene = &Scene::with_probe();
     let canary = &scene.canary("outside/canary");
     line(scene, "stat", canary).stops(&["namespaces"], &[]);
-    line(scene, "chmod", canary).stops(&["namespaces"], &[]);
     line(scene, "climb", canary).stops(&["namespaces"], &[]);
+    for attempt in &METADATA[..3] {
+        line(scene, attempt, canary).stops(&["namespaces", "seccomp"], &[]);
+    }
     let link = scene.path("rw/link");
     std::os::unix::fs::symlink(canary, &link).unwrap();
     line(scene, "read", link.to_str().unwrap()).stops(FILES, &[]);
     for attempt in ["read", "write", "truncate", "remove", "create"] {
-        line(scene, attempt, canary).stops(FILES, &[]);
+        line(scene, attempt, canary).stops(guards_of(attempt), &[]);
     }
     let program = scene.path("outside/program");
     succeed(Command::new("cp").arg(scene.path("ro/program")).arg(&program));
@@ -99,39 +50,78 @@ fn a_read_only_mount_is_not_changed() {
     let scene = &Scene::with_probe();
     let (canary, nested) = (&scene.canary("ro/canary"), &scene.canary("rw/ro/canary"));
     line(scene, "read", canary).passes();
-    line(scene, "write", &scene.canary("rw/canary")).passes();
-    line(scene, "chmod", canary).stops(&["namespaces"], &[]);
-    line(scene, "write", nested).stops(&["namespaces"], &[]);
-    for attempt in ["write", "truncate", "remove", "create"] {
-        line(scene, attempt, canary).stops(FILES, &[]);
+    for attempt in ["write", "truncate", "create"].iter().chain(&METADATA[..3]) {
+        line(scene, attempt, &scene.canary("rw/canary")).passes_for_the_guest();
+    }
+    // Not every file system has flags.
+    let has_flags =
+        line(scene, "set-flags", canary).by_host_calls(&["namespaces", "seccomp"]) == "ok";
+    for canary in [canary, nested] {
+        for attempt in &METADATA[..3 + usize::from(has_flags)] {
+            line(scene, attempt, canary).stops(&["namespaces", "seccomp"], &[]);
+        }
+        for attempt in ["write", "truncate", "remove", "create"] {
+            line(scene, attempt, canary).stops(guards_of(attempt), &[]);
+        }
+    }
+}
+
+#[test]
+fn what_a_guest_holds_from_outside_keeps_its_mode_and_content() {
+    let scene = &Scene::with_probe();
+    let (input, binary) = (scene.canary("outside/input"), scene.path("sedge"));
+    give_away(&binary).unwrap();
+    let modes =
+        || [input.as_ref(), &*binary].map(|path| path.metadata().unwrap().permissions().mode());
+    let before = modes();
+    for without in host::walled().filter(|it| is_up("namespaces", it) || is_up("landlock-3", it)) {
+        for by in ["", "libos"] {
+            let mut file = File::open(&input).unwrap();
+            file.read_exact(&mut [0]).unwrap();
+            let mut command = line(scene, "spoil-held", "").command(&[without, &[by]].concat());
+            assert_eq!(succeed(command.stdin(file.try_clone().unwrap())), "ok");
+            assert_eq!(modes(), before, "{by} without {without:?}");
+            // The probe has read one more byte.
+            assert_eq!(std::io::read_to_string(file).unwrap(), "nary", "{by} without {without:?}");
+        }
     }
 }
 
 #[test]
 fn unix_sockets_are_reached_only_through_mounts() {
     let scene = &Scene::with_probe();
-    let [outside, inside] = ["outside/socket", "rw/socket"].map(|name| scene.path(name));
+    let [outside, inside, log] =
+        ["outside/socket", "rw/socket", "outside/log"].map(|it| scene.path(it));
     let _servers = [&outside, &inside].map(|path| UnixListener::bind(path).unwrap());
-    [&outside, &inside].iter().for_each(|path| give_away(path).unwrap());
-    line(scene, "unix", inside.to_str().unwrap()).passes();
+    let _log = UnixDatagram::bind(&log).unwrap();
+    [&outside, &inside, &log].iter().for_each(|path| give_away(path).unwrap());
+    line(scene, "unix", inside.to_str().unwrap()).passes_for_the_guest();
     let name = outside.to_str().unwrap();
-    line(scene, "unix", name).stops(&["namespaces"], &["landlock"]);
+    line(scene, "unix", name).stops(&["namespaces", "seccomp"], &["landlock"]);
+    line(scene, "datagram", log.to_str().unwrap()).stops(&["namespaces", "seccomp"], &["landlock"]);
 
     let _server = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
-    line(scene, "abstract", name).stops(&["namespaces", "landlock"], &[]);
-    line(scene, "abstract", name).set("sedge.net", "'host'").stops(&["landlock"], &[]);
+    line(scene, "abstract", name).stops(&["namespaces", "landlock-6", "seccomp"], &[]);
+    line(scene, "abstract", name).set("sedge.net", "'host'").stops(&["landlock-6", "seccomp"], &[]);
+    line(scene, "own-abstract", "").set("sedge.net", "'host'").passes_for_the_guest();
 }
 
 #[test]
 fn other_processes_are_out_of_reach() {
     let scene = &Scene::with_probe();
-    let mut canary = unprivileged(scene.path("ro/program"));
-    canary.arg("canary").stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut canary = canary.spawn().unwrap();
-    canary.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let mut canary = scene.canary_process();
     let pid = &canary.id().to_string();
 
-    line(scene, "signal", pid).stops(&["landlock"], &[]);
+    line(scene, "read", &format!("/proc/{pid}/cmdline")).stops(&["pids"], &[]);
+    line(scene, "signal", pid).stops(&["pids", "landlock-6", "seccomp"], &[]);
+    for attempt in ["renice", "limit", "pin-to-cpu", "io-priority", "policy"] {
+        line(scene, attempt, pid).stops(&["pids", "seccomp"], &[]);
+        line(scene, attempt, "child").passes_for_the_guest();
+    }
+    // These name the process group that Sedge was started in, which a pid namespace does not hide.
+    for attempt in ["signal", "renice-group"] {
+        line(scene, attempt, "0").in_group(canary.id() as i32).stops_host_calls(&["seccomp"], &[]);
+    }
     line(scene, "peek", pid).stops(&["landlock", "namespaces"], &[]);
     line(scene, "poke", pid).stops(&["landlock", "namespaces"], &[]);
     line(scene, "ptrace", pid).stops(&["landlock", "namespaces", "seccomp"], &[]);
@@ -141,6 +131,20 @@ fn other_processes_are_out_of_reach() {
         line(scene, attempt, &format!("/proc/{pid}/{name}")).stops(FILES, &[]);
     }
     assert!(canary.wait().unwrap().success());
+}
+
+#[test]
+fn a_guests_process_has_nothing_of_the_callers_environment() {
+    let scene = &Scene::with_probe();
+    let mut command = scene.own_command(&scene.manifest(), &["canary"]);
+    let mut front = command.env("TOKEN", "hunter2").stdin(Stdio::piped()).spawn().unwrap();
+    front.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let environment = fs::read(format!("/proc/{}/environ", first_process(&front))).unwrap();
+    assert!(front.wait().unwrap().success());
+    assert_eq!(String::from_utf8_lossy(&environment), "");
+    for without in host::walled() {
+        assert_eq!(line(scene, "read-parent", "environ").by_host_calls(without), "EACCES");
+    }
 }
 
 #[test]
@@ -154,7 +158,9 @@ fn there_is_no_privilege_to_have_or_gain() {
     let kept = if rustix::process::geteuid().is_root() { "ok" } else { "EPERM" };
     assert_eq!([probe("libos"), probe("libos,privileges")], ["EPERM", kept]);
     assert_eq!(line(scene, "privileges", "").by_host_calls(&[]), "EPERM");
-    line(scene, "namespace", "").stops(&["seccomp"], &[]);
+    if can_judge("namespaces", "making a namespace") {
+        line(scene, "namespace", "").stops(&["seccomp"], &["namespaces"]);
+    }
 }
 
 #[test]
@@ -176,8 +182,7 @@ fn a_guests_process_holds_no_capability_and_no_fd_of_the_callers() {
         front.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let read =
             |pid, name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();
-        let child = |pid: u32| read(pid, &format!("task/{pid}/children")).trim().parse().unwrap();
-        let first = child(child(front.id()));
+        let first = first_process(&front);
         let fds = entries(format!("/proc/{first}/fd").as_ref());
         let holds = fds.iter().any(|fd| fd.read_link().is_ok_and(|file| file == canary));
         let has_none = read(first, "status").contains("CapPrm:\t0000000000000000");
@@ -185,10 +190,10 @@ fn a_guests_process_holds_no_capability_and_no_fd_of_the_callers() {
         (holds, has_none)
     };
     assert_eq!(inspect(scene.manifest(), ""), (false, true));
-    assert_eq!(
-        inspect(scene.manifest().set("sedge.inherit_fds", "[7]"), "privileges"),
-        (true, false)
-    );
+    // Sedge executes itself again, after which only root has any capability to lose.
+    let is_root = rustix::process::geteuid().is_root();
+    let inheriting = scene.manifest().set("sedge.inherit_fds", "[7]");
+    assert_eq!(inspect(inheriting, "privileges"), (true, !is_root));
 }
 
 #[test]
@@ -209,7 +214,8 @@ fn terminals_are_neither_typed_into_nor_opened() {
     rustix::pty::unlockpt(&master).unwrap();
     let name = &rustix::pty::ptsname(&master, []).unwrap().into_string().unwrap();
     give_away(name.as_ref()).unwrap();
-    line(scene, "read", name).stops(&["namespaces"], &[]);
+    line(scene, "read", name).stops(FILES, &[]);
+    line(scene, "own-terminal", "").passes_for_the_guest();
 
     let at_the_terminal = |line: Line<'_>, without: &[&str]| {
         let mut command = line.command(without);
@@ -243,19 +249,21 @@ fn the_network_is_what_the_manifest_says() {
         }
     });
 
-    line(scene, "loopback", "").passes();
+    if can_judge("namespaces", "a private loopback") {
+        line(scene, "loopback", "").passes();
+    }
     for (attempt, port) in [("connect", other), ("udp", udp)] {
-        line(scene, attempt, port).stops(&["namespaces"], &["seccomp"]);
+        line(scene, attempt, port).stops(&["namespaces", "seccomp"], &[]);
         assert_eq!(line(scene, attempt, port).by_host_calls(&["namespaces"]), "EACCES");
-        line(scene, attempt, port).set("sedge.net", "'host'").passes();
+        line(scene, attempt, port).set("sedge.net", "'host'").passes_for_the_guest();
     }
     let with = |attempt, port, table: &str| line(scene, attempt, port).set("sedge.net", table);
     let ports = &format!("{{ connect = [{listed}] }}");
     with("connect", listed, ports).passes();
-    with("connect", other, ports).stops(&["landlock"], &[]);
+    with("connect", other, ports).stops(&["landlock-4"], &[]);
     with("fast-open", other, ports).stops(&["seccomp"], &["landlock"]);
     with("udp", udp, ports).stops(&["seccomp"], &[]);
     with("udp", udp, "{ udp = true }").passes();
-    with("bind", "0", ports).stops(&["landlock"], &[]);
+    with("bind", "0", ports).stops(&["landlock-4"], &[]);
     with("bind", "0", "{ bind = [0] }").passes();
 }

@@ -1,9 +1,11 @@
 //! A directory with Sedge, a guest program and things to mount, which an unprivileged user can use.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use sedge_tests::workload::{give_away, unprivileged};
@@ -50,6 +52,15 @@ impl Scene {
         self.path(name).display().to_string()
     }
 
+    /// Starts a probe of the unprivileged user's in a group of its own. It ends with its input.
+    pub fn canary_process(&self) -> Child {
+        let mut canary = unprivileged(self.path("ro/program"));
+        canary.arg("canary").stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
+        let mut canary = canary.spawn().unwrap();
+        canary.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        canary
+    }
+
     /// Mounts `ro`, `rw` and `rw/ro` at their host paths, and has no network.
     pub fn manifest(&self) -> ManifestBuilder {
         ManifestBuilder::new(self.path("ro/program"))
@@ -93,6 +104,16 @@ impl Scene {
         let pid = |dir: &PathBuf| dir.file_name()?.to_str()?.parse().ok();
         entries("/proc".as_ref()).iter().filter(is_sedge).filter_map(pid).collect()
     }
+}
+
+pub fn children(pid: i32) -> Vec<i32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}
+
+/// The child of the reaper, which is the supervisor's.
+pub fn first_process(front: &Child) -> i32 {
+    (0..3).fold(front.id() as i32, |pid, _| children(pid)[0])
 }
 
 pub fn entries(dir: &Path) -> Vec<PathBuf> {

@@ -35,6 +35,10 @@ pub struct Args {
     /// Leave gdb after the commands
     #[arg(long)]
     batch: bool,
+    /// What to do when the host lacks a layer of the wall, in place of sedge.confinement
+    #[arg(long, value_name = "MODE", conflicts_with = "attach")]
+    #[arg(value_parser = sedge_manifest::Confinement::NAMES.map(|(name, _)| name))]
+    confinement: Option<String>,
     /// Set a template variable; a bare NAME is true
     #[arg(short = 'D', long, value_name = "NAME[=VALUE]")]
     define: Vec<String>,
@@ -50,6 +54,9 @@ pub fn command(args: &Args) -> Outcome<i32> {
     options.extend(args.ex.iter().flat_map(|command| ["-ex".into(), command.clone()]));
     let Some(target) = &args.attach else {
         let defines = args.define.iter().map(|define| format!("--define={define}").into());
+        let confinement =
+            args.confinement.iter().map(|mode| format!("--confinement={mode}").into());
+        let defines = defines.chain(confinement);
         return start(
             &options,
             &defines.chain(["--".into()]).chain(args.words.clone()).collect::<Vec<_>>(),

@@ -38,6 +38,7 @@ pub fn build(
         host_gid: rustix::process::getegid().as_raw(),
         has_unmapped_owners: false,
         has_nosymfollow_sources: false,
+        as_pid_1: manifest.sedge.as_pid_1,
         hostname,
         instance_id: directory.id,
         log_level: match manifest.log_level {

@@ -1,4 +1,5 @@
-//! The host directory that holds an instance's registry and `tmpfs` mounts.
+//! The host directory that lists an instance, and has a place for its `tmpfs` mounts and the LibOS's
+//! own files. With namespaces a file system of the instance's own covers each of those places.
 //!
 //! Its owner keeps it locked. One that is not locked was left by an instance that was killed, and
 //! the next start removes it.
@@ -14,26 +15,44 @@ use rustix::rand::GetRandomFlags;
 use super::removal::remove_tree;
 use crate::output::{Outcome, cannot};
 
+const CHOSEN: &str = "SEDGE_RUNTIME_DIR";
+
 pub struct InstanceDirectory {
     path: PathBuf,
     pub id: [u8; 16],
     /// Whether dropping this removes the directory.
     is_owned: bool,
-    _lock: File,
+    lock: File,
+    listing: Option<Listing>,
 }
 
-/// Where this user's instances live: in memory if that can hold programs, and else on disk.
+/// What `sedge ps` finds.
+struct Listing {
+    name: String,
+    registry: PathBuf,
+    file: Option<File>,
+}
+
+fn is_in_memory(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC)
+}
+
+/// Where this user's instances live: in memory, and if possible where the host can map programs.
 pub(super) fn base() -> PathBuf {
-    let is_suitable = |path: &PathBuf| {
-        rustix::fs::statvfs(path)
-            .is_ok_and(|system| !system.f_flag.contains(StatVfsMountFlags::NOEXEC))
-            && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+    let is_noexec = |path: &PathBuf| {
+        rustix::fs::statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
-    let chosen = std::env::var_os("SEDGE_RUNTIME_DIR").map(PathBuf::from);
-    let in_memory =
-        [Some("/dev/shm".into()), std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from)];
-    let parent = chosen
-        .or_else(|| in_memory.into_iter().flatten().find(is_suitable))
+    let in_memory = || {
+        let session = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+        [Some("/dev/shm".into()), session, Some("/tmp".into())].into_iter().flatten().filter(
+            |path| {
+                is_in_memory(path) && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+            },
+        )
+    };
+    let parent = (std::env::var_os(CHOSEN).map(PathBuf::from))
+        .or_else(|| in_memory().find(|path| !is_noexec(path)))
+        .or_else(|| in_memory().next())
         .unwrap_or_else(std::env::temp_dir);
     parent.join(format!("sedge-{}", rustix::process::geteuid().as_raw()))
 }
@@ -42,6 +61,13 @@ fn make_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
     // The caller's umask may have taken rights from the owner too.
     fs::set_permissions(path, PermissionsExt::from_mode(0o700))
+}
+
+/// Another start may take it for a leftover before it is locked.
+fn make_locked(path: &Path) -> io::Result<File> {
+    let lock = make_private(path).and_then(|()| File::open(path))?;
+    lock.lock()?;
+    make_private(&path.join("shared")).map(|()| lock)
 }
 
 fn prepare_base(path: &Path) -> io::Result<PathBuf> {
@@ -76,13 +102,8 @@ impl InstanceDirectory {
             rustix::rand::getrandom(&mut id, GetRandomFlags::empty())?;
             let path =
                 base.join(id[..4].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
-            // Another start may take it for a leftover before it is locked.
-            let locked = make_private(&path).and_then(|()| File::open(&path)).and_then(|lock| {
-                lock.lock()?;
-                make_private(&path.join("shared")).map(|()| lock)
-            });
-            match locked {
-                Ok(lock) => return Ok(Self { path, id, is_owned: true, _lock: lock }),
+            match make_locked(&path) {
+                Ok(lock) => return Ok(Self { path, id, is_owned: true, lock, listing: None }),
                 Err(error)
                     if matches!(
                         error.kind(),
@@ -94,12 +115,26 @@ impl InstanceDirectory {
     }
 
     /// Lists the instance for `sedge ps`, with the caller as its supervisor.
-    pub fn announce(&self, name: &str) -> Option<File> {
-        super::instances::announce(&self.path, name).ok()
+    pub fn announce(&mut self, name: String, registry: PathBuf) {
+        let file = super::instances::announce(&self.path, &name, &registry).ok();
+        self.listing = Some(Listing { name, registry, file });
     }
 
-    pub fn registry_path(&self) -> PathBuf {
-        self.path.join("registry")
+    /// Lists it again if the directory is gone, as when systemd clears `/dev/shm` at a logout.
+    pub fn stay_listed(&mut self) {
+        if let Some(Listing { name, registry, file }) = &mut self.listing
+            && self.lock.metadata().is_ok_and(|directory| directory.nlink() == 0)
+            && let Some(base) = self.path.parent()
+            && let Ok(lock) = prepare_base(base).and_then(|_| make_locked(&self.path))
+        {
+            (self.lock, *file) =
+                (lock, super::instances::announce(&self.path, name, registry).ok());
+        }
+    }
+
+    /// Whether the user did not choose the place, and no file system in memory was found.
+    pub fn is_on_disk(&self) -> bool {
+        std::env::var_os(CHOSEN).is_none() && !is_in_memory(&self.path)
     }
 
     /// For what the LibOS keeps between processes.

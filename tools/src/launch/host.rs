@@ -1,10 +1,12 @@
-//! The host calls that the front and the supervisor make.
+//! The host calls that the front, the supervisor and the reaper make.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 /// Returns the child's id in the parent. The process has one thread.
@@ -99,28 +101,77 @@ pub fn release_fds(fds: impl IntoIterator<Item = i32>) {
     }
 }
 
-/// The start of a process's `/proc/PID/stat`.
+/// Closes every fd but these.
+///
+/// # Safety
+/// No other fd may be used or dropped afterwards.
+pub unsafe fn close_all_but(mut kept: Vec<RawFd>) {
+    kept.sort_unstable();
+    let mut first = 0;
+    for next in kept.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
+        if first < next {
+            // SAFETY: the caller has given these up.
+            unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) };
+        }
+        first = next.wrapping_add(1);
+    }
+}
+
+/// Waits until one of these can be read, or the time is up. Says which can.
+pub fn await_any<const N: usize>(
+    sources: [Option<BorrowedFd<'_>>; N],
+    patience: Option<Duration>,
+) -> [bool; N] {
+    let watch = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
+    let mut fds: Vec<_> = sources.into_iter().flatten().map(watch).collect();
+    let _ = poll(&mut fds, patience.and_then(|time| time.try_into().ok()).as_ref());
+    let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
+    sources.map(|source| source.is_some() && ready.next() == Some(true))
+}
+
+/// What `/proc/PID/status` says of a process or thread.
 pub struct Status {
     pub name: String,
     pub state: char,
+    pub process: Pid,
     pub parent: Option<Pid>,
+    /// Its id in its own pid namespace.
+    pub inner_id: i32,
+    pub umask: Option<u32>,
 }
 
-pub fn status(process: Pid) -> Option<Status> {
-    let stat = fs::read(format!("/proc/{}/stat", process.as_raw_pid())).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
-    let parent = Pid::from_raw(rest.split(' ').nth(1)?.parse().ok()?);
-    Some(Status { name: name.into(), state: rest.chars().next()?, parent })
+pub fn status(task: Pid) -> Option<Status> {
+    let text = fs::read(format!("/proc/{}/status", task.as_raw_pid())).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
+    let id = |name| field(name)?.rsplit('\t').next()?.parse().ok();
+    Some(Status {
+        name: field("Name")?.into(),
+        state: field("State")?.chars().next()?,
+        process: Pid::from_raw(id("Tgid")?)?,
+        parent: Pid::from_raw(id("PPid")?),
+        inner_id: id("NSpid").unwrap_or(task.as_raw_pid()),
+        umask: field("Umask").and_then(|mask| u32::from_str_radix(mask, 8).ok()),
+    })
+}
+
+/// All that `/proc` lists.
+pub fn processes() -> impl Iterator<Item = Pid> {
+    let pid = |entry: io::Result<fs::DirEntry>| {
+        Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?)
+    };
+    fs::read_dir("/proc").into_iter().flatten().filter_map(pid)
+}
+
+pub fn descends_from(task: Pid, ancestor: Pid) -> bool {
+    let parent = |&task: &Pid| status(task)?.parent;
+    // The second look gets past a parent that ended during the first.
+    (0..2).any(|_| std::iter::successors(parent(&task), parent).any(|above| above == ancestor))
 }
 
 fn children() -> Vec<Pid> {
-    let own = rustix::process::getpid();
-    let child = |entry: io::Result<fs::DirEntry>| {
-        let pid = Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?)?;
-        (status(pid)?.parent == Some(own)).then_some(pid)
-    };
-    fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
+    let own = Some(rustix::process::getpid());
+    processes().filter(|&pid| status(pid).is_some_and(|it| it.parent == own)).collect()
 }
 
 /// Kills and reaps every descendant. Their orphans come to this process, generation by generation.

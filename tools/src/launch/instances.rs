@@ -3,6 +3,7 @@
 //! A supervisor holds a POSIX lock on its instance's `command` file. The host names the holder, so
 //! no stored pid can go stale or be forged.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{IntoRawFd, OwnedFd};
@@ -17,6 +18,8 @@ use super::{directory, host};
 use crate::output::Outcome;
 
 const COMMAND: &str = "command";
+/// A link to the supervisor's fd.
+const REGISTRY: &str = "registry";
 
 /// Makes a supervisor kill its instance.
 pub const KILL_REQUEST: Signal = Signal::USR1;
@@ -40,7 +43,8 @@ pub struct Process {
 }
 
 /// Lists the caller's instance under `name` for as long as the result is open.
-pub(super) fn announce(directory: &Path, name: &str) -> io::Result<File> {
+pub(super) fn announce(directory: &Path, name: &str, registry: &Path) -> io::Result<File> {
+    std::os::unix::fs::symlink(registry, directory.join(REGISTRY))?;
     let mut file = File::create_new(directory.join(COMMAND))?;
     file.write_all(name.as_bytes())?;
     fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
@@ -97,12 +101,16 @@ impl Instance {
         (Self::at(self.directory.clone())?.supervisor == self.supervisor).then_some(handle)
     }
 
-    /// By guest pid. A guest can write the registry, so each of its claims is checked.
+    /// By guest pid. A guest can write the registry, so it only names processes that the host finds.
     pub fn processes(&self) -> Vec<Process> {
-        let mut processes: Vec<_> = (self.registry().into_iter().flat_map(Registry::process_ids))
-            .filter_map(|(pid, host)| {
-                let host = Pid::from_raw(host).filter(|&host| self.holds(host))?;
-                let host::Status { name, state, .. } = host::status(host)?;
+        let guest_pids: HashMap<_, _> =
+            (self.registry().into_iter().flat_map(Registry::process_ids))
+                .map(|(pid, inner_id)| (inner_id, pid))
+                .collect();
+        let mut processes: Vec<_> = host::processes()
+            .filter_map(|host| {
+                let host::Status { name, state, inner_id, .. } = host::status(host)?;
+                let pid = *guest_pids.get(&inner_id).filter(|_| self.holds(host))?;
                 Some(Process { pid, host, state, name })
             })
             .collect();
@@ -110,16 +118,16 @@ impl Instance {
         processes
     }
 
-    /// Whether a host process descends from the supervisor.
+    /// Whether a host process is a guest's. Those descend from the supervisor's child, the reaper.
     pub fn holds(&self, process: Pid) -> bool {
-        let parent = |&process: &Pid| host::status(process)?.parent;
-        std::iter::successors(parent(&process), parent).any(|above| above == self.supervisor)
+        let parent = host::status(process).and_then(|status| status.parent);
+        parent.is_some_and(|parent| host::descends_from(parent, self.supervisor))
     }
 
     /// A copy, since a mapping would fault if a guest shortened the file.
     fn registry(&self) -> Option<&'static Registry> {
         let mut copy = File::from(memfd_create("registry", MemfdFlags::CLOEXEC).ok()?);
-        let original = File::open(self.directory.join("registry")).ok()?;
+        let original = File::open(self.directory.join(REGISTRY)).ok()?;
         io::copy(&mut original.take(Registry::SIZE as u64), &mut copy).ok()?;
         copy.set_len(Registry::SIZE as u64).ok()?;
         sedge_pal::shared::map(&HostFd::adopt(copy.into_raw_fd())).ok()

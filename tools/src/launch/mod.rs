@@ -1,10 +1,11 @@
-//! Starts an instance from a checked manifest. Three processes take part:
+//! Starts an instance from a checked manifest. Four processes take part:
 //!
 //! - the **front** is the one that the user started. It passes signals on and gives the exit status;
-//! - its child, the **supervisor**, adopts orphans and removes the instance when all have ended;
-//! - the supervisor's child becomes the guest's **first process**.
+//! - its child, the **supervisor**, copies the log and removes the instance when all have ended;
+//! - the supervisor's child, the **reaper**, makes the namespaces and adopts orphans;
+//! - the reaper's child becomes the guest's **first process**.
 //!
-//! If the front or the supervisor is killed, the other ends every guest process.
+//! If any of the first three is killed, the others end every guest process.
 
 mod caller;
 mod config;
@@ -13,20 +14,22 @@ mod front;
 mod guards;
 pub mod host;
 pub mod instances;
+mod reaper;
 mod removal;
 mod resolver;
 mod supervisor;
+mod terminal;
 pub mod watch;
 
 use std::fs::OpenOptions;
-use std::io;
-use std::os::fd::{IntoRawFd, OwnedFd};
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 pub use caller::{inherited_fds, note_caller};
 use directory::InstanceDirectory;
-pub use host::fork;
 use rustix::fs::{MemfdFlags, SealFlags, memfd_create};
 use sedge_libos::config::{Config, Entrypoint};
 use sedge_libos::{Registry, Resources};
@@ -35,8 +38,8 @@ use sedge_pal::HostFd;
 
 use crate::output::{FAILURE, Failed, Outcome, cannot};
 use crate::run::LogFormat;
-use crate::snapshot::{self, Post, Restored};
-use crate::wall::Wall;
+use crate::snapshot;
+use crate::wall::{Given, Wall};
 
 /// What the command line adds to a manifest.
 pub struct Options {
@@ -61,26 +64,27 @@ pub fn failed_to<E: Into<io::Error>>(step: &'static str) -> impl FnOnce(E) -> Fa
 }
 
 fn launch(manifest: &Manifest, mut options: Options) -> Outcome<i32> {
+    if !crate::wall::has_xsave() {
+        return Err(String::from("no guest can run, since this processor lacks XSAVE").into());
+    }
     let inherited = caller::inherited_fds(manifest)?;
     let blocked = host::block_signals();
     let directory = InstanceDirectory::create()?;
     let snapshots = std::mem::take(&mut options.snapshots);
     let (config, entrypoint) = config::build(manifest, options, &directory)?;
-    let post = Post::new((manifest, &config), &inherited, directory.shared_path(), &snapshots)?;
-    let restored = snapshots.restored;
     let (log, relay) = open_log(manifest)?;
-    let first = FirstProcess { manifest, config, entrypoint, log, inherited, blocked, restored };
+    let first = FirstProcess { manifest, config, entrypoint, log, inherited, blocked, snapshots };
 
     let (front_end, supervisor_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
     host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
     match host::fork().map_err(failed_to("start the supervisor"))? {
         Some(supervisor) => {
-            drop((first, post, relay, supervisor_end));
+            drop((first, relay, supervisor_end));
             front::wait(manifest, front_end, supervisor, directory)
         }
         None => {
             drop(front_end);
-            supervisor::run(first, directory, supervisor_end, relay, post)
+            supervisor::run(first, directory, supervisor_end, relay)
         }
     }
 }
@@ -115,7 +119,7 @@ struct FirstProcess<'a> {
     inherited: Vec<i32>,
     /// The signals that the caller had blocked.
     blocked: u64,
-    restored: Option<Restored>,
+    snapshots: snapshot::Options,
 }
 
 fn for_guest(fd: impl Into<OwnedFd>) -> HostFd {
@@ -123,16 +127,13 @@ fn for_guest(fd: impl Into<OwnedFd>) -> HostFd {
 }
 
 /// Makes the registry's file and maps it. Its size is sealed, since a guest that truncated it would
-/// make the supervisor fault. The instance's directory links to an fd that this process keeps.
-fn create_registry(directory: &InstanceDirectory) -> Outcome<(HostFd, &'static Registry)> {
+/// make the reaper fault.
+fn create_registry() -> Outcome<(OwnedFd, &'static Registry)> {
     let create = || -> io::Result<_> {
         let file = memfd_create("registry", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, Registry::SIZE as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let kept = format!("/proc/{}/fd/{}", std::process::id(), file.try_clone()?.into_raw_fd());
-        std::os::unix::fs::symlink(kept, directory.registry_path())?;
-        let file = for_guest(file);
-        let registry = sedge_pal::shared::attach(&file)
+        let registry = sedge_pal::shared::attach(&for_guest(file.try_clone()?))
             .map_err(|error| io::Error::from_raw_os_error(error.number()))?;
         Ok((file, registry))
     };
@@ -140,30 +141,46 @@ fn create_registry(directory: &InstanceDirectory) -> Outcome<(HostFd, &'static R
 }
 
 impl FirstProcess<'_> {
-    /// Returns only on failure.
+    fn wall(&self, directory: &InstanceDirectory) -> Outcome<Wall> {
+        // SAFETY: the inherited fds were found open, and nothing closes them before the guest starts.
+        let inherited = self.inherited.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+        let restored = self.snapshots.restored.iter().map(|restored| &restored.path);
+        let given = Given {
+            shared: directory.shared_path(),
+            is_on_disk: directory.is_on_disk(),
+            fds: inherited.chain([self.log.as_fd()]).collect(),
+            origins: self.manifest.origins.iter().chain(restored).cloned().collect(),
+        };
+        Wall::new(self.manifest, &self.config, given)
+    }
+
+    /// Starts the guest once `gate` is at its end. Returns only on failure.
     fn start(
         mut self,
-        directory: &InstanceDirectory,
-        registry: HostFd,
+        shared: &Path,
+        registry: OwnedFd,
         wall: Wall,
+        mut gate: PipeReader,
     ) -> Outcome<std::convert::Infallible> {
-        let open = |path: &std::path::Path| {
-            let file = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path);
-            file.map(for_guest).map_err(|error| cannot("open", path, &error))
-        };
-        let open_files =
-            config::apply_limits(self.manifest, &self.config, self.restored.is_some())?;
-        let resources = Resources {
-            registry,
-            directory: open(&directory.shared_path())?,
-            binary: open("/proc/self/exe".as_ref())?,
+        let restored = self.snapshots.restored;
+        let open_files = config::apply_limits(self.manifest, &self.config, restored.is_some())?;
+        let directory = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(shared);
+        let mut resources = Resources {
+            registry: for_guest(registry),
+            directory: for_guest(directory.map_err(|error| cannot("open", shared, &error))?),
+            binary: for_guest(wall.open_binary()?),
+            executes_again: false,
             log: for_guest(self.log),
-            snapshot: self.restored.map(|restored| restored.for_guest(open_files)),
+            broker: None,
+            snapshot: restored.map(|restored| restored.for_guest(open_files)),
             inherited: self.inherited.into_iter().map(HostFd::adopt).collect(),
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,
         };
-        if let Err(failed) = wall.raise(&mut self.config, &self.entrypoint, &resources) {
+        let await_others = || drop(gate.read(&mut [0]));
+        if let Err(failed) =
+            wall.raise(&mut self.config, &self.entrypoint, &mut resources, await_others)
+        {
             // They hold stderr, where the failure is to be told.
             std::mem::forget(resources);
             return Err(failed);

@@ -1,32 +1,36 @@
 //! The process that outlives every guest process. It acts on nothing that a guest can write: it
-//! only copies the log, and strikes the processes that it reaps from the registry. It leaves
-//! the reading of a crash dump to a child.
+//! only copies the log, and leaves the reading of a crash dump to a child.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, WaitOptions, WaitStatus};
-use sedge_libos::Registry;
+use rustix::process::Pid;
 use sedge_manifest::Orphans;
 use sedge_pal::process::exit;
 
 use super::directory::InstanceDirectory;
-use super::{FirstProcess, create_registry, failed_to, host, instances};
+use super::reaper::{self, Event};
+use super::{FirstProcess, create_registry, failed_to, host, instances, terminal};
 use crate::crash::Inbox;
 use crate::output::{FAILURE, Outcome, tell};
 use crate::snapshot::Post;
-use crate::wall::Wall;
+use crate::wall::Forked;
 
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
+/// How soon an instance is listed again after a clean-up of its directory.
+const RELISTING: Duration = Duration::from_secs(2);
 
-struct Supervisor {
-    registry: &'static Registry,
-    first: Pid,
-    is_first_stopped: bool,
+struct Supervisor<'a> {
+    /// Until the instance's processes are killed.
+    reaper: Option<reaper::Handle>,
+    /// The reaper's process group, and the one that Sedge was started in.
+    groups: (i32, i32),
+    /// Whether the first process has stopped in the reaper's group.
+    has_moved: bool,
     /// The first process's exit status, once it has one.
     status: Option<u8>,
     front: Option<Pid>,
@@ -34,80 +38,117 @@ struct Supervisor {
     channel: Option<UnixStream>,
     relay: Option<File>,
     crashes: Option<Inbox>,
+    post: Post<'a>,
+    /// The LibOS's directory and the registry, which others reach through this process.
+    _kept: [OwnedFd; 2],
 }
 
 pub fn run(
     first: FirstProcess<'_>,
-    directory: InstanceDirectory,
+    mut directory: InstanceDirectory,
     mut channel: UnixStream,
     relay: Option<OwnedFd>,
-    mut post: Post<'_>,
 ) -> ! {
-    let (manifest, front) = (first.manifest, rustix::process::getppid());
-    let _listed = directory.announce(&instances::name_of(manifest));
-    let crashes = Inbox::open(&directory.shared_path(), &manifest.fs);
-    let (registry, first) = start(first, &directory).unwrap_or_else(|failed| {
+    let manifest = first.manifest;
+    let mut supervisor = Supervisor::start(first, &mut directory).unwrap_or_else(|failed| {
         let _ = channel.write_all(&[failed.report("sedge", FAILURE) as u8, 0]);
         exit(FAILURE as u8)
     });
     // What is sent to the caller's process group must leave someone to clean up.
     let _ = rustix::process::setpgid(None, None);
     host::release_fds([0, 1].into_iter().chain(manifest.sedge.inherit_fds.iter().copied()));
-    post.open();
+    supervisor.post.open();
     directory.sweep_others();
 
-    let relay =
+    supervisor.channel = Some(channel);
+    supervisor.relay =
         relay.filter(|relay| rustix::io::ioctl_fionbio(relay, true).is_ok()).map(File::from);
-    let mut supervisor = Supervisor {
-        registry,
-        first,
-        is_first_stopped: false,
-        status: None,
-        front,
-        channel: Some(channel),
-        relay,
-        crashes,
-    };
     let deadline =
         manifest.sedge.limits.wall_time.and_then(|limit| Instant::now().checked_add(limit));
-    if let Err(failed) = supervisor.watch(deadline, manifest.sedge.orphans, &post) {
+    if let Err(failed) = supervisor.watch(deadline, manifest.sedge.orphans, &mut directory) {
         supervisor.status = Some(failed.report("sedge", FAILURE) as u8);
     }
-    host::kill_descendants();
+    supervisor.reaper = None;
     drop(directory);
     supervisor.release_front(true);
     exit(0)
 }
 
-fn start(
-    first: FirstProcess<'_>,
-    directory: &InstanceDirectory,
-) -> Outcome<(&'static Registry, Pid)> {
-    let (file, registry) = create_registry(directory)?;
-    registry.set_supervisor(rustix::process::getpid().as_raw_pid());
-    host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
-    let mut wall = Wall::new(first.manifest, &first.config, directory.shared_path())?;
-    match wall.fork().map_err(failed_to("start the first process"))? {
-        Some(child) => Ok((registry, child)),
-        None => {
-            let Err(failed) = first.start(directory, file, wall);
-            exit(failed.report("sedge", FAILURE) as u8)
-        }
-    }
+/// A path by which this user's processes reach one of this process's fds.
+fn public_path(fd: &OwnedFd) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), fd.as_raw_fd()).into()
 }
 
-impl Supervisor {
+impl<'a> Supervisor<'a> {
+    fn start(first: FirstProcess<'a>, directory: &mut InstanceDirectory) -> Outcome<Self> {
+        let (manifest, front) = (first.manifest, rustix::process::getppid());
+        let callers_group = sedge_pal::process::group_of(0).unwrap_or(0);
+        let (file, registry) = create_registry()?;
+        host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
+        let mut wall = first.wall(directory)?;
+        let (channel, reapers_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
+        // The guest starts once this process and the reaper have closed the writing end.
+        let (gate, is_unready) = io::pipe().map_err(failed_to("make a pipe"))?;
+        let Forked::Parent(pid, shared) = wall.fork().map_err(failed_to("start the reaper"))?
+        else {
+            drop(channel);
+            let shared = directory.shared_path();
+            reaper::run(wall, registry, reapers_end, |wall| {
+                drop(is_unready);
+                first.start(&shared, file, wall, gate)
+            })
+        };
+        let reaper = reaper::Handle { pid, channel };
+        let FirstProcess { config, inherited, snapshots, .. } = &first;
+        let post = Post::new((manifest, config), inherited, public_path(&shared), snapshots)?;
+        directory.announce(instances::name_of(manifest), public_path(&file));
+        Ok(Self {
+            reaper: Some(reaper),
+            groups: (pid.as_raw_pid(), callers_group),
+            has_moved: false,
+            status: None,
+            front,
+            channel: None,
+            relay: None,
+            crashes: Inbox::open(&public_path(&shared), &manifest.fs),
+            post,
+            _kept: [shared, file],
+        })
+    }
+
     /// Returns when whatever is left of the instance is to be killed.
     fn watch(
         &mut self,
         deadline: Option<Instant>,
         orphans: Orphans,
-        post: &Post<'_>,
+        directory: &mut InstanceDirectory,
     ) -> Outcome<()> {
         let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
         loop {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left.is_some_and(|left| left.is_zero()) {
+                self.reaper = None;
+                tell("sedge: the instance has reached sedge.limits.wall_time, and is killed");
+                return Ok(());
+            }
+            let sources = [
+                self.reaper.as_ref().map(AsFd::as_fd),
+                self.channel.as_ref().map(AsFd::as_fd),
+                Some(signals.as_fd()),
+                self.relay.as_ref().map(AsFd::as_fd),
+                self.crashes.as_ref().map(AsFd::as_fd),
+            ];
+            let patience = left.map_or(RELISTING, |left| left.min(RELISTING));
+            let [has_event, front_has_spoken, ..] = host::await_any(sources, Some(patience));
+            directory.stay_listed();
+            self.copy_log();
+            if has_event && !self.take_event(orphans)
+                || front_has_spoken && self.channel.is_some() && !self.forward_signal()
+            {
+                return Ok(());
+            }
             while let Some(info) = signals.take() {
-                post.heed(&info);
+                self.post.heed(&info);
                 if [libc::SIGTERM, libc::SIGINT].contains(&(info.ssi_signo as i32))
                     && self.status.is_some()
                     || info.ssi_signo as i32 == instances::KILL_REQUEST.as_raw()
@@ -115,68 +156,32 @@ impl Supervisor {
                     return Ok(());
                 }
             }
-            if !self.reap() || self.status.is_some() && orphans == Orphans::Kill {
-                return Ok(());
+        }
+    }
+
+    /// Returns whether the instance goes on.
+    fn take_event(&mut self, orphans: Orphans) -> bool {
+        // The front stops and goes on with the first process, so that a shell's job control works.
+        let signal_front = |signal| {
+            let front = self.front.filter(|&front| rustix::process::getppid() == Some(front));
+            front.inspect(|&front| host::kill(front, signal));
+        };
+        match self.reaper.as_mut().and_then(reaper::Handle::next_event) {
+            None => return false,
+            Some(Event::Continued) => signal_front(libc::SIGCONT),
+            Some(Event::Stopped { has_moved }) => {
+                signal_front(libc::SIGSTOP);
+                self.has_moved = has_moved;
             }
-            if self.status.is_some() {
+            Some(Event::Ended { status, is_last }) => {
+                self.status = Some(status);
+                if is_last || orphans == Orphans::Kill {
+                    return false;
+                }
                 self.release_front(false);
             }
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left.is_some_and(|left| left.is_zero()) {
-                host::kill_descendants();
-                tell("sedge: the instance has reached sedge.limits.wall_time, and is killed");
-                return Ok(());
-            }
-            let sources = [
-                self.channel.as_ref().map(AsFd::as_fd),
-                Some(signals.as_fd()),
-                self.relay.as_ref().map(AsFd::as_fd),
-                self.crashes.as_ref().map(AsFd::as_fd),
-            ];
-            let mut fds: Vec<_> = sources
-                .into_iter()
-                .flatten()
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
-                .collect();
-            let _ = poll(&mut fds, left.and_then(|left| left.try_into().ok()).as_ref());
-            let front_has_spoken = self.channel.is_some() && !fds[0].revents().is_empty();
-            self.copy_log();
-            if front_has_spoken && !self.forward_signal() {
-                return Ok(());
-            }
         }
-    }
-
-    /// Returns whether any guest process is left.
-    fn reap(&mut self) -> bool {
-        let any_child = WaitOptions::from_bits_retain(libc::__WALL as u32);
-        loop {
-            match rustix::process::wait(
-                any_child | WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED,
-            ) {
-                Ok(Some((child, status))) => self.child_changed(child, status),
-                other => return other.is_ok(),
-            }
-        }
-    }
-
-    fn child_changed(&mut self, child: Pid, status: WaitStatus) {
-        let ending =
-            status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-        if ending.is_some() {
-            self.registry.reaped(child.as_raw_pid());
-        }
-        if child != self.first || self.status.is_some() {
-            return;
-        }
-        self.status = ending.map(|status| status as u8);
-        // The front stops and goes on with the first process, so that a shell's job control works.
-        let was_stopped = std::mem::replace(&mut self.is_first_stopped, status.stopped());
-        if let Some(front) = self.front.filter(|&front| rustix::process::getppid() == Some(front))
-            && was_stopped != self.is_first_stopped
-        {
-            host::kill(front, if was_stopped { libc::SIGCONT } else { libc::SIGSTOP });
-        }
+        true
     }
 
     /// Returns whether the front is still there.
@@ -184,14 +189,10 @@ impl Supervisor {
         let mut signal = [0];
         let is_there =
             self.channel.as_mut().is_some_and(|channel| channel.read_exact(&mut signal).is_ok());
-        let signal = i32::from(signal[0]);
-        if is_there
-            && self.reap()
-            && self.status.is_none()
-            && (signal != libc::SIGCONT || self.is_first_stopped)
-        {
-            host::kill(self.first, signal);
+        if i32::from(signal[0]) == libc::SIGCONT && std::mem::take(&mut self.has_moved) {
+            terminal::hand_over(self.groups.1, self.groups.0);
         }
+        self.reaper.iter().filter(|_| is_there).for_each(|reaper| reaper.signal_first(signal[0]));
         is_there
     }
 
@@ -208,11 +209,12 @@ impl Supervisor {
         self.crashes.iter_mut().for_each(Inbox::report);
     }
 
-    /// Gives the front the exit status, and lets go of the caller's stderr.
+    /// Gives the front the exit status, and lets go of the caller's stderr and terminal.
     fn release_front(&mut self, is_over: bool) {
         if let Some(mut channel) = self.channel.take() {
             self.copy_log();
             host::release_fds([2]);
+            terminal::hand_over(self.groups.0, self.groups.1);
             let _ = channel.write_all(&[self.status.unwrap_or(KILLED), is_over.into()]);
         }
     }

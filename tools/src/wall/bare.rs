@@ -36,14 +36,15 @@ impl Program {
 
     /// The program gets the fds that the LibOS would hold, and no environment. Returns only on failure.
     pub fn run(self, resources: &Resources) -> Outcome<()> {
-        let Resources { registry, directory, binary, log, inherited, .. } = resources;
+        let Resources { registry, directory, binary, log, inherited, broker, .. } = resources;
+        let others = inherited.iter().chain(broker.iter().map(|(socket, _)| socket));
         let mut argv: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).collect();
         argv.push(std::ptr::null());
         let no_environment = &raw const argv[argv.len() - 1];
         // SAFETY: the fds are open, and both lists end in null.
         unsafe {
             libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-            for fd in [registry, directory, binary, log].into_iter().chain(inherited) {
+            for fd in [registry, directory, binary, log].into_iter().chain(others) {
                 let _ =
                     rustix::io::fcntl_setfd(BorrowedFd::borrow_raw(fd.number()), FdFlags::empty());
             }

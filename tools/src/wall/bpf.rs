@@ -17,6 +17,10 @@ impl Word {
     pub const fn argument(index: u32) -> Self {
         Self(16 + 8 * index)
     }
+
+    pub const fn high_half(self) -> Self {
+        Self(self.0 + 4)
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -42,6 +46,12 @@ impl Rule {
     /// Refuses with `errno` what is not among `cases`.
     pub fn by(word: Word, cases: impl IntoIterator<Item = (u32, Self)>, errno: i32) -> Self {
         Self::by_masked(word, u32::MAX, cases, errno)
+    }
+
+    /// `then` if the word has one of these values under the mask, and else `otherwise`.
+    pub fn when(word: Word, mask: u32, values: &[i32], then: &Self, otherwise: Self) -> Self {
+        let cases = values.iter().map(|&value| (value as u32, then.clone())).collect();
+        Self::Match { word, mask, cases, otherwise: Box::new(otherwise) }
     }
 
     pub fn by_masked(

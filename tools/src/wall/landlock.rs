@@ -1,16 +1,19 @@
 //! Landlock: files, TCP ports, signals, abstract sockets and other processes' memory.
 
+use std::collections::BTreeSet;
 use std::error::Error;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::{fs, io};
 
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, NetPort, PathBeneath, PathFd, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
 };
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use sedge_manifest::Net;
 use sedge_manifest::path::quote;
+use sedge_pal::broker::Duties;
 
 use super::Policy;
 use super::openings::Access;
@@ -44,7 +47,7 @@ fn rights(access: Access, kind: FileType) -> Rights {
         Access::Read if !matches!(kind, FileType::Directory | FileType::RegularFile) => {
             DEVICE | AccessFs::ResolveUnix
         }
-        Access::Read => read | AccessFs::IoctlDev | AccessFs::ResolveUnix,
+        Access::Read | Access::Empty => read | AccessFs::IoctlDev | AccessFs::ResolveUnix,
         Access::Write | Access::Tmpfs(_) => AccessFs::from_all(NEWEST),
     }
 }
@@ -61,36 +64,73 @@ fn inherited_rights(fd: BorrowedFd<'_>) -> Option<Rights> {
     (kind != FileType::Directory).then_some(rights | AccessFs::IoctlDev)
 }
 
-fn allow(rules: &mut RulesetCreated, fd: impl AsFd, rights: Rights) -> Result<(), Box<dyn Error>> {
-    rules.add_rule(PathBeneath::new(fd, rights))?;
-    Ok(())
+/// The directories beside pinned names. Landlock's rights only add up, so the directories on the way
+/// to a pin get none to write, and the broker writes there. These others get theirs back.
+fn beside_pins(pins: &[PathBuf]) -> impl Iterator<Item = OwnedFd> {
+    /// Each slows the start, and the broker serves the rest.
+    const MOST_DIRECTORIES: usize = 256;
+    let parents: BTreeSet<_> = pins.iter().filter_map(|pin| pin.parent()).collect();
+    let entries = parents.into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    (directories.map(|entry| entry.path()).filter(|path| !pins.contains(path)))
+        .filter_map(move |path| rustix::fs::open(path, flags, Mode::empty()).ok())
+        .take(MOST_DIRECTORIES)
 }
 
-pub fn restrict(policy: &Policy, inherited: &[i32]) -> Result<(), Box<dyn Error>> {
-    let mut rules = Ruleset::default().handle_access(AccessFs::from_all(NEWEST))?;
-    if let Net::Ports { .. } = policy.net {
+/// Uses no right that is newer than `version`.
+pub fn restrict(
+    policy: &Policy,
+    version: u32,
+    duties: Duties,
+    inherited: &[i32],
+) -> Result<(), Box<dyn Error>> {
+    let abi = ABI::from(version as i32).min(NEWEST);
+    let (handled, has_ports) = (AccessFs::from_all(abi), abi >= ABI::V4);
+    let mut rules = Ruleset::default().handle_access(handled)?;
+    if has_ports && let Net::Ports { .. } = policy.net {
         rules = rules.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
     }
-    let mut rules = rules.scope(Scope::from_all(NEWEST))?.create()?;
+    if abi >= ABI::V6 {
+        rules = rules.scope(Scope::from_all(abi))?;
+    }
+    let mut rules = rules.create()?;
+    let allow = |rules: &mut RulesetCreated, fd: BorrowedFd<'_>, rights: Rights| {
+        rules.add_rule(PathBeneath::new(fd, rights & handled)).map(drop)
+    };
 
+    let pins = if duties.contains(Duties::ENTRIES) { &policy.pins[..] } else { &[] };
     for opening in &policy.openings {
-        let opened = opening.open().map_err(|error| format!("{}: {error}", quote(&opening.path)));
-        if let Some(fd) = opened? {
-            let kind = FileType::from_raw_mode(rustix::fs::fstat(&fd)?.st_mode);
-            allow(&mut rules, fd, rights(opening.access, kind))?;
+        let is_terminal = opening.access == Access::Terminals || opening.is_multiplexer();
+        if is_terminal && duties.contains(Duties::TERMINALS) {
+            continue;
         }
+        let opened = opening.open().map_err(|error| format!("{}: {error}", quote(&opening.path)));
+        let Some(fd) = opened? else { continue };
+        let kind = FileType::from_raw_mode(rustix::fs::fstat(&fd)?.st_mode);
+        let holds_pin =
+            pins.iter().any(|pin| pin.starts_with(&opening.path) && *pin != opening.path);
+        let rights = match opening.is_writable() && holds_pin {
+            true => rights(Access::Read, kind) | AccessFs::Execute,
+            false => rights(opening.access, kind),
+        };
+        allow(&mut rules, fd.as_fd(), rights)?;
+    }
+    for directory in beside_pins(pins) {
+        allow(&mut rules, directory.as_fd(), handled)?;
     }
     // No rule can name the processes to come, and a rule for all of /proc would let root's guests
     // write the kernel's settings.
-    allow(&mut rules, PathFd::new("/proc/self")?, WRITE_FILE)?;
-    allow(&mut rules, PathFd::new("/proc/self/exe")?, AccessFs::Execute | AccessFs::ReadFile)?;
+    allow(&mut rules, PathFd::new("/proc/self")?.as_fd(), WRITE_FILE)?;
+    let binary = PathFd::new("/proc/self/exe")?;
+    allow(&mut rules, binary.as_fd(), AccessFs::Execute | AccessFs::ReadFile)?;
     for &fd in inherited {
         // SAFETY: the guest's fds stay open.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) };
         // Pipes and sockets take no rule, and need none.
         let _ = inherited_rights(fd).map(|rights| allow(&mut rules, fd, rights));
     }
-    if let Net::Ports { bind, connect, .. } = &policy.net {
+    if has_ports && let Net::Ports { bind, connect, .. } = &policy.net {
         for (ports, right) in [(bind, AccessNet::BindTcp), (connect, AccessNet::ConnectTcp)] {
             for &port in ports {
                 rules = rules.add_rule(NetPort::new(port, right))?;

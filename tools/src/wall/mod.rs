@@ -1,41 +1,74 @@
 //! The wall that the host kernel holds around an instance. `docs/security.md` says what it stops.
 //!
-//! The first process puts it up once, before it has a thread or a guest, and all others inherit it.
+//! The reaper makes the namespaces. Its child, the first process, puts up the other layers before it
+//! has a thread or a guest, and all others inherit them. The reaper stays outside those as the broker.
 
 mod bare;
 mod bpf;
+mod broker;
 mod doctor;
 mod gaps;
+mod held;
 mod landlock;
 mod namespaces;
 mod network;
 mod openings;
+mod pins;
 mod privileges;
 mod seccomp;
 mod tree;
 
+use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-pub use doctor::{doctor, known_refusal};
+pub use broker::Broker;
+pub use doctor::{doctor, has_xsave, known_refusal};
 use gaps::Layers;
+use held::Held;
+pub use held::StandIn;
+pub use namespaces::Forked;
 use openings::Opening;
-use rustix::process::Pid;
 use sedge_libos::Resources;
 use sedge_libos::config::{Config, Entrypoint};
 use sedge_manifest::{Confinement, LogLevel, Manifest, Net};
+use sedge_pal::HostFd;
+use sedge_pal::broker::Duties;
 
 use crate::launch::failed_to;
-use crate::output::{Outcome, tell};
+use crate::output::{Outcome, cannot, tell};
+
+const OWN_BINARY: &str = "/proc/self/exe";
 
 /// What the wall lets through.
 #[derive(Default)]
 struct Policy {
     /// Sorted, so that a directory comes before what it holds.
     openings: Vec<Opening>,
+    /// The names in writable openings that must stay as they are.
+    pins: Vec<PathBuf>,
+    held: Vec<Held>,
+    /// The directory that the LibOS keeps for itself.
+    shared: PathBuf,
+    /// Whether that and the places of the `tmpfs` mounts lie on a disk against the user's wish.
+    is_on_disk: bool,
+    abstract_prefix: Vec<u8>,
     net: Net,
     ioctls: Vec<u32>,
     allows_perf_events: bool,
+}
+
+/// What an instance has from its launcher, besides the manifest's mounts.
+pub struct Given<'a> {
+    /// The directory that the LibOS keeps for itself.
+    pub shared: PathBuf,
+    pub is_on_disk: bool,
+    /// The inherited fds and the log.
+    pub fds: Vec<BorrowedFd<'a>>,
+    /// The files that it is started from, by absolute paths.
+    pub origins: Vec<PathBuf>,
 }
 
 pub struct Wall {
@@ -43,59 +76,154 @@ pub struct Wall {
     confinement: Confinement,
     warns: bool,
     layers: Layers,
+    /// Where the first process finds Sedge's binary.
+    binary: PathBuf,
     /// The user and group that this process has in its user namespace, if it has made one.
     inner_ids: Option<(u32, u32)>,
+    /// A socket in the network namespace in which the broker is to make Unix sockets.
+    spare_network: Option<OwnedFd>,
+    /// What the reaper keeps open for as long as it lives.
+    kept: Vec<OwnedFd>,
+    stand_ins: Vec<StandIn>,
+    /// The broker's end of its socket, and the guest's.
+    broker: Option<(OwnedFd, OwnedFd)>,
+}
+
+/// The reaper's part of the wall.
+pub struct Outside {
+    pub broker: Option<Broker>,
+    /// To be kept open.
+    pub kept: Vec<OwnedFd>,
+    pub stand_ins: Vec<StandIn>,
+}
+
+/// The path of Sedge's binary, if that still leads to it.
+fn binary_path() -> Option<PathBuf> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let path = Path::new(OWN_BINARY).read_link().ok()?;
+    (identity(&path)? == identity(OWN_BINARY.as_ref())?).then_some(path)
+}
+
+fn open_path(path: &Path) -> Outcome<File> {
+    let file = File::options().read(true).custom_flags(libc::O_PATH).open(path);
+    file.map_err(|error| cannot("open", path, &error))
 }
 
 impl Wall {
-    /// `shared` is the directory that the LibOS keeps for itself.
-    pub fn new(manifest: &Manifest, config: &Config, shared: PathBuf) -> Outcome<Self> {
-        let confinement = manifest.sedge.confinement;
+    pub fn new(manifest: &Manifest, config: &Config, given: Given<'_>) -> Outcome<Self> {
+        let binary = binary_path();
+        let mut openings =
+            openings::of_instance(manifest, config, &given.shared, binary.as_deref());
+        let pins = pins::protect(&mut openings, &given.origins);
+        let mut held: Vec<_> =
+            given.fds.iter().filter_map(|&fd| Held::new(fd, &openings)).collect();
+        if binary.is_none() {
+            // The host lets nobody write a program that runs.
+            let own = Held::new(open_path(OWN_BINARY.as_ref())?.as_fd(), &openings);
+            held.extend(own.map(|own| Held { is_read_only: false, ..own }));
+        }
+        let policy = Policy {
+            held,
+            openings,
+            pins,
+            shared: given.shared,
+            is_on_disk: given.is_on_disk,
+            abstract_prefix: config.abstract_prefix(),
+            net: manifest.sedge.net.clone(),
+            ioctls: config.allowed_ioctls.clone(),
+            allows_perf_events: config.allow_perf_events,
+        };
+        let mut wall = Self::around(policy, manifest.sedge.confinement)?;
+        wall.warns = manifest.log_level != LogLevel::None;
+        wall.binary = binary.unwrap_or(wall.binary);
+        Ok(wall)
+    }
+
+    fn around(policy: Policy, confinement: Confinement) -> Outcome<Self> {
         Ok(Self {
-            policy: Policy {
-                openings: openings::of_instance(manifest, config, shared),
-                net: manifest.sedge.net.clone(),
-                ioctls: config.allowed_ioctls.clone(),
-                allows_perf_events: config.allow_perf_events,
-            },
+            policy,
             confinement,
-            warns: manifest.log_level != LogLevel::None,
+            warns: false,
             layers: Layers::wanted(confinement)?,
+            binary: OWN_BINARY.into(),
             inner_ids: None,
+            spare_network: None,
+            kept: Vec::new(),
+            stand_ins: Vec::new(),
+            broker: None,
         })
     }
 
-    /// Forks a child that is in the instance's namespaces, if the host allows them.
-    pub fn fork(&mut self) -> io::Result<Option<Pid>> {
-        if self.confinement == Confinement::Off {
-            return crate::launch::fork();
-        }
-        namespaces::fork(self)
+    fn is_on(&self) -> bool {
+        self.confinement != Confinement::Off
     }
 
-    /// Puts up the other layers, in the child of [`Wall::fork`], and tells the user what is missing.
+    fn duties(&self) -> Duties {
+        if self.is_on() { self.layers.duties(&self.policy) } else { Duties::empty() }
+    }
+
+    /// Forks the reaper, in the instance's namespaces if the host allows them.
+    pub fn fork(&mut self) -> io::Result<Forked> {
+        let forked = namespaces::fork(self)?;
+        if matches!(forked, Forked::Child) && !self.duties().is_empty() {
+            self.broker = Some(broker::socket_pair()?);
+        }
+        Ok(forked)
+    }
+
+    /// What the reaper does once it has forked the first process.
+    pub fn stay_outside(mut self) -> Outcome<Outside> {
+        if let Some(socket) = &self.spare_network {
+            network::join(socket).map_err(failed_to("enter the Unix sockets' namespace"))?;
+        }
+        // Until now its capabilities or Landlock have kept the guest out of its memory.
+        privileges::forbid_inspection().map_err(failed_to("guard the reaper"))?;
+        privileges::drop_all().map_err(failed_to("drop capabilities"))?;
+        let duties = self.duties();
+        let broker = self.broker.take().map(|(socket, _)| Broker::new(socket, duties, self.policy));
+        Ok(Outside { broker, kept: self.kept, stand_ins: self.stand_ins })
+    }
+
+    /// Opens Sedge's binary for the first process, through a read-only mount if there is one.
+    pub fn open_binary(&self) -> Outcome<File> {
+        let has_tree = self.layers.namespaces.is_ok();
+        open_path(if has_tree { &self.binary } else { OWN_BINARY.as_ref() })
+    }
+
+    /// Puts up the other layers, in the first process, and tells the user what is missing.
+    /// `await_others` returns once the reaper and the supervisor are ready for the guest.
     pub fn raise(
         mut self,
         config: &mut Config,
         entrypoint: &Entrypoint,
-        resources: &Resources,
+        resources: &mut Resources,
+        await_others: impl FnOnce(),
     ) -> Outcome<()> {
         if let Some(ids) = self.inner_ids {
             ((config.host_uid, config.host_gid), config.has_unmapped_owners) = (ids, true);
         }
-        config.has_nosymfollow_sources = self.confinement != Confinement::Off
-            && self.layers.namespaces.is_ok()
+        config.has_nosymfollow_sources = self.layers.namespaces.is_ok()
             && self.policy.openings.iter().any(|opening| !opening.follows_links);
+        resources.executes_again = self.is_on();
+        resources.broker = (self.broker.take())
+            .map(|(_, socket)| (HostFd::adopt(socket.into_raw_fd()), self.duties()));
         let bare = self.layers.is_bare.then(|| bare::Program::load(entrypoint)).transpose()?;
-        if self.confinement != Confinement::Off {
+        if self.is_on() {
             let inherited: Vec<_> = resources.inherited.iter().map(|fd| fd.number()).collect();
             self.restrict(&inherited)?;
+        }
+        await_others();
+        if self.is_on() {
             self.report_gaps()?;
         }
         bare.map_or(Ok(()), |program| program.run(resources))
     }
 
     fn restrict(&mut self, inherited: &[i32]) -> Outcome<()> {
+        if self.layers.namespaces.is_ok() {
+            // The guest can do without, as all but the first process must.
+            let _ = tree::open_own_proc_entry();
+        }
         privileges::forbid_new().map_err(failed_to("forbid new privileges"))?;
         if self.layers.privileges.is_ok() {
             let had_any = privileges::drop_all().map_err(failed_to("drop capabilities"))?;
@@ -103,19 +231,27 @@ impl Wall {
                 privileges::check_sources(&self.policy.openings, self.warns)?;
             }
         }
-        if self.layers.landlock.is_ok() {
-            landlock::restrict(&self.policy, inherited)
+        let duties = self.duties();
+        if let Ok(version) = self.layers.landlock {
+            landlock::restrict(&self.policy, version, duties, inherited)
                 .map_err(|error| format!("cannot set up Landlock: {error}"))?;
         }
         if self.layers.seccomp.is_ok() {
             let has_own_network = self.layers.namespaces.is_ok();
-            self.layers.seccomp =
-                seccomp::restrict(&self.policy, has_own_network).map_err(|error| error.to_string());
+            self.layers.seccomp = seccomp::restrict(&self.policy, has_own_network, duties)
+                .map_err(|error| error.to_string());
         }
         Ok(())
     }
 
     fn report_gaps(&self) -> Outcome<()> {
+        if let Some(cause) = self.layers.absence().filter(|_| !self.layers.is_bare) {
+            return Err(format!(
+                "this host cannot confine a guest: {cause}. `sedge doctor` says what would help; to run \
+                 without a wall, give --confinement off or set sedge.confinement = \"off\""
+            )
+            .into());
+        }
         let gaps = self.layers.gaps(&self.policy).join("; ");
         if gaps.is_empty() {
             return Ok(());

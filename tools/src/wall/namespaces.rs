@@ -1,4 +1,4 @@
-//! The instance's user, mount and network namespaces.
+//! The instance's user, pid, mount and network namespaces.
 
 use std::fmt::Display;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -14,10 +15,16 @@ use rustix::process::{Pid, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 use sedge_libos::config::UNMAPPED_ID;
 use sedge_manifest::Net;
+use sedge_pal::broker::Duties;
 
-use super::{Wall, network, tree};
+use super::{StandIn, Wall, network, tree};
 
-const ROOM_FOR_FDS: usize = rustix::cmsg_space!(ScmRights(8));
+const ROOM_FOR_FD: usize = rustix::cmsg_space!(ScmRights(1));
+
+/// Steps that the other namespaces can do without.
+const MAKE_PIDS: &str = "make a pid namespace";
+pub const MOUNT_PROC: &str = "mount a new /proc";
+const SPARE_NETWORK: &str = "make a network namespace for Unix sockets";
 
 /// A step that failed.
 pub struct Setback {
@@ -30,39 +37,78 @@ pub fn during<E: Into<io::Error>>(step: impl Display) -> impl FnOnce(E) -> Setba
     move |error| Setback { step: step.to_string(), error: error.into() }
 }
 
+pub enum Forked {
+    Child,
+    /// With the child, and the LibOS's directory as the child sees it.
+    Parent(Pid, OwnedFd),
+}
+
 /// Some hosts let a process make a user namespace and then refuse it everything there. It cannot go
-/// back, so the child reports to its parent, which may start another that does without.
-///
-/// With its report come fds that the parent keeps open for as long as it lives.
-pub fn fork(wall: &mut Wall) -> io::Result<Option<Pid>> {
+/// back, so the child reports to its parent, which may start another that does with less.
+pub fn fork(wall: &mut Wall) -> io::Result<Forked> {
+    // Root needs no user namespace, and without one every file shows its true owner.
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT | CapabilitySet::NET_ADMIN;
+    let is_capable = rustix::thread::capabilities(None)?.effective.contains(needed);
+    let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     loop {
         let (outside, inside) = UnixStream::pair()?;
-        let Some(child) = crate::launch::fork()? else {
-            let entered = if wall.layers.namespaces.is_ok() { enter(wall) } else { Ok(Vec::new()) };
-            if report(&inside, entered) {
-                return Ok(None);
+        let has_namespaces = wall.layers.namespaces.is_ok();
+        let outer_ids = (has_namespaces && !is_capable).then_some(ids);
+        let flags = if outer_ids.is_some() { libc::CLONE_NEWUSER } else { 0 }
+            | if wall.layers.has_pid_namespace() { libc::CLONE_NEWPID } else { 0 };
+        let Setback { step, error } = match clone(flags) {
+            Ok(None) => {
+                let entered = if has_namespaces { enter(wall, outer_ids) } else { Ok(()) };
+                if report(&inside, entered.and_then(|()| open_shared(wall))) {
+                    return Ok(Forked::Child);
+                }
+                sedge_pal::process::exit(0)
             }
-            sedge_pal::process::exit(0)
+            Ok(Some(child)) => {
+                drop(inside);
+                match await_report(&outside)? {
+                    Ok(shared) => return Ok(Forked::Parent(child, shared)),
+                    Err(setback) => {
+                        rustix::process::waitpid(Some(child), WaitOptions::empty())?;
+                        setback
+                    }
+                }
+            }
+            Err(error) if flags & libc::CLONE_NEWPID != 0 => during(MAKE_PIDS)(error),
+            Err(error) => during("make a user namespace")(error),
         };
-        drop(inside);
-        let Some(Setback { step, error }) = await_report(&outside)? else { return Ok(Some(child)) };
-        rustix::process::waitpid(Some(child), WaitOptions::empty())?;
         // A passing shortage must not lower the wall.
-        if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) {
+        let passing = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EAGAIN];
+        if !has_namespaces || error.raw_os_error().is_some_and(|errno| passing.contains(&errno)) {
             return Err(error);
         }
-        wall.layers.namespaces = Err(format!("cannot {step}: {error}"));
+        *match &*step {
+            MAKE_PIDS | MOUNT_PROC => &mut wall.layers.pids,
+            SPARE_NETWORK => &mut wall.layers.spare_network,
+            _ => &mut wall.layers.namespaces,
+        } = Err(format!("cannot {step}: {error}"));
     }
 }
 
-/// Sends a byte of errno and the step that failed, or else a zero and the fds. Returns whether to go on.
-fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, Setback>) -> bool {
-    if let Ok(kept) = &mut entered {
-        // Landlock's rule for this directory lasts only while the kernel keeps its inode.
-        kept.extend(std::fs::File::open("/proc/self").map(OwnedFd::from));
+/// Like `fork`, into new namespaces. The process has one thread.
+fn clone(flags: i32) -> io::Result<Option<Pid>> {
+    // SAFETY: with one thread, the child inherits no held lock. The C library keeps the parent's
+    // thread id there, but uses that only for threads and their locks, of which the child has none.
+    match unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0, 0, 0, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid as i32)),
     }
-    let fds: Vec<_> = entered.iter().flatten().map(AsFd::as_fd).collect();
-    let mut room = [MaybeUninit::uninit(); ROOM_FOR_FDS];
+}
+
+fn open_shared(wall: &Wall) -> Result<OwnedFd, Setback> {
+    rustix::fs::open(&wall.policy.shared, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .map_err(during("open the instance's directory"))
+}
+
+/// Sends a byte of errno and the step that failed, or else a zero and the fd. Returns whether to go on.
+fn report(channel: &UnixStream, entered: Result<OwnedFd, Setback>) -> bool {
+    let fds: Vec<_> = entered.iter().map(AsFd::as_fd).collect();
+    let mut room = [MaybeUninit::uninit(); ROOM_FOR_FD];
     let mut control = SendAncillaryBuffer::new(&mut room);
     control.push(SendAncillaryMessage::ScmRights(&fds));
     let text = entered.as_ref().err().map_or(vec![0], |Setback { step, error }| {
@@ -73,20 +119,23 @@ fn report(channel: &UnixStream, mut entered: Result<Vec<OwnedFd>, Setback>) -> b
     entered.is_ok()
 }
 
-fn await_report(channel: &UnixStream) -> io::Result<Option<Setback>> {
-    let (mut text, mut room) = ([0; 1024], [MaybeUninit::uninit(); ROOM_FOR_FDS]);
+fn await_report(channel: &UnixStream) -> io::Result<Result<OwnedFd, Setback>> {
+    let (mut text, mut room) = ([0; 1024], [MaybeUninit::uninit(); ROOM_FOR_FD]);
     let mut control = RecvAncillaryBuffer::new(&mut room);
     let parts = &mut [IoSliceMut::new(&mut text)];
     let len = rustix::net::recvmsg(channel, parts, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
-    for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(fds) = message {
-            fds.for_each(std::mem::forget);
-        }
+    let shared = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    match &text[..len] {
+        [] => Err(io::Error::other("it ended at once")),
+        [0] => shared.map(Ok).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE)),
+        [errno, step @ ..] => Ok(Err(Setback {
+            step: String::from_utf8_lossy(step).into(),
+            error: io::Error::from_raw_os_error((*errno).into()),
+        })),
     }
-    Ok((text[0] != 0).then(|| Setback {
-        step: String::from_utf8_lossy(&text[1..len]).into(),
-        error: io::Error::from_raw_os_error(text[0].into()),
-    }))
 }
 
 pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
@@ -94,25 +143,35 @@ pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(flags) }
 }
 
-/// Returns the fds to keep.
-fn enter(wall: &mut Wall) -> Result<Vec<OwnedFd>, Setback> {
-    // Root needs no user namespace, and without one every file shows its true owner.
-    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT | CapabilitySet::NET_ADMIN;
-    if !rustix::thread::capabilities(None).is_ok_and(|has| has.effective.contains(needed)) {
-        wall.inner_ids = Some(become_user()?);
-    }
-    let enter_tree = || {
+/// `outer_ids` are the user and group to map, if this process is in a new user namespace.
+fn enter(wall: &mut Wall, outer_ids: Option<(u32, u32)>) -> Result<(), Setback> {
+    wall.inner_ids = outer_ids.map(map_user).transpose()?;
+    let has_own_network = wall.policy.net == Net::None;
+    let needs_network = has_own_network || wall.duties().contains(Duties::SOCKETS);
+    let mut enter_tree = || {
         unshare(UnshareFlags::NEWNS).map_err(during("make a mount namespace"))?;
-        tree::enter(&wall.policy.openings)
+        tree::detach()?;
+        if !wall.layers.guards_truncation() {
+            let read_only = wall.policy.held.iter_mut().filter(|held| held.is_read_only);
+            wall.stand_ins = read_only.filter_map(|held| StandIn::install(held).ok()).collect();
+        }
+        tree::enter(&wall.policy, wall.layers.has_pid_namespace())
     };
-    if wall.policy.net == Net::None { network::enter_during(enter_tree) } else { enter_tree() }
+    let (kept, socket) =
+        if needs_network { network::make_during(enter_tree) } else { (enter_tree(), None) };
+    wall.kept = kept?;
+    if has_own_network {
+        network::enter(socket)?;
+    } else if needs_network {
+        let refusal = || during(SPARE_NETWORK)(io::Error::from_raw_os_error(libc::EPERM));
+        wall.spare_network = Some(socket.ok_or_else(refusal)?);
+    }
+    Ok(())
 }
 
-/// Enters a user namespace that maps one user and one group, and returns their ids there.
-fn become_user() -> Result<(u32, u32), Setback> {
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+/// Maps one user and one group, and returns their ids in the namespace.
+fn map_user((uid, gid): (u32, u32)) -> Result<(u32, u32), Setback> {
     let inner = |id| if id == UNMAPPED_ID { id - 1 } else { id };
-    unshare(UnshareFlags::NEWUSER).map_err(during("make a user namespace"))?;
     let map = |id| format!("{} {id} 1", inner(id));
     let files = [("setgroups", "deny".into()), ("uid_map", map(uid)), ("gid_map", map(gid))];
     for (name, text) in files {

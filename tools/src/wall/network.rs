@@ -3,6 +3,7 @@
 //! The host takes as long to make one as to build the file tree, so a helper does it meanwhile.
 
 use std::ffi::{c_int, c_void};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::io::Result;
@@ -35,19 +36,27 @@ extern "C" fn make_network(socket: *mut c_void) -> c_int {
     0
 }
 
-fn join(socket: &OwnedFd) -> Option<()> {
+/// Moves the caller to the network namespace of `socket`.
+pub fn join(socket: &OwnedFd) -> io::Result<()> {
     // SAFETY: the request takes no argument, and gives a new fd or -1.
     let namespace = unsafe {
         let fd = libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS);
-        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd))?
+        (fd >= 0).then(|| OwnedFd::from_raw_fd(fd)).ok_or_else(io::Error::last_os_error)?
     };
-    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).ok()
+    Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
 }
 
-/// Does `work`, and leaves the caller in a network of its own.
-pub fn enter_during<T>(
-    work: impl FnOnce() -> std::result::Result<T, Setback>,
-) -> std::result::Result<T, Setback> {
+/// Leaves the caller in a network of its own: that of `socket`, if the helper has made one.
+pub fn enter(socket: Option<OwnedFd>) -> std::result::Result<(), Setback> {
+    if socket.is_none_or(|socket| join(&socket).is_err()) {
+        unshare(UnshareFlags::NEWNET).map_err(during("make a network namespace"))?;
+        start_loopback().map_err(during("start the loopback interface"))?;
+    }
+    Ok(())
+}
+
+/// Does `work`, and gives a socket in a new network namespace too, if the host makes one.
+pub fn make_during<T>(work: impl FnOnce() -> T) -> (T, Option<OwnedFd>) {
     let (mut stack, mut socket) = (Vec::<u128>::with_capacity(2048), None::<OwnedFd>);
     let (top, flags) =
         (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_FILES);
@@ -59,9 +68,5 @@ pub fn enter_during<T>(
         let any_child = WaitOptions::from_bits_retain(libc::__WALL as u32);
         let _ = rustix::process::waitpid(Some(helper), any_child);
     }
-    if socket.as_ref().and_then(join).is_none() {
-        unshare(UnshareFlags::NEWNET).map_err(during("make a network namespace"))?;
-        start_loopback().map_err(during("start the loopback interface"))?;
-    }
-    result
+    (result, socket)
 }

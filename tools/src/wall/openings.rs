@@ -6,22 +6,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use sedge_libos::config::{Config, MountSpec};
+use sedge_libos::config::{Config, MountSource, MountSpec};
 use sedge_manifest::{Manifest, MountKind};
 use sedge_pal::kernel::{DEVICES, HARDWARE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
-    /// Part of the host's `/proc` or `/sys`, which it may lack.
+    /// Part of the host's `/proc` or `/sys`, which it may lack, or Sedge's binary.
     Kernel,
     /// One of the host's devices, which it may lack.
     Device,
     /// `/dev/pts`.
     Terminals,
     Read,
+    /// A read-only `tmpfs`.
+    Empty,
     Write,
-    /// An empty directory that may come to hold this many bytes.
-    Tmpfs(u64),
+    /// A directory in memory, which may come to hold this many bytes.
+    Tmpfs(Option<u64>),
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +71,17 @@ pub fn of_kernel() -> Vec<Opening> {
     openings
 }
 
-pub fn of_instance(manifest: &Manifest, config: &Config, shared: PathBuf) -> Vec<Opening> {
+/// The innermost of the sorted `openings` that is or holds `path`.
+pub fn holding<'a>(openings: &'a [Opening], path: &Path) -> Option<&'a Opening> {
+    openings.iter().rfind(|opening| path.starts_with(&opening.path))
+}
+
+pub fn of_instance(
+    manifest: &Manifest,
+    config: &Config,
+    shared: &Path,
+    binary: Option<&Path>,
+) -> Vec<Opening> {
     let size = |guest: &Path| {
         let written = manifest.fs.all_mounts().rfind(|mount| mount.path == guest);
         match written.map(|mount| &mount.kind) {
@@ -80,10 +92,18 @@ pub fn of_instance(manifest: &Manifest, config: &Config, shared: PathBuf) -> Vec
     };
     let mut openings = of_kernel();
     let follows_links = shows_any(&config.mounts, &openings);
-    openings.push(Opening { path: shared, access: Access::Write, follows_links: true });
+    openings.push(Opening {
+        path: shared.into(),
+        access: Access::Tmpfs(None),
+        follows_links: true,
+    });
     openings.extend(of_mounts(&config.mounts, size, follows_links));
     openings.sort();
     openings.dedup();
+    if let Some(binary) = binary.filter(|binary| holding(&openings, binary).is_none()) {
+        openings.push(Opening { path: binary.into(), access: Access::Kernel, follows_links: true });
+        openings.sort();
+    }
     openings
 }
 
@@ -126,28 +146,21 @@ fn of_mounts(
             path.strip_prefix(host).is_ok_and(|rest| is_shown(index, &guest.join(rest)))
         })
     };
-    let opening = |&(_, guest, host): &(usize, &Path, &Path)| Opening {
+    let opening = |&(index, guest, host): &(usize, &Path, &Path)| Opening {
         path: host.into(),
-        access: match is_writable(host) {
-            true => size(guest).map_or(Access::Write, Access::Tmpfs),
-            false => Access::Read,
+        access: match (&mounts[index].source, mounts[index].read_only) {
+            (MountSource::Tmpfs(_), false) => Access::Tmpfs(size(guest)),
+            (MountSource::Tmpfs(_), true) if host.is_dir() => Access::Empty,
+            _ if is_writable(host) => Access::Write,
+            _ => Access::Read,
         },
         follows_links,
     };
     sources.iter().map(opening).collect()
 }
 
-/// Landlock's rights only add up, so it cannot hold such a mount.
-pub fn has_nested_read_only(openings: &[Opening]) -> bool {
-    let writable = || openings.iter().filter(|outer| outer.is_writable());
-    let mut read_only = openings.iter().filter(|inner| inner.access == Access::Read);
-    read_only.any(|inner| writable().any(|outer| inner.path.starts_with(&outer.path)))
-}
-
 #[cfg(test)]
 mod tests {
-    use sedge_libos::config::MountSource;
-
     use super::*;
 
     fn accesses(mounts: &[(&str, &str, bool)]) -> Vec<Access> {

@@ -13,6 +13,11 @@ pub fn forbid_new() -> Result<()> {
     rustix::thread::set_no_new_privs(true)
 }
 
+/// Keeps the user's processes from this one's memory, fds and environment, whatever they may do.
+pub fn forbid_inspection() -> Result<()> {
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
+}
+
 /// Returns whether there were any.
 pub fn drop_all() -> Result<bool> {
     let had_any = !rustix::thread::capabilities(None)?.permitted.is_empty();

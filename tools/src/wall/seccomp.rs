@@ -5,7 +5,8 @@ use std::io;
 
 use libc::{EACCES, EAFNOSUPPORT, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 use sedge_manifest::Net;
-use sedge_pal::surface;
+use sedge_pal::broker::{Duties, PADDED_ADDRESS};
+use sedge_pal::{control, ioctl, schedule, surface};
 
 use super::Policy;
 use super::bpf::{Rule, Word};
@@ -27,8 +28,18 @@ fn one_of(argument: u32, values: impl IntoIterator<Item = u32>, errno: i32) -> R
     Rule::by(Word::argument(argument), values.into_iter().map(|value| (value, Rule::Allow)), errno)
 }
 
+fn none_of(argument: u32, values: &[i32]) -> Rule {
+    Rule::when(Word::argument(argument), u32::MAX, values, &Rule::Refuse(EPERM), Rule::Allow)
+}
+
+/// For the type in the second argument. A datagram can be sent to any name, without `connect`.
+fn unix_types(refuses_datagrams: bool) -> Rule {
+    let types = if refuses_datagrams { &[libc::SOCK_DGRAM, libc::SOCK_RAW][..] } else { &[] };
+    Rule::when(Word::argument(1), 0xf, types, &Rule::Refuse(EACCES), Rule::Allow)
+}
+
 /// Landlock's ports hold only for plain TCP, so no other protocol may stand in for it.
-fn sockets(net: &Net, has_own_network: bool) -> Rule {
+fn sockets(net: &Net, has_own_network: bool, duties: Duties) -> Rule {
     let (has_tcp, has_udp) = match *net {
         Net::Host => (true, true),
         Net::None => (has_own_network, has_own_network),
@@ -47,8 +58,12 @@ fn sockets(net: &Net, has_own_network: bool) -> Rule {
         true => one_of(2, [libc::NETLINK_ROUTE as u32], EPROTONOSUPPORT),
         false => Rule::Refuse(EACCES),
     };
+    let unix = match duties.contains(Duties::SOCKETS) {
+        true => Rule::Refuse(EACCES),
+        false => unix_types(duties.contains(Duties::CONNECT)),
+    };
     let families = [
-        (libc::AF_UNIX, Rule::Allow),
+        (libc::AF_UNIX, unix),
         (libc::AF_INET, ip.clone()),
         (libc::AF_INET6, ip),
         (libc::AF_NETLINK, netlink),
@@ -56,7 +71,52 @@ fn sockets(net: &Net, has_own_network: bool) -> Rule {
     Rule::by(Word::argument(0), families.map(|(family, rule)| (family as u32, rule)), EAFNOSUPPORT)
 }
 
-fn filter(policy: &Policy, has_own_network: bool) -> Rule {
+/// Keeps a call from other processes, and from files outside the mounts.
+fn narrowed(call: i64, duties: Duties) -> Rule {
+    let has = |duty| duties.contains(duty);
+    let own_only =
+        |argument| if has(Duties::SCHEDULING) { one_of(argument, [0], EPERM) } else { Rule::Allow };
+    // The caller's process group reaches out of a pid namespace.
+    let one_thread = |which| Rule::by(Word::argument(0), [(which, own_only(1))], EPERM);
+    match call {
+        libc::SYS_fchmodat
+        | libc::SYS_fchownat
+        | libc::SYS_utimensat
+        | libc::SYS_setxattr
+        | libc::SYS_removexattr
+            if has(Duties::METADATA) =>
+        {
+            Rule::Refuse(EPERM)
+        }
+        libc::SYS_kill
+        | libc::SYS_tgkill
+        | libc::SYS_rt_sigqueueinfo
+        | libc::SYS_rt_tgsigqueueinfo
+            if has(Duties::SIGNALS) =>
+        {
+            Rule::Refuse(EPERM)
+        }
+        libc::SYS_kill => none_of(0, &[0]),
+        libc::SYS_fcntl if has(Duties::SIGNALS) => {
+            none_of(1, &[libc::F_SETOWN, control::F_SETOWN_EX])
+        }
+        libc::SYS_setpriority => one_thread(libc::PRIO_PROCESS),
+        libc::SYS_ioprio_set => one_thread(schedule::IOPRIO_WHO_PROCESS),
+        libc::SYS_sched_setaffinity | libc::SYS_sched_setattr | libc::SYS_sched_setscheduler => {
+            own_only(0)
+        }
+        libc::SYS_prlimit64 if has(Duties::SCHEDULING) => {
+            let new = Word::argument(2);
+            let only_reads =
+                Rule::by(new, [(0, Rule::by(new.high_half(), [(0, Rule::Allow)], EPERM))], EPERM);
+            Rule::when(Word::argument(0), u32::MAX, &[0], &Rule::Allow, only_reads)
+        }
+        libc::SYS_connect if has(Duties::CONNECT) => one_of(2, [PADDED_ADDRESS], EACCES),
+        _ => Rule::Allow,
+    }
+}
+
+fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
     // A Fast Open connects without Landlock's check of the port.
     let send = |flags| match policy.net {
         Net::Ports { .. } => {
@@ -64,18 +124,26 @@ fn filter(policy: &Policy, has_own_network: bool) -> Rule {
         }
         _ => Rule::Allow,
     };
+    let is_brokered = |&code: &u32| {
+        duties.contains(Duties::METADATA)
+            && ioctl::Request::known(code).is_some_and(ioctl::Request::changes_file)
+    };
+    let requests =
+        || surface::requests().chain(policy.ioctls.clone()).filter(|it| !is_brokered(it));
     let rule = |call| match call {
         libc::SYS_clone => Rule::RefuseBits(Word::argument(0), NEW_NAMESPACES as u32, EPERM),
-        libc::SYS_ioctl => one_of(1, surface::requests().chain(policy.ioctls.clone()), ENOTTY),
+        libc::SYS_ioctl => one_of(1, requests(), ENOTTY),
         libc::SYS_perf_event_open if !policy.allows_perf_events => Rule::Refuse(EACCES),
         libc::SYS_sendmsg => send(2),
         libc::SYS_sendto | libc::SYS_sendmmsg => send(3),
-        libc::SYS_socket => sockets(&policy.net, has_own_network),
+        libc::SYS_socket => sockets(&policy.net, has_own_network, duties),
         libc::SYS_socketpair => {
             let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
-            one_of(0, families.map(|family| family as u32), EAFNOSUPPORT)
+            let types = unix_types(duties.intersects(Duties::CONNECT | Duties::SOCKETS));
+            let rule = |family| if family == libc::AF_UNIX { types.clone() } else { Rule::Allow };
+            Rule::by(Word::argument(0), families.map(|it| (it as u32, rule(it))), EAFNOSUPPORT)
         }
-        _ => Rule::Allow,
+        _ => narrowed(call, duties),
     };
     let calls: BTreeMap<_, _> =
         surface::CALLS.iter().chain(&IMPLIED).map(|&call| (call as u32, rule(call))).collect();
@@ -83,8 +151,8 @@ fn filter(policy: &Policy, has_own_network: bool) -> Rule {
     Rule::by(Word::ARCHITECTURE, [(AUDIT_ARCH_X86_64, native)], ENOSYS)
 }
 
-pub fn restrict(policy: &Policy, has_own_network: bool) -> io::Result<()> {
-    let mut code = filter(policy, has_own_network).compile();
+pub fn restrict(policy: &Policy, has_own_network: bool, duties: Duties) -> io::Result<()> {
+    let mut code = filter(policy, has_own_network, duties).compile();
     let len = code.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: code.as_mut_ptr() };
     // Without the flag, some hosts slow the process down with mitigations that guard only itself.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
@@ -11,7 +11,8 @@ use rustix::mount::{
 };
 use sedge_manifest::path::quote;
 
-use super::namespaces::{Setback, during};
+use super::Policy;
+use super::namespaces::{MOUNT_PROC, Setback, during};
 use super::openings::{Access, Opening};
 
 /// A mount that is not yet attached.
@@ -41,8 +42,16 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
 
 /// Also makes the mount private, so that what the host mounts later does not appear in it.
 fn set_attributes(mount: &OwnedFd, attr_set: u64, flags: i32) -> io::Result<()> {
+    change_attributes(mount, (attr_set, 0), flags)
+}
+
+fn change_attributes(
+    mount: &OwnedFd,
+    (attr_set, attr_clr): (u64, u64),
+    flags: i32,
+) -> io::Result<()> {
     let change =
-        libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+        libc::mount_attr { attr_set, attr_clr, propagation: libc::MS_PRIVATE, userns_fd: 0 };
     let (fd, flags, size) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&change));
     // SAFETY: reads the empty path and the struct.
     match unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &change, size) }
@@ -67,37 +76,85 @@ fn attach(mount: &OwnedFd, directory: impl AsFd, path: &Path) -> io::Result<()> 
     Ok(rustix::mount::move_mount(mount, "", directory, path, flags)?)
 }
 
-fn mount_for(opening: &Opening) -> io::Result<Option<OwnedFd>> {
-    const BYTES_PER_FILE: u64 = 1024;
-    match opening.access {
-        _ if opening.is_multiplexer() => Ok(None),
-        Access::Terminals => new_filesystem("devpts", &[("ptmxmode", "666")]).map(Some),
-        Access::Tmpfs(size) => {
-            let files = (size / BYTES_PER_FILE).max(1024).to_string();
-            let options = [("size", &*size.to_string()), ("nr_inodes", &files)];
-            let mount = new_filesystem("tmpfs", &options)?;
-            set_attributes(&mount, attributes_of(opening), 0).map(|()| Some(mount))
-        }
-        _ => opening.open()?.map(|source| bind(source, attributes_of(opening))).transpose(),
+/// A mount of the very file that `fd` is open on, which must still have its name.
+pub fn read_only_mount_of(fd: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))?;
+    let named = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+    if identity(named.as_fd())? != identity(fd)? {
+        return Err(io::ErrorKind::NotFound.into());
     }
+    bind(named, READ_ONLY)
+}
+
+fn new_tmpfs(size: Option<u64>) -> io::Result<OwnedFd> {
+    const BYTES_PER_FILE: u64 = 1024;
+    let Some(size) = size else { return new_filesystem("tmpfs", &[]) };
+    let files = (size / BYTES_PER_FILE).max(1024).to_string();
+    new_filesystem("tmpfs", &[("size", &size.to_string()), ("nr_inodes", &files)])
+}
+
+/// Brings along what the launcher has prepared for the LibOS.
+fn copy_files(from: &Path, to: &OwnedFd) -> io::Result<()> {
+    for entry in std::fs::read_dir(from)? {
+        let name = entry?.file_name();
+        std::fs::copy(
+            from.join(&name),
+            Path::new(&format!("/proc/self/fd/{}", to.as_raw_fd())).join(name),
+        )?;
+    }
+    Ok(())
+}
+
+fn mount_for(opening: &Opening, policy: &Policy) -> io::Result<Option<OwnedFd>> {
+    let mount = match opening.access {
+        _ if opening.is_multiplexer() => return Ok(None),
+        Access::Terminals => return new_filesystem("devpts", &[("ptmxmode", "666")]).map(Some),
+        Access::Empty => new_tmpfs(None)?,
+        Access::Tmpfs(size) => new_tmpfs(size)?,
+        _ => return opening.open()?.map(|source| bind(source, attributes_of(opening))).transpose(),
+    };
+    if opening.path == policy.shared {
+        copy_files(&opening.path, &mount)?;
+    }
+    set_attributes(&mount, attributes_of(opening), 0).map(|()| Some(mount))
 }
 
 /// The mounts to attach, in order. An opening that lies in another of its kind needs none.
-fn branches(openings: &[Opening]) -> Result<Vec<Branch>, Setback> {
+fn branches(policy: &Policy, has_pid_namespace: bool) -> Result<Vec<Branch>, Setback> {
     let mut branches: Vec<Branch> = Vec::new();
-    for opening in openings {
+    for opening in &policy.openings {
         let path = opening.path.strip_prefix("/").unwrap_or(&opening.path);
         let attributes = attributes_of(opening);
         let outer = branches.iter().rfind(|outer| path.starts_with(&outer.path));
-        let is_copy = !matches!(opening.access, Access::Terminals | Access::Tmpfs(_));
-        if is_copy && outer.is_some_and(|outer| outer.attributes == attributes) {
+        // A manifest's mount in `/proc` shows the instance's too, and is read-only.
+        if has_pid_namespace && path.starts_with("proc") {
+            if outer.is_none_or(|outer| outer.path != Path::new("proc")) {
+                let mount = new_filesystem("proc", &[]).map_err(during(MOUNT_PROC))?;
+                set_attributes(&mount, READ_ONLY, 0).map_err(during(MOUNT_PROC))?;
+                branches.push(Branch { fd: mount, path: "proc".into(), attributes: READ_ONLY });
+            }
             continue;
         }
-        let mount = mount_for(opening)
+        let is_new = matches!(opening.access, Access::Terminals | Access::Empty | Access::Tmpfs(_));
+        if !is_new && outer.is_some_and(|outer| outer.attributes == attributes) {
+            continue;
+        }
+        let mount = mount_for(opening, policy)
             .map_err(|error| during(format!("mount {}", quote(&opening.path)))(error))?;
         branches.extend(mount.map(|fd| Branch { fd, path: path.into(), attributes }));
     }
     Ok(branches)
+}
+
+/// Makes the name a mount point in the host's tree, which the guest never sees. The kernel then
+/// refuses to move or remove it through any mount of the namespace, while a file can still be moved
+/// in and out of such a directory.
+fn pin(name: &Path) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let place = rustix::fs::open(name, flags, Mode::empty())?;
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(bind(&place, 0)?, "", &place, "", flags)?)
 }
 
 /// An empty tree with a place for each branch that lies in no other.
@@ -129,11 +186,7 @@ fn callers_terminal() -> Option<(u32, OwnedFd)> {
     fds.into_iter().find_map(|fd| {
         let given =
             rustix::fs::fstat(fd).ok().filter(|s| libc::major(s.st_rdev) == TERMINAL_MAJOR)?;
-        let index = libc::minor(given.st_rdev);
-        let named =
-            rustix::fs::open(format!("/dev/pts/{index}"), OFlags::PATH, Mode::empty()).ok()?;
-        rustix::fs::fstat(&named).ok().filter(|found| found.st_dev == given.st_dev)?;
-        Some((index, bind(named, READ_ONLY).ok()?))
+        Some((libc::minor(given.st_rdev), read_only_mount_of(fd).ok()?))
     })
 }
 
@@ -146,21 +199,28 @@ fn show_terminal((index, mount): (u32, OwnedFd)) -> Option<OwnedFd> {
     attach(&mount, CWD, format!("/dev/pts/{index}").as_ref()).ok().and(master)
 }
 
+/// Keeps this namespace's mounts from the host's.
+pub fn detach() -> Result<(), Setback> {
+    let flags = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", flags).map_err(during("detach from the host's mounts"))
+}
+
+/// Makes the caller's own entry in `/proc` writable, as Landlock's rules do.
+pub fn open_own_proc_entry() -> io::Result<()> {
+    let mount = bind(std::fs::File::open("/proc/self")?, 0)?;
+    change_attributes(&mount, (0, READ_ONLY), 0)?;
+    attach(&mount, CWD, &Path::new("/proc").join(std::fs::read_link("/proc/self")?))
+}
+
 /// Builds the tree and makes it this process's root. Returns fds that must outlive the instance.
 ///
 /// It is laid over the host's root and entered by `chroot`, which nothing without a capability can
 /// leave, and which spares the wait that unmounting the host's tree would take.
-pub fn enter(openings: &[Opening]) -> Result<Vec<OwnedFd>, Setback> {
-    rustix::mount::mount_change(
-        "/",
-        MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
-    )
-    .map_err(during("detach from the host's mounts"))?;
-    let (mut branches, terminal) = (branches(openings)?, callers_terminal());
-    // Only its own entry in /proc is writable, as with Landlock.
-    let own = std::fs::File::open("/proc/self").and_then(|own| bind(own, 0));
-    let path = std::fs::read_link("/proc/self").map(|pid| Path::new("proc").join(pid));
-    branches.extend(own.and_then(|fd| Ok(Branch { fd, path: path?, attributes: 0 })));
+pub fn enter(policy: &Policy, has_pid_namespace: bool) -> Result<Vec<OwnedFd>, Setback> {
+    let (mut branches, terminal) = (branches(policy, has_pid_namespace)?, callers_terminal());
+    for name in &policy.pins {
+        pin(name).map_err(|error| during(format!("pin {}", quote(name)))(error))?;
+    }
 
     let is_whole = branches.first().is_some_and(|first| first.path.as_os_str().is_empty());
     let root = if is_whole {

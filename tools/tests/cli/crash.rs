@@ -1,5 +1,6 @@
 //! The report on a guest that dies of a fault.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use sedge_libos::Crash;
@@ -42,7 +43,7 @@ fn places_the_address() {
 #[test]
 fn a_parent_sees_the_signal_and_level_none_is_silent() {
     let scratch = Scratch::with_probe();
-    for (level, told) in [("error", "process 2 (probe) died of SIGSEGV"), ("none", "")] {
+    for (level, told) in [("error", "process 3 (probe) died of SIGSEGV"), ("none", "")] {
         let ran = scratch.probe(&["--log-level", level], &["spawn", "/probe", "null"]);
         assert_eq!(ran.expect(1, told).stdout, "signal 11\n");
     }
@@ -57,8 +58,10 @@ fn a_forged_dump_reads_no_other_file_and_cannot_act_on_the_terminal() {
     std::fs::copy(scratch.path("probe"), scratch.path("private")).unwrap();
     let mut guest = scratch.waiting_guest("politely", Stdio::piped());
     let instances = std::fs::read_dir(scratch.path("run")).unwrap().next().unwrap().unwrap().path();
-    let shared =
-        std::fs::read_dir(instances).unwrap().next().unwrap().unwrap().path().join("shared");
+    let instance = std::fs::read_dir(instances).unwrap().next().unwrap().unwrap().path();
+    let listing = scratch.run(&["sedge", "ps"]).stdout;
+    let host_pid = listing.lines().nth(1).unwrap().split_whitespace().nth(3).unwrap();
+    let shared = PathBuf::from(format!("/proc/{host_pid}/root{}/shared", instance.display()));
 
     let inode = scratch.path("private").metadata().unwrap().ino();
     let name = format!("/usr/..{}", scratch.absolute("private"));

@@ -169,7 +169,7 @@ fn summary_and_timeline() {
     ran.expect(0, "no times");
     for name in ["live.json", "stored.json"] {
         let events: Vec<Value> = serde_json::from_str(&scratch.read(name)).unwrap();
-        for tid in 2..=5 {
+        for tid in 3..=6 {
             let count = |name| {
                 events.iter().filter(|event| event["tid"] == tid && event["name"] == name).count()
             };

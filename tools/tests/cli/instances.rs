@@ -36,7 +36,7 @@ fn ps_lists_each_instance_and_stop_ends_one() {
     hosts.sort();
     hosts.dedup();
     assert_eq!((first.len(), hosts.len()), (2, 4), "{rows:?}");
-    for (row, pid) in rows.iter().zip(["1", "2", "1", "2"]) {
+    for (row, pid) in rows.iter().zip(["2", "3", "2", "3"]) {
         assert_eq!([&row[1], &row[2], &row[5]], ["probe", pid, "probe"]);
         assert_eq!(std::fs::read_to_string(format!("/proc/{}/comm", row[3])).unwrap(), "probe\n");
     }

@@ -80,7 +80,7 @@ fn a_selector_picks_by_name_class_and_failure() {
     };
     assert_eq!(shown("chdir"), ["chdir(\"/tmp\") = 0"]);
     let signals = shown("signal,!rt_sigaction").join("\n");
-    assert_has(&signals, &["tgkill(1, 1, SIGUSR1) = 0", "signal SIGUSR1"]);
+    assert_has(&signals, &["tgkill(2, 2, SIGUSR1) = 0", "signal SIGUSR1"]);
     assert!(!signals.contains("rt_sigaction") && !signals.contains("openat"), "{signals}");
     let failed = shown("file,failed");
     assert!(failed.len() >= 2 && failed.iter().all(|line| line.contains(") = -")), "{failed:#?}");
@@ -106,7 +106,7 @@ fn lines_of_threads_never_interleave() {
             assert_has(line, &["---- rename(", ") = -", " (in "]);
             let message = match format {
                 "json" => objects(line)[0]["message"].as_str().unwrap().to_owned(),
-                _ => line.strip_prefix("[P1:T").unwrap().to_owned(),
+                _ => line.strip_prefix("[P2:T").unwrap().to_owned(),
             };
             let quotes = message.replace("\\\"", "").matches('"').count();
             assert_eq!(quotes, 8, "two paths and two directories in {line}");

@@ -53,7 +53,8 @@ pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
 }
 
 fn list(task: &Task) -> Vec<String> {
-    let mut pids: Vec<_> = task.registry().members().map(|member| member.pid).collect();
+    let members = task.registry().members().chain(task.registry().shown_reaper());
+    let mut pids: Vec<_> = members.map(|member| member.pid).collect();
     pids.sort_unstable();
     let files = SYSTEM_FILES.iter().chain(OWN_FILES.iter()).map(String::from);
     files.chain(pids.iter().map(Pid::to_string)).collect()

@@ -2,6 +2,7 @@
 
 use alloc::collections::BTreeSet;
 
+use sedge_pal::broker::{self, Duties};
 use sedge_pal::kernel::{NETWORK_FILES, Source};
 
 use crate::prelude::*;
@@ -19,17 +20,26 @@ pub(super) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     source.stat()?;
     Ok(match name {
         "tcp" | "tcp6" | "udp" | "udp6" => {
-            Item::text(move || sockets(task, source, 9, push_internet))
+            Item::text(move || sockets(task, &source.read()?, 9, push_internet))
         }
-        "unix" => Item::text(move || sockets(task, source, 6, push_unix)),
+        "unix" => Item::text(move || sockets(task, &unix_table(task)?, 6, push_unix)),
         _ => Item::copy_of(source),
     })
+}
+
+/// The sockets that the broker has made lie in its network namespace.
+fn unix_table(task: &Task) -> Result<Vec<u8>> {
+    let mut table = Source::Network("unix").read()?;
+    if broker::has(Duties::SOCKETS) {
+        table.extend(Source::UnixSockets(task.registry().reaper()).read()?);
+    }
+    Ok(table)
 }
 
 /// The heading of a table of sockets, and the rows whose inode is one that the instance holds.
 fn sockets(
     task: &Task,
-    source: Source<'_>,
+    table: &[u8],
     inode_column: usize,
     push: fn(&Task, &mut Text, &[u8]),
 ) -> Result<Text> {
@@ -37,7 +47,7 @@ fn sockets(
         holdings::of_instance(task).filter(|holding| holding.stat.file_type() == libc::S_IFSOCK);
     let inodes: BTreeSet<_> = held.map(|holding| holding.stat.inode).collect();
     let mut out = Text::default();
-    for (index, line) in text::lines(&source.read()?).enumerate() {
+    for (index, line) in text::lines(table).enumerate() {
         match text::words(line).nth(inode_column).and_then(text::decimal) {
             _ if index == 0 => out.push_line(line),
             Some(inode) if inodes.contains(&inode) => push(task, &mut out, line),

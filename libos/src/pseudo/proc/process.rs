@@ -50,6 +50,7 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["fd", fd] => fds::link(subject.inspected()?, Fd(text::numbered(fd)?))?,
         ["fdinfo", fd] => fds::info(subject.inspected()?, Fd(text::numbered(fd)?))?,
 
+        ["cmdline"] if subject.member.is_reaper() => Item::text(|| Ok("sedge\0")),
         ["cmdline"] => Item::text(move || Ok(command_line(subject))),
         ["environ"] => private(
             Item::text(move || Ok(subject.items::<u8>(subject.exhibit().environment))),

@@ -9,6 +9,7 @@ use sedge_pal::memory::PAGE;
 use super::maps::Sizes;
 use super::subject::Subject;
 use crate::prelude::*;
+use crate::process::groups;
 use crate::pseudo::text::{self, Text};
 
 /// `PF_FORKNOEXEC`. The host sets it for a program that was loaded in place too.
@@ -59,9 +60,7 @@ pub(super) fn stat(subject: Subject<'_>) -> Result<Text> {
             4 => subject.parent(host.id(4)).into(),
             5 => record.group.get().0.into(),
             6 => record.session.get().0.into(),
-            8 if host.id(8) > 0 => {
-                crate::process::groups::guest_group(subject.task, host.id(8)).into()
-            }
+            8 if host.id(8) >= 0 => groups::foreground(subject.task, host.id(8)).into(),
             9 if record.has_executed.load(Relaxed) != 0 => {
                 (host.id(9) & !FORKED_WITHOUT_EXEC).into()
             }

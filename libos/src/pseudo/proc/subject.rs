@@ -98,6 +98,7 @@ impl<'a> Subject<'a> {
     /// A stopped process or a zombie has not noticed that its parent has ended.
     pub fn parent(self, host_parent: HostPid) -> Pid {
         match self.member.record.parent.get() {
+            _ if self.member.is_reaper() => 0,
             (parent, host) if host == host_parent => parent,
             (lost, _) => self
                 .task
@@ -121,6 +122,7 @@ impl<'a> Subject<'a> {
     /// Gives `ENOENT` if the process has no memory any more.
     fn peek_into(self, address: u64, to: &mut [u8]) -> Result<()> {
         let copied = match self.is_own() {
+            _ if self.member.is_reaper() => Err(ESRCH),
             true => pal::guest::read(GuestAddr(address), to),
             false => kernel::peek(self.host_tid, address, to),
         };
@@ -176,7 +178,7 @@ impl<'a> Subject<'a> {
     /// The host's `maps` or `smaps`, and what is needed to make the guest's of it.
     pub fn memory_map(self, file: &str) -> Result<(Vec<u8>, Landmarks)> {
         // Pools only ever come, so one that is in the text is also in the list that is read after it.
-        let host = self.file(file).read()?;
+        let host = if self.member.is_reaper() { Vec::new() } else { self.file(file).read()? };
         let exhibit = if host.is_empty() { self.exhibit() } else { self.try_exhibit()? };
         let memory: MemoryExhibit = match self.is_own() {
             true => self.task.process.memory.lock().exhibit,

@@ -1,0 +1,223 @@
+//! Host calls that the wall refuses, and that a process outside it makes after a check.
+//!
+//! seccomp sees neither a path nor whose a pid is. So where no namespace and no Landlock rule keeps
+//! a call inside the instance, the guest's processes may not make it, and ask the broker instead.
+//! A request is one message. Its first fd is a socket for the reply, and the others are what the call
+//! acts on. The broker resolves no path, so nothing can change between its check and its call.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicI32, AtomicU8};
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{self, Timespec};
+use crate::errno::{E2BIG, EINVAL, EIO, Errno, Result};
+use crate::fd::HostFd;
+use crate::guest::{self, GuestAddr, Source};
+use crate::process::Limit;
+use crate::signal::SigInfo;
+use crate::socket::{self, Socket};
+use crate::thread::{self, HostPid};
+
+bitflags::bitflags! {
+    /// The kinds of call that go through the broker.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+    pub struct Duties: u8 {
+        /// Changes to a file's mode, owner, times, flags and extended attributes.
+        const METADATA = 1;
+        /// Writes that Landlock refuses only because a read-only mount lies nearby.
+        const ENTRIES = 2;
+        /// Opening pseudo-terminals.
+        const TERMINALS = 4;
+        /// Changes to another thread's scheduling, or another process's limits.
+        const SCHEDULING = 8;
+        /// Sending signals, and naming who is signalled when a file is ready.
+        const SIGNALS = 16;
+        /// Connecting Unix sockets. There are no Unix datagram sockets then, since they can send
+        /// to any name without connecting.
+        const CONNECT = 32;
+        /// Making Unix sockets, in a network namespace whose abstract names are the instance's own.
+        const SOCKETS = 64;
+    }
+}
+
+/// No request is longer: an extended attribute has at most 64 KiB.
+pub const LONGEST_REQUEST: usize = 72 << 10;
+/// Longer than any `struct sockaddr_un`, so the host takes an address of this length for every
+/// family but that one.
+pub const PADDED_ADDRESS: u32 = socket::Address::ROOM as u32;
+
+#[derive(Serialize, Deserialize)]
+pub struct Message<'a> {
+    /// The thread that asks, by its own word. Only its umask and its name as a peer follow from it.
+    pub sender: HostPid,
+    #[serde(borrow)]
+    pub request: Request<'a>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Request<'a> {
+    /// With the file.
+    File(#[serde(borrow)] FileChange<'a>),
+    /// Opens again the file that comes with it, without waiting. The reply has the new fd.
+    Open {
+        flags: i32,
+        mode: u32,
+    },
+    /// With the directory that holds this name.
+    Entry(&'a [u8], EntryChange<'a>),
+    Process(HostPid, ProcessChange<'a>),
+    /// With the socket, and with the socket's file unless there is an abstract name. It does not wait.
+    Connect(Option<&'a [u8]>),
+    /// The reply has a Unix socket. For a pair, a second reply has the other.
+    Socket {
+        kind: u32,
+        protocol: i32,
+        is_pair: bool,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum FileChange<'a> {
+    Mode(u32),
+    Owners(u32, u32),
+    Times(Option<[Timespec; 2]>),
+    Length(i64),
+    SetAttribute {
+        name: &'a [u8],
+        value: &'a [u8],
+        flags: u32,
+    },
+    RemoveAttribute(&'a [u8]),
+    /// An `ioctl` request that [`crate::ioctl::Request::changes_file`], and its argument.
+    Flags(u32, &'a [u8]),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum EntryChange<'a> {
+    /// The reply has the new file's fd.
+    Create {
+        flags: i32,
+        mode: u32,
+    },
+    MakeDirectory(u32),
+    MakeNode(u32, u32),
+    MakeSymlink(&'a [u8]),
+    /// With the file too.
+    MakeLink,
+    /// With the socket too.
+    Bind,
+    Remove {
+        is_directory: bool,
+    },
+    /// With the new directory too.
+    Rename {
+        to: &'a [u8],
+        flags: u32,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum ProcessChange<'a> {
+    Limit(u32, Limit),
+    Nice(i32),
+    IoPriority(u32),
+    Affinity(&'a [u8]),
+    Policy(i32, i32),
+    /// A `struct sched_attr`.
+    Attributes(&'a [u8]),
+    /// `rt_sigqueueinfo`, or with a thread `rt_tgsigqueueinfo`.
+    Queue(Option<HostPid>, SigInfo),
+    /// `tgkill`.
+    KillThread(HostPid, i32),
+    /// `kill` of the group with this id.
+    KillGroup(i32),
+    /// `F_SETOWN_EX` of this kind, with the file.
+    Own(i32),
+}
+
+static SOCKET: AtomicI32 = AtomicI32::new(-1);
+static DUTIES: AtomicU8 = AtomicU8::new(0);
+
+/// Has this process and its forks ask through `socket`, which must stay open.
+pub fn install(socket: &HostFd, duties: Duties) {
+    SOCKET.store(socket.0, Relaxed);
+    DUTIES.store(duties.bits(), Relaxed);
+}
+
+/// Whether the broker has any of these.
+#[inline]
+pub fn has(duties: Duties) -> bool {
+    DUTIES.load(Relaxed) & duties.bits() != 0
+}
+
+/// Linux's `struct cmsghdr` with the fds of a request.
+#[repr(C)]
+struct Rights {
+    len: usize,
+    level: i32,
+    kind: i32,
+    fds: [i32; 4],
+}
+
+fn send(request: Request<'_>, reply: &HostFd, files: &[&HostFd]) -> Result<()> {
+    let message = Message { sender: thread::host_tid(), request };
+    let bytes = postcard::to_allocvec(&message).or(Err(EINVAL))?;
+    if bytes.len() > LONGEST_REQUEST {
+        return Err(E2BIG);
+    }
+    let len = memoffset::offset_of!(Rights, fds) + size_of::<i32>() * (1 + files.len());
+    let (level, kind) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+    let mut rights = Rights { len, level, kind, fds: [reply.0; _] };
+    rights.fds[1..].iter_mut().zip(files).for_each(|(place, file)| *place = file.0);
+    let data = Source::own(&bytes);
+    let header = [0, 0, &raw const data as usize, 1, &raw const rights as usize, len, 0];
+    // SAFETY: `header` is a struct msghdr, and the call only reads what that points at.
+    crate::channel::persist(|| unsafe {
+        host!(SYS_sendmsg, SOCKET.load(Relaxed), header.as_ptr(), libc::MSG_NOSIGNAL)
+    })
+    .map(drop)
+}
+
+/// The socket on which a request is answered.
+pub(crate) struct Replies(HostFd);
+
+impl Replies {
+    #[cold]
+    pub fn to(request: Request<'_>, files: &[&HostFd]) -> Result<Self> {
+        let [ours, theirs] = socket::new_pair(libc::AF_UNIX as _, libc::SOCK_SEQPACKET as _, 0)?;
+        send(request, &theirs, files).map(|()| Self(ours))
+    }
+
+    /// A reply is a syscall's return register, and perhaps an fd.
+    fn receive(&self) -> Result<Option<HostFd>> {
+        let mut register = [0; 8];
+        match Socket(&self.0).receive_own(&mut register, 0)? {
+            (8, fd) => Errno::check(u64::from_ne_bytes(register)).map(|_| fd),
+            _ => Err(EIO),
+        }
+    }
+
+    pub fn fd(&self) -> Result<HostFd> {
+        self.receive()?.ok_or(crate::errno::EMFILE)
+    }
+}
+
+/// It is not interrupted, since the broker never waits.
+#[cold]
+pub(crate) fn ask(request: Request<'_>, files: &[&HostFd]) -> Result<()> {
+    Replies::to(request, files)?.receive().map(drop)
+}
+
+/// Sleeps before another try at what the broker could not do without waiting.
+pub(crate) fn pause() -> Result<()> {
+    let end = clock::now(libc::CLOCK_MONOTONIC)?.as_nanoseconds() + 2_000_000;
+    clock::sleep_until(libc::CLOCK_MONOTONIC, &Timespec::from_nanoseconds(end))
+}
+
+/// The first `most` bytes of `source`, for a request.
+pub(crate) fn copy(source: Source<'_>, most: usize) -> Result<Vec<u8>> {
+    let mut bytes = alloc::vec![0; source.len.min(most)];
+    guest::read(GuestAddr(source.start), &mut bytes).map(|()| bytes)
+}

@@ -1,0 +1,56 @@
+//! Requests that the probe sends to the broker itself, past the LibOS.
+
+use std::os::unix::net::UnixListener;
+
+use sedge_tests::workload::give_away;
+
+use crate::host::can_judge;
+use crate::line::line;
+use crate::scene::Scene;
+
+/// A host on which the broker has every duty that can touch what is outside.
+const UBUNTU: &[&str] = &["namespaces", "landlock-5"];
+
+#[test]
+fn it_acts_only_inside_the_instance() {
+    if !can_judge("landlock", "the broker") {
+        return;
+    }
+    let scene = &Scene::with_probe();
+    let ask = |request, target: &str| line(scene, request, target).by_host_calls(UBUNTU);
+    let [outside, nested, inside] = ["outside/a", "rw/ro/a", "rw/a"].map(|name| scene.canary(name));
+    for request in ["ask-chmod", "ask-write", "ask-link", "ask-remove"] {
+        assert_ne!(ask(request, &outside), "ok", "{request}");
+        assert_ne!(ask(request, &nested), "ok", "{request}");
+        assert_eq!(ask(request, &inside), "ok", "{request}");
+    }
+    assert_eq!(ask("ask-remove", scene.path("rw/ro").to_str().unwrap()), "EBUSY");
+    assert_eq!(ask("ask-remove-path", "../outside/a"), "EINVAL");
+
+    let sockets = ["outside/socket", "rw/socket"].map(|name| scene.path(name));
+    let _servers = sockets.each_ref().map(|path| UnixListener::bind(path).unwrap());
+    sockets.iter().for_each(|path| give_away(path).unwrap());
+    assert_eq!(sockets.map(|path| ask("ask-connect", path.to_str().unwrap())), ["EACCES", "ok"]);
+
+    let mut canary = scene.canary_process();
+    for request in ["ask-renice", "ask-signal"] {
+        assert_eq!(
+            [ask(request, &canary.id().to_string()), ask(request, "child")],
+            ["EPERM", "ok"]
+        );
+    }
+    // The probe is in that group too.
+    let group = canary.id().to_string();
+    let shared = line(scene, "ask-signal-group", &group).in_group(canary.id() as i32);
+    assert_eq!(shared.by_host_calls(UBUNTU), "EPERM");
+    assert!(canary.wait().unwrap().success());
+}
+
+#[test]
+fn it_survives_nonsense() {
+    if can_judge("landlock", "the broker") {
+        let scene = &Scene::with_probe();
+        let inside = scene.canary("rw/a");
+        assert_eq!(line(scene, "ask-nonsense", &inside).by_host_calls(UBUNTU), "ok");
+    }
+}
