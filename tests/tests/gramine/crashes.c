@@ -1,6 +1,8 @@
 // The writer of crashes.rs. /enc is an encrypted directory, and /single an encrypted file.
 #include "files/files.h"
 
+#include <sys/ioctl.h>
+
 enum { PAGES = 12, LOG_START = 64 << 10, LARGEST = 128 << 10 };
 
 // Each page says where it belongs, and in which generation it was written.
@@ -66,7 +68,7 @@ static void *write_generations(void *first) {
 static FILE *start_sqlite(const char *program, pid_t *child) {
     int ends[2];
     MUST(pipe2(ends, O_CLOEXEC));
-    *child = SPAWN(dup2(ends[0], 0); MUST(execl(program, program, "-bail", "/enc/db", NULL)));
+    *child = SPAWN(dup2(ends[0], 0); MUST(execl(program, program, "-bail", "-init", "/dev/null", "/enc/db", NULL)));
     return close(ends[0]), fdopen(ends[1], "w");
 }
 
@@ -98,15 +100,17 @@ HELPER(write_until_stopped) {
     }
     long log = write_pages("/enc/log", 0, is_started ? 0 : LOG_START / PAGE, 1);
     MUST(fsync(log));
-    dprintf(1, "checked\n");
-    if (lifetime == 0) return 0;
+    if (lifetime == 0) return dprintf(1, "checked\n"), 0;
 
-    if (argc > 2) {
-        FILE *input = start_sqlite(argv[2], &sqlite);
-        fputs("PRAGMA synchronous = EXTRA;\n", input);
-        signal(SIGPIPE, SIG_IGN);
-        start_thread(commit_for_ever, input);
+    FILE *input = argc > 2 ? start_sqlite(argv[2], &sqlite) : NULL;
+    if (input) {
+        // The time counts from when SQLite has started.
+        dprintf(fileno(input), "PRAGMA synchronous = EXTRA;\n");
+        for (int unread = 1; unread; sleep_ms(1)) MUST(ioctl(fileno(input), FIONREAD, &unread));
     }
+    dprintf(1, "checked\n");
+    signal(SIGPIPE, SIG_IGN);
+    if (input) start_thread(commit_for_ever, input);
     srand(latest);
     syncs_all = getenv("OWN_DISK");
     start_thread(extend_log, (void *)log);

@@ -18,6 +18,8 @@ const SQLITE: &str = "/usr/bin/sqlite3";
 enum End {
     Exit(u64),
     Kill(u64),
+    /// A kill whose time counts from when both the writer and SQLite have synced something.
+    LateKill(u64),
 }
 
 /// What the writer and SQLite have said to be on the disk.
@@ -43,6 +45,15 @@ fn write_manifest(scratch: &Scratch, data: &Path, keys: &str) {
 }
 
 impl Promises {
+    /// A power cut may cut a line short, which makes its number smaller.
+    fn note(&mut self, line: &str) {
+        match line.split_once(' ').map(|(word, number)| (word, number.parse().unwrap_or(0))) {
+            Some(("synced", number)) => self.generation = self.generation.max(number),
+            Some(("committed", number)) => self.commits = self.commits.max(number),
+            _ => assert!("synced".starts_with(line) || "committed".starts_with(line), "{line}"),
+        }
+    }
+
     /// `sedge` is a command that runs Sedge with the arguments that it is given.
     fn run(&mut self, mut sedge: Command, scratch: &Scratch, end: End) {
         let lifetime = if let End::Exit(time) = end { time as i64 } else { -1 };
@@ -61,20 +72,16 @@ impl Promises {
             assert!(found >= self.commits, "{found} commits, after {self:?}");
         }
         assert_eq!(lines.next().as_deref(), Some("checked"), "after {self:?}");
-        if let End::Kill(time) = end {
+        let old = (self.generation, self.commits);
+        while matches!(end, End::LateKill(_)) && (self.generation == old.0 || self.commits == old.1)
+        {
+            self.note(&lines.next().unwrap());
+        }
+        if let End::Kill(time) | End::LateKill(time) = end {
             std::thread::sleep(Duration::from_millis(time));
             kill_process_group(Pid::from_child(&child), Signal::KILL).unwrap();
         }
-        for line in lines {
-            // A power cut may cut a line short, which makes its number smaller.
-            match line.split_once(' ').map(|(word, number)| (word, number.parse().unwrap_or(0))) {
-                Some(("synced", number)) => self.generation = self.generation.max(number),
-                Some(("committed", number)) => self.commits = self.commits.max(number),
-                _ => {
-                    assert!("synced".starts_with(&line) || "committed".starts_with(&line), "{line}")
-                }
-            }
-        }
+        lines.for_each(|line| self.note(&line));
         let expected = matches!(end, End::Exit(_)).then_some(0);
         assert_eq!(child.wait().unwrap().code(), expected, "{end:?}, after {self:?}");
     }
@@ -88,7 +95,7 @@ fn exits_and_kills(count: u32, with_sqlite: bool) {
     let mut promises = Promises { with_sqlite, ..Promises::default() };
     // Long enough to get somewhere, however slow the build and the machine are.
     let mut longest = 25;
-    while promises.generation == 0 || with_sqlite && promises.commits == 0 {
+    while promises.generation == 0 || with_sqlite && promises.commits < 3 {
         longest *= 2;
         assert!(longest < 60_000);
         promises.run(Command::new(sedge_binary()), &scratch, End::Exit(longest));
@@ -132,7 +139,8 @@ fn twenty_power_cuts_lose_nothing() {
     let machine = |kernel| {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/vm/run"));
         // The kernel also writes pages back by itself all the while, in its own order.
-        let eager = "sysctl.vm.dirty_expire_centisecs=10 sysctl.vm.dirty_writeback_centisecs=10";
+        let eager =
+            "sysctl.vm.dirty_expire_centisecs=10 sysctl.vm.dirty_writeback_centisecs=10 maxcpus=1";
         command.env("SEDGE", sedge_binary()).args(["--kernel", kernel, "--disk", "disk"]);
         command.args(["--append", eager, "--", "sh", "-c"]);
         let script =
@@ -142,9 +150,8 @@ fn twenty_power_cuts_lose_nothing() {
     };
     let mut promises = Promises { with_sqlite: true, ..Promises::default() };
     for kernel in ["6.1", "6.12"].repeat(10) {
-        promises.run(machine(kernel), &scratch, End::Kill(random.u64(2000..8000)));
+        promises.run(machine(kernel), &scratch, End::LateKill(random.u64(0..3000)));
         println!("{promises:?}");
     }
     promises.run(machine("6.12"), &scratch, End::Exit(0));
-    assert!(promises.generation > 0 && promises.commits > 0);
 }
