@@ -46,7 +46,8 @@ pub(super) fn decrypt_into(
 
 /// A sealed file in memory that holds `range` of the content.
 fn private_copy(task: &Task, ciphertext: &Arc<File>, range: Range<u64>) -> Result<HostFd> {
-    vfs::copy::make(&ciphertext.clone().node().name(task)?, |copy| {
+    let name = [vfs::copy::DECRYPTED, &ciphertext.clone().node().name(task)?].concat();
+    vfs::copy::make(&name, |copy| {
         with_session(task, ciphertext, |session| {
             let range = range.start..range.end.min(session.size());
             decrypt_into(copy, range, |offset, bytes| session.read(offset, bytes))

@@ -13,6 +13,7 @@ use super::elf::{Elf, PROGRAM_HEADER_SIZE, Segment};
 use super::{Image, stack};
 use crate::memory::{AddressSpace, Content, Layout, MapFlags, PAGE, Placement, Protection};
 use crate::memory::{page_ceiling, page_floor, random_pages};
+use crate::policy::Checked;
 use crate::prelude::*;
 
 /// Loads `image`, whose ELF file is `program`, and sets the thread's registers to start it.
@@ -30,14 +31,14 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
     let elf = &image.program;
     let is_among_libraries = elf.is_relocatable && image.interpreter.is_none();
     let hint = if is_among_libraries { 0 } else { space.layout.program };
-    let (bias, extent) = map_elf(&mut space, elf, program, hint)?;
+    let (bias, extent) = map_elf(&mut space, elf, source(task, program, &image.copy), hint)?;
     let [gap] = random_pages(random, [13])?;
     let heap = if is_among_libraries { space.layout.program } else { extent.end + gap };
     space.heap = heap..heap;
 
     let entry = bias.wrapping_add(elf.entry);
     let (interpreter_base, start) = match &image.interpreter {
-        Some((file, elf)) => map_elf(&mut space, elf, file, 0)
+        Some((file, copy, elf)) => map_elf(&mut space, elf, source(task, file, copy), 0)
             .map(|(bias, _)| (bias, bias.wrapping_add(elf.entry)))?,
         None => (0, entry),
     };
@@ -92,11 +93,15 @@ fn hull(ranges: impl Iterator<Item = Range<u64>>) -> Range<u64> {
     ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or_default()
 }
 
+fn source<'a>(task: &Task, file: &'a File, copy: &'a Option<Checked>) -> &'a HostFd {
+    copy.as_ref().map_or(&file.host, |copy| copy.share(task))
+}
+
 /// Returns what was added to the file's addresses, and the pages that it spans.
 fn map_elf(
     space: &mut AddressSpace,
     elf: &Elf,
-    file: &File,
+    file: &HostFd,
     hint: u64,
 ) -> Result<(u64, Range<u64>)> {
     let extent = hull(
@@ -120,13 +125,13 @@ fn map_segment(
     space: &mut AddressSpace,
     segment: &Segment,
     address: u64,
-    file: &File,
+    file: &HostFd,
 ) -> Result<()> {
     let mut mapped = page_floor(address);
     if segment.file_len > 0 {
         let file_end = address + segment.file_len;
         let (here, len) = (Placement::Replacing(mapped), page_ceiling(file_end)? - mapped);
-        let source = Some((&file.host, page_floor(segment.offset)));
+        let source = Some((file, page_floor(segment.offset)));
         space.map(here, len, segment.protection, MapFlags::PRIVATE, Content::File, source)?;
         mapped += len;
         if segment.memory_len > segment.file_len

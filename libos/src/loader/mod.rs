@@ -11,6 +11,7 @@ use sedge_pal::path::OpenHow;
 
 use crate::abi::Quoted;
 use crate::fd::Kind;
+use crate::policy::Checked;
 use crate::prelude::*;
 use crate::{encrypted, vfs};
 
@@ -22,7 +23,9 @@ const SCRIPT_DEPTH: usize = 5;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Image {
     program: Elf,
-    interpreter: Option<(File, Elf)>,
+    /// See [`checked_copy`].
+    copy: Option<Checked>,
+    interpreter: Option<(File, Option<Checked>, Elf)>,
     /// The path as it was given, for `AT_EXECFN`.
     path: Vec<u8>,
     arguments: Vec<Vec<u8>>,
@@ -62,24 +65,25 @@ pub(crate) fn executable(task: &Task, file: File) -> Result<File> {
     crate::file::access::check(task, &file, libc::X_OK as u32)?;
     let is_writable =
         file.origin.mount(&task.config().mounts).is_some_and(|mount| !mount.read_only);
-    match file.kind {
-        _ if is_writable && file.host.is_being_written() => Err(ETXTBSY),
-        Kind::Trusted(pin) => {
-            Ok(File::new(pin.for_mapping(task, &file, 0..pin.size)?, Kind::Plain))
-        }
-        _ => Ok(file),
-    }
+    if is_writable && file.host.is_being_written() { Err(ETXTBSY) } else { Ok(file) }
+}
+
+/// What is read and mapped in the place of a trusted file.
+fn checked_copy(task: &Task, file: &File) -> Result<Option<Checked>> {
+    let Kind::Trusted(pin) = file.kind else { return Ok(None) };
+    pin.for_mapping(task, file, 0..pin.size).map(Some)
 }
 
 /// The start of a file, which as a rule holds all that is needed of it.
 struct Head<'a>(&'a HostFd, Vec<u8>);
 
 impl<'a> Head<'a> {
-    fn read(file: &'a File) -> Result<Self> {
+    fn read(file: &'a File, copy: &'a Option<Checked>) -> Result<Self> {
+        let file = copy.as_ref().map_or(&file.host, |copy| &copy.host);
         let mut bytes = vec![0; 1024];
-        let len = file.host.read_at(Sink::own(&mut bytes), 0)?;
+        let len = file.read_at(Sink::own(&mut bytes), 0)?;
         bytes.truncate(len);
-        Ok(Self(&file.host, bytes))
+        Ok(Self(file, bytes))
     }
 
     fn parse(&self) -> Result<Elf> {
@@ -120,7 +124,11 @@ fn parse_script(head: &[u8]) -> Result<Vec<Vec<u8>>> {
 }
 
 /// Opens an ELF interpreter as written, or else as Gramine does: by its name, in the library path.
-fn open_interpreter(task: &Task, path: &[u8], environment: &[Vec<u8>]) -> Result<(File, Elf)> {
+fn open_interpreter(
+    task: &Task,
+    path: &[u8],
+    environment: &[Vec<u8>],
+) -> Result<(File, Option<Checked>, Elf)> {
     let search = || {
         let name = path.rsplit(|&byte| byte == b'/').next()?;
         let given = environment.iter().find_map(|entry| entry.strip_prefix(b"LD_LIBRARY_PATH="));
@@ -130,9 +138,10 @@ fn open_interpreter(task: &Task, path: &[u8], environment: &[Vec<u8>]) -> Result
     let file = open(task, path)
         .or_else(|error| if error == ENOENT { search().ok_or(error) } else { Err(error) });
     let file = file.inspect_err(|&error| report_interpreter(task, path, error))?;
-    let head = Head::read(&file)?;
+    let copy = checked_copy(task, &file)?;
+    let head = Head::read(&file, &copy)?;
     let elf = head.parse().map_err(|_| if head.1.len() < 64 { EIO } else { ELIBBAD })?;
-    Ok((file, elf))
+    Ok((file, copy, elf))
 }
 
 /// `execve` gives the same error for a program and for its interpreter, which misleads everyone.
@@ -160,7 +169,8 @@ impl Image {
         }
         let mut script = path.clone();
         for _ in 0..=SCRIPT_DEPTH {
-            let head = Head::read(&file)?;
+            let copy = checked_copy(task, &file)?;
+            let head = Head::read(&file, &copy)?;
             if !head.1.starts_with(b"#!") {
                 let program = head.parse()?;
                 let interpreter = program
@@ -168,7 +178,10 @@ impl Image {
                     .as_ref()
                     .map(|path| open_interpreter(task, path, &environment));
                 let interpreter = interpreter.transpose()?;
-                return Ok((Self { program, interpreter, path, arguments, environment }, file));
+                return Ok((
+                    Self { program, copy, interpreter, path, arguments, environment },
+                    file,
+                ));
             }
             let mut line = parse_script(&head.1)?;
             if !is_path_usable {

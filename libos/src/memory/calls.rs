@@ -81,7 +81,7 @@ fn mmap(
         }
         Some(file @ File { kind: Kind::Trusted(pin), .. }) => {
             let range = offset..offset.checked_add(len).ok_or(EOVERFLOW)?;
-            map(Some(&pin.for_mapping(task, file, range)?))
+            map(Some(pin.for_mapping(task, file, range)?.share(task)))
         }
         file => map(file.map(|file| &file.host)),
     }

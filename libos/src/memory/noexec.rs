@@ -15,8 +15,10 @@ use crate::config::MountSource;
 use crate::prelude::*;
 use crate::vfs::strip_directory;
 
-/// What a copy's name starts with. `tools/src/debug/guest.py` reads it too.
+/// What a copy's name starts with. `tools/src/debug/guest.py` reads these too.
 const COPY: &str = "noexec ";
+/// That of a trusted file. Unlike the other, it cannot be made again from its original.
+pub(crate) const CHECKED_COPY: &str = "checked ";
 
 /// The file that a copy stands for, as the host's list of mappings showed it then.
 pub(crate) struct Original<'a> {
@@ -30,7 +32,21 @@ pub(crate) struct Original<'a> {
 impl<'a> Original<'a> {
     /// `name` is the host's for a mapped file, which may be a copy.
     pub fn of(name: &'a [u8]) -> Option<Self> {
-        let name = name.strip_prefix(b"/memfd:")?.strip_prefix(COPY.as_bytes())?;
+        Self::behind(COPY, name)
+    }
+
+    /// The name for a copy of this kind.
+    pub fn name_copy(kind: &str, (device, inode): (u64, u64), name: &[u8]) -> Vec<u8> {
+        const LONGEST_NAME: usize = 249;
+        let (major, minor) = (libc::major(device), libc::minor(device));
+        let mut name =
+            [format!("{kind}{major:02x}:{minor:02x} {inode} ").as_bytes(), name].concat();
+        name.truncate(LONGEST_NAME);
+        name
+    }
+
+    pub fn behind(kind: &str, name: &'a [u8]) -> Option<Self> {
+        let name = name.strip_prefix(b"/memfd:")?.strip_prefix(kind.as_bytes())?;
         let mut words = name.strip_suffix(b" (deleted)")?.splitn(3, |&byte| byte == b' ');
         let (device, inode, name) = (words.next()?, words.next()?, words.next()?);
         let (major, minor) = str::from_utf8(device).ok()?.split_once(':')?;
@@ -41,11 +57,8 @@ impl<'a> Original<'a> {
 }
 
 /// An empty file in memory that is named after the file of `mapping`.
-fn make_copy(Mapping { identity: (device, inode), name, .. }: &Mapping) -> Result<HostFd> {
-    const LONGEST_NAME: usize = 249;
-    let (major, minor) = (libc::major(*device), libc::minor(*device));
-    let name = [format!("{COPY}{major:02x}:{minor:02x} {inode} ").as_bytes(), name].concat();
-    pal::fd::memory_file(&name[..name.len().min(LONGEST_NAME)], libc::MFD_CLOEXEC)
+fn make_copy(Mapping { identity, name, .. }: &Mapping) -> Result<HostFd> {
+    pal::fd::memory_file(&Original::name_copy(COPY, *identity, name), libc::MFD_CLOEXEC)
 }
 
 /// Has `copy` go through `range`, and returns the pages that cannot be read. It is given an address

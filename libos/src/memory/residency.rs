@@ -7,10 +7,10 @@ use core::ops::Range;
 
 use super::calls::on_mapped_pages;
 use super::image::{Mapping, mappings};
+use super::noexec::{CHECKED_COPY, Original};
 use super::{AddressSpace, Content, GuestPages, MapFlags, PAGE, USER_END, page_floor, page_range};
 use crate::config::Guard;
 use crate::prelude::*;
-use crate::vfs;
 
 syscalls! { Memory:
     mlock(address: GuestAddr, len: u64);
@@ -119,8 +119,9 @@ fn remap_file_pages(
     // The lock keeps the mapping from being replaced meanwhile.
     let _space = task.process.memory.lock();
     // A checked copy holds only the pages that were mapped, and would show zeros for the others.
-    let is_copy =
-        |it: &Mapping| it.range.contains(&address.0) && vfs::copy::original(&it.name).is_some();
+    let is_copy = |it: &Mapping| {
+        it.range.contains(&address.0) && Original::behind(CHECKED_COPY, &it.name).is_some()
+    };
     let has_policy = task.config().mounts.iter().any(|mount| matches!(mount.guard, Guard::Policy));
     if has_policy && mappings(false)?.iter().any(is_copy) {
         return Err(EINVAL);

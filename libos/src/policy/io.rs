@@ -11,6 +11,7 @@ use super::stamp;
 use super::table::Stamp;
 use crate::abi::Quoted;
 use crate::file::Buffers;
+use crate::memory::noexec::{CHECKED_COPY, Original};
 use crate::prelude::*;
 use crate::{notes, vfs};
 
@@ -64,7 +65,7 @@ impl Pin {
     /// A file in memory that holds `range` of the content at the same offsets, and ends there.
     #[cold]
     pub fn copy(&self, task: &Task, file: &File, range: Range<u64>) -> Result<HostFd> {
-        let (path, end) = (guest_path(task, file)?, range.end.min(self.size));
+        let (path, end) = (file.host.host_name()?, range.end.min(self.size));
         if end.saturating_sub(range.start) > pal::machine::statistics()?.total_memory / 2 {
             tracing::error!(
                 "cannot map {}: a checked copy would take more than half of the host's memory; \
@@ -74,32 +75,47 @@ impl Pin {
             return Err(ENOMEM);
         }
         check_limit(end)?;
-        vfs::copy::make(&path, |copy| {
+        vfs::copy::make(&name_of_copy(file)?, |copy| {
             self.read(task, &file.host, range, |offset, bytes| copy.write_all_at(bytes, offset))?;
             copy.set_len(end as i64)
         })
     }
 
     /// What to map for `range`. A program or a library is mapped several times by each of many
-    /// processes, so it is copied whole, and whoever did that keeps the copy open for the others.
+    /// processes, so it is copied whole, and once.
     #[cold]
-    pub fn for_mapping(&self, task: &Task, file: &File, range: Range<u64>) -> Result<HostFd> {
-        let note = self.note(&format!("{:x}.copy", notes::digest(&guest_path(task, file)?)));
-        if let Some(copy) = Keeper::copy(task, &note) {
-            return Ok(copy);
-        } else if !is_program_or_library(&self.fetch(task, file, 0, 18)?) {
-            return self.copy(task, file, range);
-        }
-        let copy = self.copy(task, file, 0..self.size)?;
-        // Without the note, it is only copied again.
-        let _ = Keeper::keep(task, &note, &copy);
-        Ok(copy)
+    pub fn for_mapping(&self, task: &Task, file: &File, range: Range<u64>) -> Result<Checked> {
+        let note = self.note(&format!("{:x}.copy", notes::digest(&name_of_copy(file)?)));
+        Ok(match Keeper::copy(task, &note) {
+            Some(host) => Checked { host, note: None },
+            None if is_program_or_library(&self.fetch(task, file, 0, 18)?) => {
+                Checked { host: self.copy(task, file, 0..self.size)?, note: Some(note) }
+            }
+            None => Checked { host: self.copy(task, file, range)?, note: None },
+        })
     }
 }
 
-fn guest_path(task: &Task, file: &File) -> Result<Vec<u8>> {
-    let name = file.host.host_name()?;
-    Ok(vfs::guest_path(task, &name, file.origin.mount(&task.config().mounts)).unwrap_or(name))
+/// A copy that is about to be mapped.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Checked {
+    pub host: HostFd,
+    /// Where others will look for it, if it is new and worth their while.
+    note: Option<Vec<u8>>,
+}
+
+impl Checked {
+    /// Lets other processes use it too. If that fails, they only make their own.
+    pub fn share(&self, task: &Task) -> &HostFd {
+        if let Some(note) = &self.note {
+            let _ = Keeper::keep(task, note, &self.host);
+        }
+        &self.host
+    }
+}
+
+fn name_of_copy(file: &File) -> Result<Vec<u8>> {
+    Ok(Original::name_copy(CHECKED_COPY, file.host.stat()?.identity(), &file.host.host_name()?))
 }
 
 fn is_program_or_library(head: &[u8]) -> bool {

@@ -7,6 +7,7 @@ pub mod table;
 use sedge_pal::cpu::with_vector_registers;
 use sedge_pal::fd::Stat;
 
+pub(crate) use self::io::Checked;
 pub(crate) use self::pin::Pin;
 use self::table::{ALLOWED, HASHED, Record, Stamp, TRUSTED, TRUSTED_DIRECTORY, Table};
 use crate::abi::Quoted;

@@ -5,22 +5,21 @@ use sedge_pal::control::Control;
 
 use crate::prelude::*;
 
-/// What a copy's name starts with. The file's guest path follows.
-const COPY: &[u8] = b"copy:";
+/// What the name of an encrypted file's copy starts with. The file's guest path follows.
+pub(crate) const DECRYPTED: &[u8] = b"decrypted:";
 
-/// The guest's path of the file that the host's `name` is a copy of.
+/// The guest's path of the file that the host's `name` is a decrypted copy of.
 pub(crate) fn original(name: &[u8]) -> Option<&[u8]> {
-    let path = name.strip_prefix(b"/memfd:")?.strip_prefix(COPY)?;
+    let path = name.strip_prefix(b"/memfd:")?.strip_prefix(DECRYPTED)?;
     Some(path.strip_suffix(b" (deleted)").unwrap_or(path))
 }
 
-/// A sealed file that holds what `fill` has written, and is named after the guest's `path`.
-pub(crate) fn make(path: &[u8], fill: impl FnOnce(&HostFd) -> Result<()>) -> Result<HostFd> {
+/// A sealed file that holds what `fill` has written.
+pub(crate) fn make(name: &[u8], fill: impl FnOnce(&HostFd) -> Result<()>) -> Result<HostFd> {
     const LONGEST_NAME: usize = 249;
     const SEALS: i32 = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK;
-    let mut name = [COPY, path].concat();
-    name.truncate(LONGEST_NAME);
-    let copy = pal::fd::memory_file(&name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
+    let name = &name[..name.len().min(LONGEST_NAME)];
+    let copy = pal::fd::memory_file(name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
     fill(&copy)?;
     copy.control(Control::AddSeals, SEALS as u64)?;
     copy.reopen_own(libc::O_RDONLY)

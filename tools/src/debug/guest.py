@@ -65,8 +65,8 @@ def mappings(pid: int) -> list[Mapping]:
             start, end = (int(bound, 16) for bound in span.split("-"))
             addresses = range(start, end)
             name = "".join(path)
-            # A copy that stands for a file of a noexec mount.
-            if copy := re.fullmatch(r"/memfd:noexec \S+ (\d+) (.*) \(deleted\)", name):
+            # A copy that stands for a file of a noexec mount, or for a trusted file.
+            if copy := re.fullmatch(r"/memfd:(?:noexec|checked) \S+ (\d+) (.*) \(deleted\)", name):
                 inode, name = copy.groups()
             found.append(Mapping(addresses, "x" in access, int(offset, 16), int(inode), name))
     return found

@@ -6,7 +6,7 @@ use core::ops::Range;
 use sedge_pal::memory::{PAGE, USER_END};
 
 use super::subject::{Landmarks, Subject};
-use crate::memory::noexec::Original;
+use crate::memory::noexec::{CHECKED_COPY, Original};
 use crate::prelude::*;
 use crate::pseudo::text::{self, Text};
 use crate::vfs::{self, Node};
@@ -136,7 +136,8 @@ impl<'a> Mapping<'a> {
     /// To the guest, a copy that was made to be executed is the file itself. Other mappings of that
     /// file in the host's `list` know what it is called by now.
     fn hide_copy(&mut self, list: &'a [u8]) {
-        if let Some(Original { device, identity: (_, inode), name }) = Original::of(self.name) {
+        let original = Original::of(self.name).or(Original::behind(CHECKED_COPY, self.name));
+        if let Some(Original { device, identity: (_, inode), name }) = original {
             let mut others = text::lines(list).filter_map(Self::parse);
             let other = others.find(|other| (other.device, other.inode) == (device, inode));
             (self.name, self.device, self.inode) =
