@@ -60,7 +60,7 @@ impl HostState {
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedProcess {
     pub pid: Pid,
-    /// `None` for the supervisor.
+    /// `None` for the reaper.
     pub parent: Option<Pid>,
     /// What `getppid` gives.
     pub shown_parent: Pid,

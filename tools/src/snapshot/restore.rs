@@ -36,7 +36,7 @@ pub struct Args {
 
 /// A snapshot on its way to the first process.
 pub struct Restored {
-    /// Where its file is: canonical, or empty if it has no name.
+    /// Its file, as the user named it but absolute.
     pub path: PathBuf,
     pub(super) file: OwnedFd,
     state: (u64, u64),
@@ -108,7 +108,7 @@ pub fn command(mut args: Args) -> Outcome<i32> {
         )
         .into());
     }
-    let place = std::fs::canonicalize(path).unwrap_or_default();
+    let place = std::path::absolute(path).map_err(|error| cannot("find", path, &error))?;
     let Launch { mut manifest, directory, sources, shared_seed }: Launch = snapshot.launch()?;
     match args.verify {
         true => snapshot.verify(Section::Pages)?,
