@@ -60,8 +60,9 @@ pub(crate) fn block<T>(
 /// here, so with threads every other cause is ruled out instead.
 #[cold]
 pub(crate) fn was_cut_short(task: &Task, host: &HostFd) -> bool {
+    // A signal interrupts even a poll that does not wait, but only one that has found nothing.
     let is_broken =
-        || pal::poll::poll(&mut [Watch::new(host, 0)], pal::poll::Patience::None) != Ok(0);
+        || pal::poll::poll(&mut [Watch::new(host, 0)], pal::poll::Patience::None) == Ok(1);
     pal::thread::wants_attention()
         || task.process.thread_count.load(core::sync::atomic::Ordering::Relaxed) > 1
             && host.status_flags().is_ok_and(|flags| flags & libc::O_NONBLOCK as u32 == 0)
