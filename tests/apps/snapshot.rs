@@ -8,10 +8,13 @@ use sedge_tests::workload::{Job, Runner, Server, Stage, repository, unprivileged
 /// Snapshots and ends the instance that `job` started, and restores it.
 fn replace(sedge: &Runner, stage: &Stage, job: &mut Job) -> Result<Job> {
     let Runner::Sedge { binary, .. } = sedge else { bail!("not Sedge") };
-    // The instance is the one whose first process is a grandchild of the job's.
+    // The instance is the one whose first process descends from the job's.
     stage.shell(&format!(
-        r#"first=$(pgrep -o -P "$(pgrep -P {front})")
-        {sedge} snapshot --stop -o saved "$({sedge} ps | awk -v pid=$first '$4 == pid {{ print $1 }}')""#,
+        r#"id= pid={front}
+        while [ -z "$id" ]; do
+            pid=$(pgrep -o -P $pid); id=$({sedge} ps | awk -v pid=$pid '$4 == pid {{ print $1 }}')
+        done
+        {sedge} snapshot --stop -o saved $id"#,
         front = job.pid(),
         sedge = binary.display(),
     ))?;
