@@ -72,9 +72,15 @@ impl Layers {
         self.version() >= TRUNCATION
     }
 
+    /// Whether a guest can find the host's socket files, and Landlock would let it connect.
+    fn has_open_socket_paths(&self, policy: &Policy) -> bool {
+        let holds_directory = policy.held.iter().any(|held| held.is_directory);
+        (self.namespaces.is_err() || holds_directory) && self.version() < SOCKET_PATHS
+    }
+
     /// Whether only a network namespace for them keeps Unix sockets from the host's abstract names.
     fn needs_spare_network(&self, policy: &Policy) -> bool {
-        self.namespaces.is_ok()
+        !self.has_open_socket_paths(policy)
             && self.version() < SIGNALS_AND_ABSTRACT_SOCKETS
             && policy.net != Net::None
     }
@@ -88,7 +94,7 @@ impl Layers {
             (Duties::TERMINALS, !has_tree && version > 0),
             (Duties::SCHEDULING, !has_pids),
             (Duties::SIGNALS, !has_pids && version < SIGNALS_AND_ABSTRACT_SOCKETS),
-            (Duties::CONNECT, !has_tree && version < SOCKET_PATHS),
+            (Duties::CONNECT, self.has_open_socket_paths(policy)),
             (Duties::SOCKETS, self.needs_spare_network(policy) && self.spare_network.is_ok()),
         ]
         .into_iter()

@@ -21,6 +21,7 @@ pub struct Held {
     pub is_exposed: bool,
     /// Only Landlock keeps the guest from writing it, or what can be reached from it.
     pub is_read_only: bool,
+    pub is_directory: bool,
 }
 
 impl Held {
@@ -47,6 +48,7 @@ impl Held {
             is_changeable,
             is_exposed: is_outside && (is_directory || is_owned || is_writable),
             is_read_only: is_outside && (is_directory || is_writable),
+            is_directory,
         })
     }
 }
