@@ -112,6 +112,11 @@ pub fn gramine_gdb(runner: &Runner) -> Result<()> {
     let stage = c_stage()?;
     Job::run(command(runner, &stage, &["gramine-links", "."])?)?;
     stage.write("commands", "break twice\ncontinue\nbt\ndelete\ncontinue\n")?;
+    // A program with a hash runs from a copy, whose original has the symbols.
+    let lists = "sgx.trusted_files = ['file:debugged']\n\
+        sgx.allowed_files = ['file:/lib/', 'file:/lib64/', 'file:/usr/']\n";
+    stage.write("lists", lists)?;
+    stage.shell("cat lists app.manifest >template && ./gramine-manifest template app.manifest")?;
     let ran = stage.shell("GDB=1 GDB_SCRIPT=commands ./gramine-direct app")?;
     expect_in_order(&ran.stdout, &["twice (number=21)", "in main (", "answers 42 3"])
 }
