@@ -20,8 +20,8 @@ HERE = Path(__file__).resolve().parent
 SCRIPT = """(:); /bin/true; echo "$(echo a | cat)" >/dev/null"""
 SPAWN = "import subprocess; subprocess.run('/bin/true')"
 WORKS = [("/bin/bash", "-c", SCRIPT), ("/usr/bin/python3", "-c", SPAWN)]
-# The front, the supervisor and the first process.
-LAUNCHED = 3
+# The front, the supervisor, the reaper and the first process.
+LAUNCHED = 4
 
 TRACEME, PEEKUSER, POKEUSER, CONT, SETOPTIONS = 0, 3, 6, 7, 0x4200
 # Follow fork, vfork, clone and execve, and kill what is traced if this script ends.

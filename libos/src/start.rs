@@ -84,12 +84,11 @@ pub fn start(
     let table: &'static Registry = pal::shared::attach(&registry)?;
     let callers = (pal::process::group_of(0)?, pal::process::session_of(0)?);
     let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
-    let credentials = Credentials::new(config.uid, config.gid);
     let (soft, hard) = entrypoint.open_files;
     for record in [first.record, &table.init] {
         limits::set_open_files(record, pal::process::Limit { soft, hard });
     }
-    Credentials { is_undumpable: true, ..credentials.clone() }.publish(&table.init);
+    Credentials { is_undumpable: true, ..Credentials::new(0, 0) }.publish(&table.init);
 
     let inherit = |host: HostFd| SavedFd {
         fd: Fd(host.number()),
@@ -97,6 +96,7 @@ pub fn start(
         close_on_exec: false,
     };
     let ignored = (1..=64).filter(|&signal| SigSet(ignored_signals).has(signal));
+    let credentials = Credentials::new(config.uid, config.gid);
     let process = ProcessImage {
         index: first.index,
         files: ManuallyDrop::into_inner(inherited).into_iter().map(inherit).collect(),

@@ -19,6 +19,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -134,6 +135,21 @@ static void do_stat(long count) {
 
 static void do_open(long count) { REPEAT(count) CHECK(close(open(DEEP_FILE, O_RDONLY)) == 0); }
 
+static void do_chmod(long count) { REPEAT(count) CHECK(chmod(DEEP_FILE, 0644) == 0); }
+
+static void do_connect(long count) {
+    struct sockaddr_un address = {AF_UNIX, "socket"};
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    unlink(address.sun_path);
+    CHECK(bind(listener, &address, sizeof address) == 0 && listen(listener, 1) == 0);
+    REPEAT(count) {
+        int client = socket(AF_UNIX, SOCK_STREAM, 0);
+        CHECK(connect(client, &address, sizeof address) == 0);
+        CHECK(close(accept(listener, NULL, NULL)) == 0 && close(client) == 0);
+    }
+    close(listener);
+}
+
 static void do_pipe(long count) {
     int ping[2], pong[2];
     char byte = 0;
@@ -226,6 +242,7 @@ static const struct {
     {"futex", do_futex},     {"mmap", do_mmap},
     {"thread", do_thread},   {"fork", do_fork},
     {"exec", do_exec},       {"spawn", do_spawn},
+    {"chmod", do_chmod},     {"connect", do_connect},
 };
 
 static void *idle(void *running) {

@@ -143,6 +143,8 @@ pub fn all() -> Vec<Row> {
         micro("stat", 1.5, "stat"),
         row("stat, immutable = true", 0.3, Work::Micro("stat", Mounts::Immutable)),
         micro("open, close", 1.5, "open"),
+        micro("chmod", 1.5, "chmod"),
+        micro("connect, Unix", 1.5, "connect"),
         micro("pipe ping-pong", 1.15, "pipe"),
         micro("futex ping-pong", 1.15, "futex"),
         micro("mmap, touch, munmap", 1.15, "mmap"),

@@ -72,6 +72,22 @@ fn host_calls_cannot_change_it_either() {
 }
 
 #[test]
+fn a_guest_cannot_leave_a_link_for_the_next_run_to_follow() {
+    let scene = &Scene::with_probe();
+    let manifest = shell().mount("/data", "conf/data", false).set_str("loader.log_file", "log");
+    write_manifest(scene, "app.manifest", &manifest.set_str("loader.log_level", "warning"));
+    fs::create_dir(scene.path("rw/conf/data")).unwrap();
+    give_away(&scene.path("rw/conf/data")).unwrap();
+    let script = "exec 2>/dev/null; touch /data/a && rm conf/data/a && echo writable
+        rmdir conf/data || mv conf/data moved || rm log || echo pinned";
+    for without in host::walled() {
+        let mut sedge = sedge_in_rw(scene, without);
+        let told = succeed(sedge.args(["run", "conf/app.manifest", "-c", script]));
+        assert_eq!(told, "writable\npinned", "without {without:?}");
+    }
+}
+
+#[test]
 fn all_around_it_stays_writable() {
     let scene = &Scene::with_probe();
     write_manifest(scene, "app.manifest", &shell());
@@ -101,6 +117,6 @@ fn a_copy_cannot_change_its_snapshot() {
         "conf/snap",
     ]);
     succeed(&mut sedge);
-    let restored = sedge_in_rw(scene, &[]).args(["restore", "conf/snap"]).output();
-    assert_eq!(expect_status(restored, 0).0, "rm link");
+    let restored = sedge_in_rw(scene, &[]).args(["restore", "link/snap"]).output();
+    assert_eq!(expect_status(restored, 0).0, "");
 }

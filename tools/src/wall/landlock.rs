@@ -16,7 +16,7 @@ use sedge_manifest::path::quote;
 use sedge_pal::broker::Duties;
 
 use super::Policy;
-use super::openings::Access;
+use super::openings::{self, Access, Opening};
 
 /// The newest version whose rights are handled here.
 const NEWEST: ABI = ABI::V9;
@@ -66,14 +66,18 @@ fn inherited_rights(fd: BorrowedFd<'_>) -> Option<Rights> {
 
 /// The directories beside pinned names. Landlock's rights only add up, so the directories on the way
 /// to a pin get none to write, and the broker writes there. These others get theirs back.
-fn beside_pins(pins: &[PathBuf]) -> impl Iterator<Item = OwnedFd> {
+fn beside_pins<'a>(policy: &'a Policy, pins: &'a [PathBuf]) -> impl Iterator<Item = OwnedFd> + 'a {
     /// Each slows the start, and the broker serves the rest.
     const MOST_DIRECTORIES: usize = 256;
     let parents: BTreeSet<_> = pins.iter().filter_map(|pin| pin.parent()).collect();
     let entries = parents.into_iter().flat_map(fs::read_dir).flatten().flatten();
     let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    (directories.map(|entry| entry.path()).filter(|path| !pins.contains(path)))
+    let is_protected = |path: &PathBuf| {
+        pins.iter().any(|pin| pin.starts_with(path) && pin != path)
+            || !openings::holding(&policy.openings, path).is_some_and(Opening::is_writable)
+    };
+    (directories.map(|entry| entry.path()).filter(move |path| !is_protected(path)))
         .filter_map(move |path| rustix::fs::open(path, flags, Mode::empty()).ok())
         .take(MOST_DIRECTORIES)
 }
@@ -116,7 +120,7 @@ pub fn restrict(
         };
         allow(&mut rules, fd.as_fd(), rights)?;
     }
-    for directory in beside_pins(pins) {
+    for directory in beside_pins(policy, pins) {
         allow(&mut rules, directory.as_fd(), handled)?;
     }
     // No rule can name the processes to come, and a rule for all of /proc would let root's guests

@@ -33,7 +33,7 @@ pub use namespaces::Forked;
 use openings::Opening;
 use sedge_libos::Resources;
 use sedge_libos::config::{Config, Entrypoint};
-use sedge_manifest::{Confinement, LogLevel, Manifest, Net};
+use sedge_manifest::{Confinement, LogLevel, Manifest, Mount, Net};
 use sedge_pal::HostFd;
 use sedge_pal::broker::Duties;
 
@@ -114,7 +114,10 @@ impl Wall {
         let binary = binary_path();
         let mut openings =
             openings::of_instance(manifest, config, &given.shared, binary.as_deref());
-        let pins = pins::protect(&mut openings, &given.origins);
+        let named =
+            manifest.fs.all_mounts().filter_map(Mount::source).chain(manifest.log_file.as_deref());
+        let named: Vec<_> = named.flat_map(std::path::absolute).collect();
+        let pins = pins::protect(&mut openings, &given.origins, &named);
         let mut held: Vec<_> =
             given.fds.iter().filter_map(|&fd| Held::new(fd, &openings)).collect();
         if binary.is_none() {

@@ -1,6 +1,7 @@
 //! What a guest must not change although it lies in a writable mount: the files that it was started
 //! from, and read-only mounts. The names on the way to them must stay as well, or another file
-//! could take the place of one.
+//! could take the place of one. So must those on the way to any host path that the manifest names,
+//! or a link could lead the next run elsewhere.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -34,7 +35,11 @@ fn walk(start: &Path, path: &Path, links_left: u32, passed: &mut BTreeSet<PathBu
 
 /// Adds a read-only opening for each of the absolute `origins` that a writable one holds. Returns the
 /// names in writable directories that may be neither removed nor replaced, in order.
-pub fn protect(openings: &mut Vec<Opening>, origins: &[PathBuf]) -> Vec<PathBuf> {
+pub fn protect(
+    openings: &mut Vec<Opening>,
+    origins: &[PathBuf],
+    named: &[PathBuf],
+) -> Vec<PathBuf> {
     const MAXSYMLINKS: u32 = 40;
     let mut passed = BTreeSet::new();
     for origin in origins.iter().filter(|origin| origin.is_file()) {
@@ -45,6 +50,10 @@ pub fn protect(openings: &mut Vec<Opening>, origins: &[PathBuf]) -> Vec<PathBuf>
             openings.push(Opening { path, access: Access::Read, follows_links });
             openings.sort();
         }
+    }
+    let is_in_reach = |path: &&PathBuf| !path.starts_with("/proc") && path.exists();
+    for path in named.iter().filter(is_in_reach) {
+        walk("/".as_ref(), path, MAXSYMLINKS, &mut passed);
     }
     let read_only = openings.iter().filter(|opening| opening.access == Access::Read);
     passed.extend(read_only.flat_map(|opening| opening.path.ancestors()).map(Path::to_owned));
@@ -66,7 +75,7 @@ mod tests {
         let opening = |name, access| Opening { path: at(name), access, follows_links: false };
         let mut openings = vec![opening("rw", Access::Write)];
 
-        let pins = protect(&mut openings, &[at("rw/link/../app.manifest"), at("rw/missing")]);
+        let pins = protect(&mut openings, &[at("rw/link/../app.manifest"), at("rw/missing")], &[]);
         assert_eq!(pins, ["rw/link", "rw/real", "rw/real/app.manifest", "rw/real/deep"].map(at));
         assert_eq!(openings[1], opening("rw/real/app.manifest", Access::Read));
     }
