@@ -19,7 +19,7 @@ pub use scale::{build_scale, watch_scale};
 pub use server::Server;
 pub use stage::{Stage, repository, scratch_dir};
 pub use terminal::{CTRL_C, CTRL_Z, Terminal};
-pub use user::{Caller, give_away, isolated, unprivileged};
+pub use user::{Caller, NOBODY, give_away, isolated, unprivileged};
 
 /// Whether `name` contains one of `filters`. No filters select everything.
 pub fn selected(filters: &[String], name: &str) -> bool {

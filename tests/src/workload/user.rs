@@ -8,7 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-const NOBODY: u32 = 65534;
+/// The unprivileged user and group, for tests that root runs.
+pub const NOBODY: u32 = 65534;
 const SYSTEM_PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin";
 
 /// How a workload's start differs from the usual one.

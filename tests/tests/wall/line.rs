@@ -68,7 +68,10 @@ impl Line<'_> {
                 LAYERS.into_iter().filter(|&other| other != whole(layer)).collect();
             assert_ne!(self.by_host_calls(&others), "ok", "{name:?} with only {layer}");
         }
-        let all: Vec<_> = layers.iter().chain(also).map(|layer| whole(layer)).collect();
+        // Without namespaces, seccomp takes over from a layer that is left out.
+        let stand_in = (!is_up("namespaces", &[])).then_some(&"seccomp");
+        let all = layers.iter().chain(also).chain(stand_in);
+        let all: Vec<_> = all.map(|layer| whole(layer)).collect();
         assert_eq!(self.by_host_calls(&all), "ok", "{name:?} without {all:?}");
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use sedge_tests::workload::{give_away, unprivileged};
+use sedge_tests::workload::{NOBODY, give_away, unprivileged};
 use sedge_tests::{ManifestBuilder, sedge_binary};
 use tempfile::TempDir;
 
@@ -99,11 +99,30 @@ impl Scene {
 
     /// Every living host process that runs this scene's Sedge.
     pub fn processes(&self) -> Vec<i32> {
+        let program = |dir: &PathBuf| as_tracer(|| dir.join("exe").read_link()).ok();
+        // Not even the user may see the program of a process that is not dumpable.
+        let first_word = |dir: &PathBuf| {
+            let words = fs::read_to_string(dir.join("cmdline")).ok()?;
+            words.split('\0').next().map(PathBuf::from)
+        };
         let is_sedge =
-            |dir: &&PathBuf| dir.join("exe").read_link().ok() == Some(self.path("sedge"));
+            |dir: &&PathBuf| program(dir).or_else(|| first_word(dir)) == Some(self.path("sedge"));
         let pid = |dir: &PathBuf| dir.file_name()?.to_str()?.parse().ok();
         entries("/proc".as_ref()).iter().filter(is_sedge).filter_map(pid).collect()
     }
+}
+
+/// Reads what `/proc` shows only to a tracer. Root in a container lacks `CAP_SYS_PTRACE`, and has
+/// to ask as the unprivileged user.
+fn as_tracer<T>(read: impl Fn() -> std::io::Result<T>) -> std::io::Result<T> {
+    read().or_else(|_| {
+        // SAFETY: the calls take no pointer, and change only this thread. Only root's succeed.
+        let swap = |(uid, gid)| unsafe { (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32) };
+        let own = swap((NOBODY, NOBODY));
+        let result = read();
+        swap(own);
+        result
+    })
 }
 
 pub fn children(pid: i32) -> Vec<i32> {
