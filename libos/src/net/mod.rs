@@ -55,19 +55,29 @@ pub(crate) fn block<T>(
 }
 
 /// Whether a host signal may be why a send or a write to `host` has just come back short.
-///
-/// A signal for the process wakes one thread, but another may take it first. That leaves no trace
-/// here, so with threads every other cause is ruled out instead.
 #[cold]
 pub(crate) fn was_cut_short(task: &Task, host: &HostFd) -> bool {
+    pal::thread::wants_attention() || may_have_lost_signal(task, host, Direction::Send)
+}
+
+/// A signal for the process wakes one thread, but another may take it first. That leaves no trace
+/// here, so with threads every other cause of a short transfer is ruled out instead.
+#[cold]
+fn may_have_lost_signal(task: &Task, host: &HostFd, direction: Direction) -> bool {
+    let endings = match direction {
+        Direction::Send => libc::POLLERR | libc::POLLHUP,
+        Direction::Receive => libc::POLLERR | libc::POLLPRI,
+    } as u16;
     // A signal interrupts even a poll that does not wait, but only one that has found nothing.
-    let is_broken =
-        || pal::poll::poll(&mut [Watch::new(host, 0)], pal::poll::Patience::None) == Ok(1);
-    pal::thread::wants_attention()
-        || task.process.thread_count.load(core::sync::atomic::Ordering::Relaxed) > 1
-            && host.status_flags().is_ok_and(|flags| flags & libc::O_NONBLOCK as u32 == 0)
-            && timeout(host, Direction::Send).unwrap_or(Deadline::Never) == Deadline::Never
-            && !is_broken()
+    let has_ending = || {
+        let mut watch = [Watch::new(host, endings)];
+        pal::poll::poll(&mut watch, pal::poll::Patience::None) == Ok(1)
+            && watch[0].ready & endings != 0
+    };
+    task.process.thread_count.load(core::sync::atomic::Ordering::Relaxed) > 1
+        && host.status_flags().is_ok_and(|flags| flags & libc::O_NONBLOCK as u32 == 0)
+        && timeout(host, direction).unwrap_or(Deadline::Never) == Deadline::Never
+        && !has_ending()
 }
 
 #[cold]

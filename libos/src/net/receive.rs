@@ -146,7 +146,7 @@ pub(super) fn receive(
     })?;
     if matches!(file.kind, Kind::Netlink) {
         netlink::after_receiving(task, data, received.len)?;
-    } else if flags.contains(MessageFlags::MSG_WAITALL) && pal::thread::wants_attention() {
+    } else if flags.contains(MessageFlags::MSG_WAITALL) && data.exceeds(received.len) {
         receive_rest(task, file, data, control, flags, &mut received);
     }
     Ok(received)
@@ -167,7 +167,17 @@ fn receive_rest(
     if is_single || socket.option(libc::SO_TYPE) != Ok(SocketType::SOCK_STREAM) {
         return;
     }
-    while pal::thread::wants_attention() && received.len > 0 {
+    // Another sender's credentials end a read too, and a peek ends with the queue.
+    let would_wait = |received: &Received| {
+        received.control_len == 0
+            && !flags.intersects(MessageFlags::MSG_DONTWAIT | MessageFlags::MSG_PEEK)
+    };
+    let was_cut_short = |received: &Received| {
+        pal::thread::wants_attention()
+            || would_wait(received)
+                && super::may_have_lost_signal(task, &file.host, Direction::Receive)
+    };
+    while received.len > 0 && was_cut_short(received) {
         // Fds end a read on Linux too.
         let has_ended = control::holds_fds(&control[..received.control_len])
             || message::rest(data, received.len).is_empty();
@@ -179,11 +189,11 @@ fn receive_rest(
         let rest = message::rest(data, kept);
         let more = || socket.receive(None, Spans::Listed(&rest), control, flags.0);
         match block(task, &file.host, Direction::Receive, more) {
+            Ok(Received { len: 0, .. }) | Err(_) => return,
             Ok(more) => {
                 *received =
                     Received { len: kept + more.len, flags: received.flags | more.flags, ..more }
             }
-            Err(_) => return,
         }
     }
 }
