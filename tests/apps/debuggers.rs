@@ -105,6 +105,7 @@ pub fn gdb_attaches(runner: &Runner) -> Result<()> {
     let commands = ["thread apply all bt", "sedge-leave", "print twice(4)"];
     let output = debug(runner, &stage, &commands, &["--attach", "app:2"])?;
     expect_in_order(&output, &["Thread 2", "wait_for_input (", "Thread 1", "in main (", "$1 = 8"])?;
+    ensure!(!output.contains("PID namespaces"), "{output}");
     expect_in_order(&guest.succeed()?.stdout, &["answers 42 3"])
 }
 

@@ -6,7 +6,7 @@
 
 static int twice(int number) {
     int doubled = 2 * number;
-    doubled += getppid();
+    doubled += getppid() - 1;
     return doubled;
 }
 

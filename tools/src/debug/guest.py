@@ -8,6 +8,7 @@ import ctypes
 import os
 import re
 import struct
+import sys
 from dataclasses import dataclass
 
 import gdb
@@ -111,6 +112,14 @@ class Guest:
         self.attach()
         self.leave_libos()
         print("The guest is at its first instruction. Set breakpoints, then `continue`.")
+
+    def attach_to(self, pid: int) -> None:
+        """Keeps back gdb's warning about pid namespaces, which concerns only libthread_db."""
+        try:
+            run(f"attach {pid}")
+        except gdb.error as error:
+            print(f"cannot attach to process {pid}: {error}", file=sys.stderr)
+        self.attach()
 
     def attach(self) -> None:
         self.take_over()

@@ -67,9 +67,9 @@ pub fn command(args: &Args) -> Outcome<i32> {
     // knows Sedge's base, finds a guest's bytes at that address, and aborts.
     let binary = PathBuf::from(format!("/proc/{host}/exe"));
     if args.words.is_empty() {
-        let script = hand_over(&script(&binary, "attach()")?)?;
+        let script = hand_over(&script(&binary, &format!("attach_to({host})"))?)?;
         let mut gdb = Command::new("gdb");
-        gdb.arg("-e").arg(binary).args(["-q", "-p", &host, "-x", &script]);
+        gdb.arg("-e").arg(binary).args(["-q", "-x", &script]);
         return Err(execute(gdb.args(options)));
     }
     if !options.is_empty() {
