@@ -115,6 +115,14 @@ pub(crate) fn vdso_functions() -> [u64; VDSO_FUNCTIONS.len()] {
     FOUND.each_ref().map(|address| address.load(Relaxed))
 }
 
+/// Whether a syscall is the one that the first of [`vdso_functions`] falls back on, as it does with
+/// a clock source that only the kernel can read. It wants the host's time, which has no offset.
+pub(crate) fn is_fallback(number: u64, rip: u64) -> bool {
+    // The function and its syscall lie this close, and no guest code does.
+    const VDSO_LEN: u64 = 4 * 4096;
+    number == libc::SYS_clock_gettime as u64 && rip.abs_diff(vdso_functions()[0]) < VDSO_LEN
+}
+
 fn find_in_vdso(name: &str) -> Option<u64> {
     let start = Some(system::auxiliary(libc::AT_SYSINFO_EHDR)).filter(|&start| start != 0)?;
     // SAFETY: the host maps the whole ELF file, read-only, and its section headers come last.

@@ -80,7 +80,8 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
         trap_number: context.trap_number,
         address: context.fault_address,
     });
-    if !in_libos {
+    let reads_clock = is_syscall && crate::clock::is_fallback(context.registers.rax, rip);
+    if !in_libos && !reads_clock {
         let event = match (is_syscall, info.fields[1] >> 32) {
             (true, AUDIT_ARCH_X86_64) => Event::Syscall,
             (true, _) => Event::ForeignSyscall,
@@ -88,9 +89,9 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
         };
         enter_libos(block, context, event);
     } else if is_syscall {
-        // The host's vDSO, called by the LibOS, fell back on a syscall.
+        // The host's vDSO fell back on a syscall.
         let Registers { rax, rdi, rsi, rdx, .. } = context.registers;
-        // SAFETY: these are the arguments that `clock` gave to the vDSO.
+        // SAFETY: these are the arguments that `clock` or the guest gave to the vDSO.
         let result = unsafe { crate::host::call(rax as i64, [rdi, rsi, rdx, 0, 0, 0]) };
         context.registers.rax = result.unwrap_or_else(Errno::to_register);
     } else if (address!(guest::sedge_access_begin)..address!(guest::sedge_access_failed))
