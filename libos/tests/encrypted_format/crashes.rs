@@ -125,6 +125,19 @@ proptest! {
     }
 }
 
+/// The base is half overwritten then, so the next writer must leave the journal as it is.
+#[test]
+fn a_write_after_a_killed_checkpoint_survives_a_power_cut() {
+    let rng = &mut TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    let (disk, mut contents) = (Disk::with_content(&[0; 4000]), vec![vec![0; 4000]]);
+    contents.extend((1..4).map(|byte| vec![byte; 4000]));
+    disk.open().write(0, &contents[1]).unwrap();
+    for killed in interrupt(&disk, &Call::Fsync, &contents, rng) {
+        contents[2..].iter().for_each(|content| killed.open().write(0, content).unwrap());
+        (0..4).for_each(|_| drop(content_among(&killed.after_power_cut(rng), &contents)));
+    }
+}
+
 /// A write of the header and two nodes was interrupted, under Gramine's `enable_recovery`.
 #[test]
 fn a_recovery_file_is_read_and_rolled_back() {

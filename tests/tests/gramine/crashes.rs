@@ -131,12 +131,10 @@ fn a_thousand_exits_and_kills_lose_nothing() {
     exits_and_kills(1000, true);
 }
 
-#[test]
-#[ignore = "takes minutes, and needs sqlite3 and qemu"]
-fn twenty_power_cuts_lose_nothing() {
+fn power_cuts(count: u32, kernel: &str) {
     let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(1));
     write_manifest(&scratch, Path::new("/disk"), "loader.env.OWN_DISK = '1'");
-    let machine = |kernel| {
+    let machine = || {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/vm/run"));
         // The kernel also writes pages back by itself all the while, in its own order.
         let eager =
@@ -149,9 +147,19 @@ fn twenty_power_cuts_lose_nothing() {
         command
     };
     let mut promises = Promises { with_sqlite: true, ..Promises::default() };
-    for kernel in ["6.1", "6.12"].repeat(10) {
-        promises.run(machine(kernel), &scratch, End::LateKill(random.u64(0..3000)));
-        println!("{promises:?}");
+    for _ in 0..count {
+        promises.run(machine(), &scratch, End::LateKill(random.u64(0..3000)));
+        println!("Linux {kernel}: {promises:?}");
     }
-    promises.run(machine("6.12"), &scratch, End::Exit(0));
+    promises.run(machine(), &scratch, End::Exit(0));
+}
+
+#[test]
+#[ignore = "takes minutes, and needs sqlite3 and qemu"]
+fn twenty_power_cuts_lose_nothing() {
+    std::thread::scope(|scope| {
+        for kernel in ["6.1", "6.12"] {
+            scope.spawn(move || power_cuts(10, kernel));
+        }
+    });
 }
