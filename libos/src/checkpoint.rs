@@ -259,6 +259,7 @@ fn build(
         registry,
         member,
         aio: Default::default(),
+        encrypted: Default::default(),
         files: FdTable::restore(image.files, &member.record.open_files[0]),
         directory: Mutex::new(image.directory.unwrap_or_else(|| world.mounts.root().node.clone())),
         directory_changes: AtomicU64::new(0),

@@ -10,10 +10,19 @@ use zerocopy::{FromZeros, IntoBytes};
 use crate::notes;
 use crate::prelude::*;
 
-fn lock(file: &HostFd, command: LockCommand, kind: i32, bytes: Range<i64>) -> Result<i32> {
+fn lock(file: &HostFd, command: LockCommand, kind: i32, bytes: Range<i64>) -> Result<RecordLock> {
     let (start, len) = (bytes.start, bytes.end - bytes.start);
     let mut lock = RecordLock { kind: kind as i16, start, len, ..RecordLock::new_zeroed() };
-    file.lock_own_record(command, &mut lock).map(|()| lock.kind.into())
+    file.lock_own_record(command, &mut lock).map(|()| lock)
+}
+
+/// One of these bytes that another open file has locked.
+fn find_locked(file: &HostFd, bytes: Range<i64>) -> Result<Option<i64>> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let found = lock(file, LockCommand::TestOpenFile, libc::F_WRLCK, bytes.clone())?;
+    Ok((i32::from(found.kind) != libc::F_UNLCK).then_some(found.start.max(bytes.start)))
 }
 
 /// Marks a byte for as long as the open file behind `file` lives.
@@ -23,9 +32,13 @@ pub(super) fn mark(file: &HostFd, byte: i64) -> Result<()> {
 
 /// Whether another open file has marked any of these bytes.
 pub(super) fn is_marked(file: &HostFd, bytes: Range<i64>) -> Result<bool> {
-    Ok(!bytes.is_empty()
-        && lock(file, LockCommand::TestOpenFile, libc::F_WRLCK, bytes)? != libc::F_UNLCK)
+    Ok(find_locked(file, bytes)?.is_some())
 }
+
+/// The bytes that stand for the turns.
+const CREATION: i64 = 0;
+const ROUNDS: i64 = 1;
+const FILES: Range<i64> = 2..i64::MAX;
 
 /// While this lives, no other thread of the instance has a turn on the same thing.
 ///
@@ -33,25 +46,20 @@ pub(super) fn is_marked(file: &HostFd, bytes: Range<i64>) -> Result<bool> {
 pub(super) struct Turn(HostFd);
 
 impl Turn {
-    fn take(task: &Task, bytes: Range<i64>) -> Result<Self> {
+    fn take(task: &Task, byte: i64) -> Result<Self> {
         let turns = notes::open_or_make(task, b"encrypted.turns", libc::S_IFREG)?;
-        lock(&turns, LockCommand::WaitOpenFile, libc::F_WRLCK, bytes)?;
+        lock(&turns, LockCommand::WaitOpenFile, libc::F_WRLCK, byte..byte + 1)?;
         Ok(Self(turns))
     }
 
     pub fn on_file(task: &Task, stat: &Stat) -> Result<Self> {
-        let byte = 1 + (notes::digest([stat.device, stat.inode].as_bytes()) >> 2) as i64;
-        Self::take(task, byte..byte + 1)
+        let digest = notes::digest([stat.device, stat.inode].as_bytes());
+        Self::take(task, FILES.start + (digest >> 2) as i64)
     }
 
     /// It lasts from the making of a file until that has its header.
     pub fn on_creation(task: &Task) -> Result<Self> {
-        Self::take(task, 0..1)
-    }
-
-    /// Makes it last until the process has ended.
-    pub fn keep_for_ever(&self) -> Result<()> {
-        self.0.duplicate().map(core::mem::forget)
+        Self::take(task, CREATION)
     }
 
     fn ended_rounds(&self) -> Result<u64> {
@@ -68,8 +76,18 @@ impl Turn {
 
 /// Makes every journal of the instance keep its last commit until a checkpoint.
 pub(super) fn end_round(task: &Task) -> Result<()> {
-    let turn = Turn::take(task, 1..i64::MAX)?;
-    turn.0.write_at(Source::own((turn.ended_rounds()? + 1).as_bytes()), 0).map(drop)
+    let turn = Turn::take(task, ROUNDS)?;
+    turn.0.write_at(Source::own((turn.ended_rounds()? + 1).as_bytes()), 0)?;
+    // A turn that has begun may still commit in the old round. They are awaited one by one, since
+    // there may never be a moment without any.
+    let mut left = Vec::from([FILES]);
+    while let Some(bytes) = left.pop() {
+        if let Some(byte) = find_locked(&turn.0, bytes.clone())? {
+            Turn::take(task, byte)?;
+            left.extend([bytes.start..byte, byte + 1..bytes.end]);
+        }
+    }
+    Ok(())
 }
 
 /// Whether this instance may use the file, which it then does until `ciphertext` closes.

@@ -9,6 +9,7 @@
 
 mod exclusion;
 pub mod format;
+mod gate;
 mod io;
 pub(crate) mod keys;
 mod mapping;
@@ -19,6 +20,7 @@ mod stored;
 mod sync;
 mod view;
 
+pub(crate) use gate::Gate;
 pub(crate) use io::{end, fetch, read, resize, size, store, write};
 pub(crate) use mapping::{SharedMapping, copy_for_execution, map};
 pub(crate) use mapping::{sync_mappings, unmapped};

@@ -75,7 +75,7 @@ pub(super) fn open_as_owner(found: &HostFd) -> Result<HostFd> {
 pub(super) struct Stored<'a> {
     task: &'a Task,
     pub host: &'a HostFd,
-    pub turn: &'a Turn,
+    turn: &'a Turn,
     mount: &'static MountSpec,
     settings: &'static Encryption,
     /// The canonical host path.
@@ -269,7 +269,7 @@ pub(super) fn with_stored<T>(
     file: &File,
     work: impl FnOnce(&Stored<'_>, &Key, &Stat) -> Outcome<T>,
 ) -> Outcome<T> {
-    let stat = file.host.stat()?;
+    let (_inside, stat) = (task.process.encrypted.enter(task), file.host.stat()?);
     let turn = Turn::on_file(task, &stat)?;
     let stored = Stored::of(task, file, &turn)?;
     let key = super::key_of(task, file).ok_or(Failure::NoKey(&stored.settings.key_name))?;

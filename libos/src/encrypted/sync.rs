@@ -9,7 +9,7 @@ use sedge_pal::transfer::Flush;
 
 use super::exclusion::end_round;
 use super::mapping::{leave_mappings, sync_mappings};
-use super::session::{Session, with_session};
+use super::session::with_session;
 use crate::prelude::*;
 
 fn is_writable(ciphertext: &File) -> bool {
@@ -84,24 +84,16 @@ pub(crate) fn before_exec(task: &Task) {
 #[inline]
 pub(crate) fn before_exit(task: &Task) {
     if !task.config().keys.is_empty() {
+        task.process.encrypted.close(task);
         leave(task, true);
     }
 }
 
-/// A process that ends keeps its turns, so that its other threads begin nothing that the end would
-/// cut short. All take them in one order.
 #[cold]
 fn leave(task: &Task, is_ending: bool) {
     leave_mappings(task);
     for ciphertext in written(task, !is_ending).values() {
-        let finish = |session: &mut Session<'_>| {
-            session.finish()?;
-            if is_ending {
-                session.stored.turn.keep_for_ever()?;
-            }
-            Ok(())
-        };
-        if let Err(error) = with_session(task, ciphertext, finish) {
+        if let Err(error) = with_session(task, ciphertext, |session| session.finish()) {
             tracing::error!("cannot write an encrypted file to the disk: {error}");
         }
     }

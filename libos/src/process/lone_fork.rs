@@ -61,6 +61,8 @@ impl Renewal for Child {
             member,
             files,
             aio,
+            // The one thread is not inside.
+            encrypted: _,
             freezer,
             statuses: _,
             directory: _,

@@ -45,6 +45,7 @@ pub(crate) struct Process {
     pub member: Member,
     pub files: FdTable,
     pub aio: crate::file::aio::Contexts,
+    pub encrypted: crate::encrypted::Gate,
     pub statuses: crate::file::status::Statuses,
     /// The working directory. It has a host fd of its own, which the fd table does not share.
     pub directory: Mutex<Node>,

@@ -285,6 +285,19 @@ CASE(file_is_closed_in_every_way) {
     EXPECT(truncate("exit", 5), 0);
 }
 
+static void *rename_for_ever(void *count) {
+    for (const char *names[] = {"f", "g"};; ++*(atomic_int *)count) MUST(rename(names[exists("g")], names[exists("f")]));
+}
+
+// The end waits for a thread that is between the two names. /raw is the same directory, not decrypted.
+CASE(exits_leave_no_journal) {
+    write_file("f", "secret");
+    for (int round = 0; round < 10; round++) {
+        EXPECT(IN_CHILD(atomic_int count = 0; start_thread(rename_for_ever, &count); WAIT_UNTIL(count); usleep(round * 300)), 0);
+        EXPECT(status_of(exists("f") ? "/raw/f" : "/raw/g").st_size, PAGE);
+    }
+}
+
 CASE(refused_calls_leave_the_file_alone) {
     int fd = open_with("f", "secret"), plain = open_with("/plain", "secret"), ends[2];
     aio_context_t context = 0;

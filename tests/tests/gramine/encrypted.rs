@@ -76,6 +76,11 @@ fn a_killed_writer_leaves_whole_content() {
 }
 
 #[test]
+fn an_exit_leaves_files_that_gramine_reads() {
+    run_cases(&format!("{MOUNT}, {{ path = '/raw', uri = 'file:enc' }}"), "exits_");
+}
+
+#[test]
 fn gramines_files_read_back() {
     let scratch = with_samples();
     assert_eq!(scratch.pass("samples_read_back"), "");
