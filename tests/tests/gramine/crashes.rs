@@ -137,9 +137,10 @@ fn power_cuts(count: u32, kernel: &str) {
     let machine = || {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/vm/run"));
         // The kernel also writes pages back by itself all the while, in its own order.
-        let eager =
-            "sysctl.vm.dirty_expire_centisecs=10 sysctl.vm.dirty_writeback_centisecs=10 maxcpus=1";
+        let eager = "sysctl.vm.dirty_expire_centisecs=10 sysctl.vm.dirty_writeback_centisecs=10";
         command.env("SEDGE", sedge_binary()).args(["--kernel", kernel, "--disk", "disk"]);
+        // Without these, an emulated boot on a busy host can panic.
+        command.args(["--append", "maxcpus=1 no_timer_check"]);
         command.args(["--append", eager, "--", "sh", "-c"]);
         let script =
             "test -e /disk/single || { touch /disk/single; sync; }; exec \"$SEDGE\" \"$@\"";
@@ -156,10 +157,12 @@ fn power_cuts(count: u32, kernel: &str) {
 
 #[test]
 #[ignore = "takes minutes, and needs sqlite3 and qemu"]
-fn twenty_power_cuts_lose_nothing() {
-    std::thread::scope(|scope| {
-        for kernel in ["6.1", "6.12"] {
-            scope.spawn(move || power_cuts(10, kernel));
-        }
-    });
+fn ten_power_cuts_on_linux_6_1_lose_nothing() {
+    power_cuts(10, "6.1");
+}
+
+#[test]
+#[ignore = "takes minutes, and needs sqlite3 and qemu"]
+fn ten_power_cuts_on_linux_6_12_lose_nothing() {
+    power_cuts(10, "6.12");
 }
