@@ -31,6 +31,10 @@ impl KnownDifferences {
         Ok(Self(entries.collect::<Result<_>>()?))
     }
 
+    pub fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|entry| entry.id.as_str())
     }

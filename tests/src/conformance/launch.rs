@@ -48,6 +48,27 @@ impl<'a> Launcher<'a> {
         run(self.prepare(case, slot, mode)?)
     }
 
+    fn sedge(&self) -> Result<Command> {
+        let mut command = Command::new(self.sedge.as_ref().context("there is no sedge")?);
+        command.env_clear().envs(self.options.without.iter().map(|it| ("SEDGE_WITHOUT", it)));
+        if self.options.no_namespaces {
+            crate::forbid_namespaces(&mut command);
+        }
+        Ok(command)
+    }
+
+    /// Whether the wall that the cases get has to refuse Unix datagram sockets.
+    pub fn lacks_datagrams(&self) -> Result<bool> {
+        if self.sedge.is_none() || self.options.unconfined {
+            return Ok(false);
+        }
+        let (mut doctor, timeout) =
+            (self.sedge()?, Duration::from_secs(self.options.timeout.into()));
+        doctor.arg("doctor");
+        let report = process::run(doctor, self.stage.user, timeout)?.stdout;
+        Ok(String::from_utf8_lossy(&report).contains("Unix datagram sockets are refused"))
+    }
+
     /// What `run` would do, as a line for the shell.
     pub fn shell_command(&self, case: &Case, mode: Option<Mode>) -> Result<String> {
         let command = self.prepare(case, &self.stage.slot()?, mode)?;
@@ -80,7 +101,11 @@ impl<'a> Launcher<'a> {
         let wrapper = if self.stage.user.uid == 0 { &WITHOUT_CAPABILITIES[..] } else { &[] };
         let words: Vec<_> = wrapper.iter().map(Path::new).chain([case.program.as_ref()]).collect();
         let mut command = match mode {
-            None => Command::new(words[0]),
+            None => {
+                let mut command = Command::new(words[0]);
+                command.env_clear();
+                command
+            }
             Some(mode) => {
                 let manifest = self.manifest(case, words[0], &scratch, mode);
                 let manifest =
@@ -88,7 +113,7 @@ impl<'a> Launcher<'a> {
                 manifest.write(slot.manifest())?;
                 fs::set_permissions(slot.manifest(), Permissions::from_mode(0o644))?;
 
-                let mut command = Command::new(self.sedge.as_ref().context("there is no sedge")?);
+                let mut command = self.sedge()?;
                 command.arg("run");
                 if self.options.trace {
                     command.args(["--log-level", "trace"]);
@@ -96,18 +121,10 @@ impl<'a> Launcher<'a> {
                     command.args(TRACE_OPTIONS);
                 }
                 command.arg(slot.manifest());
-                if self.options.no_namespaces {
-                    crate::forbid_namespaces(&mut command);
-                }
                 command
             }
         };
-        command
-            .args(&words[1..])
-            .args(&case.args)
-            .current_dir(scratch)
-            .env_clear()
-            .envs(environment);
+        command.args(&words[1..]).args(&case.args).current_dir(scratch).envs(environment);
         if mode == Some(Mode::NoPatch) {
             command.env("SEDGE_NO_PATCH", "1");
         }

@@ -61,11 +61,14 @@ pub fn run(options: &Options) -> Result<bool> {
         return Ok(true);
     }
 
-    let known = match (&options.known, &options.dir) {
+    let mut known = match (&options.known, &options.dir) {
         (Some(file), _) => KnownDifferences::read(file)?,
         (None, None) => KnownDifferences::read(&suite.join("known-differences.txt"))?,
         (None, Some(_)) => KnownDifferences::default(),
     };
+    if options.suite.is_none() && options.dir.is_none() && launcher.lacks_datagrams()? {
+        known.extend(KnownDifferences::read(&suite.join("known-without-datagrams.txt"))?);
+    }
     let record =
         if options.records(Mode::NoPatch) { Record::new(suite)? } else { Record::default() };
     for id in known.ids().chain(record.nameless.ids()).filter(|id| filters.selects(id)) {
