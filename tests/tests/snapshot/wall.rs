@@ -68,7 +68,8 @@ fn a_link_that_the_guest_leaves_moves_neither_the_file_nor_a_mount() -> Result<(
     let said = scene.shell(&format!(
         "mkdir data/out data/inner
         $sedge run --snapshot-to data/out/saved nested.manifest -c '
-            cd data; mv out moved; ln -s {0} out; cat /dev/sedge/snapshot; mv inner old; ln -s {0} inner' 2>&1",
+            cd data; mv out moved; ln -s {0} out; cat /dev/sedge/snapshot; ! mv inner old 2>/dev/null' 2>&1
+        mv data/inner data/old; ln -s {0} data/inner",
         outside.stage.dir().display()
     ))?;
     assert!(said == "saved\n" && !outside.stage.dir().join("saved").exists(), "{said}");

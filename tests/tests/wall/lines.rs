@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::pty::OpenptFlags;
@@ -183,8 +184,9 @@ fn a_guests_process_holds_no_capability_and_no_fd_of_the_callers() {
         let read =
             |pid, name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();
         let first = first_process(&front);
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         let fds = entries(format!("/proc/{first}/fd").as_ref());
-        let holds = fds.iter().any(|fd| fd.read_link().is_ok_and(|file| file == canary));
+        let holds = fds.iter().any(|fd| identity(fd) == identity(canary.as_ref()));
         let has_none = read(first, "status").contains("CapPrm:\t0000000000000000");
         assert!(front.wait().unwrap().success());
         (holds, has_none)

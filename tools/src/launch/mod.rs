@@ -149,6 +149,7 @@ impl FirstProcess<'_> {
             shared: directory.shared_path(),
             is_on_disk: directory.is_on_disk(),
             fds: inherited.chain([self.log.as_fd()]).collect(),
+            snapshot: self.snapshots.restored.as_ref().map(|restored| restored.file.as_fd()),
             origins: self.manifest.origins.iter().chain(restored).cloned().collect(),
         };
         Wall::new(self.manifest, &self.config, given)

@@ -38,7 +38,7 @@ pub struct Args {
 pub struct Restored {
     /// Its file, as the user named it but absolute.
     pub path: PathBuf,
-    pub(super) file: OwnedFd,
+    pub file: OwnedFd,
     state: (u64, u64),
     state_version: u64,
     ticket: Option<File>,

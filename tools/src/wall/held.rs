@@ -1,4 +1,5 @@
-//! The files that a guest holds from outside its mounts: inherited fds, the log and Sedge's binary.
+//! The files that a guest holds from outside its mounts: inherited fds, the log, its snapshot and
+//! Sedge's binary.
 //!
 //! Each lies in one of the host's own mounts, which no namespace makes read-only, and Landlock has no
 //! say over a file's mode or times.
@@ -22,6 +23,8 @@ pub struct Held {
     /// Only Landlock keeps the guest from writing it, or what can be reached from it.
     pub is_read_only: bool,
     pub is_directory: bool,
+    /// The caller has the same open file, with its offset and locks.
+    pub is_shared: bool,
 }
 
 impl Held {
@@ -49,12 +52,13 @@ impl Held {
             is_exposed: is_outside && (is_directory || is_owned || is_writable),
             is_read_only: is_outside && (is_directory || is_writable),
             is_directory,
+            is_shared: true,
         })
     }
 }
 
-/// An inherited file that is open again through a read-only mount, on a host whose Landlock would
-/// let a guest truncate it.
+/// A file that is open again through a read-only mount. That spares it the broker. It takes the place
+/// of a shared one only on a host whose Landlock would let a guest truncate it.
 pub struct StandIn {
     original: OwnedFd,
     copy: OwnedFd,
@@ -64,7 +68,7 @@ impl StandIn {
     /// Puts the copy under the held fd's number. The caller is in the mount namespace, and still
     /// has the host's root.
     pub(super) fn install(held: &mut Held) -> io::Result<Self> {
-        // SAFETY: an inherited fd stays open until the guest starts.
+        // SAFETY: a held fd stays open until the guest starts.
         let original = unsafe { BorrowedFd::borrow_raw(held.number) }.try_clone_to_owned()?;
         let mount = tree::read_only_mount_of(original.as_fd())?;
         if FileType::from_raw_mode(rustix::fs::fstat(&mount)?.st_mode) != FileType::RegularFile {
@@ -77,7 +81,7 @@ impl StandIn {
         if let Ok(offset) = rustix::fs::tell(&original) {
             rustix::fs::seek(&copy, SeekFrom::Start(offset))?;
         }
-        // SAFETY: the number stays open, on the same file, and nothing of Sedge's owns it.
+        // SAFETY: the number stays open, on the same file, so whatever owns it can go on.
         if unsafe { libc::dup2(copy.as_raw_fd(), held.number) } < 0 {
             return Err(io::Error::last_os_error());
         }

@@ -67,6 +67,7 @@ pub struct Given<'a> {
     pub is_on_disk: bool,
     /// The inherited fds and the log.
     pub fds: Vec<BorrowedFd<'a>>,
+    pub snapshot: Option<BorrowedFd<'a>>,
     /// The files that it is started from, by absolute paths.
     pub origins: Vec<PathBuf>,
 }
@@ -120,6 +121,8 @@ impl Wall {
         let pins = pins::protect(&mut openings, &given.origins, &named);
         let mut held: Vec<_> =
             given.fds.iter().filter_map(|&fd| Held::new(fd, &openings)).collect();
+        let snapshot = given.snapshot.and_then(|fd| Held::new(fd, &openings));
+        held.extend(snapshot.map(|snapshot| Held { is_shared: false, ..snapshot }));
         if binary.is_none() {
             // The host lets nobody write a program that runs.
             let own = Held::new(open_path(OWN_BINARY.as_ref())?.as_fd(), &openings);

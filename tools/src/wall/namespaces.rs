@@ -151,10 +151,12 @@ fn enter(wall: &mut Wall, outer_ids: Option<(u32, u32)>) -> Result<(), Setback> 
     let mut enter_tree = || {
         unshare(UnshareFlags::NEWNS).map_err(during("make a mount namespace"))?;
         tree::detach()?;
-        if !wall.layers.guards_truncation() {
-            let read_only = wall.policy.held.iter_mut().filter(|held| held.is_read_only);
-            wall.stand_ins = read_only.filter_map(|held| StandIn::install(held).ok()).collect();
-        }
+        let is_guarded = wall.layers.guards_truncation();
+        let replaced = wall.policy.held.iter_mut().filter(|held| match held.is_shared {
+            true => held.is_read_only && !is_guarded,
+            false => held.is_exposed,
+        });
+        wall.stand_ins = replaced.filter_map(|held| StandIn::install(held).ok()).collect();
         tree::enter(&wall.policy, wall.layers.has_pid_namespace())
     };
     let (kept, socket) =
