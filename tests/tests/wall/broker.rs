@@ -1,12 +1,13 @@
 //! Requests that the probe sends to the broker itself, past the LibOS.
 
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
 use sedge_tests::workload::give_away;
 
-use crate::host::can_judge;
+use crate::host::{self, can_judge};
 use crate::line::line;
-use crate::scene::Scene;
+use crate::scene::{Scene, succeed};
 
 /// A host on which the broker has every duty that can touch what is outside.
 const UBUNTU: &[&str] = &["namespaces", "landlock-5"];
@@ -44,6 +45,18 @@ fn it_acts_only_inside_the_instance() {
     let shared = line(scene, "ask-signal-group", &group).in_group(canary.id() as i32);
     assert_eq!(shared.by_host_calls(UBUNTU), "EPERM");
     assert!(canary.wait().unwrap().success());
+}
+
+#[test]
+fn it_leaves_the_hosts_own_refusal_as_it_is() {
+    let scene = &Scene::with_probe();
+    for name in ["ro/secret", "rw/secret"] {
+        let secret = scene.canary(name);
+        std::fs::set_permissions(&secret, PermissionsExt::from_mode(0o000)).unwrap();
+        for without in host::walled() {
+            assert_eq!(succeed(&mut line(scene, "read", &secret).command(without)), "EACCES");
+        }
+    }
 }
 
 #[test]

@@ -141,7 +141,11 @@ impl Files {
         } else if Terminals::is_multiplexer(&stat) {
             return self.terminals.add(reopen(file)?);
         }
-        self.check_writable(&self.path_of(file)?)?;
+        // Only writing a plain file is what a read-only mount refuses. The rest was the file's mode.
+        let writes =
+            stat.file_type() == libc::S_IFREG && flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
+        let allowed = self.check_writable(&self.path_of(file)?);
+        allowed.map_err(|error| if writes { error } else { EACCES })?;
         match stat.file_type() {
             libc::S_IFLNK => Err(ELOOP),
             libc::S_IFDIR if flags & libc::O_TMPFILE == libc::O_TMPFILE => {
