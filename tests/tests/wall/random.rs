@@ -2,10 +2,14 @@
 
 use sedge_tests::workload::isolated;
 
+use crate::host::can_judge;
 use crate::scene::{Scene, expect_status};
 
 /// `SEDGE_SEED` chooses the first round's seed.
 fn run_rounds(helper: &str, count: u32) {
+    if !can_judge("namespaces", "random calls, which need namespaces around them") {
+        return;
+    }
     let scene = Scene::new(&["tests/wall/random_calls.c", "conformance/harness.c"]);
     let manifest = scene
         .manifest()
