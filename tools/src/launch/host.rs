@@ -169,6 +169,15 @@ pub fn descends_from(task: Pid, ancestor: Pid) -> bool {
     (0..2).any(|_| std::iter::successors(parent(&task), parent).any(|above| above == ancestor))
 }
 
+/// Quick, but it can miss one while another ends.
+pub fn children_of(process: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.as_raw_pid()));
+    let lists = threads.into_iter().flatten().flatten();
+    let text: String =
+        lists.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
+    text.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
 fn children() -> Vec<Pid> {
     let own = Some(rustix::process::getpid());
     processes().filter(|&pid| status(pid).is_some_and(|it| it.parent == own)).collect()

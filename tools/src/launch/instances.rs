@@ -107,13 +107,21 @@ impl Instance {
             (self.registry().into_iter().flat_map(Registry::process_ids))
                 .map(|(pid, inner_id)| (inner_id, pid))
                 .collect();
-        let mut processes: Vec<_> = host::processes()
-            .filter_map(|host| {
-                let host::Status { name, state, inner_id, .. } = host::status(host)?;
-                let pid = *guest_pids.get(&inner_id).filter(|_| self.holds(host))?;
-                Some(Process { pid, host, state, name })
-            })
-            .collect();
+        let (mut processes, mut parents) = (Vec::new(), host::children_of(self.supervisor));
+        while let Some(parent) = parents.pop() {
+            for host in host::children_of(parent) {
+                let Some(host::Status { name, state, inner_id, .. }) = host::status(host) else {
+                    continue;
+                };
+                processes.extend(guest_pids.get(&inner_id).map(|&pid| Process {
+                    pid,
+                    host,
+                    state,
+                    name,
+                }));
+                parents.push(host);
+            }
+        }
         processes.sort_by_key(|process| process.pid);
         processes
     }
