@@ -1,7 +1,7 @@
 //! Limits, a host that runs out of things, and processes that are killed.
 
 use std::fs;
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -29,9 +29,10 @@ fn with_host_limit(mut command: Command, resource: Resource, limit: u64) -> Comm
 /// Returns when the guest says that it is ready.
 fn start(mut command: Command) -> Child {
     let mut front = command.stdin(Stdio::piped()).spawn().unwrap();
-    let mut sign = [0];
-    front.stderr.as_mut().unwrap().read_exact(&mut sign).unwrap();
-    assert_eq!(&sign, b"!", "{:?}", front.wait_with_output());
+    // A warning of a gap may come first.
+    let mut said = BufReader::with_capacity(1, front.stderr.as_mut().unwrap()).split(b'!');
+    let before = String::from_utf8(said.next().unwrap().unwrap()).unwrap();
+    assert!(before.lines().all(|line| line.starts_with("sedge: warning: ")), "{before}");
     front
 }
 
