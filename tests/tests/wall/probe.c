@@ -38,15 +38,18 @@ static struct sockaddr_in loopback(int port) {
     return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
 }
 
+// Where the broker connects Unix sockets, `connect` takes only an address that is too long for those.
+union padded { struct sockaddr_in inet; struct sockaddr_storage room; };
+
 static long with_port(int kind, int port, long call) {
-    struct sockaddr_in address = loopback(port);
+    union padded address = {loopback(port)};
     int fd = socket(AF_INET, kind, 0);
     return fd < 0 ? -1 : syscall(call, fd, &address, sizeof address);
 }
 
 // Succeeds only if the server answers.
 static long exchange_datagram(int port) {
-    struct sockaddr_in address = loopback(port);
+    union padded address = {loopback(port)};
     int fd = socket(AF_INET, SOCK_DGRAM, 0);
     if (fd < 0 || connect(fd, (void *)&address, sizeof address) || write(fd, "?", 1) < 0) return -1;
     return read(fd, secret, 1);
