@@ -17,7 +17,9 @@ fn stdout_of(command: &mut Command) -> String {
 
 /// Builds `programs/NAME.c`.
 fn compile(name: &str) -> PathBuf {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("privileges");
+    // Another user may have run the tests before, as root does outside the virtual machine.
+    let own = format!("privileges-{}", rustix::process::geteuid().as_raw());
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(own);
     fs::create_dir_all(&directory).unwrap();
     let program = directory.join(name);
     stdout_of(

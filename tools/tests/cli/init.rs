@@ -14,7 +14,11 @@ fn init(scratch: &Scratch, arguments: &[&str]) -> String {
     let text = scratch.read("app.manifest");
     scratch.run(&["sedge", "check", "app"]).expect(0, "");
     let again = scratch.run(&[&["sedge", "run", "app"], arguments].concat());
-    assert_eq!(again.expect(0, "").stdout, first.stdout);
+    // Before Linux 6.7, a table of ports is owed a warning.
+    const GAP: &str = "nothing guards TCP ports";
+    let has_gap =
+        text.contains("sedge.net = {") && scratch.run(&["sedge", "doctor"]).stdout.contains(GAP);
+    assert_eq!(again.expect(0, if has_gap { GAP } else { "" }).stdout, first.stdout);
     text
 }
 
