@@ -50,7 +50,8 @@ impl Held {
             identity: (stat.st_dev, stat.st_ino),
             is_changeable,
             is_exposed: is_outside && (is_directory || is_owned || is_writable),
-            is_read_only: is_outside && (is_directory || is_writable),
+            is_read_only: is_outside
+                && (is_directory || is_writable && kind == FileType::RegularFile),
             is_directory,
             is_shared: true,
         })
