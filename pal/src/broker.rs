@@ -204,6 +204,14 @@ impl Replies {
     }
 }
 
+/// Waits for the broker to close its end, which it does last. Until then it may hold a file that the
+/// guest goes on to close, and so keep that file's locks, its peer waiting, or `execve` from it.
+impl Drop for Replies {
+    fn drop(&mut self) {
+        while let Ok((1.., _)) = Socket(&self.0).receive_own(&mut [0], 0) {}
+    }
+}
+
 /// It is not interrupted, since the broker never waits.
 #[cold]
 pub(crate) fn ask(request: Request<'_>, files: &[&HostFd]) -> Result<()> {

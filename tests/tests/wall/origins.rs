@@ -120,3 +120,18 @@ fn a_copy_cannot_change_its_snapshot() {
     let restored = sedge_in_rw(scene, &[]).args(["restore", "link/snap"]).output();
     assert_eq!(expect_status(restored, 0).0, "");
 }
+
+#[test]
+fn a_file_that_the_broker_made_is_closed_when_the_guest_closes_it() {
+    let scene = &Scene::with_probe();
+    write_manifest(scene, "app.manifest", &shell());
+    let script = "cd conf; perl -e 'for (1..200) {
+        open my $file, q(>), q(f) or die; flock $file, 6 or die; chmod 0644, $file; close $file;
+        open $file, q(<), q(f) or die; flock $file, 6 or die qq(still locked in round $_);
+        unlink q(f) } print q(free)'";
+    for without in host::walled() {
+        let mut sedge = sedge_in_rw(scene, without);
+        let told = succeed(sedge.args(["run", "conf/app.manifest", "-c", script]));
+        assert_eq!(told, "free", "without {without:?}");
+    }
+}

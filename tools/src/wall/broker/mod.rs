@@ -97,10 +97,16 @@ impl Broker {
         });
         let mut fds = rights.flatten().map(adopt);
         if let Some(reply) = fds.next().map(Reply) {
-            let fds: Vec<_> = fds.collect();
+            let (fds, broker): (Vec<_>, _) = (fds.collect(), std::process::id());
             match postcard::from_bytes(&buffer[..len]) {
                 Ok(message) => self.answer(&message, &fds, &reply, registry),
                 Err(_) => reply.send(Err(EINVAL)),
+            }
+            // The guest goes on once `reply` is closed, and by then holds the only copy of each file.
+            drop(fds);
+            drop(reply);
+            if std::process::id() != broker {
+                sedge_pal::process::exit(0);
             }
         }
         self.buffer = buffer;

@@ -32,8 +32,8 @@ pub(super) fn address(
     .map_err(errno)
 }
 
-/// Has a child connect and reply. The listener learns the pid of whoever connects, and the child's
-/// can stand for the sender's.
+/// Has a child connect and reply, and returns in that child too. The listener learns the pid of
+/// whoever connects, and the child's can stand for the sender's.
 pub(super) fn connect(
     sender: HostPid,
     socket: &HostFd,
@@ -54,7 +54,7 @@ pub(super) fn connect(
         rustix::fs::fcntl_setfl(borrow(socket), flags).and(result)
     };
     reply.send(connect().map(|()| None).map_err(errno));
-    sedge_pal::process::exit(0)
+    Ok(())
 }
 
 /// Gives the last socket, after a reply with the first of a pair.
