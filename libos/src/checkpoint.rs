@@ -100,7 +100,7 @@ impl<W: Serialize, M: Serialize> Checkpoint<W, M> {
     /// Goes on from this checkpoint in a Sedge that the host has put at other addresses.
     pub fn start_elsewhere(&self, world: &World) -> ! {
         let (bytes, fds) = self.to_bytes();
-        let error = pal::process::execute_again(&world.binary, &bytes, &fds);
+        let error = pal::process::reexec(&world.binary, &bytes, &fds);
         pal::process::fail_with(format_args!("cannot execute Sedge again: {error}"))
     }
 }
@@ -158,10 +158,10 @@ impl<'a> Checkpoint<&'a World, &'a AddressSpace> {
 
     /// Like [`Self::to_bytes`], and logs what the checkpoint holds.
     pub fn encode(&self, task: &Task, purpose: &str) -> (Vec<u8>, Inherited) {
-        let start = task.is_observed.then(pal::clock::monotonic);
+        let start = task.is_observed.then(pal::time::clock::monotonic);
         let (bytes, fds) = self.to_bytes();
         if let Some(start) = start {
-            let duration_ns = pal::clock::monotonic() - start;
+            let duration_ns = pal::time::clock::monotonic() - start;
             let (files, actions, len) =
                 (self.process.files.len(), self.process.actions.len(), bytes.len());
             let areas = self.memory.map_or(0, |space| space.areas.len());
@@ -234,12 +234,12 @@ fn build(
         pal::process::report_failures_to(&world.log);
     }
     let registry: &'static Registry =
-        pal::shared::attach(&world.registry).map_err(RestoreError::Registry)?;
+        pal::ipc::shared::attach(&world.registry).map_err(RestoreError::Registry)?;
     let member = registry.member_at(image.index).ok_or(RestoreError::Unknown)?;
     let member = registry.started(&member, pal::process::host_pid());
     image.attributes.credentials.publish(member.record);
     core::mem::forget(image.release);
-    pal::clock::set_offsets(image.attributes.clock_offsets);
+    pal::time::clock::set_offsets(image.attributes.clock_offsets);
 
     let memory = borrowed.unwrap_or_else(|| {
         let mut space = memory.unwrap_or_default();

@@ -35,7 +35,7 @@ pub struct Crash {
 
 impl Crash {
     /// The FIFO, which takes each pid as four bytes.
-    pub const BELL: &str = "crashes";
+    pub const FIFO: &str = "crashes";
 
     pub fn file_name(pid: i32) -> String {
         format!("crash-{pid}")
@@ -64,7 +64,7 @@ pub(crate) fn report(task: &Task, info: &SigInfo) {
 
 fn write(task: &Task, info: &SigInfo) -> Result<()> {
     // Opening it for reading too means that writing can raise no SIGPIPE.
-    let bell = notes::open(task, Crash::BELL.as_bytes(), libc::O_RDWR | libc::O_NONBLOCK)?;
+    let fifo = notes::open(task, Crash::FIFO.as_bytes(), libc::O_RDWR | libc::O_NONBLOCK)?;
     let mut registers = cpu::registers();
     patch::leave_trampoline(task, &mut registers);
     let crash = Crash {
@@ -82,7 +82,7 @@ fn write(task: &Task, info: &SigInfo) -> Result<()> {
     };
     let bytes = crash.encode().ok_or(ENOMEM)?;
     notes::write(task, Crash::file_name(crash.pid).as_bytes(), &bytes)?;
-    bell.write_all(&crash.pid.to_ne_bytes())
+    fifo.write_all(&crash.pid.to_ne_bytes())
 }
 
 /// After an overflow the first pages are the ones that are missing.

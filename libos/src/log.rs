@@ -72,7 +72,7 @@ fn write_line(task: &Task, event: &Event<'_>) {
     let _ = match line.format {
         LogFormat::Text => write!(line.text, "[P{pid}:T{tid}:{name}] {level}: "),
         LogFormat::Json => {
-            let now = pal::clock::now(libc::CLOCK_REALTIME).unwrap_or_default();
+            let now = pal::time::clock::now(libc::CLOCK_REALTIME).unwrap_or_default();
             let (seconds, nanoseconds, name) = (now.seconds, now.nanoseconds, Json(name));
             write!(line.text, r#"{{"time":{seconds}.{nanoseconds:09},"pid":{pid},"tid":{tid},"#)
                 .and_then(|()| write!(line.text, r#""exe":{name},"level":"{level}""#))

@@ -1,7 +1,7 @@
 //! Files in the instance's own directory, by which its processes tell each other things.
 
-use sedge_pal::directory::Name;
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
 
 use crate::prelude::*;
 

@@ -9,7 +9,7 @@ pub(crate) use alloc::{format, vec};
 pub(crate) use sedge_pal as pal;
 pub(crate) use sedge_pal::errno::*;
 pub(crate) use sedge_pal::sync::Mutex;
-pub(crate) use sedge_pal::{GuestAddr, HostFd};
+pub(crate) use sedge_pal::{GuestAddr, HostFd, HostPid};
 pub(crate) use serde::{Deserialize, Serialize};
 
 pub(crate) use crate::abi::{In, InOut, Out, PathArg};

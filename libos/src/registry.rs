@@ -5,9 +5,9 @@
 //! anything here, so every index that is read from it is checked.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
-use sedge_pal::thread::HostPid;
+use sedge_pal::AtomicHostPid;
 use zerocopy::FromBytes;
 
 use crate::prelude::*;
@@ -22,6 +22,10 @@ pub(crate) const PID_MAX: Pid = 32768;
 /// Where ids start again after `PID_MAX`, as on Linux.
 const FIRST_REUSED: Pid = 300;
 const MAX_PROCESSES: usize = 8192;
+/// The ids in a record that no process has.
+const FREE: (Pid, HostPid) = (0, HostPid::NONE);
+/// Stands for the host id of a thread that has yet to start.
+const NOT_STARTED: HostPid = HostPid::from_raw(-1);
 
 #[derive(FromBytes)]
 #[repr(C)]
@@ -33,13 +37,13 @@ pub struct Registry {
     /// No record at or above this index has been used.
     records_used: AtomicU32,
     /// The host process that adopts the instance's orphans.
-    reaper: AtomicI32,
+    reaper: AtomicHostPid,
     /// The first process's id, and the host's for the group that the instance was started in.
     pub(crate) first_group: IdPair,
     /// What guests see of the reaper, unless the first process is [`INIT`]. It is no member.
     pub(crate) init: Record,
     /// Futexes on which IPC objects announce their changes.
-    pub(crate) bells: [AtomicU32; 256],
+    pub(crate) ipc_futexes: [AtomicU32; 256],
     /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
     departed: [IdPair; 4096],
     records: [Record; MAX_PROCESSES],
@@ -52,14 +56,14 @@ pub struct Registry {
 pub(crate) struct IdPair(AtomicU64);
 
 fn pack(guest: Pid, host: HostPid) -> u64 {
-    u64::from(guest as u32) << 32 | u64::from(host as u32)
+    u64::from(guest as u32) << 32 | u64::from(host.raw() as u32)
 }
 
 impl IdPair {
     #[inline]
     pub fn get(&self) -> (Pid, HostPid) {
         let both = self.0.load(Acquire);
-        ((both >> 32) as Pid, both as HostPid)
+        ((both >> 32) as Pid, HostPid::from_raw(both as i32))
     }
 
     pub fn set(&self, (guest, host): (Pid, HostPid)) {
@@ -125,7 +129,7 @@ impl Holder {
 
     fn unpack(word: u64) -> Self {
         Self {
-            host_tid: word as HostPid,
+            host_tid: HostPid::from_raw(word as i32),
             index: usize::from((word >> 32) as u16),
             pid: (word >> 48) as Pid,
         }
@@ -178,7 +182,8 @@ impl Registry {
 
     /// Has the host process `deputy` count as the process `host`, where it shows as a socket's peer.
     pub fn add_deputy(&'static self, deputy: HostPid, host: HostPid) {
-        self.departed[deputy as usize % self.departed.len()].set((self.guest_pid(host), deputy));
+        self.departed[deputy.raw() as usize % self.departed.len()]
+            .set((self.guest_pid(host), deputy));
     }
 
     /// Forgets the process that the caller has reaped.
@@ -195,28 +200,28 @@ impl Registry {
 
     /// The id that a host process had until it was reaped, or 0 if that is not known.
     pub(crate) fn departed_pid(&self, host: HostPid) -> Pid {
-        let (pid, was) = self.departed[host as usize % self.departed.len()].get();
+        let (pid, was) = self.departed[host.raw() as usize % self.departed.len()].get();
         if was == host { pid } else { 0 }
     }
 
     pub(crate) fn remove(&self, member: &Member) {
-        if member.host > 0 {
-            self.departed[member.host as usize % self.departed.len()]
+        if member.host.is_some() {
+            self.departed[member.host.raw() as usize % self.departed.len()]
                 .set((member.pid, member.host));
         }
-        member.record.ids.replace((member.pid, member.host), (0, 0));
+        member.record.ids.replace((member.pid, member.host), FREE);
     }
 
     pub(crate) fn member_at(&'static self, index: usize) -> Option<Member> {
         let record = self.records.get(index)?;
         let (pid, host) = record.ids.get();
-        (pid > 0 && host >= 0).then_some(Member { pid, host, index, record })
+        (pid > 0 && host.raw() >= 0).then_some(Member { pid, host, index, record })
     }
 
     /// Every process that exists on the host, zombies included.
     pub(crate) fn members(&'static self) -> impl Iterator<Item = Member> {
         let used = (self.records_used.load(Acquire) as usize).min(MAX_PROCESSES);
-        (0..used).filter_map(|index| self.member_at(index)).filter(|member| member.host != 0)
+        (0..used).filter_map(|index| self.member_at(index)).filter(|member| member.host.is_some())
     }
 
     pub(crate) fn by_host(&'static self, host: HostPid) -> Option<Member> {
@@ -231,7 +236,7 @@ impl Registry {
     fn holder(&'static self, word: u64) -> Option<(Member, HostPid)> {
         let holder = Holder::unpack(word);
         let member = self.member_at(holder.index).filter(|member| member.pid == holder.pid)?;
-        Some((member, if holder.host_tid == 0 { member.host } else { holder.host_tid }))
+        Some((member, if holder.host_tid == HostPid::NONE { member.host } else { holder.host_tid }))
     }
 
     /// The process that a thread belongs to, and the thread's host id.
@@ -239,7 +244,7 @@ impl Registry {
         let word = self.ids.get(tid as usize).ok_or(ESRCH)?.load(Acquire);
         let reaper = || self.shown_reaper().filter(|_| tid == INIT).map(|init| (init, init.host));
         let found = self.holder(word).or_else(reaper);
-        found.filter(|(member, host_tid)| member.host > 0 && *host_tid > 0).ok_or(ESRCH)
+        found.filter(|(member, host_tid)| member.host.is_some() && host_tid.is_some()).ok_or(ESRCH)
     }
 
     /// The process with this id, or the one that has a thread with this id.
@@ -267,15 +272,16 @@ impl Registry {
     /// Every wait here and in [`Self::are_forks_held`] is bounded, since either side may be killed.
     pub(crate) fn without_forks<T>(&'static self, send: impl FnOnce() -> T) -> T {
         const PATIENCE_NANOSECONDS: i64 = 500_000_000;
-        let start = pal::clock::monotonic();
+        let start = pal::time::clock::monotonic();
         let until = start + 2 * PATIENCE_NANOSECONDS;
         self.forks_held_until.store(until, SeqCst);
         let is_being_forked = |member: Member| {
-            member.host == 0 && !pal::peer::has_ended(member.record.parent.get().1)
+            member.host == HostPid::NONE
+                && !pal::process::remote::has_ended(member.record.parent.get().1)
         };
         for index in 0..(self.records_used.load(SeqCst) as usize).min(MAX_PROCESSES) {
             while self.member_at(index).is_some_and(is_being_forked)
-                && pal::clock::monotonic() < start + PATIENCE_NANOSECONDS
+                && pal::time::clock::monotonic() < start + PATIENCE_NANOSECONDS
             {
                 pal::thread::yield_now();
             }
@@ -289,7 +295,7 @@ impl Registry {
     pub(crate) fn are_forks_held(&self) -> bool {
         core::sync::atomic::fence(SeqCst);
         let until = self.forks_held_until.load(SeqCst);
-        until != 0 && pal::clock::monotonic() < until
+        until != 0 && pal::time::clock::monotonic() < until
     }
 
     /// Takes the next free id for `holder`, which is given the id to describe itself.
@@ -314,19 +320,19 @@ impl Registry {
 
     /// Makes room for a process that is about to be forked. It is invisible until [`Self::started`].
     pub(crate) fn add_process(&'static self, limit: Option<u32>) -> Result<Member> {
-        const CLAIMED: (Pid, HostPid) = (-1, 0);
+        const CLAIMED: (Pid, HostPid) = (-1, HostPid::NONE);
         let limit = limit.map_or(MAX_PROCESSES, |limit| MAX_PROCESSES.min(limit as usize));
         let claim = || {
             let is_claimed =
-                |record: &Record| record.ids.get() == (0, 0) && record.ids.replace((0, 0), CLAIMED);
+                |record: &Record| record.ids.get() == FREE && record.ids.replace(FREE, CLAIMED);
             self.records[..limit].iter().position(is_claimed)
         };
         let index = claim().or_else(|| self.remove_vanished().then(claim)?).ok_or(EAGAIN)?;
         self.records_used.fetch_max(index as u32 + 1, SeqCst);
         let record = &self.records[index];
-        let pid = self.allocate(|pid| Holder { host_tid: 0, index, pid });
-        record.ids.set((pid.unwrap_or(0), 0));
-        Ok(Member { pid: pid?, host: 0, index, record })
+        let pid = self.allocate(|pid| Holder { host_tid: HostPid::NONE, index, pid });
+        record.ids.set((pid.unwrap_or(0), HostPid::NONE));
+        Ok(Member { pid: pid?, host: HostPid::NONE, index, record })
     }
 
     /// Removes the processes whose reaper was killed before it could say so.
@@ -338,20 +344,24 @@ impl Registry {
 
     /// Both the parent and the child say this, since either may run first.
     pub(crate) fn started(&self, member: &Member, host: HostPid) -> Member {
-        member.record.ids.replace((member.pid, 0), (member.pid, host));
+        member.record.ids.replace((member.pid, HostPid::NONE), (member.pid, host));
         Member { host, ..*member }
     }
 
     /// Gives a thread of `process` an id. It is invisible until [`Self::thread_started`].
     pub(crate) fn add_thread(&'static self, process: &Member) -> Result<Pid> {
-        self.allocate(|_| Holder { host_tid: -1, index: process.index, pid: process.pid })
+        self.allocate(|_| Holder { host_tid: NOT_STARTED, index: process.index, pid: process.pid })
     }
 
     /// Both the thread and its creator say this, since either may run first.
     pub(crate) fn thread_started(&self, process: &Member, tid: Pid, host_tid: HostPid) {
         let holder = |host_tid| Holder { host_tid, index: process.index, pid: process.pid }.pack();
-        let _ =
-            self.ids[tid as usize].compare_exchange(holder(-1), holder(host_tid), SeqCst, Relaxed);
+        let _ = self.ids[tid as usize].compare_exchange(
+            holder(NOT_STARTED),
+            holder(host_tid),
+            SeqCst,
+            Relaxed,
+        );
     }
 
     pub(crate) fn remove_thread(&self, tid: Pid) {

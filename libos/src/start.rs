@@ -5,7 +5,7 @@ use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::broker::Duties;
-use sedge_pal::path::OpenHow;
+use sedge_pal::file::path::OpenHow;
 
 use crate::abi::Quoted;
 use crate::checkpoint::{self, Checkpoint, ProcessImage, ThreadImage};
@@ -81,8 +81,9 @@ pub fn start(
         path: config.mounts[index].path.clone(),
         error,
     })?;
-    let table: &'static Registry = pal::shared::attach(&registry)?;
-    let callers = (pal::process::group_of(0)?, pal::process::session_of(0)?);
+    let table: &'static Registry = pal::ipc::shared::attach(&registry)?;
+    let callers =
+        (pal::process::group_of(HostPid::CURRENT)?, pal::process::session_of(HostPid::CURRENT)?);
     let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
     let (soft, hard) = entrypoint.open_files;
     for record in [first.record, &table.init] {
@@ -195,7 +196,7 @@ fn load_program(task: &Task, image: &Image) {
         tracing::error!("cannot load the program: {error}");
         exit::die_of(task, &plain_info(libc::SIGSEGV, libc::SI_KERNEL));
     }
-    pal::debugger::code_mapped();
+    pal::process::debugger::code_mapped();
 }
 
 fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {

@@ -11,14 +11,15 @@ use core::sync::atomic::{AtomicI32, AtomicU8};
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{self, Timespec};
 use crate::errno::{E2BIG, EINVAL, EIO, Errno, Result};
 use crate::fd::HostFd;
 use crate::guest::{self, GuestAddr, Source};
+use crate::pid::HostPid;
 use crate::process::Limit;
 use crate::signal::SigInfo;
 use crate::socket::{self, Socket};
-use crate::thread::{self, HostPid};
+use crate::thread::{self};
+use crate::time::clock::{self, Timespec};
 
 bitflags::bitflags! {
     /// The kinds of call that go through the broker.
@@ -90,7 +91,7 @@ pub enum FileChange<'a> {
         flags: u32,
     },
     RemoveAttribute(&'a [u8]),
-    /// An `ioctl` request that [`crate::ioctl::Request::changes_file`], and its argument.
+    /// An `ioctl` request that [`crate::file::ioctl::Request::changes_file`], and its argument.
     Flags(u32, &'a [u8]),
 }
 
@@ -174,7 +175,7 @@ fn send(request: Request<'_>, reply: &HostFd, files: &[&HostFd]) -> Result<()> {
     let data = Source::own(&bytes);
     let header = [0, 0, &raw const data as usize, 1, &raw const rights as usize, len, 0];
     // SAFETY: `header` is a struct msghdr, and the call only reads what that points at.
-    crate::channel::persist(|| unsafe {
+    crate::socket::channel::persist(|| unsafe {
         host!(SYS_sendmsg, SOCKET.load(Relaxed), header.as_ptr(), libc::MSG_NOSIGNAL)
     })
     .map(drop)

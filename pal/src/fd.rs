@@ -5,11 +5,11 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize, Serializer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::clock::Timespec;
 use crate::errno::{EINTR, EIO, Result};
 use crate::guest::{Sink, Source};
 use crate::host::{Word, with_c_string};
 use crate::thread;
+use crate::time::clock::Timespec;
 
 /// An open host fd, closed when dropped.
 ///
@@ -102,6 +102,13 @@ impl HostFd {
     pub fn duplicate(&self) -> Result<Self> {
         // SAFETY: takes no pointer.
         Self::opened(unsafe { host!(SYS_fcntl, self, libc::F_DUPFD_CLOEXEC, 0) })
+    }
+
+    /// Makes `number` a copy of this fd, for a checkpoint that names it. Whatever held that number
+    /// must never be used or dropped.
+    pub fn copy_to(&self, number: i32) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { host!(SYS_dup3, self, number, libc::O_CLOEXEC) }.map(drop)
     }
 
     /// The access mode and status flags.
@@ -201,14 +208,14 @@ impl HostFd {
 }
 
 /// `memfd_create`, with its flags as given.
-pub fn memory_file(name: &[u8], flags: u32) -> Result<HostFd> {
+pub fn memfd(name: &[u8], flags: u32) -> Result<HostFd> {
     // SAFETY: reads the name.
     with_c_string(name, |name| HostFd::opened(unsafe { host!(SYS_memfd_create, name, flags) }))
 }
 
 /// The reading and the writing end of a pipe for the LibOS's own use.
 pub fn own_pipe() -> Result<(HostFd, HostFd)> {
-    crate::transfer::pipe(0).map(Into::into)
+    crate::file::transfer::pipe(0).map(Into::into)
 }
 
 /// The host fds that a checkpoint refers to, in order.

@@ -14,48 +14,29 @@ extern crate alloc;
 #[macro_use]
 mod host;
 
-pub mod aio;
+pub mod allowlist;
 pub mod broker;
 // libFuzzer has functions of the same names, through which it watches comparisons.
 #[cfg(not(fuzzing))]
 mod builtins;
-pub mod channel;
-pub mod clock;
-pub mod control;
 pub mod cpu;
-pub mod debugger;
-pub mod directory;
 mod entry;
 pub mod errno;
 pub mod fd;
-pub mod futex;
+pub mod file;
 pub mod guest;
-pub mod heap;
-pub mod ioctl;
 pub mod ipc;
-pub mod kernel;
-pub mod machine;
 pub mod memory;
-pub mod metadata;
-pub mod path;
-pub mod peer;
-pub mod perf;
-pub mod poll;
+mod pid;
 pub mod process;
-pub mod revival;
-pub mod schedule;
-pub mod setting;
-pub mod shared;
 pub mod signal;
 pub mod socket;
-pub mod surface;
 pub mod sync;
 pub mod system;
 pub mod thread;
-pub mod timer;
-pub mod transfer;
-pub mod vdso;
+pub mod time;
 
 pub use errno::{Errno, Result};
 pub use fd::HostFd;
 pub use guest::GuestAddr;
+pub use pid::{AtomicHostPid, HostPid};

@@ -30,7 +30,7 @@ use std::os::unix::ffi::OsStrExt;
 use sedge_pal::{HostFd, process};
 
 #[global_allocator]
-static ALLOCATOR: sedge_pal::heap::Allocator = sedge_pal::heap::Allocator;
+static ALLOCATOR: sedge_pal::memory::heap::Allocator = sedge_pal::memory::heap::Allocator;
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn main(

@@ -2,8 +2,8 @@
 
 use core::fmt::{self, Display, Formatter, Write};
 
-use sedge_pal::clock::{Timespec, Timeval};
 use sedge_pal::process::{Limit, Usage};
+use sedge_pal::time::clock::{Timespec, Timeval};
 
 use crate::prelude::*;
 

@@ -2,8 +2,8 @@
 
 use core::ops::Range;
 
-use sedge_pal::control::{LockCommand, RecordLock};
 use sedge_pal::fd::Stat;
+use sedge_pal::file::fcntl::{LockCommand, RecordLock};
 use sedge_pal::guest::{Sink, Source};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -70,7 +70,7 @@ impl Turn {
     /// See [`super::format::Storage::round`]. It also changes as often as Linux writes its cache back.
     pub fn round(&self) -> Result<u64> {
         const NANOSECONDS: i64 = 30_000_000_000;
-        Ok(self.ended_rounds()? + (pal::clock::monotonic() / NANOSECONDS) as u64)
+        Ok(self.ended_rounds()? + (pal::time::clock::monotonic() / NANOSECONDS) as u64)
     }
 }
 

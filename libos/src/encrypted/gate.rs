@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::futex::{ANY_BIT, Futex};
+use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 
 use crate::prelude::*;
 

@@ -1,6 +1,6 @@
 //! The calls on an open encrypted file. `file` is the guest's, on the stand-in.
 
-use sedge_pal::transfer::Flush;
+use sedge_pal::file::transfer::Flush;
 
 use super::format::BATCH;
 use super::session::{Session, with_session};

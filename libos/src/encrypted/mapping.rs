@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use sedge_pal::transfer::Flush;
+use sedge_pal::file::transfer::Flush;
 
 use super::format::BATCH;
 use super::io::flags_if_open_for;

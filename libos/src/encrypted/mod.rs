@@ -28,8 +28,8 @@ pub(crate) use open::{create, open, truncate};
 pub(crate) use rename::rename;
 pub(crate) use sync::{before_exec, before_exit, before_sync, closed, flush};
 
-use sedge_pal::directory::Name;
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
 
 use self::format::{Key, RECOVERY_SUFFIX};
 use crate::config::{Encryption, Guard};

@@ -1,8 +1,8 @@
 //! Opening and creating encrypted files.
 
 use libc::{O_ACCMODE, O_APPEND, O_CREAT, O_NOATIME, O_RDONLY, O_RDWR, O_SYNC, O_TRUNC};
-use sedge_pal::directory::Name;
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::exclusion::{self, Turn};
 use super::format::{Contents, NODE};

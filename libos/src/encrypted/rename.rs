@@ -1,8 +1,8 @@
 //! Moving an encrypted file, whose header names its path.
 
-use sedge_pal::directory::Name;
-use sedge_pal::path::{self, OpenHow};
-use sedge_pal::transfer::Flush;
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
+use sedge_pal::file::transfer::Flush;
 
 use super::open::adopt;
 use super::stored::{open_as_owner, with_stored};

@@ -1,7 +1,7 @@
 //! One call's use of a file's content.
 
 use sedge_pal::fd::Stat;
-use sedge_pal::transfer::Flush;
+use sedge_pal::file::transfer::Flush;
 
 use super::format::{BATCH, Contents, Key, NODE};
 use super::stored::{Outcome, Stored, with_stored};
@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
         if gap <= BATCH as u64 {
             return Ok(());
         }
-        let system = self.stored.host.filesystem_stat()?;
+        let system = self.stored.host.statfs()?;
         let is_short = gap / system.block_size.max(1) > system.available_blocks;
         if is_short && system.blocks != 0 { Err(ENOSPC) } else { Ok(()) }
     }

@@ -3,11 +3,11 @@
 use core::cell::{Cell, OnceCell};
 
 use sedge_pal::cpu::with_vector_registers;
-use sedge_pal::directory::Name;
 use sedge_pal::fd::Stat;
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
+use sedge_pal::file::transfer::Flush;
 use sedge_pal::guest::Sink;
-use sedge_pal::path::{self, OpenHow};
-use sedge_pal::transfer::Flush;
 
 use super::exclusion::{Turn, claim};
 use super::format::{
@@ -241,7 +241,7 @@ impl Storage for Stored<'_> {
     }
 
     fn limit(&self) -> Result<u64> {
-        Ok(pal::process::limit(0, libc::RLIMIT_FSIZE, None)?.soft / NODE as u64)
+        Ok(pal::process::limit(libc::RLIMIT_FSIZE)?.soft / NODE as u64)
     }
 
     fn is_whole(

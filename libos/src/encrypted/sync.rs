@@ -5,7 +5,7 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::transfer::Flush;
+use sedge_pal::file::transfer::Flush;
 
 use super::exclusion::end_round;
 use super::mapping::{leave_mappings, sync_mappings};

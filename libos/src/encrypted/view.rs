@@ -44,7 +44,7 @@ impl View {
     }
 
     pub fn make(task: &Task, ciphertext: &Stat, contents: &mut Contents<'_>) -> Outcome<Self> {
-        if task.world().directory.filesystem_stat()?.magic != libc::TMPFS_MAGIC as u64 {
+        if task.world().directory.statfs()?.magic != libc::TMPFS_MAGIC as u64 {
             let what = "shared mapping of an encrypted file while SEDGE_RUNTIME_DIR is not a tmpfs";
             return Err(unsupported(task, format_args!("{what}"), ENODEV).into());
         }

@@ -2,8 +2,8 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::aio::{self, Extent, Operation, Request};
-use sedge_pal::clock::{self, Timespec};
+use sedge_pal::file::aio::{self, Extent, Operation, Request};
+use sedge_pal::time::clock::{self, Timespec};
 
 use super::Buffers;
 use super::io::TransferFlags;

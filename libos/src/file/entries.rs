@@ -1,7 +1,7 @@
 //! Making, removing and moving the entries of directories.
 
-use sedge_pal::directory::Name;
-use sedge_pal::path;
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path;
 
 use super::Mode;
 use super::target::{AtFlags, find, is_lent, is_read_only};

@@ -2,12 +2,12 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::control::{Control, LockCommand, Owner, RecordLock};
+use sedge_pal::file::fcntl::{Control, LockCommand, RecordLock};
 
 use super::descriptors::{duplicate_from, is_below_limit};
 use super::locks::{LockType, lock_record};
 use super::open::OpenFlags;
-use super::owner;
+use super::owner::{self, Owner};
 use super::selected::{Selected, Selector};
 use super::target::{opened, pseudo_node};
 use crate::abi::{Arg, Call, Hex, Return};

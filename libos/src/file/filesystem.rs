@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::metadata::FilesystemStat;
+use sedge_pal::file::metadata::Statfs;
 
 use super::access::is_in_tmpfs;
 use super::target::{AtFlags, find, is_read_only};
@@ -11,8 +11,8 @@ use crate::prelude::*;
 use crate::vfs::Node;
 
 syscalls! { File:
-    statfs(path: PathArg, status: Out<FilesystemStat>);
-    fstatfs(fd: Fd, status: Out<FilesystemStat>);
+    statfs(path: PathArg, status: Out<Statfs>);
+    fstatfs(fd: Fd, status: Out<Statfs>);
 }
 
 flags! {
@@ -32,7 +32,7 @@ constants! {
     }
 }
 
-impl Show for FilesystemStat {
+impl Show for Statfs {
     fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (magic, flags) = (Filesystem(self.magic), MountFlags(self.flags));
         let fields: &[(&str, &dyn Show)] = &[
@@ -45,24 +45,24 @@ impl Show for FilesystemStat {
     }
 }
 
-fn statfs(task: &Task, path: PathArg, status: Out<FilesystemStat>) -> Result<()> {
+fn statfs(task: &Task, path: PathArg, status: Out<Statfs>) -> Result<()> {
     status.write(&filesystem_of(task, &find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?)?)
 }
 
-fn fstatfs(task: &Task, fd: Fd, status: Out<FilesystemStat>) -> Result<()> {
+fn fstatfs(task: &Task, fd: Fd, status: Out<Statfs>) -> Result<()> {
     status.write(&filesystem_of(task, &task.file(fd)?.node())?)
 }
 
-fn filesystem_of(task: &Task, node: &Node) -> Result<FilesystemStat> {
+fn filesystem_of(task: &Task, node: &Node) -> Result<Statfs> {
     let mut stat = match node {
-        Node::Host(file) => file.host.filesystem_stat()?,
-        Node::Pseudo(node) => FilesystemStat {
+        Node::Host(file) => file.host.statfs()?,
+        Node::Pseudo(node) => Statfs {
             magic: node.filesystem_magic().cast_unsigned(),
             block_size: 4096,
             fragment_size: 4096,
             longest_name: 255,
             flags: (MountFlags::ST_VALID | MountFlags::ST_NOSUID | MountFlags::ST_RELATIME).0,
-            ..FilesystemStat::default()
+            ..Statfs::default()
         },
     };
     if task.config().host_follows_no_link(node.mount(task)) {

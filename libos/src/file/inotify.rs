@@ -29,7 +29,7 @@ fn inotify_init(task: &Task) -> Result<Fd> {
 }
 
 fn inotify_init1(task: &Task, flags: WatcherFlags) -> Result<Fd> {
-    let host = pal::directory::watcher(flags.known()?.0)?;
+    let host = pal::file::directory::inotify(flags.known()?.0)?;
     task.process
         .files
         .install(File::new(host, Kind::Plain), flags.contains(WatcherFlags::IN_CLOEXEC))

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::ioctl::{Argument as Shape, Request};
+use sedge_pal::file::ioctl::{Argument as Shape, Request};
 
 use super::open::OpenFlags;
 use super::selected::{Selected, Selector};

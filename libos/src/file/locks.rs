@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::control::{LockCommand, RecordLock};
+use sedge_pal::file::fcntl::{LockCommand, RecordLock};
 
 use super::io::Whence;
 use crate::abi::Show;
@@ -59,7 +59,7 @@ pub(super) fn lock_record(
         return Ok(());
     }
     if LockType(lock.kind.into()) != LockType::F_UNLCK && lock.pid > 0 {
-        lock.pid = task.registry().guest_pid(lock.pid);
+        lock.pid = task.registry().guest_pid(HostPid::from_raw(lock.pid));
     }
     pointer.write(&lock)
 }

@@ -1,6 +1,6 @@
 //! Changing a file's permissions, owners and times.
 
-use sedge_pal::clock::{Timespec, Timeval};
+use sedge_pal::time::clock::{Timespec, Timeval};
 
 use super::Mode;
 use super::target::{AtFlags, changeable, find, opened, writable};

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::path::OpenHow;
+use sedge_pal::file::path::OpenHow;
 
 use super::Mode;
 use super::target::read_extensible;
@@ -163,7 +163,7 @@ fn memfd_create(task: &Task, name: PathArg, flags: MemoryFileFlags) -> Result<Fd
     const NAME_ROOM: usize = 250;
     let name = read_string(name.0, NAME_ROOM)
         .map_err(|error| if error == ENAMETOOLONG { EINVAL } else { error })?;
-    let host = pal::fd::memory_file(&name, (flags | MemoryFileFlags::MFD_CLOEXEC).0)?;
+    let host = pal::fd::memfd(&name, (flags | MemoryFileFlags::MFD_CLOEXEC).0)?;
     task.process
         .files
         .install(File::new(host, Kind::Plain), flags.contains(MemoryFileFlags::MFD_CLOEXEC))

@@ -1,7 +1,7 @@
 //! Pipes, and the calls that move data between two fds.
 
-use sedge_pal::control::Control;
-use sedge_pal::transfer::{self, End};
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::transfer::{self, End};
 
 use super::buffers::{Buffers, MAX_TRANSFER, Vector};
 use super::io::{before_pseudo_read, finish_sending};

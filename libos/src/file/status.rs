@@ -3,8 +3,8 @@
 use core::fmt::{self, Formatter};
 
 use sedge_pal::fd::Stat;
-use sedge_pal::metadata::ExtendedStat;
-use sedge_pal::path;
+use sedge_pal::file::metadata::Statx;
+use sedge_pal::file::path;
 
 use super::Mode;
 use super::target::{AtFlags, resolve};
@@ -17,7 +17,7 @@ syscalls! { File:
     lstat(path: PathArg, status: Out<Stat>);
     fstat(fd: Fd, status: Out<Stat>);
     newfstatat(directory: Fd, path: PathArg, status: Out<Stat>, flags: StatFlags);
-    statx(directory: Fd, path: PathArg, flags: StatFlags, mask: StatMask, status: Out<ExtendedStat>);
+    statx(directory: Fd, path: PathArg, flags: StatFlags, mask: StatMask, status: Out<Statx>);
     readlink(path: PathArg, buffer: OutBytes, len: i32);
     readlinkat(directory: Fd, path: PathArg, buffer: OutBytes, len: i32);
 }
@@ -43,7 +43,7 @@ impl Show for Stat {
     }
 }
 
-impl Show for ExtendedStat {
+impl Show for Statx {
     fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (mask, mode) = (StatMask(self.mask), Mode(self.mode.into()));
         let fields: &[(&str, &dyn Show)] =
@@ -56,7 +56,7 @@ impl Show for ExtendedStat {
 #[derive(Default)]
 pub(crate) struct Statuses {
     plain: Answers<Stat>,
-    extended: Answers<ExtendedStat>,
+    extended: Answers<Statx>,
 }
 
 fn stat(task: &Task, path: PathArg, status: Out<Stat>) -> Result<()> {
@@ -122,7 +122,7 @@ fn statx(
     path: PathArg,
     flags: StatFlags,
     mask: StatMask,
-    status: Out<ExtendedStat>,
+    status: Out<Statx>,
 ) -> Result<()> {
     const SYNC: StatFlags = StatFlags::AT_STATX_FORCE_SYNC.union(StatFlags::AT_STATX_DONT_SYNC);
     if flags.known()?.contains(SYNC) || mask.contains(StatMask::STATX__RESERVED) {
@@ -133,13 +133,13 @@ fn statx(
     let path = at.read_nullable(path, &mut room)?;
     let sync = (flags & SYNC).0;
     let ask_host = |file: &HostFd, name: &[u8]| {
-        let stat = file.extended_stat(name, sync, mask.0)?;
+        let stat = file.statx(name, sync, mask.0)?;
         let (uid, gid) = (task.world().guest_uid(stat.uid), task.world().guest_gid(stat.gid));
-        Ok(ExtendedStat { uid, gid, ..stat })
+        Ok(Statx { uid, gid, ..stat })
     };
     let near = Near::find(task, directory, path).and_then(|near| {
         let variant = u64::from(sync) << 32 | u64::from(mask.0);
-        let (known, mut stat) = (&task.process.statuses.extended, ExtendedStat::default());
+        let (known, mut stat) = (&task.process.statuses.extended, Statx::default());
         let found = near.recall(known, variant, &mut stat, |file, name, stat| {
             ask_host(file, name).map(|found| *stat = found)
         })?;
@@ -161,9 +161,9 @@ fn statx(
     status.write(&in_guest_mount(task, stat, origin, mask))
 }
 
-fn extend(stat: &Stat) -> ExtendedStat {
+fn extend(stat: &Stat) -> Statx {
     let split = |device: u64| [libc::major(device), libc::minor(device)];
-    ExtendedStat {
+    Statx {
         mask: StatMask::STATX_BASIC_STATS.0,
         block_size: stat.block_size as u32,
         links: stat.links as u32,
@@ -178,17 +178,12 @@ fn extend(stat: &Stat) -> ExtendedStat {
         modified: stat.modified,
         special_device: split(stat.special_device),
         device: split(stat.device),
-        ..ExtendedStat::default()
+        ..Statx::default()
     }
 }
 
 /// Replaces what the host says of its own mounts. The id is that of `/proc/self/mountinfo`.
-fn in_guest_mount(
-    task: &Task,
-    mut stat: ExtendedStat,
-    origin: Origin,
-    asked: StatMask,
-) -> ExtendedStat {
+fn in_guest_mount(task: &Task, mut stat: Statx, origin: Origin, asked: StatMask) -> Statx {
     const MOUNT_ROOT: u64 = libc::STATX_ATTR_MOUNT_ROOT as u64;
     let (Some(index), Some(mount)) = (origin.mount, origin.mount(&task.config().mounts)) else {
         return stat;

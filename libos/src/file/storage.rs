@@ -1,6 +1,6 @@
 //! A file's size, its blocks, and the cache of them.
 
-use sedge_pal::transfer::{self, Flush};
+use sedge_pal::file::transfer::{self, Flush};
 
 use super::target::{
     AtFlags, find, is_open_for_writing, is_read_only, opened, pseudo_node, unencrypted, writable,

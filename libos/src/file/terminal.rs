@@ -51,7 +51,7 @@ pub(super) fn foreground_group(task: &Task, file: &File) -> Result<Pid> {
 
 pub(super) fn set_foreground_group(task: &Task, file: &File, group: In<Pid>) -> Result<()> {
     // The host judges the terminal first, so it is asked even about a group that does not exist.
-    const NO_SUCH_GROUP: i32 = i32::MAX;
+    const NO_SUCH_GROUP: HostPid = HostPid::from_raw(i32::MAX);
     let group = group.read();
     let (first, own) =
         (task.registry().first_group.get().0, task.process.member.record.group.get());
@@ -60,7 +60,7 @@ pub(super) fn set_foreground_group(task: &Task, file: &File, group: In<Pid>) -> 
         return Ok(());
     }
     let host = match group {
-        Err(_) | Ok(..0) => -1,
+        Err(_) | Ok(..0) => HostPid::from_raw(-1),
         Ok(group) => groups::host_group(task, group)
             .or_else(|_| task.registry().thread(group).map(|(_, host)| host))
             .unwrap_or(NO_SUCH_GROUP),

@@ -1,6 +1,6 @@
 //! The working directory and the umask.
 
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::Mode;
 use super::target::{AtFlags, find};

@@ -3,8 +3,8 @@
 use core::fmt::{self, Formatter};
 use core::sync::atomic::Ordering::Relaxed;
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
+use sedge_pal::ipc::futex::{ANY_BIT, Futex, Timeout};
+use sedge_pal::time::clock::Timespec;
 
 use super::{inherit, robust, timeout_after};
 use crate::abi::{Arg, Call, Hex};

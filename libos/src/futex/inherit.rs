@@ -5,8 +5,8 @@
 //! with `FUTEX_WAITERS` set, and so its unlock comes here and wakes the next.
 
 use libc::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
-use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
 use sedge_pal::guest::compare_exchange;
+use sedge_pal::ipc::futex::{ANY_BIT, Futex, Timeout};
 
 use super::owner;
 use crate::prelude::*;

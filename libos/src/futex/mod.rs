@@ -6,8 +6,8 @@ mod owner;
 pub(crate) mod robust;
 pub(crate) mod sized;
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::futex::Timeout;
+use sedge_pal::ipc::futex::Timeout;
+use sedge_pal::time::clock::{self, Timespec};
 
 use crate::prelude::*;
 

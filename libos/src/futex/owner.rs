@@ -1,7 +1,7 @@
 //! Watches the thread that a futex word names. One that is killed wakes nobody, so waiters look.
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::futex::Timeout;
+use sedge_pal::ipc::futex::Timeout;
+use sedge_pal::time::clock::{self, Timespec};
 
 use crate::prelude::*;
 
@@ -9,7 +9,9 @@ const CHECK_EVERY_NANOSECONDS: i64 = 50_000_000;
 
 pub(super) fn is_alive(task: &Task, tid: u32) -> bool {
     let owner = task.registry().thread(tid as Pid);
-    owner.is_ok_and(|(member, _)| member.pid == task.pid() || !pal::peer::has_ended(member.host))
+    owner.is_ok_and(|(member, _)| {
+        member.pid == task.pid() || !pal::process::remote::has_ended(member.host)
+    })
 }
 
 /// When to look next, and whether the guest's own `timeout` ends then.

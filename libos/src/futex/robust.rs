@@ -4,7 +4,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
-use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
+use sedge_pal::ipc::futex::{ANY_BIT, Futex, Timeout};
 
 use super::owner;
 use crate::prelude::*;

@@ -1,7 +1,7 @@
 //! `futex_waitv`, and the calls that each stand for one operation of `futex`.
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::futex::{Futex, Timeout};
+use sedge_pal::ipc::futex::{Futex, Timeout};
+use sedge_pal::time::clock::Timespec;
 
 use crate::abi::Hex;
 use crate::prelude::*;
@@ -53,7 +53,7 @@ fn futex_waitv(
     clock: Clock,
 ) -> Result<u64> {
     let timeout = if flags == 0 { read_timeout(end, clock)? } else { return Err(EINVAL) };
-    task.block(|| pal::futex::wait_for_any(list.0, count, timeout.as_ref()))
+    task.block(|| pal::ipc::futex::wait_for_any(list.0, count, timeout.as_ref()))
 }
 
 fn futex_wait(

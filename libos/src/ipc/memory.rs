@@ -5,8 +5,7 @@
 
 use core::ops::Range;
 
-use sedge_pal::kernel::{HostTask, Source};
-use sedge_pal::thread::HostPid;
+use sedge_pal::system::procfs::{HostTask, Source};
 use zerocopy::FromZeros;
 
 use super::permissions::{EXECUTE, Permissions, READ, WRITE};
@@ -99,7 +98,7 @@ fn count_attachments(task: &Task, id: i32) -> Result<usize> {
 }
 
 fn host_maps(thread: HostPid) -> Result<Vec<u8>> {
-    Source::Task(HostTask { process: thread, thread: None }, "maps").read()
+    Source::Task(HostTask::process(thread), "maps").read()
 }
 
 /// The segment whose pages are the file at the end of `text`. `directory` is the host's name for the

@@ -16,8 +16,6 @@ mod store;
 mod sysv;
 mod table;
 
-use sedge_pal::thread::HostPid;
-
 use crate::prelude::*;
 
 /// Files of `/proc/sys`, each with the numbers in it.
@@ -46,13 +44,13 @@ impl Party {
     fn has_ended(self, task: &Task) -> bool {
         let is_known =
             || task.registry().process(self.pid).is_ok_and(|member| member.host == self.host);
-        self != Self::of(task) && (!is_known() || pal::peer::has_ended(self.host))
+        self != Self::of(task) && (!is_known() || pal::process::remote::has_ended(self.host))
     }
 }
 
 /// Seconds on the real-time clock.
 fn now() -> i64 {
-    pal::clock::now(libc::CLOCK_REALTIME_COARSE).unwrap_or_default().seconds
+    pal::time::clock::now(libc::CLOCK_REALTIME_COARSE).unwrap_or_default().seconds
 }
 
 /// For the calls that never start again after a signal handler.

@@ -156,8 +156,10 @@ pub(crate) fn take_cookie(
         if !waits() {
             return Ok(None);
         }
-        let at = pal::clock::Timespec::from_nanoseconds(pal::clock::monotonic() + PAUSE);
-        match cookies.wait_for_change(task, Some(&pal::futex::Timeout { at, realtime: false })) {
+        let at =
+            pal::time::clock::Timespec::from_nanoseconds(pal::time::clock::monotonic() + PAUSE);
+        match cookies.wait_for_change(task, Some(&pal::ipc::futex::Timeout { at, realtime: false }))
+        {
             Ok(()) | Err(ETIMEDOUT) => {}
             Err(error) => return Err(super::queue::with_restart(error)),
         }

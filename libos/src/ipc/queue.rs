@@ -6,11 +6,11 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::control::Control;
-use sedge_pal::futex::Timeout;
+use sedge_pal::file::fcntl::Control;
 use sedge_pal::ipc::Level;
-use sedge_pal::kernel::{HostTask, Source};
+use sedge_pal::ipc::futex::Timeout;
+use sedge_pal::system::procfs::{HostTask, Source};
+use sedge_pal::time::clock::Timespec;
 use zerocopy::FromZeros;
 
 use super::Party;
@@ -157,9 +157,7 @@ impl Names {
 
 /// Only the host knows it, and asking by `umask` would change it for a moment.
 fn umask() -> Result<u32> {
-    let status =
-        Source::Task(HostTask { process: pal::thread::host_tid(), thread: None }, "status")
-            .read()?;
+    let status = Source::Task(HostTask::process(pal::thread::host_tid()), "status").read()?;
     let digits =
         status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:\t"));
     digits.and_then(|digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()).ok_or(EIO)

@@ -2,8 +2,8 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::futex::Timeout;
+use sedge_pal::ipc::futex::Timeout;
+use sedge_pal::time::clock::{self, Timespec};
 use zerocopy::FromZeros;
 
 use super::permissions::{Permissions, READ, WRITE};

@@ -8,8 +8,8 @@ use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
 use sedge_pal::guest::{Sink, Source};
+use sedge_pal::ipc::futex::{ANY_BIT, Futex, Timeout};
 use serde::de::DeserializeOwned;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -29,7 +29,7 @@ abi_struct! {
 struct Place {
     file: HostFd,
     name: String,
-    bell: &'static AtomicU32,
+    futex: &'static AtomicU32,
     offset: u64,
     bytes: Vec<u8>,
 }
@@ -37,10 +37,10 @@ struct Place {
 impl Place {
     fn lock(task: &Task, file: HostFd, name: String) -> Result<Self> {
         pal::ipc::lock(&file)?;
-        let bells = &task.registry().bells;
-        let bell = &bells[digest(name.as_bytes()) as usize % bells.len()];
+        let ipc_futexes = &task.registry().ipc_futexes;
+        let futex = &ipc_futexes[digest(name.as_bytes()) as usize % ipc_futexes.len()];
         let (mut place, mut head) =
-            (Self { file, name, bell, offset: 0, bytes: Vec::new() }, Head::new_zeroed());
+            (Self { file, name, futex, offset: 0, bytes: Vec::new() }, Head::new_zeroed());
         place.file.read_at(Sink::own(head.as_mut_bytes()), 0)?;
         if head.len > LONGEST || head.offset > 2 * LONGEST {
             return Err(EIO);
@@ -65,8 +65,8 @@ impl Place {
         let after_old = (self.offset + self.bytes.len() as u64).max(FIRST_OFFSET);
         let offset = if FIRST_OFFSET + len <= self.offset { FIRST_OFFSET } else { after_old };
         self.write(&bytes, offset)?;
-        self.bell.fetch_add(1, SeqCst);
-        Futex::own(self.bell, false).wake(i32::MAX as u32, ANY_BIT)?;
+        self.futex.fetch_add(1, SeqCst);
+        Futex::own(self.futex, false).wake(i32::MAX as u32, ANY_BIT)?;
         self.write(Head { offset, len }.as_bytes(), 0)?;
         (self.offset, self.bytes) = (offset, bytes);
         Ok(())
@@ -126,9 +126,9 @@ impl<T: Serialize + DeserializeOwned> Locked<T> {
 
     /// Unlocks the value and sleeps until it may have changed, or fails with `ETIMEDOUT`.
     pub fn wait_for_change(self, task: &Task, timeout: Option<&Timeout>) -> Result<()> {
-        let (bell, seen) = (self.place.bell, self.place.bell.load(SeqCst));
+        let (futex, seen) = (self.place.futex, self.place.futex.load(SeqCst));
         drop(self);
-        match task.block(|| Futex::own(bell, false).wait(seen, ANY_BIT, timeout)) {
+        match task.block(|| Futex::own(futex, false).wait(seen, ANY_BIT, timeout)) {
             Err(EAGAIN) => Ok(()),
             result => result,
         }

@@ -25,7 +25,7 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
     let random =
         task.config().randomize_addresses && personality & libc::ADDR_NO_RANDOMIZE as u32 == 0;
     let mut space = task.process.memory.lock();
-    space.layout = Layout::new(random, pal::process::limit(0, libc::RLIMIT_STACK, None)?.soft)?;
+    space.layout = Layout::new(random, pal::process::limit(libc::RLIMIT_STACK)?.soft)?;
 
     // A static PIE may be a dynamic loader, so it goes among the libraries.
     let elf = &image.program;
@@ -157,6 +157,6 @@ fn map_segment(
 fn map_vdso(space: &mut AddressSpace) -> Result<u64> {
     let start =
         space.map_zeros(Placement::ANYWHERE, PAGE, Protection::READ_WRITE, Content::Vdso)?;
-    pal::guest::write(GuestAddr(start), pal::vdso::image())?;
+    pal::guest::write(GuestAddr(start), pal::time::vdso::image())?;
     space.protect(&(start..start + PAGE), Protection::READ_EXECUTE).map(|()| start)
 }

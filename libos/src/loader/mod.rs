@@ -6,8 +6,8 @@ mod stack;
 
 use elf::Elf;
 pub(crate) use load::load;
+use sedge_pal::file::path::OpenHow;
 use sedge_pal::guest::Sink;
-use sedge_pal::path::OpenHow;
 
 use crate::abi::Quoted;
 use crate::fd::Kind;
@@ -156,7 +156,7 @@ fn report_interpreter(task: &Task, path: &[u8], error: Errno) {
 
 /// The room for arguments and the environment, with their pointers.
 pub(crate) fn argument_room() -> Result<usize> {
-    let stack = pal::process::limit(0, libc::RLIMIT_STACK, None)?.soft;
+    let stack = pal::process::limit(libc::RLIMIT_STACK)?.soft;
     Ok((stack / 4).clamp(128 << 10, 6 << 20) as usize)
 }
 

@@ -88,7 +88,7 @@ fn mmap(
     .map(GuestAddr)
     .inspect(|_| {
         if file.is_some() && protection.contains(Protection::PROT_EXEC) {
-            pal::debugger::code_mapped();
+            pal::process::debugger::code_mapped();
         }
     })
 }

@@ -20,7 +20,7 @@ pub(crate) use flags::{MapFlags, Protection};
 use gaps::Gaps;
 pub(crate) use placement::{Layout, Placement, random_pages};
 use rangemap::RangeMap;
-use sedge_pal::heap::SharedHeap;
+use sedge_pal::memory::heap::SharedHeap;
 pub(crate) use sedge_pal::memory::{GuestPages, PAGE, USER_END};
 use sedge_pal::sync::MutexGuard;
 use smallvec::SmallVec;

@@ -58,7 +58,7 @@ impl<'a> Original<'a> {
 
 /// An empty file in memory that is named after the file of `mapping`.
 fn make_copy(Mapping { identity, name, .. }: &Mapping) -> Result<HostFd> {
-    pal::fd::memory_file(&Original::name_copy(COPY, *identity, name), libc::MFD_CLOEXEC)
+    pal::fd::memfd(&Original::name_copy(COPY, *identity, name), libc::MFD_CLOEXEC)
 }
 
 /// Has `copy` go through `range`, and returns the pages that cannot be read. It is given an address
@@ -92,7 +92,7 @@ fn map_copy(mapping: &Mapping, start: u64) -> Result<()> {
         pal::guest::write(GuestAddr(moved(at)), &page).map(|()| page.len())
     };
     // The guest's limit on the size of files binds one in memory too.
-    let guards = if in_file(backed.end) > pal::process::limit(0, libc::RLIMIT_FSIZE, None)?.soft {
+    let guards = if in_file(backed.end) > pal::process::limit(libc::RLIMIT_FSIZE)?.soft {
         pages.map(Protection::READ_WRITE.0, flags | libc::MAP_ANONYMOUS as u32, None)?;
         copy_pages(&backed, copy_page)?
     } else {
@@ -178,7 +178,7 @@ impl AddressSpace {
         (file, offset): (&HostFd, u64),
     ) -> Result<Protection> {
         let (pages, granted) = (GuestPages::new(range.clone())?, self.granted(asked));
-        let is_noexec = file.filesystem_stat()?.flags & libc::ST_NOEXEC != 0;
+        let is_noexec = file.statfs()?.flags & libc::ST_NOEXEC != 0;
         if !is_noexec || !granted.contains(Protection::PROT_EXEC) {
             return Err(EPERM);
         }

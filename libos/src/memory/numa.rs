@@ -1,7 +1,6 @@
 //! NUMA policy. The nodes and the policies are the host's.
 
 use sedge_pal::memory::placement::{self, Nodes};
-use sedge_pal::thread::HostPid;
 
 use super::{GuestPages, page_range};
 use crate::prelude::*;
@@ -76,7 +75,7 @@ fn set_mempolicy_home_node(
 }
 
 fn host_process(task: &Task, pid: Pid) -> Result<HostPid> {
-    Ok(if pid == 0 { 0 } else { inspected(task, pid)?.1 })
+    Ok(if pid == 0 { HostPid::CURRENT } else { inspected(task, pid)?.1 })
 }
 
 fn migrate_pages(task: &Task, pid: Pid, bits: u64, from: GuestAddr, to: GuestAddr) -> Result<u64> {

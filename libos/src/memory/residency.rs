@@ -76,7 +76,7 @@ fn mlockall(task: &Task, flags: LockAllFlags) -> Result<()> {
     if !flags.known()?.intersects(LockAllFlags::MCL_CURRENT | LockAllFlags::MCL_FUTURE) {
         return Err(EINVAL);
     }
-    let limit = pal::process::limit(0, libc::RLIMIT_MEMLOCK, None)?.soft;
+    let limit = pal::process::limit(libc::RLIMIT_MEMLOCK)?.soft;
     if limit == 0 {
         return Err(EPERM);
     }

@@ -74,7 +74,7 @@ impl AddressSpace {
         if !flags.is_shared() || !file.is_none_or(is_zero) {
             return file.map_or(Ok(()), |file| self.hold_source(file)).map(|()| None);
         }
-        let zeros = pal::fd::memory_file(b"zero", libc::MFD_CLOEXEC)?;
+        let zeros = pal::fd::memfd(b"zero", libc::MFD_CLOEXEC)?;
         zeros.set_len(len as i64)?;
         self.hold_source(&zeros).map(|()| Some(zeros))
     }

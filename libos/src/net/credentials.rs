@@ -21,10 +21,11 @@ pub(super) enum Role {
 impl Identity {
     /// Translates what the host reports. A process outside the instance has pid 0.
     pub(super) fn for_guest(self, task: &Task, role: Role) -> Self {
-        let (registry, departed) = (task.registry(), task.registry().departed_pid(self.pid));
+        let (registry, host) = (task.registry(), HostPid::from_raw(self.pid));
+        let departed = registry.departed_pid(host);
         // The broker connects through a process that ends at once.
         let brokered = || registry.process(departed).ok().filter(|_| broker::has(Duties::CONNECT));
-        match registry.by_host(self.pid).or_else(brokered) {
+        match registry.by_host(host).or_else(brokered) {
             Some(member) => Self {
                 pid: member.pid,
                 uid: member.record.uids[role as usize].load(Relaxed),
@@ -51,7 +52,7 @@ impl Identity {
             return Err(EPERM);
         }
         Ok(Self {
-            pid: task.process.member.host,
+            pid: task.process.member.host.raw(),
             uid: task.config().host_uid,
             gid: task.config().host_gid,
         })

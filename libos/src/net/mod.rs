@@ -15,9 +15,9 @@ pub(crate) mod send;
 pub(crate) mod unix;
 
 pub(crate) use interfaces::{SocketRequest, ioctl};
-use sedge_pal::clock::{Timespec, Timeval};
-use sedge_pal::poll::Watch;
+use sedge_pal::file::poll::Watch;
 use sedge_pal::socket::Socket;
+use sedge_pal::time::clock::{Timespec, Timeval};
 
 use crate::poll::Deadline;
 use crate::prelude::*;
@@ -71,7 +71,7 @@ fn may_have_lost_signal(task: &Task, host: &HostFd, direction: Direction) -> boo
     // A signal interrupts even a poll that does not wait, but only one that has found nothing.
     let has_ending = || {
         let mut watch = [Watch::new(host, endings)];
-        pal::poll::poll(&mut watch, pal::poll::Patience::None) == Ok(1)
+        pal::file::poll::poll(&mut watch, pal::file::poll::PollTimeout::Zero) == Ok(1)
             && watch[0].ready & endings != 0
     };
     task.process.thread_count.load(core::sync::atomic::Ordering::Relaxed) > 1
@@ -100,7 +100,7 @@ fn wait_until_ready(host: &HostFd, direction: Direction, deadline: Deadline) -> 
         Direction::Send => libc::POLLOUT,
     };
     let watch = Watch::new(host, wanted as u16);
-    if deadline.has_passed() || pal::poll::poll(&mut [watch], deadline.patience())? == 0 {
+    if deadline.has_passed() || pal::file::poll::poll(&mut [watch], deadline.patience())? == 0 {
         return Err(EAGAIN);
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::clock::Timeval;
 use sedge_pal::socket::{OptionName, Socket};
+use sedge_pal::time::clock::Timeval;
 use zerocopy::IntoBytes;
 
 use super::address::{self, Family};

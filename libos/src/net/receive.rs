@@ -1,9 +1,9 @@
 //! Receiving.
 
 use memoffset::offset_of;
-use sedge_pal::clock::Timespec;
 use sedge_pal::guest::Sink;
 use sedge_pal::socket::{Address, Received, Socket, Spans};
+use sedge_pal::time::clock::Timespec;
 
 use super::address::{self, Family, OutAddress};
 use super::calls::SocketType;

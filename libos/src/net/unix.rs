@@ -12,7 +12,7 @@
 //!
 //! A key names a note in the instance's directory, which holds the guest's name.
 
-use sedge_pal::directory::Name;
+use sedge_pal::file::directory::Name;
 use sedge_pal::socket::{self, FD_DIRECTORY, Socket};
 
 use super::address::{self, Destination, Family};
@@ -131,7 +131,7 @@ fn bind_automatically(task: &Task, socket: Socket<'_>) -> Result<()> {
     if is_bound(socket)? {
         return Ok(());
     }
-    let first = pal::clock::monotonic();
+    let first = pal::time::clock::monotonic();
     let attempt = |number: i64| bind(task, socket, format!("\0{:05x}", number % NAMES).as_bytes());
     (first..first + NAMES)
         .map(attempt)

@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use sedge_pal::kernel::{HostTask, Source};
+use sedge_pal::system::procfs::{HostTask, Source};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pin::{Pin, check_limit};
@@ -66,7 +66,7 @@ impl Pin {
     #[cold]
     pub fn copy(&self, task: &Task, file: &File, range: Range<u64>) -> Result<HostFd> {
         let (path, end) = (file.host.host_name()?, range.end.min(self.size));
-        if end.saturating_sub(range.start) > pal::machine::statistics()?.total_memory / 2 {
+        if end.saturating_sub(range.start) > pal::system::machine::statistics()?.total_memory / 2 {
             tracing::error!(
                 "cannot map {}: a checked copy would take more than half of the host's memory; \
                  read it, map it in parts, or list it in sgx.allowed_files",
@@ -128,7 +128,7 @@ fn is_program_or_library(head: &[u8]) -> bool {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Keeper {
-    process: i32,
+    process: HostPid,
     fd: i32,
     stamp: Stamp,
 }
@@ -142,7 +142,7 @@ impl Keeper {
 
     fn copy(task: &Task, note: &[u8]) -> Option<HostFd> {
         let this = Self::read_from_bytes(&notes::read(task, note).ok()?).ok()?;
-        let keeper = HostTask { process: this.process, thread: None };
+        let keeper = HostTask::process(this.process);
         let found = Source::Fd(keeper, this.fd).open(libc::O_PATH).ok()?;
         (stamp(&found.stat().ok()?) == this.stamp).then(|| found.reopen_own(libc::O_RDONLY).ok())?
     }

@@ -107,7 +107,7 @@ fn stamp(stat: &Stat) -> Stamp {
 fn verify(task: &Task, table: &Table, record: &Record, offset: i64, file: &HostFd) -> Result<Pin> {
     /// A file system's clock is coarse: a second change this soon may leave the stamp as it is.
     const SETTLING_SECONDS: i64 = 2;
-    let (now, stat) = (pal::clock::now(libc::CLOCK_REALTIME_COARSE)?, file.stat()?);
+    let (now, stat) = (pal::time::clock::now(libc::CLOCK_REALTIME_COARSE)?, file.stat()?);
     let pin = Pin::new(record.content, stat.size as u64);
     if record.verified == stamp(&stat) {
         return Ok(pin);

@@ -2,8 +2,8 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::poll::{EpollChange, EpollEvent, Patience};
+use sedge_pal::file::poll::{EpollChange, EpollEvent, PollTimeout};
+use sedge_pal::time::clock::Timespec;
 
 use super::{Deadline, read_mask, registrations, wait};
 use crate::abi::{Arg, Call, Show, Shown, show_list};
@@ -66,7 +66,7 @@ fn epoll_create(task: &Task, size: i32) -> Result<Fd> {
 
 fn epoll_create1(task: &Task, flags: EpollFlags) -> Result<Fd> {
     let close_on_exec = flags.known()?.contains(EpollFlags::EPOLL_CLOEXEC);
-    task.process.files.install(File::new(pal::poll::new_epoll()?, Kind::Plain), close_on_exec)
+    task.process.files.install(File::new(pal::file::poll::new_epoll()?, Kind::Plain), close_on_exec)
 }
 
 fn epoll_ctl(
@@ -133,10 +133,10 @@ fn wait_for_events(
     mask: Option<SigSet>,
 ) -> Result<usize> {
     let epoll = task.file(epoll)?;
-    let collect = |patience| pal::poll::epoll_wait(&epoll.host, events.0, room, patience);
+    let collect = |patience| pal::file::poll::epoll_wait(&epoll.host, events.0, room, patience);
     // Unlike `poll`, epoll does not look for signals when it is not to wait.
     if deadline == Deadline::Now {
-        collect(Patience::None)
+        collect(PollTimeout::Zero)
     } else {
         wait(task, deadline, mask, collect)
     }

@@ -17,6 +17,6 @@ fn eventfd(task: &Task, value: u32) -> Result<Fd> {
 fn eventfd2(task: &Task, value: u32, flags: EventFdFlags) -> Result<Fd> {
     let kind =
         if task.config().share_eventfds { Kind::Plain } else { Kind::OwnCounter(task.pid()) };
-    let file = File::new(pal::poll::new_counter(value, flags.known()?.0)?, kind);
+    let file = File::new(pal::file::poll::eventfd(value, flags.known()?.0)?, kind);
     task.process.files.install(file, flags.contains(EventFdFlags::EFD_CLOEXEC))
 }

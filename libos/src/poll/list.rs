@@ -3,8 +3,8 @@
 use core::fmt::{self, Formatter};
 use core::sync::atomic::Ordering::Relaxed;
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::poll::Watch;
+use sedge_pal::file::poll::Watch;
+use sedge_pal::time::clock::Timespec;
 use smallvec::SmallVec;
 use zerocopy::FromZeros;
 
@@ -109,7 +109,8 @@ fn wait_for_list(
         }));
     }
 
-    let result = wait(task, deadline, mask, |patience| pal::poll::poll(&mut watches, patience));
+    let result =
+        wait(task, deadline, mask, |patience| pal::file::poll::poll(&mut watches, patience));
     for (index, watch) in watches.iter().enumerate() {
         let revents = list.at(index).0 + memoffset::offset_of!(PollFd, revents);
         Out::new(revents).write(&watch.ready)?;

@@ -6,8 +6,8 @@ pub(crate) mod list;
 pub(crate) mod registrations;
 pub(crate) mod select;
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::poll::Patience;
+use sedge_pal::file::poll::PollTimeout;
+use sedge_pal::time::clock::{self, Timespec};
 
 use crate::prelude::*;
 use crate::signal::{self, SigSet};
@@ -50,11 +50,13 @@ impl Deadline {
     }
 
     #[inline]
-    pub fn patience(self) -> Patience {
+    pub fn patience(self) -> PollTimeout {
         match self {
-            Self::Now => Patience::For(Timespec::ZERO),
-            Self::At(end) => Patience::For(Timespec::from_nanoseconds(end - clock::monotonic())),
-            Self::Never => Patience::Endless,
+            Self::Now => PollTimeout::After(Timespec::ZERO),
+            Self::At(end) => {
+                PollTimeout::After(Timespec::from_nanoseconds(end - clock::monotonic()))
+            }
+            Self::Never => PollTimeout::Infinite,
         }
     }
 
@@ -68,7 +70,7 @@ impl Deadline {
     }
 
     pub fn has_passed(self) -> bool {
-        matches!(self.patience(), Patience::For(Timespec::ZERO))
+        matches!(self.patience(), PollTimeout::After(Timespec::ZERO))
     }
 
     /// The time left, for the calls that report it. They leave a timeout of zero alone.
@@ -103,10 +105,10 @@ fn wait(
     task: &Task,
     deadline: Deadline,
     mask: Option<SigSet>,
-    mut count_ready: impl FnMut(Patience) -> Result<usize>,
+    mut count_ready: impl FnMut(PollTimeout) -> Result<usize>,
 ) -> Result<usize> {
     let attempt = || match count_ready(deadline.patience()) {
-        Err(error) if error.is_interruption() => match count_ready(Patience::None)? {
+        Err(error) if error.is_interruption() => match count_ready(PollTimeout::Zero)? {
             0 => Err(EINTR),
             ready => Ok(ready),
         },

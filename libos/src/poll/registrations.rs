@@ -4,7 +4,7 @@
 //! stays open. The host uses its own numbers, and after `dup2` those can pair up with the guest's in
 //! another way. So the process remembers for which guest fd each host number was last added.
 
-use sedge_pal::poll::EpollChange;
+use sedge_pal::file::poll::EpollChange;
 
 use crate::prelude::*;
 

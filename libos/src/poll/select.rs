@@ -4,8 +4,8 @@ use core::fmt::{self, Formatter};
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI};
 use libc::{POLLRDBAND, POLLRDNORM, POLLWRBAND, POLLWRNORM};
-use sedge_pal::clock::{Timespec, Timeval};
-use sedge_pal::poll::{Patience, Watch};
+use sedge_pal::file::poll::{PollTimeout, Watch};
+use sedge_pal::time::clock::{Timespec, Timeval};
 use smallvec::{SmallVec, smallvec};
 
 use super::list::FEW;
@@ -148,10 +148,10 @@ fn wait_for_sets(
 
     let total = wait(task, deadline, mask, |mut patience| {
         loop {
-            let reported = pal::poll::poll(&mut watches, patience)?;
+            let reported = pal::file::poll::poll(&mut watches, patience)?;
             let pairs = candidates.iter().zip(&watches);
             let total = pairs.map(|(candidate, watch)| candidate.ready_sets(watch).count()).sum();
-            if reported == 0 || total > 0 || matches!(patience, Patience::None) {
+            if reported == 0 || total > 0 || matches!(patience, PollTimeout::Zero) {
                 return Ok(total);
             }
             // `poll` reports a hangup unasked, where `select` sleeps on.

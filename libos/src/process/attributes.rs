@@ -17,7 +17,7 @@ pub(crate) struct Attributes {
     pub keys: crate::encrypted::keys::Overrides,
     pub encrypted_mappings: Vec<crate::encrypted::SharedMapping>,
     /// Not zero in an instance that was restored from a snapshot.
-    pub clock_offsets: pal::clock::Offsets,
+    pub clock_offsets: pal::time::clock::Offsets,
     /// The device and inode of that snapshot.
     pub snapshot_file: (u64, u64),
     pub epoll_registrations: crate::poll::registrations::Registrations,

@@ -3,7 +3,7 @@
 use core::fmt::{self, Formatter};
 use core::sync::atomic::Ordering::Relaxed;
 
-use sedge_pal::setting::{self, Request};
+use sedge_pal::process::prctl::Request;
 use zerocopy::IntoBytes;
 
 use super::capabilities::{AmbientRequest, Capabilities, Capability, SecureBits};
@@ -103,7 +103,7 @@ fn prctl(
         }
         Setting::PR_SET_PDEATHSIG => set_parent_death_signal(task, second.0).map(|()| 0),
         Setting::PR_GET_PDEATHSIG => answer(task.process.attributes.lock().parent_death_signal),
-        Setting::PR_GET_CHILD_SUBREAPER => answer(setting::is_subreaper()?.into()),
+        Setting::PR_GET_CHILD_SUBREAPER => answer(pal::process::prctl::is_subreaper()?.into()),
         Setting::PR_GET_TID_ADDRESS => {
             let address = GuestAddr(task.thread.clear_on_exit.load(Relaxed));
             second.get::<Out<GuestAddr>>().write(&address).map(|()| 0)
@@ -190,8 +190,8 @@ fn host_tracer(task: &Task, pid: Pid) -> Result<i64> {
     match pid {
         0 => Ok(0),
         // Anyone: but only in this instance, whose processes all descend from the reaper.
-        -1 => Ok(task.registry().reaper().into()),
-        _ => task.registry().process(pid).map(|member| member.host.into()).or(Err(EINVAL)),
+        -1 => Ok(task.registry().reaper().raw().into()),
+        _ => task.registry().process(pid).map(|member| member.host.raw().into()).or(Err(EINVAL)),
     }
 }
 

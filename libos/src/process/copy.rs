@@ -1,8 +1,7 @@
 //! Fork without copy-on-write: the child executes Sedge again and is sent a copy of the memory.
 
 use sedge_pal::cpu::{self, ExtendedState};
-use sedge_pal::process::Kinship;
-use sedge_pal::thread::HostPid;
+use sedge_pal::process::ForkOptions;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::clone::CloneArgs;
@@ -88,7 +87,7 @@ pub(super) fn fork<'a>(
     task: &'a Task,
     args: &CloneArgs,
     child: &Member,
-    kinship: Kinship,
+    fork_options: ForkOptions,
     release: Option<HostFd>,
 ) -> Result<(HostPid, impl FnOnce() + use<'a>)> {
     let space = task.process.memory.lock();
@@ -99,7 +98,7 @@ pub(super) fn fork<'a>(
         mapping.traits -= Traits::LOCKED;
         mapping.has_own_pages &= !mapping.traits.contains(Traits::WIPED_ON_FORK);
     }
-    let pages = pal::fd::memory_file(b"pages", libc::MFD_CLOEXEC)?;
+    let pages = pal::fd::memfd(b"pages", libc::MFD_CLOEXEC)?;
     let mut files = Vec::new();
     let file_of = |mapping: &Mapping, _: &mut PageWriter<'_>| {
         let writes = mapping.traits.access_mode() == libc::O_RDWR;
@@ -126,10 +125,10 @@ pub(super) fn fork<'a>(
     let (bytes, fds) = checkpoint.encode(task, "fork");
     let binary = &task.world().binary;
     let execute = || {
-        let error = pal::process::execute_again(binary, &bytes, &fds);
+        let error = pal::process::reexec(binary, &bytes, &fds);
         pal::process::fail_with(format_args!("cannot execute Sedge again for fork: {error}"))
     };
-    let host = pal::process::fork_sharing_memory(kinship, None, &execute)?.pid;
+    let host = pal::process::vfork(fork_options, None, &execute)?.pid;
     let wait = move || {
         wait_for_release(task, || loaded.read(pal::guest::Sink::own(&mut [0])).map(drop));
     };

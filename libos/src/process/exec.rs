@@ -2,8 +2,8 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use sedge_pal::futex::{ANY_BIT, Futex};
-use sedge_pal::path::OpenHow;
+use sedge_pal::file::path::OpenHow;
+use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 
 use super::exit;
 use crate::abi::{StringList, read_string};
@@ -140,6 +140,6 @@ pub(crate) fn replace_program(task: &Task, image: Image, file: Arc<File>, name: 
         pal::signal::configure_children(true, true);
         pal::process::restart(bytes, fds, checkpoint::restore);
     }
-    let error = pal::process::execute_again(&task.world().binary, &bytes, &fds);
+    let error = pal::process::reexec(&task.world().binary, &bytes, &fds);
     pal::process::fail_with(format_args!("cannot execute Sedge again for execve: {error}"))
 }

@@ -104,7 +104,7 @@ impl Process {
         };
         self.show_attributes(&self.attributes.lock());
         self.member.record.exhibit.store(self.exhibit.data_ptr() as u64, Release);
-        pal::kernel::allow_peeking(self.registry.reaper());
+        pal::process::remote::allow_peeking(self.registry.reaper());
     }
 
     /// Call it with the lock held, after a change of the layout or the credentials.

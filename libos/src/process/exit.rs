@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use sedge_pal::futex::{ANY_BIT, Futex};
+use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 use sedge_pal::signal::SigInfo;
 
 use crate::futex::robust;

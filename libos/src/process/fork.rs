@@ -2,8 +2,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use sedge_pal::process::Kinship;
-use sedge_pal::thread::HostPid;
+use sedge_pal::process::ForkOptions;
 
 use super::clone::{CloneArgs, CloneFlags};
 use super::{limits, lone_fork};
@@ -38,8 +37,8 @@ pub(super) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
         pal::thread::yield_now();
     }
     let child = registry.add_process(task.config().max_processes)?;
-    let is_sibling = args.flags.contains(CloneFlags::CLONE_PARENT);
-    child.record.parent.set(if is_sibling {
+    let clone_parent = args.flags.contains(CloneFlags::CLONE_PARENT);
+    child.record.parent.set(if clone_parent {
         parent.record.parent.get()
     } else {
         (parent.pid, parent.host)
@@ -60,7 +59,7 @@ pub(super) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
         return Err(Errno::ERESTARTNOINTR);
     }
 
-    let kinship = Kinship { exit_signal: args.exit_signal.0 as u8, is_sibling };
+    let fork_options = ForkOptions { exit_signal: args.exit_signal.0 as u8, clone_parent };
     let announce = |host| {
         registry.started(&child, host);
         if let Some(reserved) = pidfd
@@ -70,11 +69,13 @@ pub(super) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
         }
     };
     let started = match args.flags.contains(CloneFlags::CLONE_VM) {
-        true => start_in_shared_memory(task, args, &child, kinship, announce),
-        false if lone_fork::applies(task, args) => lone_fork::fork(task, args, &child, kinship)
-            .map(announce)
-            .map(|()| args.tell_parent(child.pid)),
-        false => start_with_copy(task, args, &child, kinship, announce),
+        true => start_in_shared_memory(task, args, &child, fork_options, announce),
+        false if lone_fork::applies(task, args) => {
+            lone_fork::fork(task, args, &child, fork_options)
+                .map(announce)
+                .map(|()| args.tell_parent(child.pid))
+        }
+        false => start_with_copy(task, args, &child, fork_options, announce),
     };
     started.inspect_err(|_| registry.remove(&child)).map(|()| child.pid)
 }
@@ -89,7 +90,7 @@ fn start_with_copy(
     task: &Task,
     args: &CloneArgs,
     child: &Member,
-    kinship: Kinship,
+    fork_options: ForkOptions,
     announce: impl FnOnce(HostPid),
 ) -> Result<()> {
     // The child holds the writing end until it executes a program or ends.
@@ -98,7 +99,7 @@ fn start_with_copy(
     let (released, held) = release.unzip();
     let must_close = has_other_threads(task) || released.is_some();
     if task.config().fork_memory == ForkMemory::Copy {
-        let (host, wait_until_loaded) = super::copy::fork(task, args, child, kinship, held)?;
+        let (host, wait_until_loaded) = super::copy::fork(task, args, child, fork_options, held)?;
         announce(host);
         wait_until_loaded();
     } else {
@@ -106,8 +107,12 @@ fn start_with_copy(
         let space = task.process.memory.lock();
         let checkpoint = Checkpoint::for_child(task, args, child, Some(&space), held);
         let (bytes, fds) = checkpoint.encode(task, "fork");
-        let host =
-            pal::process::fork(kinship, bytes, must_close.then_some(fds), checkpoint::restore)?;
+        let host = pal::process::fork(
+            fork_options,
+            bytes,
+            must_close.then_some(fds),
+            checkpoint::restore,
+        )?;
         drop(checkpoint);
         drop(space);
         announce(host);
@@ -124,7 +129,7 @@ fn start_in_shared_memory(
     task: &Task,
     args: &CloneArgs,
     child: &Member,
-    kinship: Kinship,
+    fork_options: ForkOptions,
     announce: impl FnOnce(HostPid),
 ) -> Result<()> {
     let (process, must_close) = (&task.process, has_other_threads(task));
@@ -134,7 +139,7 @@ fn start_in_shared_memory(
     args.tell_parent(child.pid);
     process.borrowers.fetch_add(1, SeqCst);
     let restore = || checkpoint::restore_sharing(&bytes, Some(memory));
-    let running = pal::process::fork_sharing_memory(kinship, must_close.then_some(&fds), &restore);
+    let running = pal::process::vfork(fork_options, must_close.then_some(&fds), &restore);
     drop(checkpoint);
     let is_released = running.as_ref().map_or(true, |running| {
         announce(running.pid);

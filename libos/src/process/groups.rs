@@ -7,9 +7,8 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use sedge_pal::kernel::Source;
 use sedge_pal::signal::SigInfo;
-use sedge_pal::thread::HostPid;
+use sedge_pal::system::procfs::Source;
 
 use crate::prelude::*;
 use crate::registry::Member;
@@ -26,7 +25,7 @@ syscalls! { Process:
 /// The host's id for a group of the instance, or `ESRCH`.
 pub(crate) fn host_group(task: &Task, group: Pid) -> Result<HostPid> {
     let host = task.registry().group(group).next().ok_or(ESRCH)?.record.group.get().1;
-    Ok(if host == 0 { leave_callers_group(task) } else { host })
+    Ok(if host == HostPid::NONE { leave_callers_group(task) } else { host })
 }
 
 /// Like [`host_group`], for one that is to be signalled: it holds none of the caller's processes.
@@ -44,7 +43,7 @@ pub(crate) fn is_move_request(info: &SigInfo) -> bool {
 
 /// Joins the host group that the caller's record names. No other process can do that for it.
 pub(crate) fn follow(task: &Task) {
-    let _ = pal::process::set_group(0, task.process.member.record.group.get().1);
+    let _ = pal::process::set_group(HostPid::CURRENT, task.process.member.record.group.get().1);
 }
 
 fn controlling_terminal() -> Result<HostFd> {
@@ -74,11 +73,12 @@ fn leave_callers_group(task: &Task) -> HostPid {
                 let _ = pal::signal::send(member.host, None, &plain_info(libc::SIGSYS, MOVE));
             }
         }
-        let end = pal::clock::monotonic() + PATIENCE_NANOSECONDS;
+        let end = pal::time::clock::monotonic() + PATIENCE_NANOSECONDS;
         let stays = |member: &Member| {
-            pal::process::group_of(member.host) == Ok(callers) && !pal::peer::has_ended(member.host)
+            pal::process::group_of(member.host) == Ok(callers)
+                && !pal::process::remote::has_ended(member.host)
         };
-        while members.iter().any(stays) && pal::clock::monotonic() < end {
+        while members.iter().any(stays) && pal::time::clock::monotonic() < end {
             pal::thread::yield_now();
         }
     });
@@ -88,8 +88,9 @@ fn leave_callers_group(task: &Task) -> HostPid {
 /// The guest's id for the host's foreground group of a terminal that has a session.
 pub(crate) fn foreground(task: &Task, host: HostPid) -> Pid {
     // Every group outside the pid namespace is 0, the caller's and the other jobs' alike.
-    let is_another_job =
-        host == 0 && task.process.member.record.group.get().1 == 0 && is_in_background();
+    let is_another_job = host == HostPid::NONE
+        && task.process.member.record.group.get().1 == HostPid::NONE
+        && is_in_background();
     if is_another_job { 0 } else { guest_group(task, host) }
 }
 
@@ -100,7 +101,7 @@ pub(crate) fn is_in_background() -> bool {
 /// `tcgetpgrp`. A group that has no process in the instance shows as 0.
 pub(crate) fn terminal_foreground(task: &Task, terminal: &HostFd) -> Result<Pid> {
     match terminal.foreground_group()? {
-        0 if terminal.terminal_session().is_err() => Ok(0),
+        HostPid::NONE if terminal.terminal_session().is_err() => Ok(0),
         host => Ok(foreground(task, host)),
     }
 }

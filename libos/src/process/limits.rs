@@ -30,7 +30,7 @@ constants! {
 /// A limit of any process of the instance.
 pub(crate) fn get(member: &Member, resource: Resource) -> Result<Limit> {
     if resource != Resource::RLIMIT_NOFILE {
-        return host::limit(member.host, resource.0, None);
+        return host::prlimit(member.host, resource.0, None);
     }
     Ok(open_files(member.record))
 }
@@ -56,10 +56,10 @@ fn replace(task: &Task, member: &Member, resource: Resource, new: Limit) -> Resu
         return Err(EPERM);
     }
     if resource != Resource::RLIMIT_NOFILE {
-        let process = if is_own { 0 } else { member.host };
-        return host::limit(process, resource.0, Some(&new));
+        let process = if is_own { HostPid::CURRENT } else { member.host };
+        return host::prlimit(process, resource.0, Some(&new));
     }
-    if new.hard > old.hard.max(host::limit(member.host, resource.0, None)?.hard) {
+    if new.hard > old.hard.max(host::prlimit(member.host, resource.0, None)?.hard) {
         return Err(EPERM);
     }
     set_open_files(member.record, new);

@@ -5,8 +5,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use sedge_pal::process::{Kinship, Renewal};
-use sedge_pal::thread::HostPid;
+use sedge_pal::process::{AfterFork, ForkOptions};
 
 use super::clone::{Birth, CloneArgs, CloneFlags};
 use super::{Process, Thread, exit};
@@ -22,7 +21,7 @@ pub(super) fn applies(task: &Task, args: &CloneArgs) -> bool {
         && task.config().fork_memory == ForkMemory::CopyOnWrite
         && !task.is_observed
         && task.process.borrowers.load(SeqCst) == 0
-        && pal::process::is_alone()
+        && pal::process::is_single_threaded()
         && Arc::strong_count(&task.process) == 1
         && Arc::strong_count(&task.thread) == 2
 }
@@ -31,7 +30,7 @@ pub(super) fn fork(
     task: &Task,
     args: &CloneArgs,
     member: &Member,
-    kinship: Kinship,
+    fork_options: ForkOptions,
 ) -> Result<HostPid> {
     let child = Child {
         member: *member,
@@ -39,7 +38,7 @@ pub(super) fn fork(
         clear_on_exit: args.clear_on_exit(),
         reaper: task.registry().reaper(),
     };
-    pal::process::fork_alone(kinship, &child)
+    pal::process::fork_single_threaded(fork_options, &child)
 }
 
 struct Child {
@@ -49,7 +48,7 @@ struct Child {
     reaper: HostPid,
 }
 
-impl Renewal for Child {
+impl AfterFork for Child {
     type Guest = Task;
 
     fn renew(&self, task: &mut Task) {
@@ -100,7 +99,7 @@ impl Renewal for Child {
     }
 
     fn begin(&self, task: &Task) {
-        pal::kernel::allow_peeking(self.reaper);
+        pal::process::remote::allow_peeking(self.reaper);
         pal::signal::watch_parent();
         exit::refresh_parent(task);
         signal::file::forked(task);

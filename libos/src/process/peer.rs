@@ -2,8 +2,7 @@
 
 use core::sync::atomic::Ordering::Acquire;
 
-use sedge_pal::peer::{self, Spans};
-use sedge_pal::thread::HostPid;
+use sedge_pal::process::remote::{self, Spans};
 use zerocopy::IntoBytes;
 
 use super::credentials;
@@ -38,7 +37,7 @@ pub(crate) fn inspected(task: &Task, tid: Pid) -> Result<(Member, HostPid)> {
 
 /// What a process shows of one of its fds.
 fn label(member: &Member, thread: HostPid, fd: Fd) -> Result<Label> {
-    let peek = |address, to: &mut [u8]| pal::kernel::peek(thread, address, to);
+    let peek = |address, to: &mut [u8]| pal::process::remote::peek(thread, address, to);
     let mut exhibit = Exhibit::default();
     peek(member.record.exhibit.load(Acquire), exhibit.as_mut_bytes())?;
     FdTable::read_label(exhibit.fd_labels, fd, peek)
@@ -52,13 +51,13 @@ pub(super) fn copy_file(task: &Task, pidfd: &File, tid: Pid, fd: Fd) -> Result<F
         return task.file(fd)?.duplicate();
     }
     let label = label(&member, thread, fd)?;
-    let host = peer::copy_fd(&pidfd.host, label.host_fd())?;
+    let host = remote::copy_fd(&pidfd.host, label.host_fd())?;
     let mut path = vec![
         0;
         label.path.end.saturating_sub(label.path.start).min(libc::PATH_MAX as u64)
             as usize
     ];
-    pal::kernel::peek(thread, label.path.start, &mut path)?;
+    pal::process::remote::peek(thread, label.path.start, &mut path)?;
     crate::vfs::guard::adopt(
         task,
         File {
@@ -81,7 +80,7 @@ fn transfer(
     match inspected(task, pid) {
         Ok((_, host)) => copy(host),
         // Linux looks at the lists first, as the host does before it finds no process 0.
-        Err(error) => copy(0).map_err(|host| if host == ESRCH { error } else { host }),
+        Err(error) => copy(HostPid::NONE).map_err(|host| if host == ESRCH { error } else { host }),
     }
 }
 
@@ -95,7 +94,7 @@ fn process_vm_readv(
     flags: u64,
 ) -> Result<u64> {
     transfer(task, pid, flags, |host| {
-        peer::read_memory(host, Spans(local, local_count), Spans(remote, remote_count))
+        remote::read_memory(host, Spans(local, local_count), Spans(remote, remote_count))
     })
 }
 
@@ -109,7 +108,7 @@ fn process_vm_writev(
     flags: u64,
 ) -> Result<u64> {
     transfer(task, pid, flags, |host| {
-        peer::write_memory(host, Spans(local, local_count), Spans(remote, remote_count))
+        remote::write_memory(host, Spans(local, local_count), Spans(remote, remote_count))
     })
 }
 
@@ -129,15 +128,15 @@ fn kcmp(
                 label(&first.0, first.1, first_fd)?,
                 label(&second.0, second.1, Fd(second_fd as i32))?,
             ];
-            peer::compare(threads, kind.0, labels.map(|label| label.host_fd()))
+            remote::compare(threads, kind.0, labels.map(|label| label.host_fd()))
         }
         Compared::KCMP_EPOLL_TFD => {
             let EpollSlot { efd, tfd, toff } = In::new(GuestAddr(second_fd)).read()?;
             let file = label(&first.0, first.1, first_fd)?.host_fd();
             let in_second = |fd| label(&second.0, second.1, fd).map(|label| label.host_fd());
             let (list, entry) = (in_second(efd)?, in_second(tfd).unwrap_or(-1));
-            peer::compare_with_watched(threads, file, list, entry, toff)
+            remote::compare_with_watched(threads, file, list, entry, toff)
         }
-        _ => peer::compare(threads, kind.0, [0; 2]),
+        _ => remote::compare(threads, kind.0, [0; 2]),
     }
 }

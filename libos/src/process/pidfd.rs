@@ -1,7 +1,6 @@
 //! Process descriptors. Each is the host's, and the host says which process it stands for.
 
 use sedge_pal::signal::SigInfo;
-use sedge_pal::thread::HostPid;
 
 use super::peer;
 use crate::fd::Kind;
@@ -28,7 +27,7 @@ fn guest_tid(task: &Task, host: HostPid) -> Option<Pid> {
 
 /// The process or thread that a pidfd stands for. One outside the instance counts as gone.
 pub(crate) fn target(task: &Task, pidfd: &File) -> Result<(Member, Pid)> {
-    let tid = guest_tid(task, pal::peer::target(&pidfd.host)?).ok_or(ESRCH)?;
+    let tid = guest_tid(task, pal::process::remote::pidfd_target(&pidfd.host)?).ok_or(ESRCH)?;
     Ok((task.registry().process(tid)?, tid))
 }
 

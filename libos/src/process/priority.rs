@@ -3,7 +3,7 @@
 use core::fmt::{self, Formatter};
 use core::sync::atomic::Ordering::Relaxed;
 
-use sedge_pal::schedule::Scheduled;
+use sedge_pal::thread::schedule::Scheduled;
 
 use super::credentials;
 use crate::abi::Show;
@@ -57,7 +57,7 @@ fn select(task: &Task, which: Which, who: i32) -> Result<Vec<(Member, Scheduled)
     let thread =
         |tid| task.registry().thread(tid).ok().map(|(member, host)| (member, Scheduled(host)));
     match which {
-        Which::PRIO_PROCESS if who == 0 => Ok(vec![(task.process.member, Scheduled(0))]),
+        Which::PRIO_PROCESS if who == 0 => Ok(vec![(task.process.member, Scheduled::CURRENT)]),
         Which::PRIO_PROCESS => Ok(thread(who).into_iter().collect()),
         Which::PRIO_PGRP | Which::PRIO_USER => {
             let wanted = if who == 0 { key(&task.process.member) } else { who };

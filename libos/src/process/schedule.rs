@@ -2,9 +2,9 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::clock::Timespec;
 use sedge_pal::guest::{Sink, Source};
-use sedge_pal::schedule::Scheduled;
+use sedge_pal::thread::schedule::Scheduled;
+use sedge_pal::time::clock::Timespec;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::credentials;
@@ -77,12 +77,12 @@ impl Arg for CpuSet {
 
 /// The thread that a guest names, where 0 is the caller.
 fn find(task: &Task, tid: Pid) -> Result<Scheduled> {
-    Ok(Scheduled(if tid == 0 { 0 } else { task.registry().thread(tid)?.1 }))
+    Ok(Scheduled(if tid == 0 { HostPid::CURRENT } else { task.registry().thread(tid)?.1 }))
 }
 
 fn find_to_change(task: &Task, tid: Pid) -> Result<Scheduled> {
     if tid == 0 || tid == task.tid() {
-        return Ok(Scheduled(0));
+        return Ok(Scheduled::CURRENT);
     }
     let (member, host) = task.registry().thread(tid)?;
     let is_allowed = credentials::read(task, |own| own.may_schedule(member.record));

@@ -1,8 +1,9 @@
 //! A thread as the rest of its process sees it, and the calls about the calling thread.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI32, AtomicU64};
 
+use sedge_pal::AtomicHostPid;
 use sedge_pal::cpu::{self, ExtendedState};
 
 use crate::prelude::*;
@@ -12,7 +13,7 @@ use crate::syscall::unsupported;
 pub(crate) struct Thread {
     pub tid: Pid,
     /// Zero until the thread has started. It then looks at its signals on its own.
-    pub host_tid: AtomicI32,
+    pub host_tid: AtomicHostPid,
     pub signals: ThreadSignals,
     pub robust_list: AtomicU64,
     /// The word to clear and wake when the thread ends.
@@ -37,7 +38,7 @@ impl Thread {
     ) -> Self {
         Self {
             tid,
-            host_tid: AtomicI32::new(0),
+            host_tid: AtomicHostPid::default(),
             signals,
             robust_list: AtomicU64::new(0),
             clear_on_exit: AtomicU64::new(clear_on_exit.0),
@@ -49,8 +50,8 @@ impl Thread {
     pub fn wake(&self, caller: &Task) {
         match self.host_tid.load(SeqCst) {
             _ if self.tid == caller.tid() => pal::thread::want_attention(),
-            0 => {}
-            host_tid => pal::signal::ring(caller.process.member.host, host_tid),
+            HostPid::NONE => {}
+            host_tid => pal::signal::kick(caller.process.member.host, host_tid),
         }
     }
 

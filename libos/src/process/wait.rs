@@ -4,7 +4,6 @@ use core::fmt::{self, Formatter};
 
 use sedge_pal::process::{Children, Usage};
 use sedge_pal::signal::SigInfo;
-use sedge_pal::thread::HostPid;
 
 use super::groups::host_group;
 use crate::abi::Show;
@@ -52,7 +51,7 @@ fn has_ended(info: &SigInfo) -> bool {
 
 /// Puts the guest's ids into what the host reported, and frees them if the child is gone.
 fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigInfo {
-    let member = task.registry().by_host(info.fields[0] as HostPid);
+    let member = task.registry().by_host(HostPid::from_raw(info.fields[0] as i32));
     let uid = member
         .map_or(0, |member| member.record.uids[0].load(core::sync::atomic::Ordering::Relaxed));
     info.fields[0] = sender_field(member.map_or(0, |member| member.pid), uid);
@@ -105,10 +104,10 @@ fn one_group(task: &Task, group: Pid) -> Result<Children<'static>> {
     let is_left_behind = |member: &Member| {
         member.record.parent.get().1 == own.host
             && pal::process::group_of(member.host) != Ok(member.record.group.get().1)
-            && pal::peer::has_ended(member.host)
+            && pal::process::remote::has_ended(member.host)
     };
     let host = match own.record.group.get() {
-        (own, _) if own == group => 0,
+        (own, _) if own == group => HostPid::CURRENT,
         _ => host_group(task, group).map_err(|_| ECHILD)?,
     };
     let zombie = (group == registry.first_group.get().0)

@@ -3,11 +3,10 @@
 use alloc::collections::BTreeSet;
 use alloc::string::ToString;
 
-use sedge_pal::kernel::{DEVICES, Source};
+use sedge_pal::system::procfs::{DEVICES, Source};
 
 use super::holdings::{self, Holding};
 use super::item::Item;
-use super::proc::status::HostStat;
 use super::text;
 use crate::encrypted::keys;
 use crate::prelude::*;
@@ -68,7 +67,8 @@ fn terminals(task: &Task) -> impl Iterator<Item = u32> {
                 device => index(device).filter(|_| filesystem == Ok(stat.device)),
             }
         });
-    let controlling = holdings::processes(task)
-        .filter_map(move |process| index(HostStat::read(process).ok()?.terminal()));
+    let controlling = holdings::processes(task).filter_map(move |process| {
+        index(pal::system::task::TaskStat::read(process).ok()?.terminal)
+    });
     held.chain(controlling)
 }

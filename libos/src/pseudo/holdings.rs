@@ -1,7 +1,7 @@
 //! The host objects that the instance holds open, which tells them from those of other programs.
 
 use sedge_pal::fd::Stat;
-use sedge_pal::kernel::{HostTask, Source};
+use sedge_pal::system::procfs::{HostTask, Source};
 
 use crate::prelude::*;
 
@@ -15,9 +15,10 @@ pub(super) struct Holding {
 /// The instance's processes, the caller's first.
 pub(super) fn processes(task: &Task) -> impl Iterator<Item = HostTask> {
     let others = task.registry().members().filter(|member| member.pid != task.pid());
-    [0].into_iter()
+    [HostPid::CURRENT]
+        .into_iter()
         .chain(others.map(|member| member.host))
-        .map(|process| HostTask { process, thread: None })
+        .map(|process| HostTask::process(process))
 }
 
 pub(super) fn of_instance(task: &Task) -> impl Iterator<Item = Holding> {

@@ -1,7 +1,7 @@
 //! What a path in a made-up tree stands for.
 
 use libc::{S_IFCHR, S_IFDIR, S_IFLNK, S_IFREG};
-use sedge_pal::kernel::{Names, Source};
+use sedge_pal::system::procfs::{Names, Source};
 
 use super::Link;
 use crate::prelude::*;

@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeSet;
 
-use sedge_pal::kernel::{Names, Source};
+use sedge_pal::system::procfs::{Names, Source};
 
 use super::item::Item;
 use crate::prelude::*;

@@ -13,8 +13,8 @@ mod text;
 
 use libc::{O_ACCMODE, O_PATH, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use sedge_pal::fd::Stat;
+use sedge_pal::file::path::OpenHow;
 use sedge_pal::guest::Source;
-use sedge_pal::path::OpenHow;
 use smallvec::SmallVec;
 
 use self::item::Content;
@@ -185,7 +185,7 @@ impl PseudoNode {
         if let Content::Device(source) = item.content {
             return source.stat().map(|stat| Stat { uid: 0, ..stat });
         }
-        let now = pal::clock::now(libc::CLOCK_REALTIME_COARSE)?;
+        let now = pal::time::clock::now(libc::CLOCK_REALTIME_COARSE)?;
         Ok(Stat {
             device: libc::makedev(0, self.tree.minor()),
             inode: item.inode(&self.path),
@@ -216,7 +216,7 @@ impl PseudoNode {
             self.check_open(&item, how.flags as i32)?;
         }
         let kept = O_ACCMODE | O_PATH | libc::O_APPEND | libc::O_NONBLOCK | libc::O_SYNC;
-        let host = pal::fd::memory_file(b"pseudo", libc::MFD_CLOEXEC)?.reopen_own(flags & kept)?;
+        let host = pal::fd::memfd(b"pseudo", libc::MFD_CLOEXEC)?.reopen_own(flags & kept)?;
         Ok(File { host, kind: Kind::Pseudo(self.clone()), origin: self.origin })
     }
 

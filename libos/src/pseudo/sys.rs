@@ -1,6 +1,6 @@
 //! `/sys`: the host's processors and memory, and none of its devices.
 
-use sedge_pal::kernel::{HARDWARE, Names, Source};
+use sedge_pal::system::procfs::{HARDWARE, Names, Source};
 
 use super::item::Item;
 use super::mirror::Mirror;

@@ -3,8 +3,8 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::futex::{ANY_BIT, Futex, Timeout};
+use sedge_pal::ipc::futex::{ANY_BIT, Futex, Timeout};
+use sedge_pal::time::clock::Timespec;
 
 use super::abi::{FullSigInfo, plain_info};
 use super::{

@@ -63,7 +63,7 @@ fn claim_next(task: &Task) -> Option<Claim> {
 pub(crate) fn is_handler_due(task: &Task) -> bool {
     pal::thread::take_attention();
     route::collect(task);
-    let is_due = task.thread.must_exit(task) || pal::debugger::wants_guest_code() || {
+    let is_due = task.thread.must_exit(task) || pal::process::debugger::wants_guest_code() || {
         let claim = task.signals.claim.get().or_else(|| claim_next(task));
         task.signals.claim.set(claim);
         claim.is_some()

@@ -8,7 +8,7 @@ use alloc::sync::Weak;
 
 use sedge_pal::guest::Sink;
 use sedge_pal::signal::SigInfo;
-use sedge_pal::timer::Indicator;
+use sedge_pal::time::timer::Indicator;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{SigSet, calls, deliver, route};

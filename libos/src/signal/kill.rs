@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::signal::SigInfo;
-use sedge_pal::thread::HostPid;
 
 use super::abi::{FullSigInfo, plain_info, sender_field};
 use super::{SigSet, Signal, route};
@@ -69,7 +68,7 @@ fn check_room(task: &Task, queue: &super::Pending, info: &SigInfo) -> Result<()>
     }
     let shared = &task.process.signals.pending;
     let queued = shared.len() + if core::ptr::eq(queue, shared) { 0 } else { queue.len() };
-    if queued as u64 >= pal::process::limit(0, libc::RLIMIT_SIGPENDING, None)?.soft {
+    if queued as u64 >= pal::process::limit(libc::RLIMIT_SIGPENDING)?.soft {
         Err(EAGAIN)
     } else {
         Ok(())

@@ -20,7 +20,6 @@ pub(crate) use abi::{Action, ActionFlags, AltStack, Handler, SigSet, Signal};
 pub(crate) use deliver::{deliver, die_if_doomed, fault, force, is_handler_due};
 pub(crate) use pending::Pending;
 use sedge_pal::signal::{Fault, SigInfo};
-use sedge_pal::thread::HostPid;
 
 use crate::prelude::*;
 use crate::process::exhibit::address_of;

@@ -65,7 +65,8 @@ fn from_timer(task: &Task, host: &SigInfo) {
 /// Translates the host's ids in a signal, and queues it.
 fn from_host(task: &Task, mut info: SigInfo) {
     let [first, second, ..] = info.fields;
-    let (host_pid, uid) = (first as i32, task.world().guest_uid((first >> 32) as u32));
+    let host_pid = HostPid::from_raw(first as i32);
+    let uid = task.world().guest_uid((first >> 32) as u32);
     let mut is_for_thread = info.code == libc::SI_TKILL;
     let is_event = (1..libc::SI_KERNEL).contains(&info.code);
     let child = is_event.then(|| wait::child_pid(task, host_pid)).flatten();

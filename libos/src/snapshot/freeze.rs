@@ -8,12 +8,12 @@ use alloc::collections::BTreeMap;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
-use sedge_pal::channel::Channel;
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::futex::{ANY_BIT, Futex};
 use sedge_pal::guest::Sink;
+use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 use sedge_pal::signal::SigInfo;
 use sedge_pal::socket::Socket;
+use sedge_pal::socket::channel::Channel;
+use sedge_pal::time::clock::{self, Timespec};
 
 use super::thread::{Halt, SavedThread};
 use super::{Outcome, Refusal, lead, process, refuse, wire};

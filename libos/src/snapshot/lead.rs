@@ -2,8 +2,8 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::channel::{self, Channel};
-use sedge_pal::clock;
+use sedge_pal::socket::channel::{self, Channel};
+use sedge_pal::time::clock;
 
 use super::descriptions::{Collector, Slot};
 use super::freeze::{self, Chief, PATIENCE, Signals};
@@ -12,7 +12,7 @@ use super::process::{self, HostState, Life, Report, SavedProcess};
 use super::stamps::Stamp;
 use super::thread::Halt;
 use super::trees::Tree;
-use super::wire::{self, Frame, Inlet, Verdict};
+use super::wire::{self, Frame, InheritedFd, Verdict};
 use super::{About, Outcome, State, contents, cpu, encode, refuse};
 use crate::memory::image::PageWriter;
 use crate::notes;
@@ -21,7 +21,7 @@ use crate::signal::abi::plain_info;
 
 /// Takes a snapshot, or tells the recorder why not. Returns when the file is safe.
 pub(super) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
-    let (inlets, _) = wire::receive::<Vec<Inlet>>(recorder)?;
+    let (inherited_fds, _) = wire::receive::<Vec<InheritedFd>>(recorder)?;
     // The followers of a snapshot that has just ended may still be leaving.
     let end = clock::monotonic() + PATIENCE;
     let chief = loop {
@@ -31,12 +31,12 @@ pub(super) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
             None => return Err(EBUSY.into()),
         }
     };
-    lead(&chief, &inlets, recorder).inspect_err(|refusal| {
+    lead(&chief, &inherited_fds, recorder).inspect_err(|refusal| {
         let _ = Frame::Refusal.send(recorder, refusal.0.as_bytes());
     })
 }
 
-fn lead(chief: &Chief<'_>, inlets: &[Inlet], recorder: &Channel) -> Outcome<()> {
+fn lead(chief: &Chief<'_>, inherited_fds: &[InheritedFd], recorder: &Channel) -> Outcome<()> {
     let task = chief.task;
     if !chief.gather(Signals::Arrived).about(subject(task.pid()))? {
         // The recorder asks again if it is given no reason.
@@ -44,7 +44,7 @@ fn lead(chief: &Chief<'_>, inlets: &[Inlet], recorder: &Channel) -> Outcome<()> 
     }
     let followers = gather_processes(task)?;
     let own = Report::of(chief).about(subject(task.pid()))?;
-    pal::revival::aside(|| record(task, own, &followers, inlets, recorder))
+    pal::thread::with_unshared_fds(|| record(task, own, &followers, inherited_fds, recorder))
         .about("cannot start a thread")??;
     let mut verdict = [0];
     recorder.receive(&mut verdict)?;
@@ -114,13 +114,13 @@ fn record(
     task: &Task,
     own: Report,
     followers: &BTreeMap<Pid, Channel>,
-    inlets: &[Inlet],
+    inherited_fds: &[InheritedFd],
     recorder: &Channel,
 ) -> Outcome<()> {
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
     let (mut pages, mut ledger) = (PageWriter::new(wire::FIRST_PAGE, &append), Ledger::default());
     let trees = Tree::save_all(task, (&mut ledger, &mut pages))?;
-    let mut collector = Collector::new(task, inlets);
+    let mut collector = Collector::new(task, inherited_fds);
     let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);
     for (&pid, follower) in followers {
         wire::send(follower, &(), None).about(subject(pid))?;

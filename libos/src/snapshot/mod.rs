@@ -121,14 +121,14 @@ fn number(text: &str, key: &str, radix: u32) -> Result<u64> {
     field(text, key).and_then(|word| u64::from_str_radix(word, radix).ok()).ok_or(EIO)
 }
 
-fn read_text(source: pal::kernel::Source<'_>) -> Result<String> {
+fn read_text(source: pal::system::procfs::Source<'_>) -> Result<String> {
     source.read().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The host's `fdinfo` for an fd of the calling thread.
 fn fd_info(number: i32) -> Result<String> {
-    let this = pal::kernel::HostTask { process: 0, thread: Some(pal::thread::host_tid()) };
-    read_text(pal::kernel::Source::FdInfo(this, number))
+    let this = pal::system::procfs::HostTask::current_thread();
+    read_text(pal::system::procfs::Source::FdInfo(this, number))
 }
 
 /// The clock of a timerfd.

@@ -4,12 +4,12 @@ use alloc::collections::BTreeMap;
 use core::ops::Range;
 
 use rangemap::RangeSet;
-use sedge_pal::clock::Timespec;
-use sedge_pal::control::Control;
 use sedge_pal::fd::Stat;
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::path::{OpenHow, open_host, open_own_at};
 use sedge_pal::guest::{Sink, Source};
-use sedge_pal::kernel::{self, DEVICES};
-use sedge_pal::path::{OpenHow, open_host, open_own_at};
+use sedge_pal::system::procfs::{self, DEVICES};
+use sedge_pal::time::clock::Timespec;
 
 use super::{About, Outcome, number, quoted, read_text, refuse};
 use crate::config::MountSource;
@@ -143,7 +143,7 @@ fn memfd_name(host_name: &[u8]) -> Option<Vec<u8>> {
 
 /// The pages of a shared mapping that may hold something. Reading the others would allocate them.
 fn occupied(mapping: &Mapping, range: Range<u64>) -> Result<Vec<Range<u64>>> {
-    let memory = read_text(kernel::Source::System("meminfo"))?;
+    let memory = read_text(procfs::Source::System("meminfo"))?;
     let is_in_memory =
         [&b"/memfd:"[..], b"/dev/zero "].iter().any(|&start| mapping.name.starts_with(start));
     if !is_in_memory || number(&memory, "SwapTotal", 10) != number(&memory, "SwapFree", 10) {
@@ -194,7 +194,7 @@ impl Ledger {
         let object = if matches!(stat.file_type(), libc::S_IFCHR | libc::S_IFBLK) {
             let is_it = |device: &&str| {
                 !matches!(*device, "ptmx" | "tty")
-                    && kernel::Source::Device(device)
+                    && procfs::Source::Device(device)
                         .stat()
                         .is_ok_and(|known| known.special_device == stat.special_device)
             };
@@ -340,7 +340,7 @@ impl Object {
                     roots(task)?.into_iter().find(|(known, _)| known == root).ok_or(ENOENT)?;
                 find(&join(&directory, path))?
             }
-            Self::Device(name) => kernel::Source::Device(name).open(libc::O_PATH)?,
+            Self::Device(name) => procfs::Source::Device(name).open(libc::O_PATH)?,
             Self::Unnamed { name, mode, seals, home, content } => {
                 let at_home = home.and_then(|(index, can_be_linked)| {
                     let lasting = if can_be_linked { 0 } else { libc::O_EXCL };
@@ -349,7 +349,7 @@ impl Object {
                 });
                 let (flags, is_memfd) =
                     (libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING, at_home.is_none());
-                let file = at_home.map_or_else(|| pal::fd::memory_file(name, flags), Ok)?;
+                let file = at_home.map_or_else(|| pal::fd::memfd(name, flags), Ok)?;
                 content.restore(&file, pages)?;
                 file.set_mode(mode | 0o600)?;
                 if is_memfd {

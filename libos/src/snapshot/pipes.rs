@@ -1,9 +1,9 @@
 //! Pipes and FIFOs, with their unread bytes.
 
-use sedge_pal::control::Control;
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::poll::{PollTimeout, Watch, poll};
+use sedge_pal::file::transfer;
 use sedge_pal::guest::Sink;
-use sedge_pal::poll::{Patience, Watch, poll};
-use sedge_pal::transfer;
 
 use super::{Outcome, refuse};
 use crate::prelude::*;
@@ -29,10 +29,10 @@ impl Pipe {
             true => end.duplicate()?,
             false => end.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?,
         };
-        let [copy, inlet] = transfer::pipe(libc::O_NONBLOCK as u32)?;
-        resize(&inlet, capacity)?;
+        let [copy, inherited_fd] = transfer::pipe(libc::O_NONBLOCK as u32)?;
+        resize(&inherited_fd, capacity)?;
         let mut left =
-            match transfer::tee(&reader, &inlet, usize::MAX >> 1, libc::SPLICE_F_NONBLOCK) {
+            match transfer::tee(&reader, &inherited_fd, usize::MAX >> 1, libc::SPLICE_F_NONBLOCK) {
                 Err(EAGAIN) => 0,
                 len => len?,
             };
@@ -44,7 +44,7 @@ impl Pipe {
             pieces.push(piece[..len].to_vec());
         }
         let mut watch = [Watch::new(end, 0)];
-        poll(&mut watch, Patience::None)?;
+        poll(&mut watch, PollTimeout::Zero)?;
         let has_hung_up = watch[0].ready as i16 & libc::POLLHUP != 0;
         Ok(Self { fifo, capacity, has_packets: pieces.len() > 1, has_hung_up, pieces })
     }

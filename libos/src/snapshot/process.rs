@@ -3,14 +3,14 @@
 use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::channel::Channel;
-use sedge_pal::clock::Timeval;
 use sedge_pal::fd::Inherited;
-use sedge_pal::kernel::{HostTask, Source};
 use sedge_pal::process::Limit;
-use sedge_pal::setting::Request;
-use sedge_pal::thread::HostPid;
-use sedge_pal::timer::{self, CoarseSchedule};
+use sedge_pal::process::prctl::Request;
+use sedge_pal::socket::channel::Channel;
+use sedge_pal::system::procfs::HostTask;
+use sedge_pal::system::task::TaskStat;
+use sedge_pal::time::clock::Timeval;
+use sedge_pal::time::timer::{self, Itimerval};
 
 use super::descriptions::{Holding, Slot};
 use super::freeze::{Chief, Signals};
@@ -19,7 +19,7 @@ use super::restore::Barrier;
 use super::thread::{Halt, SavedThread};
 use super::ties::Ties;
 use super::wire::{self, Frame};
-use super::{About, Outcome, encode, random, read_text, refuse};
+use super::{About, Outcome, encode, random, refuse};
 use crate::checkpoint::ProcessImage;
 use crate::fd::Kind;
 use crate::memory::AddressSpace;
@@ -42,17 +42,12 @@ pub(super) struct HostState {
 
 impl HostState {
     pub fn read(process: HostPid) -> Result<Self> {
-        let text = read_text(Source::Task(HostTask { process, thread: None }, "stat"))?;
-        let fields: Vec<_> = text.rsplit(')').next().ok_or(EIO)?.split_ascii_whitespace().collect();
-        // The numbers are those of proc(5).
-        let number =
-            |at: usize| fields.get(at - 3).and_then(|word| word.parse::<i32>().ok()).ok_or(EIO);
-        let state = *fields.first().ok_or(EIO)?;
+        let stat = TaskStat::read(HostTask::process(process))?;
         Ok(Self {
-            is_stopped: matches!(state, "T" | "t"),
-            status: (state == "Z" && number(20)? == 1).then_some(number(52)?),
-            parent: number(4)?,
-            exit_signal: number(38)? as u8,
+            is_stopped: stat.state.is_stopped(),
+            status: (stat.state.is_zombie() && stat.threads == 1).then_some(stat.exit_status),
+            parent: stat.parent,
+            exit_signal: stat.exit_signal.unwrap_or(0),
         })
     }
 }
@@ -126,12 +121,11 @@ impl Settings {
     fn save() -> Result<Self> {
         let umask = pal::process::set_umask(0);
         pal::process::set_umask(umask);
-        let limits =
-            (0..=libc::RLIMIT_RTTIME).map(|resource| pal::process::limit(0, resource, None));
+        let limits = (0..=libc::RLIMIT_RTTIME).map(|resource| pal::process::limit(resource));
         Ok(Self {
             limits: limits.collect::<Result<_>>()?,
             umask,
-            is_subreaper: pal::setting::is_subreaper()?,
+            is_subreaper: pal::process::prctl::is_subreaper()?,
             huge_pages_off: Request::GetHugePagesDisabled.make([0; 4])?,
         })
     }
@@ -141,8 +135,12 @@ impl Settings {
         for (resource, saved) in
             (0..).zip(&self.limits).filter(|(resource, _)| *resource != libc::RLIMIT_NOFILE)
         {
-            let hard = saved.hard.min(pal::process::limit(0, resource, None)?.hard);
-            pal::process::limit(0, resource, Some(&Limit { soft: saved.soft.min(hard), hard }))?;
+            let hard = saved.hard.min(pal::process::limit(resource)?.hard);
+            pal::process::prlimit(
+                HostPid::CURRENT,
+                resource,
+                Some(&Limit { soft: saved.soft.min(hard), hard }),
+            )?;
         }
         pal::process::set_umask(self.umask);
         if self.huge_pages_off != 0 {
@@ -289,7 +287,7 @@ impl Report {
     }
 }
 
-/// Sends this process's pages to the recorder. Call it [`pal::revival::aside`].
+/// Sends this process's pages to the recorder. Call it [`pal::thread::with_unshared_fds`].
 pub(super) fn save_memory(
     task: &Task,
     recorder: &Channel,
@@ -321,7 +319,7 @@ pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
     }
     let (ledger, recorder) = wire::receive(leader)?;
     let recorder = Channel(recorder.ok_or(EMFILE)?);
-    let saved = pal::revival::aside(|| save_memory(task, &recorder, ledger));
+    let saved = pal::thread::with_unshared_fds(|| save_memory(task, &recorder, ledger));
     wire::send(leader, &saved.about("cannot start a thread").flatten(), None)?;
     drop(recorder);
     wire::receive::<()>(leader).map(drop)
@@ -354,7 +352,7 @@ impl Revival {
         {
             // A periodic timer shows no time left until its signal has been taken.
             let value = if value == Timeval::default() { interval } else { value };
-            let _ = timer::set_interval_timer(which, &CoarseSchedule { interval, value });
+            let _ = timer::set_interval_timer(which, &Itimerval { interval, value });
         }
     }
 }
@@ -375,8 +373,8 @@ impl Running {
             .about("its memory")?;
         // Closing a file drops the POSIX locks on it.
         drop((pages, objects));
-        pal::process::limit(
-            0,
+        pal::process::prlimit(
+            HostPid::CURRENT,
             libc::RLIMIT_NOFILE,
             Some(&Limit { soft: open_files, hard: open_files }),
         )?;

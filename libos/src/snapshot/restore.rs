@@ -3,10 +3,10 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::convert::Infallible;
 
-use sedge_pal::clock::{self, Offsets};
+use sedge_pal::file::poll::{PollTimeout, Watch};
 use sedge_pal::guest::Sink;
-use sedge_pal::poll::{Patience, Watch};
-use sedge_pal::process::{Children, FAILURE_STATUS, Kinship, Limit};
+use sedge_pal::process::{Children, FAILURE_STATUS, ForkOptions, Limit};
+use sedge_pal::time::clock::{self, Offsets};
 
 use super::descriptions::Slot;
 use super::objects::Object;
@@ -57,7 +57,7 @@ impl Barrier {
         drop(writer);
         let mut watch = [Watch::new(&reader, libc::POLLIN as u16)];
         pal::thread::take_attention();
-        while pal::poll::poll(&mut watch, Patience::Endless) == Err(EINTR) {}
+        while pal::file::poll::poll(&mut watch, PollTimeout::Infinite) == Err(EINTR) {}
         if watch[0].ready != libc::POLLHUP as u16 {
             pal::process::exit(FAILURE_STATUS);
         }
@@ -91,7 +91,7 @@ impl State {
 
 /// The host's side of a snapshot, built again.
 struct Stock {
-    inlets: BTreeMap<i32, HostFd>,
+    inherited_fds: BTreeMap<i32, HostFd>,
     objects: Vec<HostFd>,
     descriptions: Vec<HostFd>,
     offsets: Offsets,
@@ -116,21 +116,28 @@ impl Snapshot {
             task.registry()
                 .group(group)
                 .map(|member| member.record.group.get().1)
-                .find(|&host| host != 0)
+                .find(|host| host.is_some())
         };
         if let Some(index) = own {
             let (group, record) = (state.processes[index].group, members[index].record);
             // A group that lies in another host session cannot be joined, and is then two.
             let host = founder(group).filter(|&host| {
-                record.group.get().1 == host || pal::process::set_group(0, host).is_ok()
+                record.group.get().1 == host
+                    || pal::process::set_group(HostPid::CURRENT, host).is_ok()
             });
-            record.group.set((group, host.or(pal::process::group_of(0).ok()).unwrap_or(0)));
+            record.group.set((
+                group,
+                host.or(pal::process::group_of(HostPid::CURRENT).ok()).unwrap_or_default(),
+            ));
         }
         grouped.pass(Ok(()));
         if let Some(terminal) = &state.descriptions.terminal
             && pal::process::host_pid() == task.process.member.host
         {
-            let _ = stock.inlets.get(&terminal.inlet).map(|fd| terminal.restore(task, fd));
+            let _ = stock
+                .inherited_fds
+                .get(&terminal.inherited_fd)
+                .map(|fd| terminal.restore(task, fd));
         }
         let Some(index) = own else {
             // The first process had ended before the snapshot.
@@ -189,15 +196,17 @@ impl Snapshot {
         {
             core::mem::forget(filler);
         }
-        let mut inlets = BTreeMap::new();
+        let mut inherited_fds = BTreeMap::new();
         for &(_, slot) in state.slots() {
-            if let Slot::Inlet(number) = slot
-                && !inlets.contains_key(&number)
+            if let Slot::InheritedFd(number) = slot
+                && !inherited_fds.contains_key(&number)
             {
                 let given = task.file(Fd(number)).and_then(|file| file.host.duplicate());
-                inlets.insert(
+                inherited_fds.insert(
                     number,
-                    given.or_else(|_| pal::kernel::Source::Device("null").open(libc::O_RDWR))?,
+                    given.or_else(|_| {
+                        pal::system::procfs::Source::Device("null").open(libc::O_RDWR)
+                    })?,
                 );
             }
         }
@@ -215,9 +224,9 @@ impl Snapshot {
         }
         clock::set_offsets(offsets);
         let descriptions =
-            state.descriptions.restore(task, &objects, &inlets, state.fd_ceiling())?;
+            state.descriptions.restore(task, &objects, &inherited_fds, state.fd_ceiling())?;
         state.trees.iter().try_for_each(|tree| tree.finish(task)).about("a tmpfs mount")?;
-        Ok(Stock { inlets, objects, descriptions, offsets })
+        Ok(Stock { inherited_fds, objects, descriptions, offsets })
     }
 }
 
@@ -272,21 +281,21 @@ fn fork_all(task: &Task, all: &[SavedProcess], members: &[Member]) -> Outcome<Op
                 } else if saved.group == first_group.0 {
                     first_group.1
                 } else if founder == Some(saved.pid) {
-                    pal::process::set_group(0, 0).map(|()| host)?
+                    pal::process::set_group(HostPid::CURRENT, HostPid::CURRENT).map(|()| host)?
                 } else {
-                    0
+                    HostPid::NONE
                 };
                 record.group.set((saved.group, group));
                 record.session.set(session);
                 record.parent.set((saved.shown_parent, pal::process::host_parent()));
             }
             for (index, child) in all.iter().enumerate().filter(|(index, _)| Some(*index) != own) {
-                let is_sibling = is_first && child.parent.is_none();
+                let clone_parent = is_first && child.parent.is_none();
                 let is_child = me.is_some_and(|(saved, _)| child.parent == Some(saved.pid));
                 let follows = me.is_some_and(|(saved, _)| child.session == saved.session);
-                if (is_sibling || is_child) && follows == is_in_new_session {
-                    let kinship = Kinship { exit_signal: child.exit_signal, is_sibling };
-                    let forked = pal::revival::split(kinship).about("cannot fork")?;
+                if (clone_parent || is_child) && follows == is_in_new_session {
+                    let fork_options = ForkOptions { exit_signal: child.exit_signal, clone_parent };
+                    let forked = pal::process::fork_plain(fork_options).about("cannot fork")?;
                     task.registry()
                         .started(&members[index], forked.unwrap_or_else(pal::process::host_pid));
                     if forked.is_none() {
@@ -314,7 +323,7 @@ fn become_process(
             pal::process::exit(libc::WEXITSTATUS(status) as u8)
         }
         Life::Zombie(status) => {
-            pal::process::limit(0, libc::RLIMIT_CORE, Some(&Limit::default()))?;
+            pal::process::prlimit(HostPid::CURRENT, libc::RLIMIT_CORE, Some(&Limit::default()))?;
             pal::signal::die_of(libc::WTERMSIG(status))
         }
     };
@@ -325,7 +334,7 @@ fn become_process(
                     let host = task.registry().process(pid)?.host;
                     pal::process::open_pidfd(host, flags)?.copy_to(*number)?
                 }
-                _ => slot.find(&stock.descriptions, &stock.inlets)?.copy_to(*number)?,
+                _ => slot.find(&stock.descriptions, &stock.inherited_fds)?.copy_to(*number)?,
             }
         }
         let image: Image = decode(&core::mem::take(&mut running.checkpoint))?;

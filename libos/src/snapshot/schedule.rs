@@ -1,8 +1,8 @@
 //! How the host schedules a thread.
 
 use sedge_pal::guest::{Sink, Source};
-use sedge_pal::schedule::Scheduled;
-use sedge_pal::setting::Request;
+use sedge_pal::process::prctl::Request;
+use sedge_pal::thread::schedule::Scheduled;
 use zerocopy::IntoBytes;
 
 use crate::prelude::*;
@@ -34,7 +34,7 @@ fn cpus(thread: Scheduled) -> Result<Vec<u8>> {
 /// The calling thread's value, unless it is still the reaper's.
 fn changed<T: PartialEq>(task: &Task, read: impl Fn(Scheduled) -> Result<T>) -> Option<T> {
     let inherited = read(Scheduled(task.registry().reaper())).ok();
-    read(Scheduled(0)).ok().filter(|own| inherited.as_ref() != Some(own))
+    read(Scheduled::CURRENT).ok().filter(|own| inherited.as_ref() != Some(own))
 }
 
 impl Schedule {
@@ -50,7 +50,7 @@ impl Schedule {
 
     /// Where the host refuses, as for a higher priority or CPUs that it lacks, the restorer's holds.
     pub fn restore(&self) {
-        let this = Scheduled(0);
+        let this = Scheduled::CURRENT;
         let _ = self.nice.map(|nice| this.set_nice(nice));
         let _ = self.policy.map(|(policy, priority)| this.set_policy(policy, priority));
         let _ = self.io_priority.map(|priority| this.set_io_priority(priority));

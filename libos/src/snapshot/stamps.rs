@@ -3,12 +3,12 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::control::Control;
 use sedge_pal::fd::Stat;
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::path::open_host;
+use sedge_pal::file::transfer::Flush;
 use sedge_pal::guest::Sink;
-use sedge_pal::path::open_host;
-use sedge_pal::transfer::Flush;
+use sedge_pal::time::clock::{self, Timespec};
 use sha2::{Digest, Sha256};
 
 use super::objects::Object;
@@ -245,7 +245,7 @@ fn claim(file: &HostFd, usage: Usage) -> Outcome<(HostFd, bool)> {
     // The host signals one who holds a lease when it is broken, and a restore forgets this signal.
     probe.control(Control::SetSignal, libc::SIGCHLD as u64)?;
     let leased = probe.control(Control::SetLease, libc::F_RDLCK as u64);
-    if leased == Err(EAGAIN) && !REMOTE.contains(&probe.filesystem_stat()?.magic) {
+    if leased == Err(EAGAIN) && !REMOTE.contains(&probe.statfs()?.magic) {
         return refuse(
             "the original, another copy or some other process has the file open for writing, and \
              a copy would write over it",

@@ -5,7 +5,7 @@ use crate::process::groups;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Terminal {
-    pub inlet: i32,
+    pub inherited_fd: i32,
     /// The kernel's `struct termios`.
     modes: [u32; 9],
     foreground: Pid,
@@ -13,9 +13,13 @@ pub(super) struct Terminal {
 
 impl Terminal {
     /// `None` unless `fd` is a terminal on which the instance is in the foreground.
-    pub fn save(task: &Task, inlet: i32, fd: &HostFd) -> Option<Self> {
+    pub fn save(task: &Task, inherited_fd: i32, fd: &HostFd) -> Option<Self> {
         let foreground = groups::terminal_foreground(task, fd).ok()?;
-        (foreground != 0).then_some(Self { inlet, modes: fd.terminal_modes().ok()?, foreground })
+        (foreground != 0).then_some(Self {
+            inherited_fd,
+            modes: fd.terminal_modes().ok()?,
+            foreground,
+        })
     }
 
     /// Every process has its group. A copy that is not in the foreground of `fd` leaves it alone.

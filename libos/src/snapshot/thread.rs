@@ -141,7 +141,7 @@ impl SavedThread {
         };
         let call = Call {
             done: state.progress.get(),
-            end: pal::clock::last_end(),
+            end: pal::time::clock::last_end(),
             took_snapshot: halt == Halt::ToTakeIt,
         };
         Self {
@@ -209,7 +209,7 @@ impl Call {
         let result = match self.done {
             0 => {
                 let call = || task.syscall(rax, &[rdi, rsi, rdx, r10, r8, r9]);
-                pal::clock::with_end(self.end, call).finish(task, rax)
+                pal::time::clock::with_end(self.end, call).finish(task, rax)
             }
             _ => self.finish_transfer(task) as u64,
         };

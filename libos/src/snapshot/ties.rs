@@ -1,10 +1,10 @@
 //! What binds an open file to a process, and so is restored by that process.
 
-use sedge_pal::control::{Control, LockCommand, Owner};
+use sedge_pal::file::fcntl::{Control, LockCommand};
 
 use super::descriptions::Lock;
 use super::{Outcome, refuse};
-use crate::file::owner;
+use crate::file::owner::{self, Owner};
 use crate::prelude::*;
 
 #[derive(Serialize, Deserialize)]

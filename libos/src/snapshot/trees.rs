@@ -2,10 +2,10 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::clock::Timespec;
-use sedge_pal::directory::Name;
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::guest::{Sink, Source};
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::time::clock::Timespec;
 
 use super::objects::{Content, Ledger, Root, roots};
 use super::{About, Outcome, quoted, refuse};

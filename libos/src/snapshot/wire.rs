@@ -4,9 +4,8 @@
 //! [`greeting`], reads [`Frame`]s up to [`Frame::State`], and sends a [`Verdict`] once the file is
 //! safe. If it hangs up at any point, the instance goes on.
 
-use sedge_pal::channel::Channel;
 use sedge_pal::signal::SigInfo;
-use sedge_pal::thread::HostPid;
+use sedge_pal::socket::channel::Channel;
 use serde::de::DeserializeOwned;
 
 use super::{Outcome, decode, encode};
@@ -65,10 +64,10 @@ pub enum Verdict {
 pub const FIRST_PAGE: u64 = 4096;
 
 /// An fd that the launcher gave to the first process, and its file's device and inode.
-pub type Inlet = (i32, (u64, u64));
+pub type InheritedFd = (i32, (u64, u64));
 
-pub fn greeting(inlets: &[Inlet]) -> Vec<u8> {
-    message(&inlets)
+pub fn greeting(inherited_fds: &[InheritedFd]) -> Vec<u8> {
+    message(&inherited_fds)
 }
 
 fn message(value: &impl Serialize) -> Vec<u8> {

@@ -6,7 +6,7 @@ pub(crate) mod personality;
 use core::fmt::{self, Formatter};
 
 use sedge_pal::guest::Sink;
-use sedge_pal::machine::{self, Name, Names, Statistics};
+use sedge_pal::system::machine::{self, Name, Names, Statistics};
 
 use crate::abi::{OutBytes, Quoted, Show};
 use crate::prelude::*;

@@ -1,7 +1,7 @@
 //! Performance counters on the guest's own threads. The counter, its ring buffer and its signal are
 //! the host's.
 
-use sedge_pal::perf::{self, Command};
+use sedge_pal::system::perf::{self, Command};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::fd::Kind;
@@ -109,7 +109,7 @@ fn perf_event_open(
     let thread = match tid {
         _ if flags.contains(OpenFlags::PERF_FLAG_PID_CGROUP) => return Err(EACCES),
         -1 => return Err(if cpu == -1 { EINVAL } else { EACCES }),
-        0 => 0,
+        0 => HostPid::CURRENT,
         _ => inspected(task, tid).map_err(|error| if error == EPERM { EACCES } else { error })?.1,
     };
     let (reserved, group) = (task.process.files.reserve()?, optional_file(task, group)?);

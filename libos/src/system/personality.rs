@@ -1,6 +1,6 @@
 //! The execution domain. The LibOS keeps it, since the host's would apply to Sedge too.
 
-use sedge_pal::machine::{Name, Names};
+use sedge_pal::system::machine::{Name, Names};
 
 use crate::prelude::*;
 

@@ -1,6 +1,6 @@
 //! Setting and disciplining clocks. The guest may look, as an unprivileged user may.
 
-use sedge_pal::clock::{Timespec, Timeval};
+use sedge_pal::time::clock::{Timespec, Timeval};
 
 use super::clock::{Clock, TimeZone};
 use crate::prelude::*;
@@ -41,7 +41,10 @@ fn clock_settime(task: &Task, clock: Clock, time: In<Timespec>) -> Result<()> {
     match clock.0 {
         libc::CLOCK_REALTIME => refuse_time(time.read()?),
         1.. => Err(EINVAL),
-        _ => time.read().and_then(|_| pal::timer::resolution(clock.host(task)?)).and(Err(EPERM)),
+        _ => time
+            .read()
+            .and_then(|_| pal::time::timer::resolution(clock.host(task)?))
+            .and(Err(EPERM)),
     }
 }
 
@@ -62,7 +65,7 @@ fn clock_adjtime(task: &Task, clock: Clock, state: InOut<Adjustment>) -> Result<
     const LIKE_ADJTIME: u32 = 0x8000;
     let modes = state.read()?.modes;
     let is_one_shot = modes.0 & LIKE_ADJTIME != 0;
-    let (status, words) = pal::timer::adjustment(clock.host(task)?, is_one_shot)?;
+    let (status, words) = pal::time::timer::adjustment(clock.host(task)?, is_one_shot)?;
     if is_one_shot && !modes.contains(Modes::ADJ_OFFSET) {
         return Err(EINVAL);
     }

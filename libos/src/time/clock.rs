@@ -2,8 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use sedge_pal::clock::{Timespec, Timeval};
-use sedge_pal::thread::HostPid;
+use sedge_pal::time::clock::{Timespec, Timeval};
 
 use crate::abi::Show;
 use crate::prelude::*;
@@ -36,7 +35,7 @@ const SCHEDULED_TIME: i32 = 2;
 const DEVICE: i32 = 3;
 
 fn cpu_clock(owner: HostPid, kind: i32) -> i32 {
-    !owner << 3 | kind
+    !owner.raw() << 3 | kind
 }
 
 impl Clock {
@@ -112,26 +111,26 @@ impl Show for Clock {
 value_arg!(Clock, |register| Clock(register as i32));
 
 fn clock_gettime(task: &Task, clock: Clock, time: Out<Timespec>) -> Result<()> {
-    let now = pal::clock::now(clock.host(task)?)?.as_nanoseconds();
+    let now = pal::time::clock::now(clock.host(task)?)?.as_nanoseconds();
     time.write(&Timespec::from_nanoseconds(now.saturating_add(clock.lead(task))))
 }
 
 fn clock_getres(task: &Task, clock: Clock, resolution: Option<Out<Timespec>>) -> Result<()> {
-    let found = pal::timer::resolution(clock.host(task)?)?;
+    let found = pal::time::timer::resolution(clock.host(task)?)?;
     resolution.map_or(Ok(()), |resolution| resolution.write(&found))
 }
 
 fn gettimeofday(_: &Task, time: Option<Out<Timeval>>, zone: Option<Out<TimeZone>>) -> Result<()> {
     if let Some(time) = time {
-        let now = pal::clock::now(libc::CLOCK_REALTIME)?;
+        let now = pal::time::clock::now(libc::CLOCK_REALTIME)?;
         time.write(&Timeval { seconds: now.seconds, microseconds: now.nanoseconds / 1000 })?;
     }
     let Some(zone) = zone else { return Ok(()) };
-    let [tz_minuteswest, tz_dsttime] = pal::timer::time_zone()?;
+    let [tz_minuteswest, tz_dsttime] = pal::time::timer::time_zone()?;
     zone.write(&TimeZone { tz_minuteswest, tz_dsttime })
 }
 
 fn time(_: &Task, seconds: Option<Out<i64>>) -> Result<i64> {
-    let now = pal::clock::now(libc::CLOCK_REALTIME_COARSE)?.seconds;
+    let now = pal::time::clock::now(libc::CLOCK_REALTIME_COARSE)?.seconds;
     seconds.map_or(Ok(()), |seconds| seconds.write(&now)).map(|()| now)
 }

@@ -8,9 +8,9 @@ pub(crate) mod saved;
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::clock::{self, Timespec};
 use sedge_pal::signal::SigInfo;
-use sedge_pal::timer::{HostTimer, Schedule};
+use sedge_pal::time::clock::{self, Timespec};
+use sedge_pal::time::timer::{HostTimer, Itimerspec};
 
 use super::clock::{Clock, for_spans};
 use super::{TimerFlags, read_schedule};
@@ -19,8 +19,8 @@ use crate::signal::{SigSet, Signal};
 
 syscalls! { Time:
     timer_create(clock: Clock, event: Option<In<Event>>, id: Out<i32>);
-    timer_settime(id: i32, flags: TimerFlags, new: Option<In<Schedule>>, old: Option<Out<Schedule>>);
-    timer_gettime(id: i32, schedule: Out<Schedule>);
+    timer_settime(id: i32, flags: TimerFlags, new: Option<In<Itimerspec>>, old: Option<Out<Itimerspec>>);
+    timer_gettime(id: i32, schedule: Out<Itimerspec>);
     timer_getoverrun(id: i32);
     timer_delete(id: i32);
 }
@@ -85,10 +85,10 @@ impl Setting {
 }
 
 impl Timer {
-    fn schedule(&self) -> Schedule {
+    fn schedule(&self) -> Itimerspec {
         let Some((setting, Ok(left))) = self.setting.map(|setting| (setting, setting.left()))
         else {
-            return Schedule::default();
+            return Itimerspec::default();
         };
         let left = match left {
             1.. => left,
@@ -97,7 +97,7 @@ impl Timer {
             _ => i64::from(self.signal.is_some() && !setting.has_fired),
         };
         let [interval, value] = [setting.interval, left].map(Timespec::from_nanoseconds);
-        Schedule { interval, value }
+        Itimerspec { interval, value }
     }
 
     fn arm(&self) -> Result<()> {
@@ -246,8 +246,8 @@ fn timer_settime(
     task: &Task,
     id: i32,
     flags: TimerFlags,
-    new: Option<In<Schedule>>,
-    old: Option<Out<Schedule>>,
+    new: Option<In<Itimerspec>>,
+    old: Option<Out<Itimerspec>>,
 ) -> Result<()> {
     let new = read_schedule(new.ok_or(EINVAL)?)?;
     let mut timers = task.process.timers.lock();
@@ -272,7 +272,7 @@ fn timer_settime(
     old.map_or(Ok(()), |old| old.write(&previous))
 }
 
-fn timer_gettime(task: &Task, id: i32, schedule: Out<Schedule>) -> Result<()> {
+fn timer_gettime(task: &Task, id: i32, schedule: Out<Itimerspec>) -> Result<()> {
     let current = task.process.timers.lock().get(id)?.schedule();
     schedule.write(&current)
 }

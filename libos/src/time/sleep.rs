@@ -1,6 +1,6 @@
 //! Sleeps. Each has a fixed end, so the interruptions that the guest does not see cost no time.
 
-use sedge_pal::clock::{self, Timespec};
+use sedge_pal::time::clock::{self, Timespec};
 
 use super::TimerFlags;
 use super::clock::{Clock, FixedClock, for_spans};

@@ -1,7 +1,7 @@
 //! Accounts of what was used. They are the host's, so the LibOS's own work counts as user time.
 
-use sedge_pal::clock::Timeval;
 use sedge_pal::process::Usage;
+use sedge_pal::time::clock::Timeval;
 
 use crate::prelude::*;
 
@@ -36,7 +36,7 @@ impl Earlier {
     }
 
     fn total(&self, who: i32) -> Result<Usage> {
-        let mut total = pal::timer::usage(who)?;
+        let mut total = pal::time::timer::usage(who)?;
         let Some(earlier) = &self.0 else { return Ok(total) };
         let times = [&mut total.user_time, &mut total.system_time];
         for (time, before) in times.into_iter().zip(self.times()) {
@@ -73,5 +73,5 @@ fn times(task: &Task, ticks: Option<Out<Ticks>>) -> Result<i64> {
         let (tms_cutime, tms_cstime) = used(libc::RUSAGE_CHILDREN)?;
         ticks.write(&Ticks { tms_utime, tms_stime, tms_cutime, tms_cstime })?;
     }
-    Ok(pal::clock::monotonic() / NANOSECONDS_PER_TICK)
+    Ok(pal::time::clock::monotonic() / NANOSECONDS_PER_TICK)
 }

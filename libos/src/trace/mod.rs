@@ -39,7 +39,8 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
         let json_args = arguments.json();
         tracing::trace!(event = "enter", syscall = %name, %json_args, "---- {name}({arguments}) ...{}", arguments.directories());
     }
-    let now = || if config.log_format == LogFormat::Json { pal::clock::monotonic() } else { 0 };
+    let now =
+        || if config.log_format == LogFormat::Json { pal::time::clock::monotonic() } else { 0 };
     let start = now();
     let result = run();
     let duration_ns = now() - start;

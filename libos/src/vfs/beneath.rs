@@ -1,7 +1,7 @@
 //! Opening a path below a host directory, within the rules of its mount.
 
 use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_TRUNC, RESOLVE_BENEATH};
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::links;
 use super::walk::{TO_DIRECTORY, has, split_last};

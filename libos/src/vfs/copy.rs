@@ -1,7 +1,7 @@
 //! Files in memory that are mapped or executed in the place of a host's file, whose own bytes the
 //! guest must not see.
 
-use sedge_pal::control::Control;
+use sedge_pal::file::fcntl::Control;
 
 use crate::prelude::*;
 
@@ -19,7 +19,7 @@ pub(crate) fn make(name: &[u8], fill: impl FnOnce(&HostFd) -> Result<()>) -> Res
     const LONGEST_NAME: usize = 249;
     const SEALS: i32 = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK;
     let name = &name[..name.len().min(LONGEST_NAME)];
-    let copy = pal::fd::memory_file(name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
+    let copy = pal::fd::memfd(name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
     fill(&copy)?;
     copy.control(Control::AddSeals, SEALS as u64)?;
     copy.reopen_own(libc::O_RDONLY)

@@ -1,8 +1,8 @@
 //! What a mount's [`Guard`] adds to opening files and to changing them by name.
 
 use libc::{O_CREAT, O_EXCL, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK};
-use sedge_pal::directory::Name;
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::links::Followed;
 use super::walk::{Found, has};

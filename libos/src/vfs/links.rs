@@ -1,7 +1,7 @@
 //! The links that a walk has followed. One that dangles in the guest's tree is followed on the
 //! host, if it leads into a mount there: mounts often give a directory another path.
 
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::{Node, guest_path, join};
 use crate::config::MountSource;

@@ -1,6 +1,6 @@
 //! The mount tree. It is built once, by the first process, and never changes.
 
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::{Node, join, links};
 use crate::config::{MountSource, MountSpec};

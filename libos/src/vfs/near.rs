@@ -7,7 +7,7 @@ use core::hash::BuildHasher;
 
 use once_cell::race::OnceBox;
 use rustc_hash::FxBuildHasher;
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::place::Place;
 use super::walk::{split_first, split_last, trim_slashes};

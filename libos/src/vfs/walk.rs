@@ -10,7 +10,7 @@ use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH};
 use libc::{
     RESOLVE_BENEATH, RESOLVE_IN_ROOT, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS, RESOLVE_NO_XDEV,
 };
-use sedge_pal::path::{self, OpenHow};
+use sedge_pal::file::path::{self, OpenHow};
 
 use super::beneath::{is_refused_write, open_beneath, refuse_write};
 use super::links::{self, Followed, MAX_LINKS};

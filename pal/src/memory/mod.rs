@@ -1,5 +1,6 @@
 //! Mappings. The LibOS chooses every guest address, and the host chooses Sedge's own.
 
+pub mod heap;
 pub mod keys;
 pub mod placement;
 

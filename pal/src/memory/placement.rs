@@ -3,7 +3,7 @@
 use crate::errno::Result;
 use crate::guest::GuestAddr;
 use crate::memory::GuestPages;
-use crate::thread::HostPid;
+use crate::pid::HostPid;
 
 /// A guest's mask of nodes, and one more than the number of bits in it.
 #[derive(Clone, Copy)]

@@ -1,25 +1,30 @@
 //! Host processes: their ids and limits, how they end, and waiting for that.
 
-mod again;
-mod birth;
+pub mod debugger;
+mod exec;
+mod fork;
+pub mod prctl;
+pub mod remote;
 
 use core::fmt::{self, Write};
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use again::{RESUME_ARGUMENT, execute_again, read_checkpoint};
-pub use birth::{Kinship, Renewal, Restore, SharingChild};
-pub use birth::{become_guest, fork, fork_alone, fork_sharing_memory, is_alone, restart};
+pub use exec::{RESUME_ARGUMENT, read_checkpoint, reexec};
+pub use fork::{AfterFork, ForkOptions, Restore, VforkChild};
+pub use fork::{
+    become_guest, fork, fork_plain, fork_single_threaded, is_single_threaded, restart, vfork,
+};
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::broker::{self, Duties, ProcessChange, Request};
-use crate::clock::Timeval;
 use crate::errno::Result;
 use crate::fd::HostFd;
 use crate::guest::Source;
+use crate::pid::HostPid;
 use crate::signal::SigInfo;
-use crate::thread::HostPid;
+use crate::time::clock::Timeval;
 
 /// The exit status for Sedge's own errors.
 pub const FAILURE_STATUS: u8 = 125;
@@ -69,12 +74,12 @@ pub fn report(message: fmt::Arguments<'_>) {
 
 pub fn host_pid() -> HostPid {
     // SAFETY: takes no argument and cannot fail.
-    unsafe { host!(SYS_getpid) }.unwrap_or(0) as HostPid
+    unsafe { host!(SYS_getpid) }.map_or(HostPid::NONE, HostPid::returned)
 }
 
 pub fn host_parent() -> HostPid {
     // SAFETY: takes no argument and cannot fail.
-    unsafe { host!(SYS_getppid) }.unwrap_or(0) as HostPid
+    unsafe { host!(SYS_getppid) }.map_or(HostPid::NONE, HostPid::returned)
 }
 
 pub fn open_pidfd(process: HostPid, flags: u32) -> Result<HostFd> {
@@ -84,12 +89,12 @@ pub fn open_pidfd(process: HostPid, flags: u32) -> Result<HostFd> {
 
 pub fn group_of(process: HostPid) -> Result<HostPid> {
     // SAFETY: takes no pointer.
-    unsafe { host!(SYS_getpgid, process) }.map(|id| id as HostPid)
+    unsafe { host!(SYS_getpgid, process) }.map(HostPid::returned)
 }
 
 pub fn session_of(process: HostPid) -> Result<HostPid> {
     // SAFETY: takes no pointer.
-    unsafe { host!(SYS_getsid, process) }.map(|id| id as HostPid)
+    unsafe { host!(SYS_getsid, process) }.map(HostPid::returned)
 }
 
 pub fn set_group(process: HostPid, group: HostPid) -> Result<()> {
@@ -126,8 +131,8 @@ pub enum Children<'a> {
 pub fn wait(children: Children<'_>, options: u32) -> Result<Option<(SigInfo, Usage)>> {
     let (kind, id) = match children {
         Children::Any => (libc::P_ALL, 0),
-        Children::Process(pid) => (libc::P_PID, pid),
-        Children::Group(group) => (libc::P_PGID, group),
+        Children::Process(pid) => (libc::P_PID, pid.raw()),
+        Children::Group(group) => (libc::P_PGID, group.raw()),
         Children::Pidfd(fd) => (libc::P_PIDFD, fd.0),
     };
     let (mut info, mut usage) = ([SigInfo::default(); 3], Usage::new_zeroed());
@@ -162,10 +167,19 @@ pub struct Limit {
     pub hard: u64,
 }
 
-/// Reads and perhaps sets a resource limit of a host process; 0 is this one.
-pub fn limit(process: HostPid, resource: u32, new: Option<&Limit>) -> Result<Limit> {
-    if let Some(&new) = new.filter(|_| process != 0 && broker::has(Duties::SCHEDULING)) {
-        let (old, change) = (limit(process, resource, None)?, ProcessChange::Limit(resource, new));
+/// A resource limit of this process.
+#[inline]
+pub fn limit(resource: u32) -> Result<Limit> {
+    prlimit(HostPid::CURRENT, resource, None)
+}
+
+/// Reads and perhaps sets a resource limit of a host process.
+pub fn prlimit(process: HostPid, resource: u32, new: Option<&Limit>) -> Result<Limit> {
+    if let Some(&new) =
+        new.filter(|_| process != HostPid::CURRENT && broker::has(Duties::SCHEDULING))
+    {
+        let (old, change) =
+            (prlimit(process, resource, None)?, ProcessChange::Limit(resource, new));
         return broker::ask(Request::Process(process, change), &[]).map(|()| old);
     }
     let mut old = Limit::default();

@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use x86_64::registers::rflags::RFlags;
 
-use super::{DOORBELL, Fault, SYNCHRONOUS, SigInfo, bit};
+use super::{Fault, KICK, SYNCHRONOUS, SigInfo, bit};
 use crate::cpu::{self, Registers, UNUSUAL_FLAGS};
 use crate::errno::Errno;
 use crate::guest::{self, GuestAddr};
@@ -55,8 +55,8 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
     let in_libos = leaving || entering || block.stack_holds(rsp);
 
     if !synchronous {
-        let is_doorbell = signal == DOORBELL && info.code == libc::SI_TKILL;
-        if !is_doorbell && !block.inbox.add(info) {
+        let is_kick = signal == KICK && info.code == libc::SI_TKILL;
+        if !is_kick && !block.inbox.add(info) {
             block.inbox.throttled.store(true, Relaxed);
             context.mask = !SYNCHRONOUS;
         }
@@ -80,7 +80,7 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
         trap_number: context.trap_number,
         address: context.fault_address,
     });
-    let reads_clock = is_syscall && crate::clock::is_fallback(context.registers.rax, rip);
+    let reads_clock = is_syscall && crate::time::clock::is_fallback(context.registers.rax, rip);
     if !in_libos && !reads_clock {
         let event = match (is_syscall, info.fields[1] >> 32) {
             (true, AUDIT_ARCH_X86_64) => Event::Syscall,

@@ -11,12 +11,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::errno::Result;
+use crate::pid::HostPid;
 use crate::process;
-use crate::thread::{self, Block, HostPid};
+use crate::thread::{self, Block};
 
 /// Asks for a thread's attention and means nothing else. Being a standard signal, it never queues.
 /// It must be one that gdb can pass on, which SIGSTKFLT is not.
-const DOORBELL: i32 = libc::SIGPWR;
+const KICK: i32 = libc::SIGPWR;
 /// Carries the guest signals that cannot travel under their own number.
 pub(crate) const CARRIER: i32 = 64;
 /// Marks a signal that a process of the instance sent.
@@ -137,7 +138,7 @@ pub fn receive() -> Option<Received> {
     Some(if info.code == libc::SI_QUEUE && (mark >> 32) as u32 == FROM_GUEST {
         let (signal, code) = (i32::from(mark as u8), mark as i32 >> 8);
         Received::FromGuest(SigInfo { signal, code, fields: [first, second, third, 0], ..info })
-    } else if info.signal == DOORBELL {
+    } else if info.signal == KICK {
         Received::ParentEnded
     } else {
         Received::FromHost(info)
@@ -151,7 +152,7 @@ pub fn receive() -> Option<Received> {
 pub fn send(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
     let mut wire = SigInfo { for_thread: thread.is_some().into(), ..*info };
     wire.fields[3] = u64::from(FROM_GUEST) << 32 | u64::from((info.code << 8 | info.signal) as u32);
-    if info.signal != 0 && bit(info.signal) & (SYNCHRONOUS | bit(DOORBELL)) != 0 {
+    if info.signal != 0 && bit(info.signal) & (SYNCHRONOUS | bit(KICK)) != 0 {
         wire.signal = CARRIER;
     }
     queue(process, thread, &wire)
@@ -180,7 +181,7 @@ pub fn send_to_group(group: HostPid, signal: i32) -> Result<()> {
         return broker::ask(Request::Process(group, ProcessChange::KillGroup(signal)), &[]);
     }
     // SAFETY: takes no pointer.
-    unsafe { host!(SYS_kill, -group.max(2), signal) }.map(drop)
+    unsafe { host!(SYS_kill, -group.raw().max(2), signal) }.map(drop)
 }
 
 /// `tgkill`.
@@ -194,15 +195,15 @@ pub fn kill_thread(process: HostPid, thread: HostPid, signal: i32) -> Result<()>
 }
 
 /// Interrupts a thread, so that its [`thread::Guest::attention`] runs.
-pub fn ring(process: HostPid, thread: HostPid) {
+pub fn kick(process: HostPid, thread: HostPid) {
     // A thread that is gone needs no attention.
-    let _ = kill_thread(process, thread, DOORBELL);
+    let _ = kill_thread(process, thread, KICK);
 }
 
 /// Asks for [`Received::ParentEnded`].
 pub fn watch_parent() {
     // SAFETY: takes no pointer.
-    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PDEATHSIG, DOORBELL) };
+    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PDEATHSIG, KICK) };
 }
 
 /// Ends the process as the default action of `signal` does.

@@ -11,12 +11,13 @@ use memoffset::offset_of;
 
 use super::Guest;
 use crate::cpu::{ARCH_SET_GS, Registers};
+use crate::entry;
 use crate::errno::Result;
-use crate::heap::Heap;
+use crate::memory::heap::Heap;
 use crate::memory::{map_own, unmap_own};
 use crate::signal::{Fault, Inbox};
 use crate::sync::Mutex;
-use crate::{clock, entry};
+use crate::time::clock;
 
 const GUARD: usize = 4096;
 /// The block shares its page with the top of the stack, so that a shallow call touches one page.

@@ -1,11 +1,12 @@
 //! Host threads that run guest code.
 
 mod block;
+pub mod schedule;
 pub(crate) mod spawn;
 
 use alloc::boxed::Box;
 use core::any::Any;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 pub use block::SYSCALL_ENTRY_SLOT;
 pub(crate) use block::VDSO_SLOTS;
@@ -15,10 +16,8 @@ pub(crate) use spawn::exit;
 use crate::cpu::Registers;
 use crate::errno::{Errno, Result};
 use crate::guest::GuestAddr;
+use crate::pid::HostPid;
 use crate::signal::Fault;
-
-/// A process or thread id of the host's.
-pub type HostPid = i32;
 
 /// What the LibOS does when a guest's thread needs it. Each runs on the LibOS's stack, where
 /// [`crate::cpu`] reads and changes the guest's registers.
@@ -147,7 +146,7 @@ pub(crate) fn ensure_block() {
 
 pub fn host_tid() -> HostPid {
     // SAFETY: takes no argument and cannot fail.
-    unsafe { host!(SYS_gettid) }.unwrap_or(0) as HostPid
+    unsafe { host!(SYS_gettid) }.map_or(HostPid::NONE, HostPid::returned)
 }
 
 pub fn yield_now() {
@@ -159,4 +158,39 @@ pub fn yield_now() {
 pub fn set_name(name: &[u8; 16]) {
     // SAFETY: reads at most 16 bytes.
     let _ = unsafe { host!(SYS_prctl, libc::PR_SET_NAME, name.as_ptr()) };
+}
+
+/// Runs `work` on a thread that has a copy of the host fds, and waits for it.
+///
+/// That thread receives no signal and has no guest. Closing a file there drops no lock of the
+/// process's, and no fd that it opens outlives it.
+pub fn with_unshared_fds<T>(work: impl FnOnce() -> T) -> Result<T> {
+    extern "C" fn run(block: &'static Block, argument: *const ()) -> ! {
+        block.bind();
+        // SAFETY: the creator lends the closure, and does nothing until this thread is gone.
+        unsafe {
+            (*argument.cast::<&mut dyn FnMut()>().cast_mut())();
+            let _ = host!(SYS_close_range, 0, u32::MAX, 0);
+            loop {
+                let _ = host!(SYS_exit, 0);
+            }
+        }
+    }
+    let (mut work, mut result) = (Some(work), None);
+    let mut call: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+    let flags = libc::CLONE_VM
+        | libc::CLONE_FS
+        | libc::CLONE_SIGHAND
+        | libc::CLONE_THREAD
+        | libc::CLONE_CHILD_CLEARTID;
+    let block = Block::obtain()?;
+    // SAFETY: the block is unused, and the closure outlives the thread.
+    unsafe { spawn::clone(flags, block, spawn::Stack::Empty, None, run, (&raw mut call).cast()) }
+        .inspect_err(|_| block.abandon())?;
+    while block.occupied.load(Acquire) != 0 {
+        // SAFETY: the word lives as long as the block.
+        let _ = unsafe { host!(SYS_futex, block.occupied.as_ptr(), libc::FUTEX_WAIT, 1, 0) };
+    }
+    block.retire();
+    Ok(result.expect("the thread ends only after its work"))
 }

@@ -4,9 +4,10 @@ use core::arch::asm;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Release;
 
-use super::{Block, HostPid, current};
+use super::{Block, current};
 use crate::errno::{Errno, Result};
 use crate::guest::GuestAddr;
+use crate::pid::HostPid;
 use crate::{entry, memory, signal};
 
 /// How many of the process's threads have not yet retired their blocks.
@@ -50,7 +51,7 @@ pub(crate) unsafe fn clone(
             in("r14") block, lateout("rcx") _, lateout("r11") _);
     }
     signal::unblock(current());
-    Errno::check(result).map(|pid| pid as HostPid)
+    Errno::check(result).map(HostPid::returned)
 }
 
 /// Calls `start(block, argument)` on the block's stack, in this thread.

@@ -30,7 +30,7 @@ const CPU_SECONDS: u64 = 20;
 /// Where an instance's processes leave word of their crashes.
 pub struct Inbox {
     directory: OwnedFd,
-    bell: File,
+    fifo: File,
     fs: Fs,
     seen: u32,
 }
@@ -39,17 +39,17 @@ impl Inbox {
     pub fn open(directory: &Path, fs: &Fs) -> Option<Self> {
         let directory =
             rustix::fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        rustix::fs::mknodat(&directory, Crash::BELL, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)
+        rustix::fs::mknodat(&directory, Crash::FIFO, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)
             .ok()?;
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let bell = rustix::fs::openat(&directory, Crash::BELL, flags, Mode::empty()).ok()?.into();
-        Some(Self { directory, bell, fs: fs.clone(), seen: 0 })
+        let fifo = rustix::fs::openat(&directory, Crash::FIFO, flags, Mode::empty()).ok()?.into();
+        Some(Self { directory, fifo, fs: fs.clone(), seen: 0 })
     }
 
     /// Reports on stderr the crashes that are waiting.
     pub fn report(&mut self) {
         let mut pids = [0; 4096];
-        let len = self.bell.read(&mut pids).unwrap_or(0);
+        let len = self.fifo.read(&mut pids).unwrap_or(0);
         for &pid in pids[..len].as_chunks().0 {
             let name = Crash::file_name(i32::from_ne_bytes(pid));
             self.seen = self.seen.saturating_add(1);
@@ -64,7 +64,7 @@ impl Inbox {
 
     fn report_in_child(&self, name: &str) {
         // A thread may be writing a snapshot.
-        match sedge_pal::heap::while_locked(host::fork) {
+        match sedge_pal::memory::heap::while_locked(host::fork) {
             Ok(Some(child)) => drop(rustix::process::waitpid(Some(child), WaitOptions::empty())),
             Ok(None) => {
                 let limit = Rlimit { current: Some(CPU_SECONDS), maximum: Some(CPU_SECONDS) };
@@ -87,7 +87,7 @@ impl Inbox {
 
 impl AsFd for Inbox {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.fifo.as_fd()
     }
 }
 

@@ -122,7 +122,7 @@ fn script(binary: &Path, call: &str) -> Outcome<String> {
         mapped?,
         waits?,
         exit?,
-        sedge_pal::debugger::SAVED_REGISTERS
+        sedge_pal::process::debugger::SAVED_REGISTERS
     );
     Ok(format!("python\n{SCRIPT}\nGuest({sedge}).{call}\nend\n"))
 }

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions};
+use sedge_pal::HostPid;
+use sedge_pal::system::procfs::HostTask;
+use sedge_pal::system::task::TaskStatus;
 
 /// Returns the child's id in the parent. The process has one thread.
 pub fn fork() -> io::Result<Option<Pid>> {
@@ -129,30 +132,17 @@ pub fn await_any<const N: usize>(
     sources.map(|source| source.is_some() && ready.next() == Some(true))
 }
 
-/// What `/proc/PID/status` says of a process or thread.
-pub struct Status {
-    pub name: String,
-    pub state: char,
-    pub process: Pid,
-    pub parent: Option<Pid>,
-    /// Its id in its own pid namespace.
-    pub inner_id: i32,
-    pub umask: Option<u32>,
+/// The PAL's form of an id.
+pub fn pal_pid(pid: Pid) -> HostPid {
+    HostPid::from_raw(pid.as_raw_pid())
 }
 
-pub fn status(task: Pid) -> Option<Status> {
-    let text = fs::read(format!("/proc/{}/status", task.as_raw_pid())).ok()?;
-    let text = String::from_utf8_lossy(&text);
-    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
-    let id = |name| field(name)?.rsplit('\t').next()?.parse().ok();
-    Some(Status {
-        name: field("Name")?.into(),
-        state: field("State")?.chars().next()?,
-        process: Pid::from_raw(id("Tgid")?)?,
-        parent: Pid::from_raw(id("PPid")?),
-        inner_id: id("NSpid").unwrap_or(task.as_raw_pid()),
-        umask: field("Umask").and_then(|mask| u32::from_str_radix(mask, 8).ok()),
-    })
+pub fn status(task: Pid) -> Option<TaskStatus> {
+    TaskStatus::read(HostTask::process(pal_pid(task))).ok()
+}
+
+pub fn parent_of(task: Pid) -> Option<Pid> {
+    Pid::from_raw(status(task)?.parent.raw())
 }
 
 /// All that `/proc` lists.
@@ -164,7 +154,7 @@ pub fn processes() -> impl Iterator<Item = Pid> {
 }
 
 pub fn descends_from(task: Pid, ancestor: Pid) -> bool {
-    let parent = |&task: &Pid| status(task)?.parent;
+    let parent = |&task: &Pid| parent_of(task);
     // The second look gets past a parent that ended during the first.
     (0..2).any(|_| std::iter::successors(parent(&task), parent).any(|above| above == ancestor))
 }
@@ -180,7 +170,7 @@ pub fn children_of(process: Pid) -> Vec<Pid> {
 
 fn children() -> Vec<Pid> {
     let own = Some(rustix::process::getpid());
-    processes().filter(|&pid| status(pid).is_some_and(|it| it.parent == own)).collect()
+    processes().filter(|&pid| parent_of(pid) == own).collect()
 }
 
 /// Kills and reaps every descendant. Their orphans come to this process, generation by generation.

@@ -13,6 +13,7 @@ use rustix::fs::{FlockOperation, MemfdFlags, fcntl_lock, memfd_create};
 use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open};
 use sedge_libos::Registry;
 use sedge_pal::HostFd;
+use sedge_pal::system::task::TaskStatus;
 
 use super::{directory, host};
 use crate::output::Outcome;
@@ -110,13 +111,13 @@ impl Instance {
         let (mut processes, mut parents) = (Vec::new(), host::children_of(self.supervisor));
         while let Some(parent) = parents.pop() {
             for host in host::children_of(parent) {
-                let Some(host::Status { name, state, inner_id, .. }) = host::status(host) else {
+                let Some(TaskStatus { name, state, inner_id, .. }) = host::status(host) else {
                     continue;
                 };
                 processes.extend(guest_pids.get(&inner_id).map(|&pid| Process {
                     pid,
                     host,
-                    state,
+                    state: state.0,
                     name,
                 }));
                 parents.push(host);
@@ -128,7 +129,7 @@ impl Instance {
 
     /// Whether a host process is a guest's. Those descend from the supervisor's child, the reaper.
     pub fn holds(&self, process: Pid) -> bool {
-        let parent = host::status(process).and_then(|status| status.parent);
+        let parent = host::parent_of(process);
         parent.is_some_and(|parent| host::descends_from(parent, self.supervisor))
     }
 
@@ -138,6 +139,6 @@ impl Instance {
         let original = File::open(self.directory.join(REGISTRY)).ok()?;
         io::copy(&mut original.take(Registry::SIZE as u64), &mut copy).ok()?;
         copy.set_len(Registry::SIZE as u64).ok()?;
-        sedge_pal::shared::map(&HostFd::adopt(copy.into_raw_fd())).ok()
+        sedge_pal::ipc::shared::map(&HostFd::adopt(copy.into_raw_fd())).ok()
     }
 }

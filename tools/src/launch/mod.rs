@@ -133,7 +133,7 @@ fn create_registry() -> Outcome<(OwnedFd, &'static Registry)> {
         let file = memfd_create("registry", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, Registry::SIZE as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let registry = sedge_pal::shared::attach(&for_guest(file.try_clone()?))
+        let registry = sedge_pal::ipc::shared::attach(&for_guest(file.try_clone()?))
             .map_err(|error| io::Error::from_raw_os_error(error.number()))?;
         Ok((file, registry))
     };

@@ -184,7 +184,7 @@ impl Reaper {
         let ending =
             status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
         if ending.is_some() {
-            self.registry.reaped(child.as_raw_pid());
+            self.registry.reaped(host::pal_pid(child));
         }
         if self.first != Some(child) {
             return None;
@@ -200,7 +200,7 @@ impl Reaper {
     }
 
     fn has_first_moved(&self) -> bool {
-        let group = self.first.map(|first| sedge_pal::process::group_of(first.as_raw_pid()));
+        let group = self.first.map(|first| sedge_pal::process::group_of(host::pal_pid(first)));
         group == Some(Ok(sedge_pal::process::host_pid()))
     }
 

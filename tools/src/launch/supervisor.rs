@@ -82,7 +82,8 @@ fn public_path(fd: &OwnedFd) -> PathBuf {
 impl<'a> Supervisor<'a> {
     fn start(first: FirstProcess<'a>, directory: &mut InstanceDirectory) -> Outcome<Self> {
         let (manifest, front) = (first.manifest, rustix::process::getppid());
-        let callers_group = sedge_pal::process::group_of(0).unwrap_or(0);
+        let callers_group =
+            sedge_pal::process::group_of(sedge_pal::HostPid::CURRENT).unwrap_or_default().raw();
         let (file, registry) = create_registry()?;
         host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
         let mut wall = first.wall(directory)?;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::Signal;
 use sedge_libos::config::{Config, MountSource};
-use sedge_libos::snapshot::wire::Inlet;
+use sedge_libos::snapshot::wire::InheritedFd;
 use sedge_manifest::path::quote;
 use sedge_manifest::{LogLevel, Manifest, MountKind};
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,7 @@ pub struct Brief {
     /// Its name is all that keeps a recorder from storing the state under a wrong version.
     #[serde(rename = "launch of state 2")]
     pub launch: Launch,
-    pub inlets: Vec<Inlet>,
+    pub inherited_fds: Vec<InheritedFd>,
     /// The directory that its processes share.
     pub shared: PathBuf,
 }
@@ -87,13 +87,13 @@ pub fn compare(saved: &[Source], now: &[Source]) -> Outcome<()> {
 }
 
 /// The fds must be open.
-pub fn inlets(inherited: &[i32]) -> Vec<Inlet> {
-    let inlet = |&fd: &i32| {
+pub fn inherited_fds(inherited: &[i32]) -> Vec<InheritedFd> {
+    let inherited_fd = |&fd: &i32| {
         // SAFETY: the fd is open, and is only asked for its status.
         let stat = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(fd) }).ok()?;
         Some((fd, (stat.st_dev, stat.st_ino)))
     };
-    inherited.iter().filter_map(inlet).collect()
+    inherited.iter().filter_map(inherited_fd).collect()
 }
 
 impl Launch {

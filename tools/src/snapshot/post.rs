@@ -4,7 +4,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use sedge_libos::config::Config;
-use sedge_libos::snapshot::wire::{self, Inlet};
+use sedge_libos::snapshot::wire::{self, InheritedFd};
 use sedge_manifest::Manifest;
 
 use super::Restored;
@@ -27,7 +27,7 @@ pub struct Options {
 pub struct Post<'a> {
     manifest: &'a Manifest,
     sources: Vec<Source>,
-    inlets: Vec<Inlet>,
+    inherited_fds: Vec<InheritedFd>,
     shared: PathBuf,
     standing: Option<Box<(UnixListener, Recorder)>>,
     sentry: Option<Sentry>,
@@ -41,14 +41,14 @@ impl<'a> Post<'a> {
         shared: PathBuf,
         options: &Options,
     ) -> Outcome<Self> {
-        let (sources, inlets) = (launch::sources(config), launch::inlets(inherited));
+        let (sources, inherited_fds) = (launch::sources(config), launch::inherited_fds(inherited));
         let mut sentry = None;
         if let Some(restored) = &options.restored {
             launch::compare(&restored.sources, &sources)?;
             let file = restored.file.try_clone().map_err(failed_to("watch the snapshot"))?;
             sentry = Some(Sentry::new(file.into()));
         }
-        let mut this = Self { manifest, sources, inlets, shared, standing: None, sentry };
+        let mut this = Self { manifest, sources, inherited_fds, shared, standing: None, sentry };
         this.standing = options.destination.as_deref().map(|path| this.stand(path)).transpose()?;
         Ok(this)
     }
@@ -61,7 +61,7 @@ impl<'a> Post<'a> {
 
     fn brief(&self) -> Result<Brief, String> {
         let launch = Launch::new(self.manifest, &self.sources)?;
-        Ok(Brief { launch, inlets: self.inlets.clone(), shared: self.shared.clone() })
+        Ok(Brief { launch, inherited_fds: self.inherited_fds.clone(), shared: self.shared.clone() })
     }
 
     /// Call it once the first process is forked.

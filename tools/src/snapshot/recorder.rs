@@ -118,7 +118,7 @@ impl Recorder {
                 continue;
             };
             let has_answered = |_| {
-                wire::summon(process.host.as_raw_pid());
+                wire::summon(crate::launch::host::pal_pid(process.host));
                 let moment = Duration::from_millis(2).try_into().ok();
                 poll(&mut [PollFd::new(&listener, PollFlags::IN)], moment.as_ref()) == Ok(1)
             };
@@ -141,7 +141,7 @@ impl Recorder {
         let send = |leader: &UnixStream, bytes: &[u8]| {
             rustix::net::send(leader, bytes, rustix::net::SendFlags::NOSIGNAL)
         };
-        let _ = send(leader, &wire::greeting(&self.brief.inlets));
+        let _ = send(leader, &wire::greeting(&self.brief.inherited_fds));
         let (mut contents, mut fd_ceiling, mut content) = (Vec::new(), 0, Vec::new());
         let mut shared_seed = None;
         for count in 0_u64.. {

@@ -196,7 +196,7 @@ fn outlast(file: &Metadata) -> bool {
     let changed = i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec());
     (0..20).any(|turn| {
         std::thread::sleep(Duration::from_millis(turn.min(1)));
-        let now = sedge_pal::clock::now(libc::CLOCK_REALTIME_COARSE).unwrap_or_default();
+        let now = sedge_pal::time::clock::now(libc::CLOCK_REALTIME_COARSE).unwrap_or_default();
         i128::from(now.as_nanoseconds()) > changed + step
     })
 }

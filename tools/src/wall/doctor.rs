@@ -81,7 +81,7 @@ fn describe(layers: &Layers, has_user_namespace: bool) -> String {
     }
     let version = landlock.as_ref().unwrap_or(&0);
     row("Landlock", landlock.as_ref().map(|_| &()), &format!("version {version}"));
-    let what = format!("{} host calls are allowed", sedge_pal::surface::CALLS.len());
+    let what = format!("{} host calls are allowed", sedge_pal::allowlist::CALLS.len());
     row("seccomp", seccomp.as_ref(), &what);
     text
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sedge_libos::config::{Config, MountSource, MountSpec};
 use sedge_manifest::{Manifest, MountKind};
-use sedge_pal::kernel::{DEVICES, HARDWARE};
+use sedge_pal::system::procfs::{DEVICES, HARDWARE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {

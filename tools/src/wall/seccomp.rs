@@ -5,8 +5,10 @@ use std::io;
 
 use libc::{EACCES, EAFNOSUPPORT, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM, EPROTONOSUPPORT};
 use sedge_manifest::Net;
+use sedge_pal::allowlist;
 use sedge_pal::broker::{Duties, PADDED_ADDRESS};
-use sedge_pal::{control, ioctl, schedule, surface};
+use sedge_pal::file::{fcntl, ioctl};
+use sedge_pal::thread::schedule;
 
 use super::Policy;
 use super::bpf::{Rule, Word};
@@ -98,7 +100,7 @@ fn narrowed(call: i64, duties: Duties) -> Rule {
         }
         libc::SYS_kill => none_of(0, &[0]),
         libc::SYS_fcntl if has(Duties::SIGNALS) => {
-            none_of(1, &[libc::F_SETOWN, control::F_SETOWN_EX])
+            none_of(1, &[libc::F_SETOWN, fcntl::F_SETOWN_EX])
         }
         libc::SYS_setpriority => one_thread(libc::PRIO_PROCESS),
         libc::SYS_ioprio_set => one_thread(schedule::IOPRIO_WHO_PROCESS),
@@ -129,7 +131,7 @@ fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
             && ioctl::Request::known(code).is_some_and(ioctl::Request::changes_file)
     };
     let requests =
-        || surface::requests().chain(policy.ioctls.clone()).filter(|it| !is_brokered(it));
+        || allowlist::requests().chain(policy.ioctls.clone()).filter(|it| !is_brokered(it));
     let rule = |call| match call {
         libc::SYS_clone => Rule::RefuseBits(Word::argument(0), NEW_NAMESPACES as u32, EPERM),
         libc::SYS_ioctl => one_of(1, requests(), ENOTTY),
@@ -146,7 +148,7 @@ fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
         _ => narrowed(call, duties),
     };
     let calls: BTreeMap<_, _> =
-        surface::CALLS.iter().chain(&IMPLIED).map(|&call| (call as u32, rule(call))).collect();
+        allowlist::CALLS.iter().chain(&IMPLIED).map(|&call| (call as u32, rule(call))).collect();
     let native = Rule::by(Word::NUMBER, calls, ENOSYS);
     Rule::by(Word::ARCHITECTURE, [(AUDIT_ARCH_X86_64, native)], ENOSYS)
 }
@@ -191,9 +193,9 @@ mod tests {
             SYS_syslog,
             SYS_unshare,
         ];
-        assert!(super::surface::CALLS.contains(&SYS_openat2));
-        assert_eq!(forbidden.iter().find(|call| super::surface::CALLS.contains(call)), None);
+        assert!(super::allowlist::CALLS.contains(&SYS_openat2));
+        assert_eq!(forbidden.iter().find(|call| super::allowlist::CALLS.contains(call)), None);
         let types = [TIOCSTI as u32, TIOCLINUX as u32];
-        assert!(!super::surface::requests().any(|request| types.contains(&request)));
+        assert!(!super::allowlist::requests().any(|request| types.contains(&request)));
     }
 }

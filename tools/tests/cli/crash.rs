@@ -80,7 +80,7 @@ fn a_forged_dump_reads_no_other_file_and_cannot_act_on_the_terminal() {
     };
     std::fs::write(shared.join(Crash::file_name(9)), crash.encode().unwrap()).unwrap();
     std::fs::write(shared.join(Crash::file_name(8)), [0xff; 64]).unwrap();
-    std::fs::write(shared.join(Crash::BELL), [7, 8, 9].map(i32::to_ne_bytes).concat()).unwrap();
+    std::fs::write(shared.join(Crash::FIFO), [7, 8, 9].map(i32::to_ne_bytes).concat()).unwrap();
     drop(guest.stdin.take());
     let output = guest.wait_with_output().unwrap();
     let report = String::from_utf8(output.stderr).unwrap();

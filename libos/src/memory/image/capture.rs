@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use sedge_pal::cpu::ExtendedState;
 use sedge_pal::guest::Sink;
-use sedge_pal::kernel::Source;
+use sedge_pal::system::procfs::Source;
 use zerocopy::IntoBytes;
 
 use super::{Mapping, Region, Run, Traits};

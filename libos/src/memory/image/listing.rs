@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use sedge_pal::kernel::{HostTask, Source};
+use sedge_pal::system::procfs::{HostTask, Source};
 
 use crate::memory::noexec::Original;
 use crate::memory::{GuestPages, Protection};
@@ -134,7 +134,7 @@ impl Mapping {
 /// The mappings of this process that are not Sedge's own. Without details, which take time to get,
 /// a mapping has no key, no own pages, and no trait but being shared.
 pub(crate) fn mappings(with_details: bool) -> Result<Vec<Mapping>> {
-    let this = HostTask { process: 0, thread: Some(pal::thread::host_tid()) };
+    let this = HostTask::current_thread();
     let text = Source::Task(this, if with_details { "smaps" } else { "maps" }).read()?;
     let mut all = Vec::<Mapping>::new();
     for line in text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {

@@ -2,7 +2,7 @@
 
 use alloc::string::ToString;
 
-use sedge_pal::kernel::Source;
+use sedge_pal::system::procfs::Source;
 
 use super::mounts;
 use super::subject::Subject;
@@ -43,9 +43,11 @@ pub(super) fn info(subject: Subject<'_>, fd: Fd) -> Result<Item<'_>> {
                 }
                 (b"mnt_id:", Some(mount)) => out.push_replacing(line, 1, mounts::id(mount)),
                 (b"lock:", _) => super::push_lock(task, &mut out, line, true),
-                (b"Pid:" | b"NSpid:", _) if number() > 0 => {
-                    out.push_replacing(line, 1, task.registry().guest_pid(number()))
-                }
+                (b"Pid:" | b"NSpid:", _) if number() > 0 => out.push_replacing(
+                    line,
+                    1,
+                    task.registry().guest_pid(HostPid::from_raw(number())),
+                ),
                 (b"tfd:", _) => {
                     let fds = fds.get_or_insert_with(|| subject.fds().unwrap_or_default());
                     let watched = fds.iter().find(|(_, label)| label.host_fd() == number());

@@ -12,7 +12,7 @@ mod subject;
 
 use alloc::string::ToString;
 
-use sedge_pal::kernel::{Names, SYSTEM_FILES, Source};
+use sedge_pal::system::procfs::{Names, SYSTEM_FILES, Source};
 
 use self::subject::Subject;
 use super::item::Item;
@@ -89,7 +89,7 @@ fn push_lock(task: &Task, out: &mut Text, line: &[u8], is_held: bool) {
     // The pid comes before the file, the start and the end.
     let index = text::words(line).count().saturating_sub(4);
     let host = text::words(line).nth(index).and_then(text::decimal).unwrap_or(0);
-    match task.registry().guest_pid(host) {
+    match task.registry().guest_pid(HostPid::from_raw(host)) {
         0 if !is_held => {}
         0 => out.push_replacing(line, index, host.min(0)),
         pid => out.push_replacing(line, index, pid),

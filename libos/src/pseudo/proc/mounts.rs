@@ -1,6 +1,6 @@
 //! The tables of mounts. They name no source on the host.
 
-use sedge_pal::kernel::Source;
+use sedge_pal::system::procfs::Source;
 
 use crate::config::{MountSource, MountSpec};
 use crate::prelude::*;
@@ -44,7 +44,7 @@ fn collect(task: &Task, anchor: &Anchor, outer: Option<u32>, rows: &mut Vec<Row>
         let device = anchor.node.stat(task)?.device;
         let is_noexec = match (&spec.source, &anchor.node) {
             (MountSource::Host(_), Node::Host(file)) => {
-                file.host.filesystem_stat().is_ok_and(|stat| stat.flags & libc::ST_NOEXEC != 0)
+                file.host.statfs().is_ok_and(|stat| stat.flags & libc::ST_NOEXEC != 0)
             }
             _ => false,
         };

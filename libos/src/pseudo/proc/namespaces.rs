@@ -1,7 +1,7 @@
 //! `/proc/PID/ns`. Each instance is a namespace of every kind.
 
-use sedge_pal::kernel::Names;
-use sedge_pal::path::OpenHow;
+use sedge_pal::file::path::OpenHow;
+use sedge_pal::system::procfs::Names;
 
 use crate::fd::Kind;
 use crate::prelude::*;

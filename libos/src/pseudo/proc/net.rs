@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 
 use sedge_pal::broker::{self, Duties};
-use sedge_pal::kernel::{NETWORK_FILES, Source};
+use sedge_pal::system::procfs::{NETWORK_FILES, Source};
 
 use crate::prelude::*;
 use crate::pseudo::holdings;

@@ -2,7 +2,7 @@
 
 use alloc::string::ToString;
 
-use sedge_pal::kernel::{self, Names};
+use sedge_pal::system::procfs::{self, Names};
 
 use super::subject::Subject;
 use super::{fds, maps, mounts, namespaces, net, status};
@@ -77,7 +77,7 @@ pub(super) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         [name] if COPIED.contains(name) => copy(subject, name)?,
         [name] if COPIED_AND_WRITABLE.contains(name) => {
             let write = move |bytes: &[u8]| {
-                kernel::write_task_file(subject.inspected()?.host(), name, bytes)
+                procfs::write_task_file(subject.inspected()?.host(), name, bytes)
             };
             copy(subject, name)?.with_writer(write)
         }
@@ -101,7 +101,7 @@ fn thread_name(subject: Subject<'_>) -> Result<Item<'_>> {
 
 /// The host refuses unless the thread is one of the caller's process.
 fn rename(subject: Subject<'_>, name: &[u8]) -> Result<usize> {
-    let len = match kernel::write_task_file(subject.host(), "comm", name) {
+    let len = match procfs::write_task_file(subject.host(), "comm", name) {
         // The wall lets only the first process write the host's file.
         Err(EACCES | EROFS) => subject.own_thread().map(|_| name.len()).ok_or(EINVAL),
         written => written,

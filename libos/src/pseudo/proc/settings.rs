@@ -2,7 +2,7 @@
 
 use alloc::string::ToString;
 
-use sedge_pal::kernel::{Names, SETTINGS, Source};
+use sedge_pal::system::procfs::{Names, SETTINGS, Source};
 
 use crate::prelude::*;
 use crate::pseudo::item::Item;

@@ -3,8 +3,8 @@
 use alloc::string::ToString;
 use core::sync::atomic::Ordering::Relaxed;
 
-use sedge_pal::kernel::{HostTask, Source};
 use sedge_pal::memory::PAGE;
+use sedge_pal::system::task::TaskStat;
 
 use super::maps::Sizes;
 use super::subject::Subject;
@@ -13,59 +13,29 @@ use crate::process::groups;
 use crate::pseudo::text::{self, Text};
 
 /// `PF_FORKNOEXEC`. The host sets it for a program that was loaded in place too.
-const FORKED_WITHOUT_EXEC: i32 = 0x40;
-
-/// The host's `stat` line. Its fields are numbered as in proc(5).
-pub(in crate::pseudo) struct HostStat {
-    line: Vec<u8>,
-    /// Where the name ends. It may hold anything, parentheses included.
-    name_end: usize,
-}
-
-impl HostStat {
-    pub fn read(task: HostTask) -> Result<Self> {
-        let line = Source::Task(task, "stat").read()?;
-        Ok(Self { name_end: line.iter().rposition(|&byte| byte == b')').ok_or(EIO)? + 1, line })
-    }
-
-    fn fields(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        (3..).zip(text::words(&self.line[self.name_end..]))
-    }
-
-    fn id(&self, number: usize) -> i32 {
-        self.fields()
-            .find(|field| field.0 == number)
-            .and_then(|field| text::decimal(field.1))
-            .unwrap_or(0)
-    }
-
-    /// The device number of the controlling terminal, or 0.
-    pub fn terminal(&self) -> u64 {
-        u64::from(self.id(7) as u32)
-    }
-}
+const FORKED_WITHOUT_EXEC: u32 = 0x40;
 
 pub(super) fn stat(subject: Subject<'_>) -> Result<Text> {
-    let host = HostStat::read(subject.host())?;
+    let host = TaskStat::read(subject.host())?;
     let (record, signals, sizes) = (subject.member.record, subject.signals(), Sizes::of(subject));
     let layout = if subject.may_inspect() { subject.exhibit() } else { Default::default() };
-    let name_start = host.line.iter().position(|&byte| byte == b' ').unwrap_or(0);
     // These fields have room for the standard signals only.
     let standard = |set: u64| (set & 0x7fff_ffff) as i64;
     let mut out = Text::default();
-    write!(out, "{}", subject.tid);
-    out.push(&host.line[name_start..host.name_end]);
+    write!(out, "{} (", subject.tid);
+    out.push(host.name());
+    out.push(b")");
     for (number, field) in host.fields() {
         let value = match number {
-            4 => subject.parent(host.id(4)).into(),
+            4 => subject.parent(host.parent).into(),
             5 => record.group.get().0.into(),
             6 => record.session.get().0.into(),
-            8 if host.id(8) >= 0 => groups::foreground(subject.task, host.id(8)).into(),
+            8 => host.foreground_group.map_or(-1, |it| groups::foreground(subject.task, it)).into(),
             9 if record.has_executed.load(Relaxed) != 0 => {
-                (host.id(9) & !FORKED_WITHOUT_EXEC).into()
+                (host.flags & !FORKED_WITHOUT_EXEC).into()
             }
             23 => sizes.total as i64,
-            24 => sizes.clamp_resident(text::decimal(field).unwrap_or(0), PAGE) as i64,
+            24 => sizes.clamp_resident(host.resident_pages, PAGE) as i64,
             26 => layout.code.start as i64,
             27 => layout.code.end as i64,
             28 => layout.stack_start as i64,
@@ -125,7 +95,7 @@ pub(super) fn status(subject: Subject<'_>) -> Result<Text> {
         let value = match key {
             b"Tgid" | b"NStgid" => subject.member.pid.to_string(),
             b"Pid" | b"NSpid" => subject.tid.to_string(),
-            b"PPid" => subject.parent(number("PPid") as i32).to_string(),
+            b"PPid" => subject.parent(HostPid::from_raw(number("PPid") as i32)).to_string(),
             b"NSpgid" => record.group.get().0.to_string(),
             b"NSsid" => record.session.get().0.to_string(),
             b"Ngid" | b"TracerPid" | b"Seccomp" | b"Seccomp_filters" => "0".into(),

@@ -3,9 +3,8 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use sedge_pal::kernel::{self, HostTask, Source};
 use sedge_pal::memory::PAGE;
-use sedge_pal::thread::HostPid;
+use sedge_pal::system::procfs::{HostTask, Source};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::fd::{FdTable, Kind, Label};
@@ -73,7 +72,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn host(self) -> HostTask {
-        let process = if self.is_own() { 0 } else { self.member.host };
+        let process = if self.is_own() { HostPid::CURRENT } else { self.member.host };
         let is_process = !self.is_thread && self.tid == self.member.pid;
         HostTask { process, thread: (!is_process).then_some(self.host_tid) }
     }
@@ -124,7 +123,7 @@ impl<'a> Subject<'a> {
         let copied = match self.is_own() {
             _ if self.member.is_reaper() => Err(ESRCH),
             true => pal::guest::read(GuestAddr(address), to),
-            false => kernel::peek(self.host_tid, address, to),
+            false => pal::process::remote::peek(self.host_tid, address, to),
         };
         copied.map_err(|error| if error == EPERM { EACCES } else { ENOENT })
     }

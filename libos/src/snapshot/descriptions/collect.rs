@@ -2,12 +2,12 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::control::Control;
 use sedge_pal::fd::Stat;
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::poll::{EpollChange, EpollEvent};
 use sedge_pal::guest::Sink;
-use sedge_pal::poll::{EpollChange, EpollEvent};
-use sedge_pal::timer::Schedule;
+use sedge_pal::time::clock::{self, Timespec};
+use sedge_pal::time::timer::Itimerspec;
 use zerocopy::IntoBytes;
 
 use super::{Description, Holding, Lock, Slot, Table, What};
@@ -17,13 +17,13 @@ use crate::snapshot::objects::{Ledger, Object};
 use crate::snapshot::pipes::Pipe;
 use crate::snapshot::sockets::SavedSocket;
 use crate::snapshot::terminal::Terminal;
-use crate::snapshot::wire::Inlet;
+use crate::snapshot::wire::InheritedFd;
 use crate::snapshot::{About, Outcome, fd_info, field, number, quoted, refuse};
 
 /// Fills a [`Table`] from the fds of every process.
 pub(in crate::snapshot) struct Collector<'a> {
     task: &'a Task,
-    inlets: &'a [Inlet],
+    inherited_fds: &'a [InheritedFd],
     table: Table,
     /// An fd on each description, by its file's device and inode.
     seen: BTreeMap<(u64, u64), Vec<(HostFd, u32)>>,
@@ -56,23 +56,28 @@ fn are_one(first: &HostFd, second: &HostFd) -> Result<bool> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(task: &'a Task, inlets: &'a [Inlet]) -> Self {
+    pub fn new(task: &'a Task, inherited_fds: &'a [InheritedFd]) -> Self {
         let (table, seen, pipes, slots, epolls) = Default::default();
-        Self { task, inlets, table, seen, pipes, slots, epolls }
+        Self { task, inherited_fds, table, seen, pipes, slots, epolls }
     }
 
-    /// Several inlets may be one file, as a terminal is. That may have been opened again by name.
-    fn inlet(&self, holding: &Holding, stat: &Stat, flags: i32) -> Option<i32> {
+    /// Several inherited fds may be one file, as a terminal is. That may have been opened again by name.
+    fn inherited_fd(&self, holding: &Holding, stat: &Stat, flags: i32) -> Option<i32> {
         const TERMINAL_MAJOR: u32 = 136;
         let may_be = holding.is_unplaced || libc::major(stat.special_device) == TERMINAL_MAJOR;
         let usual = i32::from(flags & libc::O_ACCMODE != libc::O_RDONLY);
-        let same = self.inlets.iter().filter(|inlet| inlet.1 == stat.identity() && may_be);
-        same.map(|inlet| inlet.0)
+        let same = self
+            .inherited_fds
+            .iter()
+            .filter(|inherited_fd| inherited_fd.1 == stat.identity() && may_be);
+        same.map(|inherited_fd| inherited_fd.0)
             .max_by_key(|&number| (Some(number) == holding.fd, number == usual))
     }
 
     fn process_behind(&self, pidfd: &HostFd, flags: i32) -> Outcome<Slot> {
-        match pal::peer::target(pidfd).map(|host| self.task.registry().by_host(host)) {
+        match pal::process::remote::pidfd_target(pidfd)
+            .map(|host| self.task.registry().by_host(host))
+        {
             Ok(Some(member)) => Ok(Slot::Process(member.pid, flags as u32 & PIDFD_FLAGS)),
             _ => refuse("a pidfd of a thread, or of a process that is gone, cannot be saved"),
         }
@@ -92,13 +97,13 @@ impl<'a> Collector<'a> {
             .into_iter()
             .find(|(other, _)| are_one(other, &fd) == Ok(true))
             .map(|known| known.1);
-        let slot = if let Some(number) = self.inlet(holding, &stat, flags) {
+        let slot = if let Some(number) = self.inherited_fd(holding, &stat, flags) {
             if flags & libc::O_NONBLOCK != 0 {
                 self.table.impatient.insert(number);
             }
             self.table.terminal =
                 self.table.terminal.take().or_else(|| Terminal::save(self.task, number, &fd));
-            Slot::Inlet(number)
+            Slot::InheritedFd(number)
         } else if field(&holding.info, "Pid").is_some() {
             self.process_behind(&fd, flags)?
         } else if let Some(index) = known {
@@ -224,8 +229,8 @@ impl<'a> Collector<'a> {
                 alike.iter().filter(is_likely).chain(alike).find(|known| is_listed(&known.0))
             }
         };
-        let inlet = held.iter().copied().find(|slot| matches!(slot, Slot::Inlet(_)));
-        let target = inlet.or(found.map(|known| Slot::Description(known.1)))?;
+        let inherited_fd = held.iter().copied().find(|slot| matches!(slot, Slot::InheritedFd(_)));
+        let target = inherited_fd.or(found.map(|known| Slot::Description(known.1)))?;
         Some((target, number, value("events:", 16)? as u32, value("data:", 16)?))
     }
 }
@@ -283,7 +288,7 @@ fn counter(fd: &HostFd, info: &str) -> Result<What> {
 fn timer(fd: &HostFd) -> Outcome<What> {
     loop {
         // Asking for the schedule brings the count of ticks up to date.
-        let Schedule { value, interval } = fd.timer_schedule()?;
+        let Itimerspec { value, interval } = fd.timer_schedule()?;
         let info = fd_info(fd.number())?;
         let (clock, ticks) =
             (number(&info, "clockid", 10)? as i32, number(&info, "ticks", 10)? as i64);

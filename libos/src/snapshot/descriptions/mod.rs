@@ -7,8 +7,8 @@ mod rebuild;
 use alloc::collections::{BTreeMap, BTreeSet};
 
 pub(super) use collect::Collector;
-use sedge_pal::clock::Timespec;
-use sedge_pal::control::{LockCommand, RecordLock};
+use sedge_pal::file::fcntl::{LockCommand, RecordLock};
+use sedge_pal::time::clock::Timespec;
 use zerocopy::FromZeros;
 
 use super::pipes::Pipe;
@@ -33,7 +33,7 @@ pub(super) struct Holding {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Slot {
     /// Whatever the launcher passes in under this number.
-    Inlet(i32),
+    InheritedFd(i32),
     Description(u32),
     /// A pidfd with these flags. It is opened once its process is there.
     Process(Pid, u32),
@@ -113,7 +113,7 @@ struct Description {
 pub(super) struct Table {
     descriptions: Vec<Description>,
     pipes: Vec<Pipe>,
-    /// The inlets that the guest expects never to block.
+    /// The inherited fds that the guest expects never to block.
     impatient: BTreeSet<i32>,
     pub terminal: Option<Terminal>,
 }
@@ -130,7 +130,7 @@ impl Table {
     /// What a slot is, for people. `object` names an object by its index.
     pub fn summary(&self, slot: Slot, object: impl Fn(u32) -> String) -> String {
         let index = match slot {
-            Slot::Inlet(number) => return format!("fd {number} of the launcher"),
+            Slot::InheritedFd(number) => return format!("fd {number} of the launcher"),
             Slot::Process(pid, _) => return format!("pidfd of process {pid}"),
             Slot::Description(index) => index as usize,
         };
@@ -153,10 +153,10 @@ impl Slot {
     pub fn find<'a>(
         self,
         opened: &'a [HostFd],
-        inlets: &'a BTreeMap<i32, HostFd>,
+        inherited_fds: &'a BTreeMap<i32, HostFd>,
     ) -> Result<&'a HostFd> {
         match self {
-            Self::Inlet(number) => inlets.get(&number),
+            Self::InheritedFd(number) => inherited_fds.get(&number),
             Self::Description(index) => opened.get(index as usize),
             Self::Process(..) => None,
         }

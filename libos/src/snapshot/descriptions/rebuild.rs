@@ -2,10 +2,10 @@
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::control::{Control, LockCommand};
-use sedge_pal::poll::{EpollChange, EpollEvent};
-use sedge_pal::timer::Schedule;
+use sedge_pal::file::fcntl::{Control, LockCommand};
+use sedge_pal::file::poll::{EpollChange, EpollEvent};
+use sedge_pal::time::clock::{self, Timespec};
+use sedge_pal::time::timer::Itimerspec;
 use zerocopy::IntoBytes;
 
 use super::{Description, Slot, Table, What};
@@ -20,14 +20,14 @@ impl Table {
         &self,
         task: &Task,
         objects: &[HostFd],
-        inlets: &BTreeMap<i32, HostFd>,
+        inherited_fds: &BTreeMap<i32, HostFd>,
         ceiling: i32,
     ) -> Outcome<Vec<HostFd>> {
-        for inlet in self.impatient.iter().filter_map(|number| inlets.get(number)) {
+        for inherited_fd in self.impatient.iter().filter_map(|number| inherited_fds.get(number)) {
             // A terminal's flags are also those of the shell that it comes from.
-            if inlet.stat()?.file_type() != libc::S_IFCHR {
-                let flags = inlet.status_flags()? | libc::O_NONBLOCK as u32;
-                inlet.control(Control::SetStatusFlags, flags.into())?;
+            if inherited_fd.stat()?.file_type() != libc::S_IFCHR {
+                let flags = inherited_fd.status_flags()? | libc::O_NONBLOCK as u32;
+                inherited_fd.control(Control::SetStatusFlags, flags.into())?;
             }
         }
         let pipes = self.pipes.iter().map(|pipe| pipe.restore(objects));
@@ -62,7 +62,7 @@ impl Table {
                     fd
                 }
                 What::Counter { count, is_semaphore } => {
-                    let fd = pal::poll::new_counter(
+                    let fd = pal::file::poll::eventfd(
                         0,
                         if *is_semaphore { libc::EFD_SEMAPHORE as u32 } else { 0 },
                     )?;
@@ -83,15 +83,15 @@ impl Table {
                             .saturating_sub(ticks.saturating_mul(interval.as_nanoseconds()))
                             .max(1),
                     };
-                    let fd = pal::timer::timer_file(clock, false)?;
+                    let fd = pal::time::timer::timerfd(clock, false)?;
                     let value = clock::to_host(clock, Timespec::from_nanoseconds(first));
                     fd.set_timer_schedule(
                         flags | libc::TFD_TIMER_ABSTIME as u32,
-                        &Schedule { value, interval },
+                        &Itimerspec { value, interval },
                     )?;
                     fd
                 }
-                What::Epoll(_) => pal::poll::new_epoll()?,
+                What::Epoll(_) => pal::file::poll::new_epoll()?,
             };
             if !matches!(what, What::File { .. }) {
                 fd.control(Control::SetStatusFlags, *flags as u64)?;
@@ -107,7 +107,8 @@ impl Table {
         for (epoll, description) in opened.iter().zip(&self.descriptions) {
             let What::Epoll(entries) = &description.what else { continue };
             let add = |&(slot, number, events, data): &(Slot, i32, u32, u64)| {
-                let (target, event) = (slot.find(&opened, inlets)?, EpollEvent { events, data });
+                let (target, event) =
+                    (slot.find(&opened, inherited_fds)?, EpollEvent { events, data });
                 let change = EpollChange { epoll, operation: libc::EPOLL_CTL_ADD, target, event };
                 let added = match number < ceiling {
                     true => target
@@ -117,7 +118,7 @@ impl Table {
                 };
                 match added {
                     // The new standard input may be a file, which epoll does not take.
-                    Err(EPERM) if matches!(slot, Slot::Inlet(_)) => Ok(()),
+                    Err(EPERM) if matches!(slot, Slot::InheritedFd(_)) => Ok(()),
                     added => added.about("an epoll entry"),
                 }
             };

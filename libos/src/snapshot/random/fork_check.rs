@@ -101,6 +101,6 @@ fn study(task: &Task, caller: u64) -> Option<Check> {
 fn shown_pid(task: &Task) -> Pid {
     const NO_PID: i32 = 1 << 30;
     let [a, b, c, d, ..] = task.config().instance_id;
-    let is_copy = pal::clock::offset(libc::CLOCK_MONOTONIC) != 0;
+    let is_copy = pal::time::clock::offset(libc::CLOCK_MONOTONIC) != 0;
     if is_copy { (i32::from_le_bytes([a, b, c, d]) ^ task.pid()) | NO_PID } else { task.pid() }
 }

@@ -1,7 +1,7 @@
 //! Makes a saved socket again.
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, SOL_SOCKET};
-use sedge_pal::directory::Name;
+use sedge_pal::file::directory::Name;
 use sedge_pal::socket::{self, Address, Socket};
 use zerocopy::IntoBytes;
 

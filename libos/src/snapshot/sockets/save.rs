@@ -1,7 +1,7 @@
 //! Asks the host about a socket, without changing what the guest will find.
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, SOL_SOCKET};
-use sedge_pal::poll::{Patience, Watch};
+use sedge_pal::file::poll::{PollTimeout, Watch};
 use sedge_pal::socket::{Address, Socket};
 use zerocopy::IntoBytes;
 
@@ -78,7 +78,7 @@ fn option_memory(fd: &HostFd) -> u32 {
 
 fn events(fd: &HostFd) -> Result<i16> {
     let mut watch = [Watch::new(fd, (libc::POLLIN | libc::POLLRDHUP) as u16)];
-    pal::poll::poll(&mut watch, Patience::None).map(|_| watch[0].ready as i16)
+    pal::file::poll::poll(&mut watch, PollTimeout::Zero).map(|_| watch[0].ready as i16)
 }
 
 /// The messages in a Unix socket's queue, which stay there.
@@ -191,9 +191,9 @@ impl SavedSocket {
             }
             return Ok(());
         }
-        let [creator, ..] = socket.option::<[i32; 3]>(libc::SO_PEERCRED)?;
+        let [creator, ..] = socket.option::<[HostPid; 3]>(libc::SO_PEERCRED)?;
         let peer = body(&socket.peer_name()?);
-        let is_inside = creator != 0
+        let is_inside = creator.is_some()
             && (task.registry().by_host(creator).is_some()
                 || task.registry().departed_pid(creator) != 0
                 || unix::is_own(task, &peer)

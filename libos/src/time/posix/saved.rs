@@ -1,6 +1,6 @@
 //! POSIX timers in a snapshot.
 
-use sedge_pal::timer::HostTimer;
+use sedge_pal::time::timer::HostTimer;
 
 use super::{Setting, Timer, Timers};
 use crate::prelude::*;

@@ -9,15 +9,16 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::process::Pid;
+use sedge_pal::HostPid;
 use sedge_pal::broker::{EntryChange, FileChange};
-use sedge_pal::clock::{self, Timespec};
-use sedge_pal::directory::Name;
 use sedge_pal::errno::{EACCES, EBUSY, EEXIST, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, EROFS, EXDEV};
+use sedge_pal::file::directory::Name;
+use sedge_pal::file::ioctl;
+use sedge_pal::file::metadata::Statx;
+use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::guest::Source;
-use sedge_pal::metadata::ExtendedStat;
-use sedge_pal::path::{self, OpenHow};
-use sedge_pal::thread::HostPid;
-use sedge_pal::{HostFd, Result, ioctl};
+use sedge_pal::time::clock::{self, Timespec};
+use sedge_pal::{HostFd, Result};
 
 use super::terminals::Terminals;
 use super::{borrow, errno};
@@ -36,7 +37,7 @@ pub(super) struct Files {
 
 /// Gives this process the umask of the thread that asks.
 fn take_umask(sender: HostPid) {
-    let mask = Pid::from_raw(sender.max(0)).and_then(host::status).and_then(|it| it.umask);
+    let mask = Pid::from_raw(sender.raw().max(0)).and_then(host::status).and_then(|it| it.umask);
     sedge_pal::process::set_umask(mask.unwrap_or(0o077));
 }
 
@@ -65,12 +66,9 @@ impl Files {
     /// The host gives no path beyond `PATH_MAX`. A file that lies so deep and is younger than the
     /// instance is the guest's own work, and is given a place in a writable mount.
     fn path_of(&self, file: &HostFd) -> Result<PathBuf> {
-        let is_young =
-            |stat: ExtendedStat| stat.mask & libc::STATX_BTIME != 0 && stat.born >= self.start;
+        let is_young = |stat: Statx| stat.mask & libc::STATX_BTIME != 0 && stat.born >= self.start;
         match file.host_name() {
-            Err(ENAMETOOLONG)
-                if file.extended_stat(b"", 0, libc::STATX_BTIME).is_ok_and(is_young) =>
-            {
+            Err(ENAMETOOLONG) if file.statx(b"", 0, libc::STATX_BTIME).is_ok_and(is_young) => {
                 let mut own =
                     self.openings.iter().filter(|it| matches!(it.access, Access::Tmpfs(_)));
                 own.next().map(|opening| opening.path.clone()).ok_or(ENAMETOOLONG)

@@ -1,17 +1,17 @@
 //! Changes to processes, allowed for those that descend from the reaper.
 
 use rustix::process::Pid;
+use sedge_pal::HostPid;
 use sedge_pal::broker::ProcessChange;
-use sedge_pal::control::Owner;
 use sedge_pal::errno::{EINVAL, EPERM, ESRCH};
+use sedge_pal::file::fcntl::Owner;
 use sedge_pal::guest::Source;
 use sedge_pal::process::group_of;
-use sedge_pal::schedule::Scheduled;
-use sedge_pal::thread::HostPid;
+use sedge_pal::thread::schedule::Scheduled;
 use sedge_pal::{HostFd, Result, signal};
 
 use super::errno;
-use crate::launch::host;
+use crate::launch::host::{self, pal_pid};
 
 const F_OWNER_PGRP: i32 = 2;
 
@@ -23,17 +23,18 @@ fn check_process(target: Pid) -> Result<()> {
 
 /// A guest can join another group of its session, so each member counts.
 fn check_group(group: Pid) -> Result<()> {
-    let members =
-        host::processes().filter(|&pid| group_of(pid.as_raw_pid()) == Ok(group.as_raw_pid()));
+    let members = host::processes().filter(|&pid| group_of(pal_pid(pid)) == Ok(pal_pid(group)));
     members.map(check_process).find(|result| *result == Err(EPERM)).unwrap_or(Ok(()))
 }
 
 pub(super) fn change(id: HostPid, change: ProcessChange<'_>, file: Option<&HostFd>) -> Result<()> {
-    match (Pid::from_raw(id.max(0)), change) {
-        (Some(group), ProcessChange::KillGroup(_) | ProcessChange::Own(F_OWNER_PGRP)) if id > 1 => {
+    match (Pid::from_raw(id.raw().max(0)), change) {
+        (Some(group), ProcessChange::KillGroup(_) | ProcessChange::Own(F_OWNER_PGRP))
+            if id.raw() > 1 =>
+        {
             check_group(group)
         }
-        (_, ProcessChange::Own(_)) if id == 0 => Ok(()),
+        (_, ProcessChange::Own(_)) if id == HostPid::NONE => Ok(()),
         (_, ProcessChange::KillGroup(_) | ProcessChange::Own(F_OWNER_PGRP)) | (None, _) => {
             Err(ESRCH)
         }
@@ -42,7 +43,7 @@ pub(super) fn change(id: HostPid, change: ProcessChange<'_>, file: Option<&HostF
     let thread = Scheduled(id);
     match change {
         ProcessChange::Limit(resource, new) => {
-            sedge_pal::process::limit(id, resource, Some(&new)).map(drop)
+            sedge_pal::process::prlimit(id, resource, Some(&new)).map(drop)
         }
         ProcessChange::Nice(nice) => thread.set_nice(nice),
         ProcessChange::IoPriority(priority) => thread.set_io_priority(priority),
@@ -53,7 +54,8 @@ pub(super) fn change(id: HostPid, change: ProcessChange<'_>, file: Option<&HostF
             let mut page = [0_u8; 4096];
             page.iter_mut().zip(given).for_each(|(to, from)| *to = *from);
             // SAFETY: touches only the page.
-            match unsafe { libc::syscall(libc::SYS_sched_setattr, id, page.as_mut_ptr(), 0) } {
+            match unsafe { libc::syscall(libc::SYS_sched_setattr, id.raw(), page.as_mut_ptr(), 0) }
+            {
                 0 => Ok(()),
                 _ => Err(errno(std::io::Error::last_os_error())),
             }

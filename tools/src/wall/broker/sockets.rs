@@ -4,8 +4,8 @@ use rustix::fs::OFlags;
 use rustix::net::SocketAddrUnix;
 use rustix::process::Pid;
 use sedge_libos::Registry;
+use sedge_pal::HostPid;
 use sedge_pal::errno::{EACCES, EINVAL};
-use sedge_pal::thread::HostPid;
 use sedge_pal::{HostFd, Result, socket};
 
 use super::files::Files;
@@ -44,8 +44,8 @@ pub(super) fn connect(
     if host::fork().map_err(errno)?.is_some() {
         return Ok(());
     }
-    if let Some(sender) = Pid::from_raw(sender.max(0)).and_then(host::status) {
-        registry.add_deputy(std::process::id() as HostPid, sender.process.as_raw_pid());
+    if let Some(sender) = Pid::from_raw(sender.raw().max(0)).and_then(host::status) {
+        registry.add_deputy(sedge_pal::process::host_pid(), sender.process);
     }
     let connect = || {
         let flags = rustix::fs::fcntl_getfl(borrow(socket))?;

@@ -2,7 +2,7 @@
 //! master, and so knows them from the user's others.
 
 use sedge_pal::fd::Stat;
-use sedge_pal::kernel::Source;
+use sedge_pal::system::procfs::Source;
 use sedge_pal::{HostFd, Result};
 
 /// The nodes in `/dev/pts`. One loses its link when its master is closed, and its number may then

@@ -1,9 +1,12 @@
 //! What the LibOS builds its own IPC objects from. None of these calls is interrupted.
 
+pub mod futex;
+pub mod shared;
+
 use crate::errno::{EINTR, Result};
 use crate::fd::HostFd;
+use crate::file::poll::{self, PollTimeout, Watch};
 use crate::memory::PAGE;
-use crate::poll::{self, Patience, Watch};
 
 /// Waits for an exclusive `flock`.
 pub fn lock(file: &HostFd) -> Result<()> {
@@ -40,7 +43,7 @@ pub fn is_marked(file: &HostFd, number: i32) -> bool {
 
 fn readiness(fd: &HostFd) -> Result<i16> {
     let mut watch = [Watch::new(fd, (libc::POLLIN | libc::POLLOUT) as u16)];
-    poll::poll(&mut watch, Patience::None).map(|_| watch[0].ready as i16)
+    poll::poll(&mut watch, PollTimeout::Zero).map(|_| watch[0].ready as i16)
 }
 
 /// How many pages are in a gauge: a FIFO of two pages that is there only to be polled.

@@ -3,7 +3,7 @@
 use crate::errno::Result;
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
-use crate::thread::HostPid;
+use crate::pid::HostPid;
 
 /// `perf_event_open`. `attributes` is a whole `struct perf_event_attr`, whose size the host corrects
 /// if it is wrong.

@@ -6,12 +6,11 @@ use alloc::vec::Vec;
 
 use zerocopy::FromZeros;
 
-use crate::errno::{EFAULT, ENOENT, Result};
+use crate::errno::{ENOENT, Result};
 use crate::fd::{HostFd, Stat};
-use crate::guest::Sink;
+use crate::file::path::{self, OpenHow};
 use crate::host::with_c_string;
-use crate::path::{self, OpenHow};
-use crate::thread::HostPid;
+use crate::pid::HostPid;
 
 /// Names with spaces between them.
 #[derive(Clone, Copy)]
@@ -84,7 +83,7 @@ pub const HARDWARE: Names = Names(
 /// The devices in `/dev`, besides those in `/dev/pts`.
 pub const DEVICES: Names = Names("full null ptmx random tty urandom zero");
 
-/// A process, or one of its threads. Process 0 is the caller's.
+/// A process, or one of its threads.
 #[derive(Clone, Copy)]
 pub struct HostTask {
     pub process: HostPid,
@@ -92,10 +91,18 @@ pub struct HostTask {
 }
 
 impl HostTask {
+    pub fn process(process: HostPid) -> Self {
+        Self { process, thread: None }
+    }
+
+    pub fn current_thread() -> Self {
+        Self { process: HostPid::CURRENT, thread: Some(crate::thread::host_tid()) }
+    }
+
     fn path(self) -> String {
         match (self.process, self.thread) {
-            (0, None) => "/proc/self".into(),
-            (0, Some(thread)) => format!("/proc/self/task/{thread}"),
+            (HostPid::CURRENT, None) => "/proc/self".into(),
+            (HostPid::CURRENT, Some(thread)) => format!("/proc/self/task/{thread}"),
             (process, None) => format!("/proc/{process}"),
             (process, Some(thread)) => format!("/proc/{process}/task/{thread}"),
         }
@@ -228,21 +235,4 @@ pub fn write_task_file(task: HostTask, name: &str, bytes: &[u8]) -> Result<usize
     let file = Source::Task(task, name).open(libc::O_WRONLY)?;
     // SAFETY: reads the slice.
     unsafe { host!(SYS_write, &file, bytes.as_ptr(), bytes.len()) }.map(|len| len as usize)
-}
-
-/// Copies from the memory of another process of the instance, which need not be running.
-pub fn peek(thread: HostPid, address: u64, to: &mut [u8]) -> Result<()> {
-    let len = to.len();
-    let (local, remote) = (Sink::own(to), [address, len as u64]);
-    // SAFETY: reads two struct iovecs, and writes only what the first describes.
-    let copied =
-        unsafe { host!(SYS_process_vm_readv, thread, &raw const local, 1, remote.as_ptr(), 1, 0) }?;
-    if copied as usize == len { Ok(()) } else { Err(EFAULT) }
-}
-
-/// Lets the descendants of `ancestor` [`peek`] at this process on a host with Yama. Other hosts
-/// refuse the call, and have no need of it.
-pub fn allow_peeking(ancestor: HostPid) {
-    // SAFETY: takes no pointer.
-    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PTRACER, ancestor) };
 }

@@ -95,7 +95,7 @@ impl Name<'_> {
 }
 
 /// A new inotify instance.
-pub fn watcher(flags: u32) -> Result<HostFd> {
+pub fn inotify(flags: u32) -> Result<HostFd> {
     // SAFETY: takes no pointer.
     HostFd::opened(unsafe { host!(SYS_inotify_init1, flags | libc::IN_CLOEXEC as u32) })
 }

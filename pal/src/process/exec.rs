@@ -13,8 +13,8 @@ pub const RESUME_ARGUMENT: &str = "--resume-checkpoint";
 /// A file that survives the host's `execve`, for [`read_checkpoint`]. It is a pipe if the guest's
 /// `RLIMIT_FSIZE` forbids a memfd.
 fn hold(checkpoint: &[u8]) -> Result<HostFd> {
-    if checkpoint.len() as u64 <= limit(0, libc::RLIMIT_FSIZE, None)?.soft {
-        let file = fd::memory_file(b"checkpoint", 0)?;
+    if checkpoint.len() as u64 <= limit(libc::RLIMIT_FSIZE)?.soft {
+        let file = fd::memfd(b"checkpoint", 0)?;
         return file.write_all(checkpoint).map(|()| file);
     }
     let (reader, writer) = fd::own_pipe()?;
@@ -26,7 +26,7 @@ fn hold(checkpoint: &[u8]) -> Result<HostFd> {
     writer.write_all(checkpoint).map(|()| reader)
 }
 
-/// Reads the checkpoint that [`execute_again`] has left in `file`.
+/// Reads the checkpoint that [`reexec`] has left in `file`.
 pub fn read_checkpoint(file: &HostFd) -> Result<Vec<u8>> {
     match file.read_all() {
         Err(crate::errno::ESPIPE) => {}
@@ -43,7 +43,7 @@ pub fn read_checkpoint(file: &HostFd) -> Result<Vec<u8>> {
 
 /// Executes Sedge again from `binary`, to go on from `checkpoint` with the host fds in `fds`. The
 /// caller has stopped receiving signals. Returns only on failure.
-pub fn execute_again(binary: &HostFd, checkpoint: &[u8], fds: &Inherited) -> Errno {
+pub fn reexec(binary: &HostFd, checkpoint: &[u8], fds: &Inherited) -> Errno {
     let attempt = || -> Result<u64> {
         fds.keep_across_exec()?;
         let file = hold(checkpoint)?;

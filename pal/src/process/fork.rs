@@ -11,9 +11,11 @@ use super::fail;
 use crate::cpu::Registers;
 use crate::errno::Result;
 use crate::fd::Inherited;
+use crate::memory::heap;
+use crate::pid::HostPid;
+use crate::signal;
 use crate::thread::spawn::Stack;
-use crate::thread::{self, Block, Guest, HostPid, spawn};
-use crate::{heap, signal};
+use crate::thread::{self, Block, Guest, spawn};
 
 /// Builds a process's first thread from a checkpoint.
 pub type Restore = fn(&[u8]) -> Box<dyn Guest>;
@@ -75,23 +77,23 @@ pub fn restart(checkpoint: Vec<u8>, fds: Inherited, restore: Restore) -> ! {
 
 /// How a new process is tied to its creator.
 #[derive(Clone, Copy)]
-pub struct Kinship {
+pub struct ForkOptions {
     /// What the parent is sent when the child ends.
     pub exit_signal: u8,
     /// The child's parent is the creator's parent.
-    pub is_sibling: bool,
+    pub clone_parent: bool,
 }
 
-impl Kinship {
+impl ForkOptions {
     pub(crate) fn flags(self) -> i32 {
-        i32::from(self.exit_signal) | if self.is_sibling { libc::CLONE_PARENT } else { 0 }
+        i32::from(self.exit_signal) | if self.clone_parent { libc::CLONE_PARENT } else { 0 }
     }
 }
 
 /// Starts a child that inherits guest memory copy-on-write and the caller's vector state, and
 /// builds the rest from `checkpoint`. It closes the host fds that are not in `fds`, if given.
 pub fn fork(
-    kinship: Kinship,
+    fork_options: ForkOptions,
     checkpoint: Vec<u8>,
     fds: Option<Inherited>,
     restore: Restore,
@@ -102,12 +104,12 @@ pub fn fork(
     let handover = ptr::from_ref(&*handover).cast();
     // SAFETY: the child has its own copy of the home block and the heap, and one thread.
     unsafe {
-        spawn::clone(kinship.flags(), Block::home()?, Stack::Empty, None, start_anew, handover)
+        spawn::clone(fork_options.flags(), Block::home()?, Stack::Empty, None, start_anew, handover)
     }
 }
 
-/// Turns the copy of a guest that [`fork_alone`] has made into the child. It borrows nothing.
-pub trait Renewal: 'static {
+/// Turns the copy of a guest that [`fork_single_threaded`] has made into the child. It borrows nothing.
+pub trait AfterFork: 'static {
     type Guest: Guest;
 
     fn renew(&self, guest: &mut Self::Guest);
@@ -117,50 +119,53 @@ pub trait Renewal: 'static {
 }
 
 /// Whether the caller is the thread that the process began with, and nothing is left of any other.
-pub fn is_alone() -> bool {
+pub fn is_single_threaded() -> bool {
     spawn::RUNNING.load(Acquire) == 1
         && thread::current().is_home()
         // SAFETY: that is the one thread.
         && (unsafe { Block::is_none_retired() } || Block::trim(0))
 }
 
-/// Like [`fork`], but the child keeps the heap. The caller [`is_alone`] and holds no lock. What its
+/// Like [`fork`], but the child keeps the heap. The caller [`is_single_threaded`] and holds no lock. What its
 /// frames own is never dropped in the child.
-pub fn fork_alone<R: Renewal>(kinship: Kinship, renewal: &R) -> Result<HostPid> {
-    extern "C" fn run<R: Renewal>(block: &'static Block, renewal: *const ()) -> ! {
+pub fn fork_single_threaded<R: AfterFork>(
+    fork_options: ForkOptions,
+    after_fork: &R,
+) -> Result<HostPid> {
+    extern "C" fn run<R: AfterFork>(block: &'static Block, after_fork: *const ()) -> ! {
         let xmm = block.xmm.get();
-        // SAFETY: the renewal lies in a frame above this one. Those frames are never returned to,
+        // SAFETY: the after_fork lies in a frame above this one. Those frames are never returned to,
         // so their borrows of the guest and the block have ended, and there is no other thread.
-        let (renewal, guest, block) =
-            unsafe { (&*renewal.cast::<R>(), block.take_guest(), block.emptied()) };
+        let (after_fork, guest, block) =
+            unsafe { (&*after_fork.cast::<R>(), block.take_guest(), block.emptied()) };
         let guest = guest.and_then(|guest| (guest as Box<dyn Any>).downcast::<R::Guest>().ok());
         let Some(mut guest) = guest else { fail(b"a fork found no guest to renew") };
         block.prepare(&Registers::default(), xmm);
-        renewal.renew(&mut guest);
+        after_fork.renew(&mut guest);
         block.set_guest(guest);
-        thread::with_guest(|guest| guest.map(|guest| renewal.begin(guest)));
+        thread::with_guest(|guest| guest.map(|guest| after_fork.begin(guest)));
         spawn::enter_guest(block)
     }
-    assert!(is_alone());
+    assert!(is_single_threaded());
     crate::memory::pass_on_own_pages();
-    let (block, renewal) = (thread::current(), ptr::from_ref(renewal).cast());
+    let (block, after_fork) = (thread::current(), ptr::from_ref(after_fork).cast());
     // SAFETY: the child has its own copy of the block and of this stack, and one thread.
-    unsafe { spawn::clone(kinship.flags(), block, Stack::Callers, None, run::<R>, renewal) }
+    unsafe { spawn::clone(fork_options.flags(), block, Stack::Callers, None, run::<R>, after_fork) }
 }
 
 /// A child that shares this process's memory until it executes a program or ends.
-pub struct SharingChild {
+pub struct VforkChild {
     pub pid: HostPid,
     block: &'static Block,
 }
 
 /// Starts a child in this address space, with a heap, a stack and host fds of its own. `restore`
 /// builds its state there. Returns once it has, or the child has died.
-pub fn fork_sharing_memory(
-    kinship: Kinship,
+pub fn vfork(
+    fork_options: ForkOptions,
     fds: Option<&Inherited>,
     restore: &(dyn Fn() -> Box<dyn Guest> + Sync),
-) -> Result<SharingChild> {
+) -> Result<VforkChild> {
     type Argument<'a> = (Option<&'a Inherited>, &'a dyn Fn() -> Box<dyn Guest>);
     const RESTORED: u32 = 2;
     extern "C" fn run(block: &'static Block, argument: *const ()) -> ! {
@@ -182,18 +187,18 @@ pub fn fork_sharing_memory(
     block.is_vfork_child.set(true);
     heap::expect_private_heaps();
     let argument: Argument = (fds, restore);
-    let flags = kinship.flags() | libc::CLONE_VM | libc::CLONE_CHILD_CLEARTID;
+    let flags = fork_options.flags() | libc::CLONE_VM | libc::CLONE_CHILD_CLEARTID;
     // SAFETY: the block is unused, and the argument outlives the child's use of it.
     let pid = unsafe {
         spawn::clone(flags, block, Stack::Empty, None, run, (&raw const argument).cast())
     }
     .inspect_err(|_| block.abandon())?;
-    let child = SharingChild { pid, block };
+    let child = VforkChild { pid, block };
     child.wait_while(1);
     Ok(child)
 }
 
-impl SharingChild {
+impl VforkChild {
     fn wait_while(&self, value: u32) {
         let word = &self.block.occupied;
         while word.load(Acquire) == value {
@@ -219,8 +224,16 @@ impl SharingChild {
     }
 }
 
-impl Drop for SharingChild {
+impl Drop for VforkChild {
     fn drop(&mut self) {
         self.block.retire();
     }
+}
+
+/// A plain fork, which returns `None` in the child. The process has never had a second thread or
+/// run guest code, and the child goes on to [`crate::process::restart`] or exits.
+pub fn fork_plain(fork_options: ForkOptions) -> Result<Option<HostPid>> {
+    // SAFETY: with one thread, the child inherits no held lock.
+    let child = unsafe { host!(SYS_clone, fork_options.flags(), 0, 0, 0, 0) }?;
+    Ok((child != 0).then_some(HostPid::returned(child)))
 }

@@ -2,9 +2,9 @@
 
 use core::sync::atomic::AtomicU32;
 
-use crate::clock::Timespec;
 use crate::errno::Result;
 use crate::guest::GuestAddr;
+use crate::time::clock::Timespec;
 
 pub const ANY_BIT: u32 = u32::MAX;
 
@@ -25,7 +25,11 @@ pub struct Timeout {
 impl Timeout {
     #[inline]
     pub(crate) fn on_host(&self) -> Timespec {
-        if self.realtime { self.at } else { crate::clock::to_host(libc::CLOCK_MONOTONIC, self.at) }
+        if self.realtime {
+            self.at
+        } else {
+            crate::time::clock::to_host(libc::CLOCK_MONOTONIC, self.at)
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Host sockets.
 
+pub mod channel;
+
 use alloc::format;
 use alloc::string::String;
 
@@ -204,7 +206,7 @@ impl Socket<'_> {
 
     /// Tries for as long as the host would wait for room in the listener's backlog.
     fn connect_unix(self, address: &Address) -> Result<()> {
-        let start = crate::clock::monotonic();
+        let start = crate::time::clock::monotonic();
         loop {
             match self.connect_through_broker(address) {
                 Err(EAGAIN) if self.0.status_flags()? & libc::O_NONBLOCK as u32 == 0 => {}
@@ -212,7 +214,7 @@ impl Socket<'_> {
             }
             let [seconds, microseconds] = self.option::<[i64; 2]>(libc::SO_SNDTIMEO)?;
             let timeout = seconds.saturating_mul(1_000_000).saturating_add(microseconds);
-            if timeout != 0 && (crate::clock::monotonic() - start) / 1000 >= timeout {
+            if timeout != 0 && (crate::time::clock::monotonic() - start) / 1000 >= timeout {
                 return Err(EAGAIN);
             }
             match broker::pause() {
@@ -228,7 +230,7 @@ impl Socket<'_> {
             name @ ([] | [0, ..]) => broker::ask(Request::Connect(Some(name)), &[self.0]),
             path => {
                 let path = path.split(|&byte| byte == 0).next().unwrap_or(path);
-                let file = crate::path::open_host(path, libc::O_PATH)?;
+                let file = crate::file::path::open_host(path, libc::O_PATH)?;
                 broker::ask(Request::Connect(None), &[self.0, &file])
             }
         }

@@ -2,10 +2,10 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::clock::Timespec;
 use crate::errno::{Errno, Result};
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
+use crate::time::clock::Timespec;
 
 /// Linux's `struct pollfd`, with a host fd.
 #[derive(Clone, Copy)]
@@ -30,25 +30,25 @@ impl Watch {
 
 /// How long a call waits for readiness.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum PollTimeout {
     /// It only looks, and does so even if the thread's attention is wanted.
-    None,
+    Zero,
     /// It may sleep.
-    For(Timespec),
-    Endless,
+    After(Timespec),
+    Infinite,
 }
 
 /// Fills in what is ready, and counts the entries for which something is.
 #[inline]
-pub fn poll(watches: &mut [Watch], patience: Patience) -> Result<usize> {
+pub fn poll(watches: &mut [Watch], timeout: PollTimeout) -> Result<usize> {
     let (start, count) = (watches.as_mut_ptr(), watches.len());
     let mut left = Timespec::ZERO;
     // SAFETY: writes only the entries and the time left.
     unsafe {
-        match patience {
-            Patience::None => host!(SYS_ppoll, start, count, &raw mut left),
-            Patience::For(mut left) => host_blocking!(SYS_ppoll, start, count, &raw mut left),
-            Patience::Endless => host_blocking!(SYS_ppoll, start, count),
+        match timeout {
+            PollTimeout::Zero => host!(SYS_ppoll, start, count, &raw mut left),
+            PollTimeout::After(mut left) => host_blocking!(SYS_ppoll, start, count, &raw mut left),
+            PollTimeout::Infinite => host_blocking!(SYS_ppoll, start, count),
         }
     }
     .map(|ready| ready as usize)
@@ -68,7 +68,7 @@ pub fn new_epoll() -> Result<HostFd> {
 }
 
 /// `eventfd2`.
-pub fn new_counter(value: u32, flags: u32) -> Result<HostFd> {
+pub fn eventfd(value: u32, flags: u32) -> Result<HostFd> {
     // SAFETY: takes no pointer.
     HostFd::opened(unsafe { host!(SYS_eventfd2, value, flags | libc::EFD_CLOEXEC as u32) })
 }
@@ -130,22 +130,34 @@ impl EpollChange<'_> {
     }
 }
 
+impl HostFd {
+    /// Throws away the next event of an epoll list, and says whether there was one.
+    pub fn discard_event(&self) -> Result<bool> {
+        let mut event = [0_u32; 3];
+        // SAFETY: writes at most one struct epoll_event, which is packed to that size.
+        unsafe { host!(SYS_epoll_pwait, self, event.as_mut_ptr(), 1, 0, 0, 8) }
+            .map(|count| count != 0)
+    }
+}
+
 /// Writes up to `room` events to the guest's array.
 #[inline]
 pub fn epoll_wait(
     epoll: &HostFd,
     events: GuestAddr,
     room: i32,
-    patience: Patience,
+    timeout: PollTimeout,
 ) -> Result<usize> {
     // SAFETY: reads the time, and writes only guest memory.
     unsafe {
-        match patience {
-            Patience::None => host!(SYS_epoll_pwait2, epoll, events, room, Some(&Timespec::ZERO)),
-            Patience::For(left) => {
+        match timeout {
+            PollTimeout::Zero => {
+                host!(SYS_epoll_pwait2, epoll, events, room, Some(&Timespec::ZERO))
+            }
+            PollTimeout::After(left) => {
                 host_blocking!(SYS_epoll_pwait2, epoll, events, room, Some(&left))
             }
-            Patience::Endless => host_blocking!(SYS_epoll_pwait2, epoll, events, room),
+            PollTimeout::Infinite => host_blocking!(SYS_epoll_pwait2, epoll, events, room),
         }
     }
     .map(|ready| ready as usize)

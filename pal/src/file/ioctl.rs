@@ -4,9 +4,9 @@ use crate::broker::{self, Duties, FileChange};
 use crate::errno::{EACCES, EIO, Result};
 use crate::fd::HostFd;
 use crate::guest::{GuestAddr, Source};
-use crate::kernel;
+use crate::pid::HostPid;
 use crate::signal;
-use crate::thread::HostPid;
+use crate::system::procfs;
 
 /// What a request's argument is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +120,7 @@ impl HostFd {
     }
 
     fn terminal_id(&self, code: u32) -> Result<HostPid> {
-        let mut id: HostPid = 0;
+        let mut id = HostPid::NONE;
         // SAFETY: the requests that come here write an int.
         unsafe { host!(SYS_ioctl, self, code, &raw mut id) }?;
         Ok(id)
@@ -166,7 +166,7 @@ impl HostFd {
 
     /// The number in `/dev/pts` of a master's other side.
     pub fn terminal_index(&self) -> Result<u32> {
-        self.terminal_id(TIOCGPTN).map(|index| index as u32)
+        self.terminal_id(TIOCGPTN).map(|index| index.raw() as u32)
     }
 
     /// Opens the other side of a pseudo-terminal's master.
@@ -176,7 +176,7 @@ impl HostFd {
         match Self::opened(unsafe { host!(SYS_ioctl, self, TIOCGPTPEER, flags) }) {
             Err(EACCES) if broker::has(Duties::TERMINALS) => {
                 let known = libc::O_ACCMODE | libc::O_NOCTTY | libc::O_NONBLOCK | libc::O_APPEND;
-                kernel::Source::Terminal(self.terminal_index()?).open(flags as i32 & known)
+                procfs::Source::Terminal(self.terminal_index()?).open(flags as i32 & known)
             }
             opened => opened,
         }

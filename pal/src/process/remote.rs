@@ -1,28 +1,29 @@
 //! Reaching into host processes. The host allows it where it would allow a debugger.
 
-use crate::errno::{EBADF, ESRCH, Result};
+use crate::errno::{EBADF, EFAULT, ESRCH, Result};
 use crate::fd::HostFd;
-use crate::guest::GuestAddr;
-use crate::kernel::{HostTask, Source};
-use crate::thread::HostPid;
+use crate::guest::{GuestAddr, Sink};
+use crate::pid::HostPid;
+use crate::system::procfs::{HostTask, Source};
 
 /// Whether a process has ended, be it reaped or not.
 pub fn has_ended(process: HostPid) -> bool {
     match crate::process::open_pidfd(process, 0) {
-        Ok(pidfd) => pidfd.is_readable_within(crate::clock::Timespec::ZERO) == Ok(true),
+        Ok(pidfd) => pidfd.is_readable_within(crate::time::clock::Timespec::ZERO) == Ok(true),
         Err(error) => error == ESRCH,
     }
 }
 
 /// What a pidfd refers to. `EBADF` for any other file, and `ESRCH` once that has been reaped.
-pub fn target(pidfd: &HostFd) -> Result<HostPid> {
-    let own = HostTask { process: 0, thread: Some(crate::thread::host_tid()) };
+pub fn pidfd_target(pidfd: &HostFd) -> Result<HostPid> {
+    let own = HostTask::current_thread();
     let text = Source::FdInfo(own, pidfd.0).read()?;
     let value = text
         .split(|&byte| byte == b'\n')
         .find_map(|line| line.strip_prefix(b"Pid:\t"))
         .ok_or(EBADF)?;
-    str::from_utf8(value).ok().and_then(|pid| pid.parse().ok()).filter(|&pid| pid > 0).ok_or(ESRCH)
+    let pid = str::from_utf8(value).ok().and_then(|pid| pid.parse().ok());
+    pid.filter(|pid: &HostPid| pid.is_some()).ok_or(ESRCH)
 }
 
 /// `pidfd_getfd`: a duplicate of a host fd of that process.
@@ -70,4 +71,21 @@ pub fn compare_with_watched(
     let slot = [list as u32, entry as u32, nth];
     // SAFETY: reads `slot`, which has the layout of `struct kcmp_epoll_slot`.
     unsafe { host!(SYS_kcmp, first, second, KCMP_EPOLL_TFD, file, slot.as_ptr()) }
+}
+
+/// Copies from the memory of another process of the instance, which need not be running.
+pub fn peek(thread: HostPid, address: u64, to: &mut [u8]) -> Result<()> {
+    let len = to.len();
+    let (local, remote) = (Sink::own(to), [address, len as u64]);
+    // SAFETY: reads two struct iovecs, and writes only what the first describes.
+    let copied =
+        unsafe { host!(SYS_process_vm_readv, thread, &raw const local, 1, remote.as_ptr(), 1, 0) }?;
+    if copied as usize == len { Ok(()) } else { Err(EFAULT) }
+}
+
+/// Lets the descendants of `ancestor` [`peek`] at this process on a host with Yama. Other hosts
+/// refuse the call, and have no need of it.
+pub fn allow_peeking(ancestor: HostPid) {
+    // SAFETY: takes no pointer.
+    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PTRACER, ancestor) };
 }

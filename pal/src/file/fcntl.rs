@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::errno::{EINTR, EINVAL, Result};
 use crate::fd::HostFd;
+use crate::pid::HostPid;
 
 /// A command whose argument and result are plain numbers.
 #[derive(Clone, Copy)]
@@ -48,11 +49,11 @@ pub struct RecordLock {
 }
 
 /// Linux's `struct f_owner_ex`: who is signalled when a file is ready.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Owner {
     pub kind: i32,
-    pub pid: i32,
+    pub pid: HostPid,
 }
 
 pub const F_SETOWN_EX: i32 = 15;
@@ -105,7 +106,7 @@ impl HostFd {
     }
 
     pub fn set_signal_owner(&self, owner: Owner) -> Result<()> {
-        if owner.pid < 0 {
+        if owner.pid.raw() < 0 {
             return Err(EINVAL);
         } else if broker::has(Duties::SIGNALS) {
             let request = Request::Process(owner.pid, ProcessChange::Own(owner.kind));

@@ -2,10 +2,10 @@
 
 use core::sync::atomic::AtomicU32;
 
-use crate::clock::Timespec;
 use crate::errno::Result;
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
+use crate::time::clock::Timespec;
 
 /// A context, whose ring the host maps among Sedge's own pages. It lasts until it is destroyed or
 /// the process ends, and a forked child has none.

@@ -1,21 +1,23 @@
 //! How the host schedules a thread.
 
 use crate::broker::{self, Duties, ProcessChange, Request};
-use crate::clock::Timespec;
 use crate::errno::Result;
 use crate::guest::{self, GuestAddr, Sink, Source};
-use crate::thread::HostPid;
+use crate::pid::HostPid;
+use crate::time::clock::Timespec;
 
 pub const IOPRIO_WHO_PROCESS: u32 = 1;
 
-/// A host thread, by its id. Zero is the caller.
+/// A host thread, by its id.
 #[derive(Clone, Copy)]
 pub struct Scheduled(pub HostPid);
 
 impl Scheduled {
+    pub const CURRENT: Self = Self(HostPid::CURRENT);
+
     /// Whether only the broker can change it.
     fn is_brokered(self) -> bool {
-        self.0 != 0 && broker::has(Duties::SCHEDULING)
+        self.0 != HostPid::CURRENT && broker::has(Duties::SCHEDULING)
     }
 
     fn ask(self, change: ProcessChange<'_>) -> Result<()> {

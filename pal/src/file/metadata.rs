@@ -3,16 +3,16 @@
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::broker::{self, Duties, FileChange, Request};
-use crate::clock::Timespec;
 use crate::errno::{E2BIG, EACCES, Result};
 use crate::fd::HostFd;
 use crate::guest::{Sink, Source};
 use crate::host::with_c_string;
+use crate::time::clock::Timespec;
 
 /// Linux's `struct statx`. A time's nanoseconds are 32 bits followed by 32 zeros, as in a [`Timespec`].
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct ExtendedStat {
+pub struct Statx {
     pub mask: u32,
     pub block_size: u32,
     pub attributes: u64,
@@ -40,7 +40,7 @@ pub struct ExtendedStat {
 /// Linux's `struct statfs`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct FilesystemStat {
+pub struct Statfs {
     pub magic: u64,
     pub block_size: u64,
     pub blocks: u64,
@@ -55,14 +55,14 @@ pub struct FilesystemStat {
     pub reserved: [u64; 4],
 }
 
-const _: () = assert!(size_of::<ExtendedStat>() == 256 && size_of::<FilesystemStat>() == 120);
+const _: () = assert!(size_of::<Statx>() == 256 && size_of::<Statfs>() == 120);
 
 impl HostFd {
     /// The status of the entry `name`, or with an empty name of this file. A link is not followed.
     #[inline]
-    pub fn extended_stat(&self, name: &[u8], sync: u32, mask: u32) -> Result<ExtendedStat> {
+    pub fn statx(&self, name: &[u8], sync: u32, mask: u32) -> Result<Statx> {
         let flags = sync | (libc::AT_EMPTY_PATH | libc::AT_SYMLINK_NOFOLLOW) as u32;
-        let mut stat = ExtendedStat::new_zeroed();
+        let mut stat = Statx::new_zeroed();
         // SAFETY: reads the name and writes a struct statx.
         with_c_string(name, |name| unsafe {
             host!(SYS_statx, self, name, flags, mask, &raw mut stat)
@@ -70,8 +70,8 @@ impl HostFd {
         Ok(stat)
     }
 
-    pub fn filesystem_stat(&self) -> Result<FilesystemStat> {
-        let mut stat = FilesystemStat::new_zeroed();
+    pub fn statfs(&self) -> Result<Statfs> {
+        let mut stat = Statfs::new_zeroed();
         // SAFETY: writes a struct statfs.
         unsafe { host!(SYS_fstatfs, self, &raw mut stat) }?;
         Ok(stat)

@@ -2,16 +2,16 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::clock::{Timespec, Timeval};
 use crate::errno::{EINTR, Result};
 use crate::fd::HostFd;
+use crate::pid::HostPid;
 use crate::process::Usage;
-use crate::thread::HostPid;
+use crate::time::clock::{Timespec, Timeval};
 
 /// Linux's `struct itimerspec`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Schedule {
+pub struct Itimerspec {
     pub interval: Timespec,
     pub value: Timespec,
 }
@@ -19,7 +19,7 @@ pub struct Schedule {
 /// Linux's `struct itimerval`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct CoarseSchedule {
+pub struct Itimerval {
     pub interval: Timeval,
     pub value: Timeval,
 }
@@ -61,16 +61,16 @@ pub fn usage(who: i32) -> Result<Usage> {
 }
 
 /// `getitimer`.
-pub fn interval_timer(which: i32) -> Result<CoarseSchedule> {
-    let mut schedule = CoarseSchedule::default();
+pub fn interval_timer(which: i32) -> Result<Itimerval> {
+    let mut schedule = Itimerval::default();
     // SAFETY: writes a struct itimerval.
     unsafe { host!(SYS_getitimer, which, &raw mut schedule) }?;
     Ok(schedule)
 }
 
 /// `setitimer`. Returns the old schedule.
-pub fn set_interval_timer(which: i32, new: &CoarseSchedule) -> Result<CoarseSchedule> {
-    let mut old = CoarseSchedule::default();
+pub fn set_interval_timer(which: i32, new: &Itimerval) -> Result<Itimerval> {
+    let mut old = Itimerval::default();
     // SAFETY: reads one struct itimerval and writes another.
     unsafe { host!(SYS_setitimer, which, Some(new), &raw mut old) }?;
     Ok(old)
@@ -86,7 +86,13 @@ impl HostTimer {
     pub fn new(clock: i32, tag: i32, thread: Option<HostPid>) -> Result<Self> {
         let notify = if thread.is_some() { libc::SIGEV_THREAD_ID } else { libc::SIGEV_SIGNAL };
         let (mut event, mut id) = ([0; 16], 0);
-        event[..5].copy_from_slice(&[tag, 0, crate::signal::CARRIER, notify, thread.unwrap_or(0)]);
+        event[..5].copy_from_slice(&[
+            tag,
+            0,
+            crate::signal::CARRIER,
+            notify,
+            thread.map_or(0, HostPid::raw),
+        ]);
         // SAFETY: reads a struct sigevent and writes an int.
         unsafe { host!(SYS_timer_create, clock, event.as_ptr(), &raw mut id) }?;
         Ok(Self(id))
@@ -95,7 +101,7 @@ impl HostTimer {
     /// Sets it for a time on its clock, or for that long from now. Zero disarms it.
     pub fn arm(&self, value: Timespec, is_absolute: bool) -> Result<()> {
         let flags = if is_absolute { libc::TIMER_ABSTIME } else { 0 };
-        let schedule = Schedule { value, interval: Timespec::ZERO };
+        let schedule = Itimerspec { value, interval: Timespec::ZERO };
         // SAFETY: reads a struct itimerspec.
         unsafe { host!(SYS_timer_settime, self.0, flags, &raw const schedule, 0) }.map(drop)
     }
@@ -109,7 +115,7 @@ impl Drop for HostTimer {
 }
 
 /// `timerfd_create`.
-pub fn timer_file(clock: i32, is_nonblocking: bool) -> Result<HostFd> {
+pub fn timerfd(clock: i32, is_nonblocking: bool) -> Result<HostFd> {
     let flags = libc::TFD_CLOEXEC | if is_nonblocking { libc::TFD_NONBLOCK } else { 0 };
     // SAFETY: takes no pointer.
     HostFd::opened(unsafe { host!(SYS_timerfd_create, clock, flags) })
@@ -121,7 +127,7 @@ pub struct Indicator<'a>(pub &'a HostFd);
 
 impl Indicator<'_> {
     pub fn open(is_nonblocking: bool) -> Result<HostFd> {
-        timer_file(libc::CLOCK_MONOTONIC, is_nonblocking)
+        timerfd(libc::CLOCK_MONOTONIC, is_nonblocking)
     }
 
     /// Each time that it is turned on is an edge to epoll.
@@ -129,7 +135,7 @@ impl Indicator<'_> {
         let value = Timespec { seconds: 0, nanoseconds: is_on.into() };
         self.0.set_timer_schedule(
             libc::TFD_TIMER_ABSTIME as u32,
-            &Schedule { value, interval: Timespec::ZERO },
+            &Itimerspec { value, interval: Timespec::ZERO },
         )?;
         // Even a time in the past takes an interrupt to expire.
         while is_on
@@ -155,16 +161,16 @@ impl HostFd {
     }
 
     /// `timerfd_gettime`.
-    pub fn timer_schedule(&self) -> Result<Schedule> {
-        let mut schedule = Schedule::default();
+    pub fn timer_schedule(&self) -> Result<Itimerspec> {
+        let mut schedule = Itimerspec::default();
         // SAFETY: writes a struct itimerspec.
         unsafe { host!(SYS_timerfd_gettime, self, &raw mut schedule) }?;
         Ok(schedule)
     }
 
     /// `timerfd_settime`. Returns the old schedule.
-    pub fn set_timer_schedule(&self, flags: u32, new: &Schedule) -> Result<Schedule> {
-        let mut old = Schedule::default();
+    pub fn set_timer_schedule(&self, flags: u32, new: &Itimerspec) -> Result<Itimerspec> {
+        let mut old = Itimerspec::default();
         // SAFETY: reads one struct itimerspec and writes another.
         unsafe { host!(SYS_timerfd_settime, self, flags, Some(new), &raw mut old) }?;
         Ok(old)

@@ -1,5 +1,10 @@
 //! Facts about the host that the process was given at start, and random bytes.
 
+pub mod machine;
+pub mod perf;
+pub mod procfs;
+pub mod task;
+
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 

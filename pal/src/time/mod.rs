@@ -1,0 +1,5 @@
+//! Host clocks and timers.
+
+pub mod clock;
+pub mod timer;
+pub mod vdso;
