@@ -39,7 +39,8 @@ fn cases(prefix: &str) -> Vec<String> {
     found
 }
 
-/// A working directory. Its manifests run `program` from it, as `/program`.
+/// A working directory. Its manifests run `program` from it, as `/program`. It is not in the target
+/// directory, which in `tests/vm` is an overlay and so has no `O_TMPFILE` on Linux 6.1.
 struct Scratch(TempDir);
 
 #[derive(Debug)]
@@ -51,7 +52,7 @@ struct Ran {
 
 impl Scratch {
     fn new() -> Self {
-        let scratch = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let scratch = Self(tempfile::tempdir_in("/var/tmp").unwrap());
         scratch.link("program", program());
         scratch
     }
