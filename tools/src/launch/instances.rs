@@ -52,6 +52,10 @@ pub(super) fn announce(directory: &Path, name: &str, registry: &Path) -> io::Res
     Ok(file)
 }
 
+pub(super) fn withdraw(directory: &Path) {
+    let _ = fs::remove_file(directory.join(COMMAND));
+}
+
 pub(super) fn name_of(manifest: &sedge_manifest::Manifest) -> String {
     let base = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let file = base(Path::new(&*manifest.entrypoint.location.file));
@@ -94,6 +98,11 @@ impl Instance {
             }
         }
         .map_err(Into::into)
+    }
+
+    /// This ends before the instance's files are removed, and they go before its supervisor does.
+    pub fn is_listed(&self) -> bool {
+        self.directory.join(COMMAND).exists()
     }
 
     /// A handle on the supervisor, which becomes readable when the instance has ended.

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
-use sedge_manifest::Orphans;
+use sedge_manifest::path::quote;
+use sedge_manifest::{LogLevel, Orphans};
 use sedge_pal::process::exit;
 
 use super::directory::InstanceDirectory;
@@ -39,6 +40,8 @@ struct Supervisor<'a> {
     relay: Option<File>,
     crashes: Option<Inbox>,
     post: Post<'a>,
+    /// With namespaces, the guest loses nothing with its directory on the host.
+    warns_of_lost_storage: bool,
     /// The LibOS's directory and the registry, which others reach through this process.
     _kept: [OwnedFd; 2],
 }
@@ -113,6 +116,7 @@ impl<'a> Supervisor<'a> {
             relay: None,
             crashes: Inbox::open(&public_path(&shared), &manifest.fs),
             post,
+            warns_of_lost_storage: !wall.has_namespaces() && manifest.log_level != LogLevel::None,
             _kept: [shared, file],
         })
     }
@@ -141,7 +145,15 @@ impl<'a> Supervisor<'a> {
             ];
             let patience = left.map_or(RELISTING, |left| left.min(RELISTING));
             let [has_event, front_has_spoken, ..] = host::await_any(sources, Some(patience));
-            directory.stay_listed();
+            if let Some(storage) = directory.check().filter(|_| self.warns_of_lost_storage) {
+                tell(format_args!(
+                    "sedge: warning: {} was removed, as systemd does at a user's last logout, so the \
+                     guest has lost its tmpfs mounts and IPC objects; to avoid that, run `loginctl \
+                     enable-linger`, set SEDGE_RUNTIME_DIR to a tmpfs that nothing clears, or allow \
+                     user namespaces",
+                    quote(storage)
+                ));
+            }
             self.copy_log();
             if has_event && !self.take_event(orphans)
                 || front_has_spoken && self.channel.is_some() && !self.forward_signal()

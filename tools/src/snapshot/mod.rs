@@ -59,8 +59,7 @@ pub fn command(args: Args) -> Outcome<()> {
         recorder.shares_seeds = args.insecure_share_random_state;
         recorder.take(&instance, if args.stop { Ending::Stop } else { Ending::Release })
     };
-    // The instance's directory goes before its supervisor does.
-    take().map_err(|failed| match instance.directory.join("shared").exists() {
+    take().map_err(|failed| match instance.is_listed() {
         true => failed,
         false => refused("the instance has ended"),
     })?;

@@ -164,6 +164,11 @@ impl Wall {
         self.confinement != Confinement::Off
     }
 
+    /// Whether the `tmpfs` mounts are the instance's own. It is known once the reaper is forked.
+    pub fn has_namespaces(&self) -> bool {
+        self.layers.namespaces.is_ok()
+    }
+
     fn duties(&self) -> Duties {
         if self.is_on() { self.layers.duties(&self.policy) } else { Duties::empty() }
     }
