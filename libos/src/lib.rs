@@ -46,6 +46,7 @@ mod trace;
 mod vfs;
 mod world;
 
+pub use abi::JsonArguments;
 pub use crash::Crash;
 pub use encrypted::format as encrypted_format;
 pub use policy::table as policy_table;
@@ -53,4 +54,4 @@ pub use registry::Registry;
 pub use snapshot::restore::Snapshot;
 pub use start::{Resources, StartError, resume, start};
 pub use syscall::{Support, SyscallInfo, syscalls};
-pub use trace::{Selection, SelectionError};
+pub use trace::{DIRECTORY_KEYS, Selection, SelectionError, parameter_names};

@@ -8,6 +8,7 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, span};
 
+use crate::abi::append_json;
 use crate::config::{LogFormat, LogLevel};
 use crate::prelude::*;
 
@@ -103,8 +104,9 @@ pub(crate) fn has_raised(signal: i32) -> bool {
     RAISED.load(Relaxed) == signal && RAISED.compare_exchange(signal, 0, Relaxed, Relaxed).is_ok()
 }
 
-/// Text shows an event's message. JSON shows every field; one whose name begins with `json_` is
-/// JSON already, and loses that prefix.
+/// Text shows an event's message. JSON shows every field. One that is given with `%` is in the
+/// trace's notation, and is decoded. If its name begins with `json_`, it is JSON already, and loses
+/// that prefix.
 struct Line {
     text: String,
     format: LogFormat,
@@ -131,12 +133,17 @@ impl Line {
 impl Visit for Line {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let value = format_args!("{value:?}");
-        if let Some(name) = field.name().strip_prefix("json_") {
-            self.json_field(name, value);
-        } else if self.format == LogFormat::Text && field.name() == "message" {
-            self.message(value);
-        } else {
-            self.json_field(field.name(), Json(value));
+        match (self.format, field.name()) {
+            (LogFormat::Text, "message") => self.message(value),
+            (LogFormat::Text, _) => {}
+            (_, "message") => self.json_field("message", Json(value)),
+            (_, name) if let Some(name) = name.strip_prefix("json_") => {
+                self.json_field(name, value)
+            }
+            (_, name) => {
+                self.json_field(name, "");
+                append_json(&mut self.text, &format!("{value}"));
+            }
         }
     }
 
@@ -158,7 +165,7 @@ impl Visit for Line {
 }
 
 /// Shows a value as a JSON string.
-pub(crate) struct Json<T>(pub T);
+struct Json<T>(T);
 
 impl<T: fmt::Display> fmt::Display for Json<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -70,6 +70,10 @@ where
 }
 
 impl LogArgs {
+    pub fn json() -> Self {
+        Self { log_format: LogFormat::Json, ..Self::default() }
+    }
+
     /// Makes the paths absolute, before the working directory changes.
     pub fn anchor(&mut self) {
         for path in [&mut self.log_file, &mut self.snapshot_to, &mut self.views.perfetto]
@@ -214,10 +218,8 @@ pub enum Beginning<'a> {
 
 pub fn begin(manifest: &Manifest, beginning: Beginning<'_>, log: LogArgs) -> Outcome<i32> {
     let LogArgs { log_format, trace, snapshot_to, .. } = log;
-    let needs_times = log.views.summary || log.views.perfetto.is_some();
-    if needs_times || log.explain {
-        let log_format = if needs_times { LogFormat::Json } else { LogFormat::Text };
-        let traced = LogArgs { log_format, trace, snapshot_to, ..LogArgs::default() };
+    if log.explain || log.views.summary || log.views.perfetto.is_some() {
+        let traced = LogArgs { trace, snapshot_to, ..LogArgs::json() };
         let start = |manifest: &Manifest| begin(manifest, beginning, traced);
         return explain::live(manifest, log.explain, &log.views, start);
     }

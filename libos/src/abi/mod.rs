@@ -4,12 +4,15 @@
 
 #[macro_use]
 mod declare;
+mod json;
 mod pointer;
 mod show;
 mod text;
 
 use core::fmt::{self, Formatter};
 
+pub use json::JsonArguments;
+pub(crate) use json::append_json;
 pub(crate) use pointer::{In, InOut, Out, Plain};
 pub(crate) use show::{Quoted, Show, Shown, show_flags, show_list};
 pub(crate) use text::{InBytes, OutBytes, Path, PathArg, StringList, read_string};

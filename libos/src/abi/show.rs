@@ -1,4 +1,4 @@
-//! How values print in the trace.
+//! How values print in the trace. The notation is strace's, and `json.rs` has its grammar.
 
 use core::fmt::{self, Display, Formatter, Write};
 
@@ -111,6 +111,10 @@ pub(crate) fn show_flags(
     if separator.is_empty() { f.write_str(zero) } else { Ok(()) }
 }
 
+pub(super) fn is_printable(character: char) -> bool {
+    matches!(character, ' '..='~') || !character.is_ascii() && character.escape_debug().len() == 1
+}
+
 /// A guest's bytes in quotes. Printable text stays as it is, and nothing can end the quotes or the
 /// line.
 pub(crate) struct Quoted<'a>(pub &'a [u8]);
@@ -127,12 +131,7 @@ impl Display for Quoted<'_> {
         text.push('"');
         for chunk in self.0.utf8_chunks() {
             for character in chunk.valid().chars() {
-                let is_plain = match character {
-                    '\0'..' ' | '"' | '\\' => false,
-                    ' '..='~' => true,
-                    _ => character.escape_debug().len() == 1,
-                };
-                match is_plain {
+                match is_printable(character) && !matches!(character, '"' | '\\') {
                     true => text.push(character),
                     false => escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes()),
                 }

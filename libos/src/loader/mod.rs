@@ -49,7 +49,7 @@ pub(crate) const FOR_EXECUTION: OpenHow =
 fn open(task: &Task, path: &[u8]) -> Result<File> {
     task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION))
         .and_then(|file| executable(task, file))
-        .inspect(|_| tracing::debug!(event = "interpreter", "interpreter {}", Quoted(path)))
+        .inspect(|_| tracing::debug!(event = "interpreter", path = %Quoted(path), "interpreter {}", Quoted(path)))
 }
 
 /// Refuses what Linux would not execute.
@@ -146,11 +146,11 @@ fn open_interpreter(
 
 /// `execve` gives the same error for a program and for its interpreter, which misleads everyone.
 fn report_interpreter(task: &Task, path: &[u8], error: Errno) {
-    let path = Quoted(path);
+    let (path, errno) = (Quoted(path), error.name());
     if task.process.executable.is_none() {
-        tracing::error!(interpreter = %path, "cannot open the entrypoint's interpreter {path}: {error}");
+        tracing::error!(%path, errno, "cannot open the entrypoint's interpreter {path}: {error}");
     } else {
-        tracing::warn!(interpreter = %path, "cannot open the program's interpreter {path}: {error}");
+        tracing::warn!(%path, errno, "cannot open the program's interpreter {path}: {error}");
     }
 }
 

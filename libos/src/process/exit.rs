@@ -9,7 +9,7 @@ use crate::futex::robust;
 use crate::prelude::*;
 use crate::signal::abi::{plain_info, sender_field};
 use crate::signal::{SigSet, Signal, route};
-use crate::trace;
+use crate::trace::{self, Ending};
 
 syscalls! { Process:
     exit(status: i32), blocking;
@@ -22,7 +22,7 @@ fn exit(task: &Task, status: i32) -> Result<()> {
 }
 
 fn exit_group(task: &Task, status: i32) -> Result<()> {
-    end_process(task, format_args!("exited with status {}", status as u8));
+    end_process(task, Ending::Exited(status as u8));
     pal::process::exit(status as u8)
 }
 
@@ -30,19 +30,19 @@ fn exit_group(task: &Task, status: i32) -> Result<()> {
 pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
     trace::signal(task, info, "ends the process");
     crate::crash::report(task, info);
-    end_process(task, format_args!("was killed by {}", Signal(info.signal)));
+    end_process(task, Ending::Killed(Signal(info.signal)));
     pal::signal::die_of(info.signal)
 }
 
 /// Does what the host will not do for a process that ends.
-fn end_process(task: &Task, how: core::fmt::Arguments<'_>) {
+fn end_process(task: &Task, ending: Ending) {
     task.process.threads.lock().values().for_each(|thread| robust::release(thread));
     crate::encrypted::before_exit(task);
     if task.process.borrows_memory {
         leave_memory(task);
     }
     log_syscall_counts(task);
-    tracing::debug!(event = "exit", "process {} {how}", task.pid());
+    trace::exit(task, ending);
 }
 
 pub(super) fn log_syscall_counts(task: &Task) {

@@ -5,12 +5,11 @@ use core::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::abi::{Arg, Call, Hex, Quoted, StringList};
+use crate::abi::{Arg, Call, Hex, JsonArguments, Quoted, StringList};
 use crate::config::LogFormat;
 use crate::fd::Kind;
-use crate::log::Json;
 use crate::prelude::*;
-use crate::syscall::{Parameter, Parameters, Support, Syscall};
+use crate::syscall::{self, Parameter, Parameters, Support, Syscall};
 use crate::vfs;
 
 /// How many bytes of a line all arguments may take, how many one may, and how many each still gets
@@ -18,6 +17,9 @@ use crate::vfs;
 const ROOM: usize = 2400;
 const MOST: usize = 1200;
 const LEAST: usize = 80;
+
+/// The keys of the directories that a call's relative paths start from.
+pub const DIRECTORY_KEYS: [&str; 2] = ["in", "second_in"];
 
 /// Inputs are read before the call can change or unmap them.
 pub(super) struct Arguments<'a> {
@@ -52,7 +54,7 @@ impl Text {
             self.room = self.room.saturating_sub(self.all.len() - start);
             return start..self.all.len();
         }
-        // JSON has each value twice, and escapes it again.
+        // JSON has each value twice, and escapes it again. The line has room for the rest.
         let cost = |byte: &u8| match byte {
             _ if !is_json => 1,
             b'"' | b'\\' => 4,
@@ -106,14 +108,21 @@ fn is_environment(file: &File) -> bool {
     node.path.ends_with(b"/environ") || node.path.ends_with(b"/sedge/environment")
 }
 
+fn parameters_of(call: Option<&Syscall>) -> Parameters {
+    match call.filter(|call| !matches!(call.support, Support::Refused(..))) {
+        Some(call) => call.parameters(),
+        None => Parameters(["a0", "a1", "a2", "a3", "a4", "a5"].map(Parameter::of::<Hex>).into()),
+    }
+}
+
+/// The keys that a call's arguments have in the JSON trace, in order.
+pub fn parameter_names(number: u64) -> Vec<&'static str> {
+    parameters_of(syscall::find(number)).0.iter().map(|parameter| parameter.name).collect()
+}
+
 impl<'a> Arguments<'a> {
     pub fn before(task: &Task, call: Option<&Syscall>, registers: &'a [u64; 6]) -> Self {
-        let parameters = match call.filter(|call| !matches!(call.support, Support::Refused(..))) {
-            Some(call) => call.parameters(),
-            None => {
-                Parameters(["a0", "a1", "a2", "a3", "a4", "a5"].map(Parameter::of::<Hex>).into())
-            }
-        };
+        let parameters = parameters_of(call);
         let format = task.config().log_format;
         let text = Text { all: String::with_capacity(512), room: ROOM, format };
         let hides_environment = !task.config().trace.shows_environment;
@@ -205,24 +214,15 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// An object with each argument by name: a number if it is one, and else its text.
+    /// An object with each argument by name.
     pub fn json(&self) -> impl fmt::Display {
         fmt::from_fn(|f| {
-            f.write_char('{')?;
-            for (index, (parameter, part)) in self.parameters.0.iter().zip(&self.parts).enumerate()
-            {
-                let value = &self.text.all[part.clone()];
-                write!(f, r#"{}"{}":"#, if index == 0 { "" } else { "," }, parameter.name)?;
-                let is_octal = value.len() > 1 && value.starts_with('0');
-                match value.parse::<i64>() {
-                    Ok(number) if !is_octal => write!(f, "{number}")?,
-                    _ => write!(f, "{}", Json(value))?,
-                }
+            let mut json = JsonArguments::default();
+            let arguments = self.parameters.0.iter().map(|it| it.name).zip(&self.parts);
+            for (name, part) in arguments.chain(DIRECTORY_KEYS.into_iter().zip(&self.directories)) {
+                json.add(name, &self.text.all[part.clone()]);
             }
-            for (name, part) in ["in", "second_in"].into_iter().zip(&self.directories) {
-                write!(f, r#","{name}":{}"#, Json(&self.text.all[part.clone()]))?;
-            }
-            f.write_char('}')
+            f.write_str(&json.finish())
         })
     }
 }

@@ -7,6 +7,7 @@ use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
 use arguments::Arguments;
+pub use arguments::{DIRECTORY_KEYS, parameter_names};
 use sedge_pal::signal::SigInfo;
 use sedge_pal::thread::Reply;
 pub use selection::{Selection, SelectionError};
@@ -79,19 +80,45 @@ pub(crate) fn signal(task: &Task, info: &SigInfo, action: &str) {
     }
 }
 
+/// How a process ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    Exited(u8),
+    Killed(Signal),
+}
+
+#[inline]
+pub(crate) fn exit(task: &Task, ending: Ending) {
+    match ending {
+        Ending::Exited(status) => {
+            tracing::debug!(
+                event = "exit",
+                status,
+                "process {} exited with status {status}",
+                task.pid()
+            )
+        }
+        Ending::Killed(signal) => {
+            tracing::debug!(event = "exit", %signal, "process {} was killed by {signal}", task.pid())
+        }
+    }
+}
+
 /// Logs the guest's tree, against which `sedge explain` reads the paths that follow.
 pub(crate) fn mounts(task: &Task) {
     for mount in &task.config().mounts {
-        let (path, suffix) =
-            (Quoted(&mount.path), if mount.read_only { ", read-only" } else { "" });
-        match (&mount.source, mount.source.host_path()) {
+        let (path, read_only) = (Quoted(&mount.path), mount.read_only);
+        let suffix = if read_only { ", read-only" } else { "" };
+        match (&mount.source, mount.source.host_path().map(Quoted)) {
             (MountSource::Tmpfs(_), _) => {
-                tracing::debug!(event = "mount", "mount {path} as tmpfs{suffix}")
+                tracing::debug!(event = "mount", %path, read_only, "mount {path} as tmpfs{suffix}")
             }
             (_, Some(source)) => {
-                tracing::debug!(event = "mount", "mount {path} from {}{suffix}", Quoted(source))
+                tracing::debug!(event = "mount", %path, %source, read_only, "mount {path} from {source}{suffix}")
             }
-            (_, None) => tracing::debug!(event = "mount", "mount {path} as built in"),
+            (_, None) => {
+                tracing::debug!(event = "mount", %path, read_only, "mount {path} as built in")
+            }
         }
     }
 }

@@ -93,24 +93,30 @@ fn supported_call(row: &str) -> Option<&str> {
 
 /// Whether there is a number beside flags, or one other than 0 where a name belongs.
 fn is_bare(name: &str, value: &Value) -> bool {
-    let text = format!("{name}={}", value.as_str().map_or_else(|| value.to_string(), unquoted));
-    // Permissions are in octal, and an address is wider than a flag word.
-    let is_number = |word: &str| match word.strip_prefix("0x") {
-        Some(digits) => digits.len() <= 8,
-        None => word.starts_with(|first| matches!(first, '1'..='9')),
-    };
-    text.split([' ', ',', '{', '}', '[', ']', '(', ')']).any(|field| {
-        let (name, word) = field.rsplit_once('=').unwrap_or(("", field));
-        let needs_name = word.contains('|') || NAMED.split_whitespace().any(|n| name.ends_with(n));
-        // Without O_CREAT, the mode of `open` is whatever the register held.
-        needs_name && name != "mode" && word.split('|').any(is_number)
-    })
-}
-
-/// `text` without the guest's strings in it.
-fn unquoted(text: &str) -> String {
-    let plain = text.replace(r"\\", "").replace(r#"\""#, "");
-    plain.split('"').step_by(2).collect()
+    match value {
+        Value::Object(fields) => fields.iter().any(|(name, value)| is_bare(name, value)),
+        Value::Array(items) => items.iter().any(|item| is_bare("", item)),
+        // An address is wider than a flag word.
+        Value::Number(number) => {
+            NAMED.split_whitespace().any(|ending| name.ends_with(ending))
+                && number.as_u64().is_some_and(|number| (1..=u32::MAX.into()).contains(&number))
+        }
+        Value::String(text) => {
+            let is_name = |word: &str| {
+                word.len() > 3 && word.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
+            };
+            // Permissions are in octal.
+            let is_number = |word: &str| {
+                word.starts_with("0x") || word.starts_with(|first| matches!(first, '1'..='9'))
+            };
+            // Without O_CREAT, the mode of `open` is whatever the register held.
+            name != "mode"
+                && text.contains('|')
+                && text.split('|').any(is_name)
+                && text.split('|').any(is_number)
+        }
+        Value::Null | Value::Bool(_) => false,
+    }
 }
 
 #[cfg(test)]
@@ -124,15 +130,15 @@ mod tests {
         for (name, value) in [
             ("flags", json!(4)),
             ("word", json!("O_RDONLY|0x4000000")),
-            ("entries", json!("[{fd=3, events=0x400}]")),
+            ("entries", json!([{ "fd": 3, "events": 0x400 }])),
         ] {
             assert!(is_bare(name, &value), "{value}");
         }
         for (name, value) in [
             ("flags", json!(0)),
             ("len", json!(4)),
-            ("status", json!("{st_mode=S_IFREG|0644, st_size=1}")),
-            ("buffer", json!(r#""\" flags=4 A|1\\""#)),
+            ("status", json!({ "st_mode": "S_IFREG|0644", "st_size": 1 })),
+            ("buffer", json!("flags=4 A|1")),
         ] {
             assert!(!is_bare(name, &value), "{value}");
         }

@@ -9,9 +9,9 @@ use sedge_libos::Support;
 use sedge_manifest::path::quote;
 
 use super::mounts::Mounts;
-use super::processes::{Process, Processes, brief, is_success};
+use super::processes::{Process, Processes, brief};
 use super::refusals::refusal;
-use crate::trace::{Call, Record, first_quoted};
+use crate::trace::{Call, Event, Level, Record};
 
 const MOST_SUSPECTS: usize = 2048;
 const SHOWN: usize = 4;
@@ -99,29 +99,36 @@ fn mount_line(guest: &Path, host: &Path, read_only: bool) -> String {
 }
 
 impl Causes {
-    pub fn add(&mut self, record: &Record<'_>, call: Option<&Call<'_>>) {
+    pub fn add(&mut self, record: &Record) {
         self.line += 1;
         if self.processes.first_pid == 0 {
             self.processes.first_pid = record.pid;
         }
-        if let Some(call) = call {
-            self.calls += 1;
-            self.processes.add_call(record, call, self.line);
-            match call.error {
-                Some(error) => self.add_failure(record, call, error),
-                None if call.name.starts_with("open") => self.acquit(record, call),
-                None => {}
+        match &record.event {
+            Event::Call(call) => {
+                self.calls += 1;
+                self.processes.add_call(record, call, self.line);
+                match &call.error {
+                    Some(error) => self.add_failure(record, call, error),
+                    None if call.name.starts_with("open") => self.acquit(record, call),
+                    None => {}
+                }
             }
-        } else if let Some(ending) = record.ending() {
-            self.processes.end(record.pid, &record.program, ending, self.line);
-        } else if let Some(mount) = record.message.strip_prefix("mount ") {
-            self.mounts.add(mount);
-        } else if matches!(record.level, "error" | "warning") {
-            self.add_complaint(record);
+            Event::Exit(ending) => {
+                self.processes.end(record.pid, &record.program, ending.clone(), self.line)
+            }
+            Event::Mount { path, source, read_only } => {
+                self.mounts.add(path, source.as_deref(), *read_only)
+            }
+            Event::Unsupported(what) => self.add_unsupported(record, what),
+            _ if matches!(record.level, Level::Error | Level::Warning) => {
+                self.add_complaint(record)
+            }
+            _ => {}
         }
     }
 
-    fn suspect(&mut self, record: &Record<'_>, what: String, suspect: Suspect) {
+    fn suspect(&mut self, record: &Record, what: String, suspect: Suspect) {
         if self.suspects.len() >= MOST_SUSPECTS {
             let mut ranks: Vec<_> =
                 self.suspects.values().map(|old| (old.weight, old.line)).collect();
@@ -133,7 +140,7 @@ impl Causes {
     }
 
     /// A search that ends well clears the places that it tried first.
-    fn acquit(&mut self, record: &Record<'_>, call: &Call<'_>) {
+    fn acquit(&mut self, record: &Record, call: &Call) {
         if !self.suspects.is_empty()
             && let Some((_, path)) = call.paths().first()
         {
@@ -142,36 +149,32 @@ impl Causes {
         }
     }
 
-    fn add_complaint(&mut self, record: &Record<'_>) {
-        let message = &*record.message;
-        if let Some(what) = message.strip_prefix("Unsupported ") {
-            let name = what.strip_prefix("system call ");
-            // The C library offers every thread to rseq, and goes on without it.
-            if name == Some("rseq") {
-                return;
-            }
-            let row = sedge_libos::syscalls().find(|row| Some(row.name) == name);
-            let reason = match row.and_then(|row| row.class_and_support) {
-                Some((_, Support::Refused(error, reason))) => format!(" ({error}: {reason})"),
-                _ => String::new(),
-            };
-            let mention = name.unwrap_or_default().into();
-            let suspect = Suspect { weight: weight::UNSUPPORTED, mention, ..Suspect::default() };
-            return self.suspect(
-                record,
-                format!("Sedge does not support {}{reason}", brief(what)),
-                suspect,
-            );
+    fn add_unsupported(&mut self, record: &Record, what: &str) {
+        let name = what.strip_prefix("system call ");
+        // The C library offers every thread to rseq, and goes on without it.
+        if name == Some("rseq") {
+            return;
         }
-        let weight = if record.level == "error" { weight::ERROR } else { weight::REFUSAL };
-        let path =
-            first_quoted(message).filter(|path| path.is_absolute() && message.contains("ENOENT"));
-        if !path.is_some_and(|path| self.add_unmounted(record, &path, weight + 100, true)) {
-            self.suspect(record, brief(message), Suspect { weight, ..Suspect::default() });
+        let row = sedge_libos::syscalls().find(|row| Some(row.name) == name);
+        let reason = match row.and_then(|row| row.class_and_support) {
+            Some((_, Support::Refused(error, reason))) => format!(" ({error}: {reason})"),
+            _ => String::new(),
+        };
+        let mention = name.unwrap_or_default().into();
+        let suspect = Suspect { weight: weight::UNSUPPORTED, mention, ..Suspect::default() };
+        self.suspect(record, format!("Sedge does not support {}{reason}", brief(what)), suspect);
+    }
+
+    fn add_complaint(&mut self, record: &Record) {
+        let weight = if record.level == Level::Error { weight::ERROR } else { weight::REFUSAL };
+        let is_unmounted = matches!(&record.event, Event::Missing(path)
+            if path.is_absolute() && self.add_unmounted(record, path, weight + 100, true));
+        if !is_unmounted {
+            self.suspect(record, brief(&record.message), Suspect { weight, ..Suspect::default() });
         }
     }
 
-    fn add_failure(&mut self, record: &Record<'_>, call: &Call<'_>, error: &str) {
+    fn add_failure(&mut self, record: &Record, call: &Call, error: &str) {
         let paths = call.paths();
         let is_search = |(_, path): &(_, PathBuf)| {
             is_probe(path) || error == "ENOENT" && path.to_string_lossy().contains(".so")
@@ -207,9 +210,9 @@ impl Causes {
         }
     }
 
-    fn add_missing(&mut self, record: &Record<'_>, call: &Call<'_>, given: &Path, path: &Path) {
+    fn add_missing(&mut self, record: &Record, call: &Call, given: &Path, path: &Path) {
         let writes = call.changes_entry() || call.changes_file();
-        let weight = match call.name {
+        let weight = match &*call.name {
             _ if is_probe(path) => weight::PROBE,
             "execve" | "execveat" => weight::PROGRAM,
             "open" | "openat" | "openat2" | "chdir" | "connect" => weight::FILE,
@@ -241,7 +244,7 @@ impl Causes {
     /// Returns whether a mount would have given the guest `path`.
     fn add_unmounted(
         &mut self,
-        record: &Record<'_>,
+        record: &Record,
         path: &Path,
         weight: u32,
         read_only: bool,
@@ -267,7 +270,7 @@ impl Causes {
         true
     }
 
-    fn add_read_only(&mut self, record: &Record<'_>, call: &Call<'_>, path: &Path) {
+    fn add_read_only(&mut self, record: &Record, call: &Call, path: &Path) {
         let mount = self.mounts.mount_of(path);
         let directory = if call.changes_entry() { path.parent().unwrap_or(path) } else { path };
         let (what, fix) = if mount.read_only {
@@ -300,10 +303,8 @@ impl Causes {
 
     pub fn report(mut self, status: Option<i32>) -> String {
         let (first, first_pid) = (self.processes.first.take(), self.processes.first_pid);
-        let went_well = status
-            .map_or(first.as_ref().is_some_and(|first| is_success(&first.ending)), |status| {
-                status == 0
-            });
+        let went_well =
+            status.map_or(first.as_ref().is_some_and(Process::has_succeeded), |status| status == 0);
         let culprit = self.processes.culprit.take();
         let unfinished = self.processes.unfinished();
         let witnesses: Vec<_> = [&culprit, &first, &unfinished].into_iter().flatten().collect();
@@ -318,27 +319,22 @@ impl Causes {
             let _ = writeln!(text, "{label}: {what}");
             text.extend(suspect.fix.iter().map(|fix| format!("  fix: {fix}\n")));
         }
-        if let Some(culprit) = &culprit {
+        if let Some(culprit @ Process { ending: Some(ending), .. }) = &culprit {
             let others = if culprit.pid == first_pid { "" } else { " first" };
             let program = if culprit.program.is_empty() {
                 String::new()
             } else {
                 format!(" ({})", culprit.program)
             };
-            let _ = writeln!(
-                text,
-                "process {}{program} died{others}: it {}",
-                culprit.pid, culprit.ending
-            );
+            let _ = writeln!(text, "process {}{program} died{others}: it {ending}", culprit.pid);
             describe(&mut text, culprit);
         }
         match &first {
-            Some(first)
+            Some(Process { program, ending: Some(ending), .. })
                 if !went_well
                     && culprit.as_ref().is_some_and(|culprit| culprit.pid != first_pid) =>
             {
-                let _ =
-                    writeln!(text, "then process {first_pid} ({}) {}", first.program, first.ending);
+                let _ = writeln!(text, "then process {first_pid} ({program}) {ending}");
             }
             None if self.calls > 0 => {
                 let _ = writeln!(

@@ -21,7 +21,7 @@ use summary::Summary;
 
 use crate::launch::watch;
 use crate::output::{self, Outcome, cannot, tell};
-use crate::trace;
+use crate::trace::{self, Event};
 
 // What to make of a trace besides the explanation.
 #[derive(clap::Args, Default)]
@@ -51,15 +51,14 @@ impl Analysis {
 
     fn read(&mut self, log: impl BufRead) -> io::Result<u64> {
         trace::read(log, |record| {
-            let call = record.call();
             if let Some(causes) = &mut self.causes {
-                causes.add(record, call.as_ref());
+                causes.add(record);
             }
-            if let Some((summary, call)) = self.summary.as_mut().zip(call.as_ref()) {
-                summary.add(call, record.duration);
+            if let (Some(summary), Event::Call(call)) = (&mut self.summary, &record.event) {
+                summary.add(call);
             }
             if let Some(timeline) = &mut self.timeline {
-                timeline.add(record, call.as_ref());
+                timeline.add(record);
             }
         })
     }

@@ -1,14 +1,11 @@
 //! The guest's tree as the log describes it, held against this host's.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use sedge_manifest::path::clean;
 use sedge_manifest::{Manifest, Mount, MountKind, Source};
 
 use crate::check::Tree;
-use crate::trace::strings;
 
 const MOST_MOUNTS: usize = 4096;
 
@@ -24,15 +21,13 @@ impl Default for Mounts {
 }
 
 impl Mounts {
-    /// Takes what follows `mount ` in the log.
-    pub fn add(&mut self, text: &str) {
-        let mut paths = strings(text).map(|bytes| PathBuf::from(OsString::from_vec(bytes)));
-        let (Some(path), fs) = (paths.next(), &mut self.0.fs) else { return };
-        let kind = match paths.next() {
-            Some(source) => MountKind::Chroot { source, device: false },
+    pub fn add(&mut self, path: &Path, source: Option<&Path>, read_only: bool) {
+        let fs = &mut self.0.fs;
+        let kind = match source {
+            Some(source) => MountKind::Chroot { source: source.into(), device: false },
             None => MountKind::Tmpfs { size: None },
         };
-        let mount = Mount { path, kind, read_only: text.ends_with("read-only"), ..fs.root.clone() };
+        let mount = Mount { path: path.into(), kind, read_only, ..fs.root.clone() };
         if mount.path == Path::new("/") {
             (fs.root, fs.mounts) = (mount, Vec::new());
         } else if fs.mounts.len() < MOST_MOUNTS {

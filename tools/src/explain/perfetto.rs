@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::output::{Outcome, cannot, tell};
-use crate::trace::{Call, Phase, Record};
+use crate::trace::{Event, Phase, Record};
 
 /// A forged trace may name any number of threads.
 const MOST_THREADS: usize = 1 << 15;
@@ -36,7 +36,7 @@ impl Timeline {
         Ok(Self { path, file, written: Ok(()), separator: "[\n", start: None, lines: 0, threads })
     }
 
-    fn emit(&mut self, record: &Record<'_>, mut event: Value) {
+    fn emit(&mut self, record: &Record, mut event: Value) {
         (event["pid"], event["tid"]) = (record.pid.into(), record.tid.into());
         if self.written.is_ok() {
             let separator = std::mem::replace(&mut self.separator, ",\n");
@@ -45,7 +45,7 @@ impl Timeline {
     }
 
     /// Names a thread and its process when they appear, and again when they execute a program.
-    fn introduce(&mut self, record: &Record<'_>, now: f64) {
+    fn introduce(&mut self, record: &Record, now: f64) {
         let (key, name) = ((record.pid, record.tid), &*record.program);
         if self.threads.get(&key).is_some_and(|known| known == name) {
             return;
@@ -61,7 +61,7 @@ impl Timeline {
         }
     }
 
-    pub fn add(&mut self, record: &Record<'_>, call: Option<&Call<'_>>) {
+    pub fn add(&mut self, record: &Record) {
         self.lines += 1;
         let microseconds = |nanoseconds: u64| nanoseconds as f64 / 1e3;
         let now = match record.time {
@@ -70,15 +70,18 @@ impl Timeline {
         };
         self.introduce(record, now);
         let message = record.message.trim_start_matches("---- ");
-        let Some(call) = call else {
-            let name = record.ending().unwrap_or(message.split(" {").next().unwrap_or(message));
+        let Event::Call(call) = &record.event else {
+            let name = match &record.event {
+                Event::Exit(ending) => ending.to_string(),
+                _ => message.split(" {").next().unwrap_or(message).into(),
+            };
             let args = json!({ "message": message });
             return self.emit(
                 record,
                 json!({ "ph": "i", "s": "t", "ts": now, "name": name, "args": args }),
             );
         };
-        let duration = record.duration.map_or(0.5, microseconds);
+        let duration = call.duration.map_or(0.5, microseconds);
         let mut event = match call.phase {
             // These have no return to end them.
             Phase::Entry if call.name.starts_with("exit") || call.name.starts_with("execve") => {
@@ -91,7 +94,7 @@ impl Timeline {
             Phase::Return => json!({ "ph": "E", "ts": now }),
             Phase::Whole => json!({ "ph": "X", "ts": (now - duration).max(0.0), "dur": duration }),
         };
-        event["name"] = call.name.into();
+        event["name"] = call.name.as_str().into();
         event["args"] =
             json!({ if call.phase == Phase::Entry { "entry" } else { "call" }: message });
         self.emit(record, event);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use crate::output::printable;
-use crate::trace::{Call, Phase, Record, strings};
+use crate::trace::{Call, Ending, Phase, Record};
 
 const MOST_PROCESSES: usize = 4096;
 const FAILURES_KEPT: usize = 4;
@@ -17,8 +17,7 @@ pub(super) struct Process {
     /// The end of what it wrote to stderr.
     words: Vec<u8>,
     pub failures: VecDeque<String>,
-    /// As in `exited with status 1`.
-    pub ending: String,
+    pub ending: Option<Ending>,
     /// The line of the trace on which it ended.
     pub line: u64,
 }
@@ -42,10 +41,14 @@ impl Process {
     /// How sure it is that this death was not meant. Scripts end many commands with a status or
     /// a broken pipe and go on.
     fn gravity(&self) -> u8 {
-        match self.ending.strip_prefix("was killed by ") {
-            Some("SIGPIPE" | "SIGTERM" | "SIGHUP") | None => u8::from(!self.words.is_empty()),
-            Some(_) => 2,
+        match &self.ending {
+            Some(Ending::Killed(by)) if !["SIGPIPE", "SIGTERM", "SIGHUP"].contains(&&**by) => 2,
+            _ => u8::from(!self.words.is_empty()),
         }
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.ending == Some(Ending::Exited(0))
     }
 }
 
@@ -61,33 +64,31 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    fn of(&mut self, record: &Record<'_>) -> &mut Process {
+    fn of(&mut self, record: &Record) -> &mut Process {
         if self.alive.len() >= MOST_PROCESSES && !self.alive.contains_key(&record.pid) {
             self.alive.retain(|&pid, _| pid == self.first_pid);
         }
         self.alive.entry(record.pid).or_default()
     }
 
-    pub fn add_call(&mut self, record: &Record<'_>, call: &Call<'_>, line: u64) {
-        match call.name {
-            "write" | "writev"
-                if call.phase != Phase::Return && call.arguments.starts_with("2, ") =>
-            {
+    pub fn add_call(&mut self, record: &Record, call: &Call, line: u64) {
+        match &*call.name {
+            "write" | "writev" if call.phase != Phase::Return && call.args["fd"] == 2 => {
                 let words = &mut self.of(record).words;
-                words.extend(strings(call.arguments).flatten());
+                words.extend(call.data());
                 words.drain(..words.len().saturating_sub(WORDS_KEPT));
             }
             // A process that is killed outright cannot log its own end.
-            "kill" if call.error.is_none() && call.argument(1) == "SIGKILL" => {
-                if let Ok(pid @ 1..) = call.argument(0).parse() {
-                    self.end(pid, "", &format!("was sent SIGKILL by process {}", record.pid), line);
+            "kill" if call.error.is_none() && call.args["signal"] == "SIGKILL" => {
+                if let Some(Ok(pid @ 1..)) = call.args["pid"].as_i64().map(i32::try_from) {
+                    self.end(pid, "", Ending::SentKill(record.pid), line);
                 }
             }
             _ => {}
         }
     }
 
-    pub fn add_failure(&mut self, record: &Record<'_>) {
+    pub fn add_failure(&mut self, record: &Record) {
         let text = record.message.trim_start_matches("---- ").trim_start_matches("return from ");
         let (process, text) = (self.of(record), brief(text));
         if process.failures.len() == FAILURES_KEPT {
@@ -98,12 +99,12 @@ impl Processes {
         }
     }
 
-    pub fn end(&mut self, pid: i32, program: &str, ending: &str, line: u64) {
-        let (program, ending) = (brief(program), brief(ending));
+    pub fn end(&mut self, pid: i32, program: &str, ending: Ending, line: u64) {
+        let (program, ending) = (brief(program), Some(ending));
         let process =
             Process { pid, program, ending, line, ..self.alive.remove(&pid).unwrap_or_default() };
         let is_graver = self.culprit.as_ref().is_none_or(|old| process.gravity() > old.gravity());
-        if is_graver && !is_success(&process.ending) {
+        if is_graver && !process.has_succeeded() {
             self.culprit = Some(process.clone());
         }
         if pid == self.first_pid {
@@ -115,8 +116,4 @@ impl Processes {
     pub fn unfinished(&mut self) -> Option<Process> {
         self.alive.remove(&self.first_pid)
     }
-}
-
-pub(super) fn is_success(ending: &str) -> bool {
-    matches!(ending, "exited with status 0" | "exited with its last thread")
 }

@@ -8,11 +8,7 @@ use super::processes::brief;
 use crate::trace::Call;
 
 /// What a limit or a rule refused, and what lifts it.
-pub(super) fn refusal(
-    call: &Call<'_>,
-    error: &str,
-    path: Option<&Path>,
-) -> Option<(String, String)> {
+pub(super) fn refusal(call: &Call, error: &str, path: Option<&Path>) -> Option<(String, String)> {
     if let Some((host, port)) = call.endpoint() {
         let (verb, key) =
             if call.name == "bind" { ("bind", "bind") } else { ("connect to", "connect") };
@@ -35,15 +31,11 @@ pub(super) fn refusal(
         };
         return Some((what, fix));
     }
-    let (what, fix) = match (call.name, error) {
-        ("socket", "EACCES" | "EPERM" | "EAFNOSUPPORT")
-            if call.argument(0).starts_with("AF_INET") =>
-        {
-            (
-                "the guest was refused an IP socket",
-                "allow its ports in sedge.net, and set udp = true there for UDP",
-            )
-        }
+    let (what, fix) = match (&*call.name, error) {
+        (_, "EACCES" | "EPERM" | "EAFNOSUPPORT") if call.makes_ip_socket() => (
+            "the guest was refused an IP socket",
+            "allow its ports in sedge.net, and set udp = true there for UDP",
+        ),
         (
             "fork" | "vfork" | "clone" | "clone3",
             "EAGAIN" | "EPERM" | "ENOMEM" | "EACCES" | "ENOSYS",

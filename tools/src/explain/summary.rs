@@ -31,17 +31,17 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub fn add(&mut self, call: &Call<'_>, duration: Option<u64>) {
-        let name = if self.rows.len() < MOST_ROWS { call.name } else { "other" };
-        let row = match self.rows.get_mut(call.name) {
+    pub fn add(&mut self, call: &Call) {
+        let name = if self.rows.len() < MOST_ROWS { &call.name } else { "other" };
+        let row = match self.rows.get_mut(&call.name) {
             Some(row) => row,
             None => self.rows.entry(name.into()).or_default(),
         };
         row.entries += u64::from(call.phase != Phase::Return);
         row.returns += u64::from(call.phase != Phase::Entry);
         row.errors += u64::from(call.error.is_some());
-        row.nanoseconds = row.nanoseconds.saturating_add(duration.unwrap_or(0));
-        self.has_times |= duration.is_some();
+        row.nanoseconds = row.nanoseconds.saturating_add(call.duration.unwrap_or(0));
+        self.has_times |= call.duration.is_some();
     }
 
     pub fn report(self) -> String {

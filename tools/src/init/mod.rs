@@ -20,7 +20,7 @@ use usage::Usage;
 use crate::launch::watch;
 use crate::output::{self, Outcome, tell};
 use crate::run::{self, LogArgs};
-use crate::trace;
+use crate::trace::{self, Event, Level};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,17 +58,22 @@ pub fn command(args: &Args) -> Outcome<i32> {
     let read = |log: &mut dyn BufRead| {
         let mut network = Network::default();
         let read = trace::read(log, |record| {
-            let call = record.call();
-            usage.add(record, call.as_ref());
-            call.iter().for_each(|call| network.add(record.pid, call));
-            if record.level == "error" {
+            match &record.event {
+                Event::Call(call) => {
+                    usage.add(call);
+                    network.add(record.pid, call);
+                }
+                Event::Interpreter(path) => usage.add_program(path),
+                _ => {}
+            }
+            if record.level == Level::Error {
                 tell(format_args!("sedge: {}", output::printable(&record.message)));
             }
         });
         read.map_err(|error| format!("cannot read the trace: {error}"))?;
         Ok((usage, network))
     };
-    let start = |traced: &_| run::start(traced, arguments, LogArgs::default());
+    let start = |traced: &_| run::start(traced, arguments, LogArgs::json());
     watch::run(&manifest, start, read, |(usage, network), status| {
         if !usage.has_started {
             return Ok(status);

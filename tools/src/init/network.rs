@@ -12,21 +12,21 @@ pub(super) struct Network {
     /// Whether it listened on a port that the host picked, which no list can name.
     listens_anywhere: bool,
     /// By pid and fd.
-    datagram_sockets: HashSet<(i32, String)>,
-    unnumbered_sockets: HashSet<(i32, String)>,
+    datagram_sockets: HashSet<(i32, Option<i64>)>,
+    unnumbered_sockets: HashSet<(i32, Option<i64>)>,
 }
 
 impl Network {
-    pub fn add(&mut self, pid: i32, call: &Call<'_>) {
-        let socket = || (pid, call.argument(0).to_owned());
+    pub fn add(&mut self, pid: i32, call: &Call) {
+        let socket = || (pid, call.args["fd"].as_i64());
         if call.phase == Phase::Entry {
             return;
         }
         if call.name == "socket" && call.error.is_none() {
-            let socket = (pid, call.result.to_owned());
+            let socket = (pid, call.result);
             self.datagram_sockets.remove(&socket);
             self.unnumbered_sockets.remove(&socket);
-            match (call.argument(0).starts_with("AF_INET"), call.has("SOCK_DGRAM")) {
+            match (call.makes_ip_socket(), call.has("SOCK_DGRAM")) {
                 (true, true) => self.datagram_sockets.insert(socket),
                 (true, false) => self.unnumbered_sockets.insert(socket),
                 (false, _) => false,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::explain::is_bytecode_cache;
-use crate::trace::{Call, Phase, Record, first_quoted};
+use crate::trace::{Call, Phase};
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,16 +44,12 @@ impl Usage {
         *known = how.max(*known);
     }
 
-    pub fn add(&mut self, record: &Record<'_>, call: Option<&Call<'_>>) {
-        let Some(call) = call else {
-            let interpreter = record.message.strip_prefix("interpreter ").and_then(first_quoted);
-            return interpreter.iter().for_each(|path| self.add_program(path));
-        };
+    pub fn add(&mut self, call: &Call) {
         self.has_started = true;
         // An execve that works does not return.
         let executes = call.name.starts_with("execve");
-        let found = call.error == Some("EEXIST")
-            || call.error == Some("EINVAL") && call.name.starts_with("readlink");
+        let found = call.error.as_deref() == Some("EEXIST")
+            || call.error.as_deref() == Some("EINVAL") && call.name.starts_with("readlink");
         if (call.phase == Phase::Entry) != executes || call.error.is_some() && !found {
             return;
         }

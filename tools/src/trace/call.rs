@@ -1,8 +1,11 @@
-//! The syntax of a traced call.
+//! A traced syscall, and what its arguments say.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+
+use sedge_libos::DIRECTORY_KEYS;
+use serde_json::Value;
+
+use super::fields::{Fields, to_bytes, to_path};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -13,161 +16,97 @@ pub enum Phase {
     Whole,
 }
 
-pub struct Call<'a> {
+pub struct Call {
     pub phase: Phase,
-    pub name: &'a str,
-    /// As they are shown, with the commas between them.
-    pub arguments: &'a str,
-    /// Empty on entry.
-    pub result: &'a str,
-    pub error: Option<&'a str>,
-    /// Where each relative path starts.
-    directories: &'a str,
+    pub name: String,
+    /// An object with each argument by name.
+    pub args: Value,
+    /// `None` on entry.
+    pub result: Option<i64>,
+    /// The errno's name.
+    pub error: Option<String>,
+    /// In nanoseconds. Only JSON has it.
+    pub duration: Option<u64>,
 }
 
-/// The first of the `stops` that is outside quotes and brackets.
-fn find_outside(text: &str, stops: &[u8]) -> Option<usize> {
-    let (mut bytes, mut depth, mut is_quoted) = (text.bytes().enumerate(), 0u32, false);
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'"' => is_quoted = !is_quoted,
-            b'\\' => drop(bytes.next()),
-            _ if is_quoted => {}
-            _ if depth == 0 && stops.contains(&byte) => return Some(at),
-            b'(' | b'[' | b'{' => depth += 1,
-            b')' | b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    None
-}
-
-/// The bytes of the quoted string that `text` begins with, and what follows it.
-fn unquote(text: &str) -> Option<(Vec<u8>, &str)> {
-    let (mut rest, mut bytes) = (text.strip_prefix('"')?, Vec::new());
-    loop {
-        let at = rest.find(['"', '\\'])?;
-        bytes.extend(rest[..at].bytes());
-        let (byte, len) = match rest.as_bytes()[at..] {
-            [b'"', ..] => return Some((bytes, &rest[at + 1..])),
-            [_, b'x', ..] => (u8::from_str_radix(rest.get(at + 2..at + 4)?, 16).ok()?, 4),
-            [_, b'n', ..] => (b'\n', 2),
-            [_, b'r', ..] => (b'\r', 2),
-            [_, b't', ..] => (b'\t', 2),
-            [_, byte, ..] => (byte, 2),
-            _ => return None,
+impl Call {
+    pub(super) fn take_from(fields: &mut Fields, phase: Phase) -> Option<Self> {
+        let is_name = |name: &String| {
+            name.len() <= 32 && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
         };
-        bytes.push(byte);
-        rest = rest.get(at + len..)?;
-    }
-}
-
-/// Every quoted string in `text`.
-pub fn strings(mut text: &str) -> impl Iterator<Item = Vec<u8>> {
-    std::iter::from_fn(move || {
-        let bytes;
-        (bytes, text) = unquote(&text[text.find('"')?..])?;
-        Some(bytes)
-    })
-}
-
-pub fn first_quoted(text: &str) -> Option<PathBuf> {
-    strings(text).next().map(to_path)
-}
-
-fn to_path(bytes: Vec<u8>) -> PathBuf {
-    OsString::from_vec(bytes).into()
-}
-
-/// The value of a field in a struct as it is shown.
-fn field<'a>(shown: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = split(shown.strip_prefix('{')?.strip_suffix('}')?);
-    fields.find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
-}
-
-fn split(mut list: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let (item, rest) = list.split_at(find_outside(list, b",").unwrap_or(list.len()));
-        list = rest.strip_prefix(", ").unwrap_or_default();
-        (!item.is_empty()).then_some(item)
-    })
-}
-
-impl<'a> Call<'a> {
-    pub(super) fn parse(text: &'a str) -> Option<Self> {
-        let returned = text.strip_prefix("return from ");
-        let (name, rest) = returned.unwrap_or(text).split_once('(')?;
-        if name.len() > 32 || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        {
-            return None;
-        }
-        let (arguments, rest) = rest.split_at(find_outside(rest, b")")?);
-        let (outcome, directories) = rest.split_once(" (in ").unwrap_or((rest, ""));
-        let mut words = outcome.split(' ').skip(1);
-        let phase = match words.next()? {
-            "..." => Phase::Entry,
-            _ if returned.is_some() => Phase::Return,
-            _ => Phase::Whole,
-        };
-        let result = words.next().unwrap_or_default();
-        let error = words.next().filter(|word| word.starts_with('E'));
-        Some(Self { phase, name, arguments, result, error, directories })
+        Some(Self {
+            phase,
+            name: fields.syscall.take().filter(is_name)?,
+            args: fields.args.take(),
+            result: fields.result,
+            error: fields.errno.take().filter(is_name),
+            duration: fields.duration_ns,
+        })
     }
 
-    pub fn argument(&self, index: usize) -> &'a str {
-        split(self.arguments).nth(index).unwrap_or_default()
-    }
-
-    /// Whether a flag or constant is among the arguments, outside the guest's strings.
+    /// Whether the call was given a flag or constant, such as `O_CREAT` or `AT_FDCWD`.
     pub fn has(&self, flag: &str) -> bool {
-        let plain = split(self.arguments).filter(|argument| !argument.contains('"'));
-        plain.flat_map(|argument| argument.split(['|', '=', ',', '}'])).any(|word| word == flag)
+        let args = &self.args;
+        let plain = ["flags", "mode", "kind", "directory", "old_directory", "new_directory"];
+        let in_structs = ["how", "args"].map(|name| &args[name]["flags"]);
+        let words = plain.iter().map(|name| &args[name]).chain(in_structs);
+        words.filter_map(Value::as_str).flat_map(|word| word.split('|')).any(|name| name == flag)
+    }
+
+    /// The start of the data that a `write` or `writev` was given.
+    pub fn data(&self) -> Vec<u8> {
+        let parts = self.args["vector"].as_array().into_iter().flatten();
+        let parts = parts.map(|part| &part["iov_base"]).chain([&self.args["buffer"]]);
+        parts.filter_map(Value::as_str).flat_map(to_bytes).collect()
+    }
+
+    /// A path argument, and whether it is whole.
+    fn path(&self, name: &str) -> Option<(PathBuf, bool)> {
+        let is_cut = self.args["cut"].as_array().is_some_and(|cut| cut.iter().any(|it| it == name));
+        Some((to_path(self.args[name].as_str().filter(|path| !path.is_empty())?), !is_cut))
     }
 
     /// The paths that the call names, each as it was given and as an absolute one.
     pub fn paths(&self) -> Vec<(PathBuf, PathBuf)> {
-        let (skipped, count) = match self.name {
-            "rename" | "renameat" | "renameat2" | "link" | "linkat" => (0, 2),
-            "symlink" | "symlinkat" => (1, 1),
-            "open" | "openat" | "openat2" | "creat" | "stat" | "lstat" | "newfstatat" | "statx"
-            | "statfs" | "access" | "faccessat" | "faccessat2" | "readlink" | "readlinkat"
-            | "chdir" | "execve" | "execveat" | "inotify_add_watch" | "getxattr" | "lgetxattr"
-            | "listxattr" | "llistxattr" => (0, 1),
-            "bind" | "connect" => return self.socket_path().into_iter().collect(),
-            _ if self.changes_entry() || self.changes_file() => (0, 1),
-            _ => return Vec::new(),
+        if let Some(path) = self.args["address"]["sun_path"].as_str().map(to_path) {
+            let is_named = path.is_absolute() && matches!(&*self.name, "bind" | "connect");
+            return Vec::from_iter(is_named.then(|| (path.clone(), path)));
+        }
+        let mut directories = DIRECTORY_KEYS.into_iter().map(|key| self.path(key));
+        let resolve = |(given, is_whole): (PathBuf, bool)| {
+            let (start, is_start_whole) =
+                if given.is_absolute() { ("/".into(), true) } else { directories.next()?? };
+            let whole = start.join(&given);
+            (is_whole && is_start_whole && whole.is_absolute()).then_some((given, whole))
         };
-        let mut directories = strings(self.directories).map(to_path);
-        let quoted = split(self.arguments).filter(|argument| argument.starts_with('"'));
-        let resolve = |argument| {
-            let (bytes, rest) = unquote(argument).filter(|(bytes, _)| !bytes.is_empty())?;
-            let given = to_path(bytes);
-            let whole =
-                if given.is_absolute() { given.clone() } else { directories.next()?.join(&given) };
-            (rest.is_empty() && whole.is_absolute()).then_some((given, whole))
-        };
-        quoted.skip(skipped).take(count).filter_map(resolve).collect()
-    }
-
-    fn socket_path(&self) -> Option<(PathBuf, PathBuf)> {
-        let path = to_path(unquote(field(self.argument(1), "sun_path")?)?.0);
-        path.is_absolute().then(|| (path.clone(), path))
+        ["path", "old", "new"]
+            .into_iter()
+            .filter_map(|it| self.path(it))
+            .filter_map(resolve)
+            .collect()
     }
 
     /// The IP address and port that the call binds, connects or sends to.
-    pub fn endpoint(&self) -> Option<(&'a str, u16)> {
-        let address = match self.name {
-            "bind" | "connect" => self.argument(1),
-            "sendto" => self.argument(4),
+    pub fn endpoint(&self) -> Option<(&str, u16)> {
+        let address = match &*self.name {
+            "bind" | "connect" => &self.args["address"],
+            "sendto" => &self.args["to"],
             _ => return None,
         };
-        let either = |four, six| field(address, four).or_else(|| field(address, six));
-        Some((either("sin_addr", "sin6_addr")?, either("sin_port", "sin6_port")?.parse().ok()?))
+        let either = |four, six| address.get(four).or_else(|| address.get(six));
+        let port = either("sin_port", "sin6_port")?.as_u64()?.try_into().ok()?;
+        Some((either("sin_addr", "sin6_addr")?.as_str()?, port))
+    }
+
+    /// Whether it asks for an IP socket.
+    pub fn makes_ip_socket(&self) -> bool {
+        self.name == "socket"
+            && matches!(self.args["family"].as_str(), Some("AF_INET" | "AF_INET6"))
     }
 
     /// Whether the call may add a name to a directory or take one away.
     pub fn changes_entry(&self) -> bool {
-        match self.name {
+        match &*self.name {
             "open" | "openat" | "openat2" => self.has("O_CREAT"),
             "creat" | "mkdir" | "mkdirat" | "mknod" | "mknodat" | "rmdir" | "unlink"
             | "unlinkat" | "rename" | "renameat" | "renameat2" | "link" | "linkat" | "symlink"
@@ -178,7 +117,7 @@ impl<'a> Call<'a> {
 
     /// Whether the call may change the file that it names.
     pub fn changes_file(&self) -> bool {
-        match self.name {
+        match &*self.name {
             "open" | "openat" | "openat2" => self.has("O_WRONLY") || self.has("O_RDWR"),
             "access" | "faccessat" | "faccessat2" => self.has("W_OK"),
             "truncate" | "chmod" | "fchmodat" | "fchmodat2" | "chown" | "lchown" | "fchownat"
@@ -186,29 +125,5 @@ impl<'a> Call<'a> {
             | "removexattr" | "lremovexattr" => true,
             _ => false,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn strings_cannot_pass_for_syntax() {
-        let text = r#"renameat(3, "a\") = 0, \xff", AT_FDCWD, "b|O_CREAT") = -30 EROFS (in "/x (in ", "/y")"#;
-        let call = Call::parse(text).unwrap();
-        assert_eq!((call.phase, call.result, call.error), (Phase::Whole, "-30", Some("EROFS")));
-        let paths: Vec<_> = call.paths().into_iter().map(|(_, whole)| whole).collect();
-        assert_eq!(paths, [to_path(b"/x (in /a\") = 0, \xff".to_vec()), "/y/b|O_CREAT".into()]);
-        assert!(!call.has("O_CREAT") && call.has("AT_FDCWD"));
-    }
-
-    #[test]
-    fn no_prefix_of_a_line_panics() {
-        let text =
-            r#"return from connect(3, {sa_family=AF_UNIX, sun_path="/é\xff\é"}, 9) = -2 ENOENT"#;
-        let parsed = text.char_indices().filter_map(|(end, _)| Call::parse(&text[..end]));
-        let facts: Vec<_> = parsed.map(|call| (call.paths(), call.endpoint())).collect();
-        assert!(facts.len() > 5);
     }
 }

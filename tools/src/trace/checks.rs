@@ -1,20 +1,16 @@
 //! What must hold for any log. The fuzz target shares this.
 
-use crate::trace::{self, first_quoted, strings};
+use crate::trace::{self, Event};
 
 /// Asks each record all that can be asked. Returns how many records there were, and how many calls.
 pub fn read_everything(log: &[u8]) -> (u64, u64) {
     let mut calls = 0;
     let records = trace::read(log, |record| {
-        record.ending();
-        first_quoted(&record.message);
-        assert!(strings(&record.message).flatten().count() <= record.message.len());
-        let Some(call) = record.call() else { return };
+        let Event::Call(call) = &record.event else { return };
         calls += 1;
-        assert!(record.message.contains(call.arguments));
-        assert!((0..6).all(|index| call.arguments.contains(call.argument(index))));
+        assert!(call.data().len() <= log.len());
         assert!(call.paths().iter().all(|(_, whole)| whole.is_absolute()));
-        assert!(call.endpoint().is_none_or(|(host, _)| call.arguments.contains(host)));
+        assert!(call.endpoint().is_none() || call.args.is_object());
     });
     let records = records.expect("a slice can be read");
     assert!(records <= log.split(|&byte| byte == b'\n').count() as u64);
@@ -26,13 +22,50 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::read_everything;
+    use super::*;
 
     const SAMPLE: &[u8] = include_bytes!("../../tests/data/trace/sample.log");
 
     #[test]
     fn the_sample_is_read_whole() {
         assert_eq!(read_everything(SAMPLE), (14, 10));
+    }
+
+    fn with_call(message: &str, check: impl Fn(&trace::Call)) {
+        let mut calls = 0;
+        let visit = |record: &trace::Record| {
+            let Event::Call(call) = &record.event else { return };
+            check(call);
+            calls += 1;
+        };
+        trace::read(format!("[P1:T1:a] trace: ---- {message}").as_bytes(), visit).unwrap();
+        assert_eq!(calls, 1);
+    }
+
+    #[test]
+    fn strings_cannot_pass_for_syntax() {
+        let text = r#"renameat(3, "a\") = 0, \\xff\xff", AT_FDCWD, "b|O_CREAT") = -30 EROFS (in "/x (in ", "/y")"#;
+        with_call(text, |call| {
+            assert_eq!((call.result, call.error.as_deref()), (Some(-30), Some("EROFS")));
+            let paths = call.paths().into_iter().map(|(_, whole)| whole.into_os_string());
+            let paths: Vec<_> = paths.map(|path| path.into_encoded_bytes()).collect();
+            assert_eq!(paths, [&b"/x (in /a\") = 0, \\xff\xff"[..], b"/y/b|O_CREAT"]);
+            assert!(!call.has("O_CREAT") && call.has("AT_FDCWD"));
+        });
+    }
+
+    #[test]
+    fn a_path_that_was_cut_is_left_out() {
+        with_call(r#"rename("a"..., "b") = 0 (in "/x", "/y")"#, |call| {
+            assert_eq!(call.paths(), [("b".into(), "/y/b".into())]);
+        });
+    }
+
+    #[test]
+    fn every_start_of_the_sample_can_be_read() {
+        for line in SAMPLE.split(|&byte| byte == b'\n') {
+            assert!((0..line.len()).all(|end| read_everything(&line[..end]).0 <= 1));
+        }
     }
 
     proptest! {

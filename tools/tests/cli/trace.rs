@@ -54,10 +54,10 @@ fn only_a_command_that_waits_shows_its_entry() {
 #[test]
 fn json_has_the_same_facts_and_times() {
     let lines = objects(&trace(&["--log-level", "trace", "--log-format", "json"], "calls"));
-    let access = lines.iter().find(|line| line["args"]["path"] == "\"near\"").unwrap();
+    let access = lines.iter().find(|line| line["args"]["path"] == "near").unwrap();
     let expected = json!({
         "pid": 1, "tid": 1, "exe": "probe", "level": "trace", "event": "call", "syscall": "access",
-        "args": { "path": "\"near\"", "mode": "R_OK", "in": "\"/tmp\"" }, "result": -2, "errno": "ENOENT",
+        "args": { "path": "near", "mode": "R_OK", "in": "/tmp" }, "result": -2, "errno": "ENOENT",
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&access[key], value, "{key} in {access}");
@@ -66,7 +66,17 @@ fn json_has_the_same_facts_and_times() {
     let sleep: Vec<_> = lines.iter().filter(|line| line["syscall"] == "clock_nanosleep").collect();
     assert_eq!([&sleep[0]["event"], &sleep[1]["event"]], ["enter", "return"]);
     assert!(sleep[1]["duration_ns"].as_u64().unwrap() >= 1000);
-    assert!(lines.iter().any(|line| line["event"] == "signal" && line["signal"] == "SIGUSR1"));
+    assert_eq!(sleep[0]["args"]["time"], json!({ "tv_sec": 0, "tv_nsec": 1000 }));
+    for expected in [
+        json!({ "event": "signal", "signal": "SIGUSR1",
+            "info": { "si_signo": "SIGUSR1", "si_code": "SI_TKILL", "si_pid": 1, "si_uid": 0 } }),
+        json!({ "event": "mount", "path": "/usr", "source": "/usr", "read_only": true }),
+        json!({ "event": "interpreter", "path": "/lib64/ld-linux-x86-64.so.2" }),
+        json!({ "event": "exit", "status": 0 }),
+    ] {
+        let is_it = |line: &Value| expected.as_object().unwrap().iter().all(|(k, v)| line[k] == *v);
+        assert!(lines.iter().any(is_it), "{expected}");
+    }
 }
 
 #[test]
