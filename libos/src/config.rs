@@ -11,7 +11,7 @@ pub const UNMAPPED_ID: u32 = 65534;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
-    /// The root first. A later mount covers whatever is at or under its path.
+    /// The root first, and each before those that lie in it.
     pub mounts: Vec<MountSpec>,
     /// The guest's first user and group, who own what the host's own.
     pub uid: u32,
@@ -69,6 +69,8 @@ pub struct MountSpec {
     /// The user's promise that nothing in it changes.
     pub immutable: bool,
     pub guard: Guard,
+    /// A later mount hides all of it. It stays in the list, since snapshots name mounts by index.
+    pub is_covered: bool,
 }
 
 /// What stands between the guest and a mount's files.

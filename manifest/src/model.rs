@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::path::mount_holding;
 use crate::{Located, Location};
 
 /// The world that a guest runs in.
@@ -169,7 +170,13 @@ impl Fs {
 
     /// The mount that holds a clean, absolute guest path. Links are not followed.
     pub fn mount_of(&self, guest: &Path) -> &Mount {
-        self.mounts.iter().rfind(|mount| guest.starts_with(&mount.path)).unwrap_or(&self.root)
+        let points = self.mounts.iter().map(|mount| &*mount.path);
+        mount_holding(points, guest).map_or(&self.root, |index| &self.mounts[index])
+    }
+
+    /// The later mount that hides all of `mount`, which is one of these.
+    pub fn cover_of(&self, mount: &Mount) -> Option<&Mount> {
+        Some(self.mount_of(&mount.path)).filter(|&found| !std::ptr::eq(found, mount))
     }
 }
 

@@ -23,6 +23,15 @@ pub fn beneath<'a>(path: &'a Path, base: &Path) -> Option<&'a Path> {
     (rest.is_relative() && !rest.starts_with("..")).then_some(rest)
 }
 
+/// Which of these mount points, in the order of mounting, holds the clean and absolute `path`.
+/// A later mount covers whatever is at or under its path.
+pub fn mount_holding<'a>(
+    mut points: impl DoubleEndedIterator<Item = &'a Path> + ExactSizeIterator,
+    path: &Path,
+) -> Option<usize> {
+    points.rposition(|point| path.starts_with(point))
+}
+
 /// `text` as a TOML string, quotes included.
 pub fn quote(text: impl AsRef<Path>) -> String {
     let mut quoted = String::from('"');

@@ -77,12 +77,8 @@ impl Mounts {
     /// Opens every mount's source. A failure comes with the index of its mount.
     pub fn new(specs: &[MountSpec]) -> core::result::Result<Self, (usize, Errno)> {
         let mut mounts = Self { anchors: Vec::new() };
-        for (index, spec) in specs.iter().enumerate() {
-            let covers =
-                |later: &MountSpec| super::strip_directory(&spec.path, &later.path).is_some();
-            if !specs[index + 1..].iter().any(covers) {
-                mounts.add(index as u32, spec).map_err(|error| (index, error))?;
-            }
+        for (index, spec) in specs.iter().enumerate().filter(|(_, spec)| !spec.is_covered) {
+            mounts.add(index as u32, spec).map_err(|error| (index, error))?;
         }
         Ok(mounts)
     }

@@ -30,8 +30,7 @@ pub(super) fn mounts(manifest: &Manifest) -> Vec<Diagnostic> {
             let message = format!("the key {} is not set, so no file opens", quote(key_name));
             found.push(warning(message, "add it to fs.insecure__keys, unless the guest sets it"));
         }
-        let cover = manifest.fs.mount_of(&mount.path);
-        if !std::ptr::eq(cover, mount) {
+        if let Some(cover) = manifest.fs.cover_of(mount) {
             let (hidden, by, line) = (quote(&mount.path), quote(&cover.path), cover.location.line);
             let message = format!("{hidden} is hidden by the later mount of {by} (line {line})");
             found.push(warning(message, "move this mount after that one, or remove it"));

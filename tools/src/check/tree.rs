@@ -99,8 +99,8 @@ impl<'a> Tree<'a> {
             };
         }
         let host = at.host.as_ref().map(|directory| directory.join(name));
-        let mut visible = fs.mounts.iter().filter(|m| m.path.starts_with(&guest));
-        let leads_to_mount = visible.any(|m| std::ptr::eq(fs.mount_of(&m.path), m));
+        let mut below = fs.mounts.iter().filter(|m| m.path.starts_with(&guest));
+        let leads_to_mount = below.any(|mount| fs.cover_of(mount).is_none());
         if leads_to_mount || BUILT_IN.iter().any(|path| guest == Path::new(path)) {
             return Ok(Place { guest, host: host.filter(|host| host.is_dir()) });
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sedge_libos::config::{self, Config, Entrypoint, Guard, MountSource, MountSpec};
-use sedge_manifest::path::quote;
+use sedge_manifest::path::{mount_holding, quote};
 use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
 
 use super::directory::InstanceDirectory;
@@ -15,6 +15,10 @@ use crate::run::LogFormat;
 
 pub(super) fn bytes(path: &Path) -> Vec<u8> {
     path.as_os_str().as_bytes().to_vec()
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    std::ffi::OsStr::from_bytes(bytes).as_ref()
 }
 
 pub fn build(
@@ -104,6 +108,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<Mou
         read_only: false,
         immutable: false,
         guard: Guard::None,
+        is_covered: false,
     };
     let (mut specs, mut mistakes) = (Vec::new(), Vec::new());
     for mount in manifest.fs.all_mounts() {
@@ -121,6 +126,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<Mou
             read_only: mount.read_only,
             immutable: mount.immutable,
             guard: guards::of(manifest, mount),
+            is_covered: false,
         });
         if specs.len() == 1 {
             specs.extend([
@@ -138,6 +144,10 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Outcome<Vec<Mou
     }
     specs.extend(guards::install_policy(manifest, &specs, directory)?);
     specs.extend(resolver::mount(manifest, directory, specs.len())?);
+    for index in 0..specs.len() {
+        let points = specs.iter().map(|spec| as_path(&spec.path));
+        specs[index].is_covered = mount_holding(points, as_path(&specs[index].path)) != Some(index);
+    }
     Ok(specs)
 }
 

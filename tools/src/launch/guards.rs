@@ -141,6 +141,7 @@ fn mounts_for_links(
         read_only: true,
         immutable: false,
         guard: Guard::Policy,
+        is_covered: false,
     };
     added.into_iter().map(mount).collect()
 }

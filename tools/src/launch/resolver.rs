@@ -35,6 +35,7 @@ pub fn mount(
         read_only: true,
         immutable: true,
         guard: Guard::None,
+        is_covered: false,
     }))
 }
 

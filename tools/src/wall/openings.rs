@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sedge_libos::config::{Config, MountSource, MountSpec};
+use sedge_manifest::path::mount_holding;
 use sedge_manifest::{Manifest, MountKind};
 use sedge_pal::system::procfs::{DEVICES, HARDWARE};
 
@@ -83,7 +84,7 @@ pub fn of_instance(
     binary: Option<&Path>,
 ) -> Vec<Opening> {
     let size = |guest: &Path| {
-        let written = manifest.fs.all_mounts().rfind(|mount| mount.path == guest);
+        let written = Some(manifest.fs.mount_of(guest)).filter(|mount| mount.path == guest);
         match written.map(|mount| &mount.kind) {
             Some(MountKind::Tmpfs { size }) => size.or(manifest.sedge.limits.tmpfs_size),
             Some(_) => None,
@@ -111,9 +112,9 @@ fn as_path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
-/// Whether no later mount covers this guest path in the mount at `index`.
+/// Whether it is the mount at `index` that holds this guest path.
 fn is_shown(mounts: &[MountSpec], index: usize, guest: &Path) -> bool {
-    !mounts[index + 1..].iter().any(|later| guest.starts_with(as_path(&later.path)))
+    mount_holding(mounts.iter().map(|mount| as_path(&mount.path)), guest) == Some(index)
 }
 
 /// Whether a mount leads into the host's `/proc` or `/sys`, whose links Sedge itself needs.
@@ -170,6 +171,7 @@ mod tests {
             read_only,
             immutable: false,
             guard: sedge_libos::config::Guard::None,
+            is_covered: false,
         };
         let mounts: Vec<_> = mounts.iter().map(spec).collect();
         of_mounts(&mounts, |_| None, false).iter().map(|opening| opening.access).collect()
