@@ -2,12 +2,12 @@
 //!
 //! | Shown | JSON |
 //! |---|---|
-//! | `12`, `0x1f`, `0644` | A number |
+//! | `12`, `0x1f` | A number |
 //! | `NULL` | `null` |
 //! | `"text"`, and `@"name"` for one that begins with a NUL | A string |
 //! | `[a, b]`, `~[a, b]` | An array, and `{"except": [a, b]}` |
 //! | `{name=value}` | An object |
-//! | Anything else, such as `O_RDONLY\|O_CLOEXEC` | A string |
+//! | Anything else, such as `O_RDONLY\|O_CLOEXEC` or the mode `0644` | A string |
 //! | `...` | Nothing. It marks the value as cut. |
 //!
 //! Any text gives valid JSON, since `sedge explain` passes the lines of a stored trace through this.
@@ -128,14 +128,14 @@ impl<'t> Decoder<'t, '_> {
     fn scalar(&mut self) {
         let word = self.word();
         let number = match word.as_bytes() {
-            [b'0', b'x', ..] => i128::from_str_radix(&word[2..], 16),
-            [b'0', ..] => i128::from_str_radix(word, 8),
-            _ => word.parse(),
+            [b'0', b'x', ..] => i128::from_str_radix(&word[2..], 16).ok(),
+            [b'0', _, ..] => None,
+            _ => word.parse().ok(),
         };
         let is_cut = word.contains("...");
         self.is_cut |= is_cut;
         match number {
-            Ok(number) => write!(self.json, "{number}").unwrap_or(()),
+            Some(number) => write!(self.json, "{number}").unwrap_or(()),
             _ if is_cut || word == "NULL" => self.json.push_str("null"),
             _ => append_string(self.json, word.as_bytes()),
         }
@@ -203,7 +203,7 @@ mod tests {
     fn each_notation_has_its_value() {
         for (shown, value) in [
             ("-3", "-3"),
-            ("0644", "420"),
+            ("0644", r#""0644""#),
             ("0xff", "255"),
             ("NULL", "null"),
             (r#""NULL""#, r#""NULL""#),
