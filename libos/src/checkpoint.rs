@@ -233,8 +233,7 @@ fn build(
     if borrowed.is_none() {
         pal::process::report_failures_to(&world.log);
     }
-    let registry: &'static Registry =
-        pal::ipc::shared::attach(&world.registry).map_err(RestoreError::Registry)?;
+    let registry: &'static Registry = world.registry.attach().map_err(RestoreError::Registry)?;
     let member = registry.member_at(image.index).ok_or(RestoreError::Unknown)?;
     let member = registry.started(&member, pal::process::host_pid());
     image.attributes.credentials.publish(member.record);

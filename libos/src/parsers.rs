@@ -20,9 +20,14 @@ pub fn elf_segments(file: &[u8]) -> Option<Vec<Range<u64>>> {
     Some(segments.iter().map(|it| it.address..it.address + it.memory_len).collect())
 }
 
-/// Whether this is what follows a checkpoint's version. It closes the host fds that the bytes name.
+/// Lets `decode` find a host fd that was written as `number`.
+pub(crate) fn with_fd<T>(number: i32, decode: impl FnOnce() -> T) -> T {
+    pal::fd::decode_with(pal::fd::memfd(b"any", libc::MFD_CLOEXEC).map(|fd| (number, fd)), decode)
+}
+
+/// Whether this is what follows a checkpoint's version.
 pub fn is_checkpoint(bytes: &[u8]) -> bool {
-    postcard::from_bytes::<Checkpoint<Box<World>, AddressSpace>>(bytes).is_ok()
+    with_fd(0, || postcard::from_bytes::<Checkpoint<Box<World>, AddressSpace>>(bytes).is_ok())
 }
 
 /// Whether this is the state in a snapshot.
@@ -36,8 +41,7 @@ pub fn is_memory_map(bytes: &[u8]) -> bool {
 }
 
 /// Whether this is something that one process of an instance leaves for another: a System V or
-/// POSIX object, a crash, or the note on a passed fd. The first byte chooses which. It closes the
-/// host fds that the bytes name.
+/// POSIX object, a crash, or the note on a passed fd. The first byte chooses which.
 pub fn is_ipc_message(bytes: &[u8]) -> bool {
     let Some((kind, bytes)) = bytes.split_first() else { return false };
     match kind % (rehearsal::KINDS + 2) {

@@ -50,6 +50,33 @@ pub struct Registry {
     ids: [AtomicU64; PID_MAX as usize],
 }
 
+sedge_pal::shareable!(Registry {
+    counter,
+    forks_held_until,
+    records_used,
+    reaper,
+    first_group,
+    init,
+    ipc_futexes,
+    departed,
+    records,
+    ids
+});
+sedge_pal::shareable!(IdPair { 0 });
+sedge_pal::shareable!(Record {
+    ids,
+    group,
+    session,
+    parent,
+    has_executed,
+    uids,
+    gids,
+    capabilities,
+    is_undumpable,
+    open_files,
+    exhibit
+});
+
 /// A process, group or session, by the guest's id and the host's.
 #[derive(FromBytes)]
 #[repr(transparent)]

@@ -6,6 +6,8 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::broker::Duties;
 use sedge_pal::file::path::OpenHow;
+use sedge_pal::ipc::shared::SharedFile;
+use sedge_pal::process::Takeover;
 
 use crate::abi::Quoted;
 use crate::checkpoint::{self, Checkpoint, ProcessImage, ThreadImage};
@@ -29,8 +31,9 @@ use crate::world::World;
 
 /// What the launcher hands to the first process.
 pub struct Resources {
+    pub takeover: Takeover,
     /// A file of [`Registry::SIZE`] zeros.
-    pub registry: HostFd,
+    pub registry: SharedFile,
     /// A directory in memory that ends with the instance.
     pub directory: HostFd,
     /// Sedge's own executable.
@@ -64,6 +67,7 @@ pub fn start(
     resources: Resources,
 ) -> core::result::Result<Infallible, StartError> {
     let Resources {
+        takeover,
         snapshot,
         registry,
         directory,
@@ -81,7 +85,7 @@ pub fn start(
         path: config.mounts[index].path.clone(),
         error,
     })?;
-    let table: &'static Registry = pal::ipc::shared::attach(&registry)?;
+    let table: &'static Registry = registry.attach()?;
     let callers =
         (pal::process::group_of(HostPid::CURRENT)?, pal::process::session_of(HostPid::CURRENT)?);
     let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
@@ -118,15 +122,15 @@ pub fn start(
         checkpoint.start_elsewhere(&world);
     }
     let (bytes, fds) = checkpoint.to_bytes();
-    pal::process::become_guest(bytes, Some(fds), checkpoint::restore)
+    pal::process::become_guest(takeover, bytes, Some(fds), checkpoint::restore)
 }
 
 /// Goes on from the checkpoint in `file`, in a Sedge that a guest's `execve` has executed again.
-pub fn resume(file: HostFd) -> ! {
+pub fn resume(file: HostFd, takeover: Takeover) -> ! {
     match pal::process::read_checkpoint(&file) {
         Ok(bytes) => {
             drop(file);
-            pal::process::become_guest(bytes, None, checkpoint::restore)
+            pal::process::become_guest(takeover, bytes, None, checkpoint::restore)
         }
         Err(error) => pal::process::fail_with(format_args!("cannot read the checkpoint: {error}")),
     }

@@ -1,6 +1,7 @@
 //! What is the same for every process of an instance.
 
 use sedge_pal::broker::Duties;
+use sedge_pal::ipc::shared::SharedFile;
 
 use crate::config::Config;
 use crate::prelude::*;
@@ -11,7 +12,7 @@ pub(crate) struct World {
     pub config: Config,
     pub mounts: Mounts,
     /// The file that holds the [`crate::Registry`].
-    pub registry: HostFd,
+    pub registry: SharedFile,
     /// A directory in memory for what the instance's processes share besides. The guest cannot
     /// name it, and it ends with the instance.
     pub directory: HostFd,

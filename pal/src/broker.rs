@@ -11,15 +11,11 @@ use core::sync::atomic::{AtomicI32, AtomicU8};
 
 use serde::{Deserialize, Serialize};
 
+use crate::abi::{Limit, SigInfo, Timespec};
 use crate::errno::{E2BIG, EINVAL, EIO, Errno, Result};
-use crate::fd::HostFd;
+use crate::fd::{HostFd, rights};
 use crate::guest::{self, GuestAddr, Source};
-use crate::pid::HostPid;
-use crate::process::Limit;
-use crate::signal::SigInfo;
-use crate::socket::{self, Socket};
-use crate::thread::{self};
-use crate::time::clock::{self, Timespec};
+use crate::pid::{HostPid, host_tid};
 
 bitflags::bitflags! {
     /// The kinds of call that go through the broker.
@@ -47,7 +43,7 @@ bitflags::bitflags! {
 pub const LONGEST_REQUEST: usize = 72 << 10;
 /// Longer than any `struct sockaddr_un`, so the host takes an address of this length for every
 /// family but that one.
-pub const PADDED_ADDRESS: u32 = socket::Address::ROOM as u32;
+pub const PADDED_ADDRESS: u32 = size_of::<libc::sockaddr_storage>() as u32;
 
 #[derive(Serialize, Deserialize)]
 pub struct Message<'a> {
@@ -91,7 +87,7 @@ pub enum FileChange<'a> {
         flags: u32,
     },
     RemoveAttribute(&'a [u8]),
-    /// An `ioctl` request that [`crate::file::ioctl::Request::changes_file`], and its argument.
+    /// An `ioctl` request that changes the file, and its argument.
     Flags(u32, &'a [u8]),
 }
 
@@ -141,8 +137,8 @@ pub enum ProcessChange<'a> {
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
 static DUTIES: AtomicU8 = AtomicU8::new(0);
 
-/// Has this process and its forks ask through `socket`, which must stay open.
-pub fn install(socket: &HostFd, duties: Duties) {
+/// Has this process and its forks ask through `socket`.
+pub fn install(socket: &'static HostFd, duties: Duties) {
     SOCKET.store(socket.0, Relaxed);
     DUTIES.store(duties.bits(), Relaxed);
 }
@@ -153,32 +149,13 @@ pub fn has(duties: Duties) -> bool {
     DUTIES.load(Relaxed) & duties.bits() != 0
 }
 
-/// Linux's `struct cmsghdr` with the fds of a request.
-#[repr(C)]
-struct Rights {
-    len: usize,
-    level: i32,
-    kind: i32,
-    fds: [i32; 4],
-}
-
 fn send(request: Request<'_>, reply: &HostFd, files: &[&HostFd]) -> Result<()> {
-    let message = Message { sender: thread::host_tid(), request };
+    let message = Message { sender: host_tid(), request };
     let bytes = postcard::to_allocvec(&message).or(Err(EINVAL))?;
     if bytes.len() > LONGEST_REQUEST {
         return Err(E2BIG);
     }
-    let len = memoffset::offset_of!(Rights, fds) + size_of::<i32>() * (1 + files.len());
-    let (level, kind) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-    let mut rights = Rights { len, level, kind, fds: [reply.0; _] };
-    rights.fds[1..].iter_mut().zip(files).for_each(|(place, file)| *place = file.0);
-    let data = Source::own(&bytes);
-    let header = [0, 0, &raw const data as usize, 1, &raw const rights as usize, len, 0];
-    // SAFETY: `header` is a struct msghdr, and the call only reads what that points at.
-    crate::socket::channel::persist(|| unsafe {
-        host!(SYS_sendmsg, SOCKET.load(Relaxed), header.as_ptr(), libc::MSG_NOSIGNAL)
-    })
-    .map(drop)
+    rights::send(SOCKET.load(Relaxed), &bytes, &[&[reply], files].concat(), 0).map(drop)
 }
 
 /// The socket on which a request is answered.
@@ -187,14 +164,14 @@ pub(crate) struct Replies(HostFd);
 impl Replies {
     #[cold]
     pub fn to(request: Request<'_>, files: &[&HostFd]) -> Result<Self> {
-        let [ours, theirs] = socket::new_pair(libc::AF_UNIX as _, libc::SOCK_SEQPACKET as _, 0)?;
+        let [ours, theirs] = rights::socket_pair(libc::AF_UNIX as _, libc::SOCK_SEQPACKET as _, 0)?;
         send(request, &theirs, files).map(|()| Self(ours))
     }
 
     /// A reply is a syscall's return register, and perhaps an fd.
     fn receive(&self) -> Result<Option<HostFd>> {
         let mut register = [0; 8];
-        match Socket(&self.0).receive_own(&mut register, 0)? {
+        match rights::receive(&self.0, &mut register, 0)? {
             (8, fd) => Errno::check(u64::from_ne_bytes(register)).map(|_| fd),
             _ => Err(EIO),
         }
@@ -209,7 +186,7 @@ impl Replies {
 /// guest goes on to close, and so keep that file's locks, its peer waiting, or `execve` from it.
 impl Drop for Replies {
     fn drop(&mut self) {
-        while let Ok((1.., _)) = Socket(&self.0).receive_own(&mut [0], 0) {}
+        while let Ok((1.., _)) = rights::receive(&self.0, &mut [0], 0) {}
     }
 }
 
@@ -221,8 +198,9 @@ pub(crate) fn ask(request: Request<'_>, files: &[&HostFd]) -> Result<()> {
 
 /// Sleeps before another try at what the broker could not do without waiting.
 pub(crate) fn pause() -> Result<()> {
-    let end = clock::now(libc::CLOCK_MONOTONIC)?.as_nanoseconds() + 2_000_000;
-    clock::sleep_until(libc::CLOCK_MONOTONIC, &Timespec::from_nanoseconds(end))
+    let (clock, span) = (libc::CLOCK_MONOTONIC, Timespec::from_nanoseconds(2_000_000));
+    // SAFETY: reads a struct timespec.
+    unsafe { host_blocking!(SYS_clock_nanosleep, clock, 0, &raw const span, 0) }.map(drop)
 }
 
 /// The first `most` bytes of `source`, for a request.

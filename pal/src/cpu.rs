@@ -7,73 +7,33 @@ use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use serde::{Deserialize, Serialize};
-use x86_64::registers::rflags::RFlags;
 use x86_64::registers::xcontrol::{XCr0, XCr0Flags};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::errno::Result;
+pub use crate::abi::Registers;
+use crate::context;
+use crate::errno::{EPERM, Result};
 use crate::guest::{self, GuestAddr};
-use crate::thread;
-
-/// The general registers, in the order of Linux's `struct sigcontext`.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    Serialize,
-    Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-)]
-#[repr(C)]
-pub struct Registers {
-    pub r8: u64,
-    pub r9: u64,
-    pub r10: u64,
-    pub r11: u64,
-    pub r12: u64,
-    pub r13: u64,
-    pub r14: u64,
-    pub r15: u64,
-    pub rdi: u64,
-    pub rsi: u64,
-    pub rbp: u64,
-    pub rbx: u64,
-    pub rdx: u64,
-    pub rax: u64,
-    pub rcx: u64,
-    pub rsp: u64,
-    pub rip: u64,
-    pub rflags: u64,
-}
-
-/// The flags that must be clear while Rust runs.
-pub(crate) const UNUSUAL_FLAGS: RFlags =
-    RFlags::DIRECTION_FLAG.union(RFlags::TRAP_FLAG).union(RFlags::ALIGNMENT_CHECK);
+use crate::layout;
 
 /// The registers with which the current thread's guest will go on.
 #[inline]
 pub fn registers() -> Registers {
-    thread::current().registers.get()
+    context::current().registers.get()
 }
 
 #[inline]
 pub fn set_registers(registers: &Registers) {
-    let block = thread::current();
+    let block = context::current();
     block.registers.set(*registers);
     block.resume.set(registers.rip);
 }
 
 /// Makes the guest go on at `address`, in a trampoline that stands in for the code at its rip.
 pub fn resume_at(address: GuestAddr) {
-    thread::current().resume.set(address.0);
+    context::current().resume.set(address.0);
 }
 
-pub(crate) const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_SET_FS: u32 = 0x1002;
 const ARCH_GET_FS: u32 = 0x1003;
 
@@ -84,9 +44,13 @@ pub fn fs_base() -> GuestAddr {
     base
 }
 
+/// Outside a guest's process the C library needs it, and this gives `EPERM`.
 pub fn set_fs_base(base: GuestAddr) -> Result<()> {
+    if !layout::is_guest_process() {
+        return Err(EPERM);
+    }
     // SAFETY: nothing in the LibOS or the PAL reads through FS.
-    unsafe { host!(SYS_arch_prctl, ARCH_SET_FS, base) }.map(drop)
+    unsafe { host!(SYS_arch_prctl, ARCH_SET_FS, base.0) }.map(drop)
 }
 
 /// All vector and floating-point state, in the standard `xsave` format of a signal frame.
@@ -141,7 +105,7 @@ impl ExtendedState {
             asm!("xsave64 [{}]", in(reg) &raw mut state, in("eax") Self::layout().0 as u32,
                 in("edx") 0, options(nostack, preserves_flags));
         }
-        state.xmm = thread::current().xmm.get();
+        state.xmm = context::current().xmm.get();
         state.in_use |= XCr0Flags::SSE.bits();
         state
     }
@@ -158,10 +122,11 @@ impl ExtendedState {
     }
 
     fn load_parts(&self, features: u64) -> Result<()> {
+        assert!(layout::is_guest_process());
         // SAFETY: only reads the aligned area. Vector registers are not preserved across a call.
         guest::outcome(unsafe { guest::sedge_xrstor(self.as_bytes().as_ptr(), features as u32) })?;
         let has_xmm = self.in_use & XCr0Flags::SSE.bits() != 0;
-        thread::current().xmm.set(if has_xmm { self.xmm } else { [0; 16] });
+        context::current().xmm.set(if has_xmm { self.xmm } else { [0; 16] });
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Guest memory. It is only ever copied, and a fault in a copy becomes `EFAULT`.
 //!
-//! No Rust reference points into guest memory, which is why these functions are safe. A guest that
-//! names Sedge's own pages can damage them, as it can with a plain store: see docs/security.md.
+//! No Rust reference points into guest memory. A guest's address among Sedge's own may be read, but
+//! a write there faults, be it ours or the host's: see `layout`.
 
 use core::marker::PhantomData;
 use core::{fmt, ops};
@@ -11,6 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::errno::{EFAULT, Result};
 use crate::host::Word;
+use crate::layout::{self, USER_END};
 
 /// An address that the guest chose. It may be anything.
 #[derive(
@@ -56,10 +57,12 @@ impl fmt::Debug for GuestAddr {
     }
 }
 
+/// An address at which it is sound to write: the guest's, or in place of one of Sedge's, a page that
+/// is never mapped.
 impl Word for GuestAddr {
     #[inline(always)]
     fn word(self) -> u64 {
-        self.0
+        if layout::is_own(self.0) { USER_END } else { self.0 }
     }
 }
 
@@ -150,7 +153,7 @@ pub fn read(from: GuestAddr, to: &mut [u8]) -> Result<()> {
 #[inline]
 pub fn write(to: GuestAddr, from: &[u8]) -> Result<()> {
     // SAFETY: writes only guest memory; a fault there is recovered.
-    outcome(unsafe { sedge_copy(to.0, from.as_ptr() as u64, from.len()) })
+    outcome(unsafe { sedge_copy(to.word(), from.as_ptr() as u64, from.len()) })
 }
 
 /// Copies up to a NUL and returns the length without it, which is `to.len()` if none was found.
@@ -168,12 +171,12 @@ pub fn compare_exchange(word: GuestAddr, mut expected: u32, new: u32) -> Result<
         return Err(EFAULT);
     }
     // SAFETY: writes only guest memory and `expected`; a fault is recovered.
-    outcome(unsafe { sedge_compare_exchange(word.0, &mut expected, new) })?;
+    outcome(unsafe { sedge_compare_exchange(word.word(), &mut expected, new) })?;
     Ok(expected)
 }
 
 macro_rules! buffer {
-    ($(#[$doc:meta])* $name:ident, $slice:ty) => {
+    ($(#[$doc:meta])* $name:ident, $slice:ty, $address:expr) => {
         $(#[$doc])*
         ///
         /// It is the guest's memory, which goes to the host without a copy, or the LibOS's own.
@@ -188,7 +191,7 @@ macro_rules! buffer {
         impl<'a> $name<'a> {
             #[inline]
             pub fn guest(start: GuestAddr, len: usize) -> Self {
-                Self { start: start.0, len, borrow: PhantomData }
+                Self { start: $address(start), len, borrow: PhantomData }
             }
 
             #[inline]
@@ -203,9 +206,34 @@ macro_rules! buffer {
 
 buffer!(
     /// Bytes that a host call reads.
-    Source, &'a [u8]
+    Source, &'a [u8], |start: GuestAddr| start.0
 );
 buffer!(
     /// Room that a host call fills.
-    Sink, &'a mut [u8]
+    Sink, &'a mut [u8], Word::word
 );
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::system::random;
+
+    #[test]
+    fn the_host_writes_no_memory_of_sedges_by_a_guests_address() {
+        let mut own = [0_u8; 32];
+        let address = GuestAddr(own.as_mut_ptr() as u64);
+        assert_eq!(random(Sink::guest(address, own.len()), 0), Err(EFAULT));
+        assert_eq!(own, [0; 32]);
+        assert_eq!(GuestAddr::NULL.word(), 0);
+    }
+
+    #[test]
+    fn a_copy_of_any_length_is_exact() {
+        let from: [u8; 300] = core::array::from_fn(|index| (index % 251) as u8 + 1);
+        for len in 0..from.len() {
+            let mut to = [0; 300];
+            read(GuestAddr(from.as_ptr() as u64), &mut to[..len]).unwrap();
+            assert!(to[..len] == from[..len] && to[len..].iter().all(|&byte| byte == 0), "{len}");
+        }
+    }
+}

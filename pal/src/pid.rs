@@ -98,3 +98,18 @@ impl AtomicHostPid {
         self.0.store(pid.0, order);
     }
 }
+
+pub fn host_pid() -> HostPid {
+    // SAFETY: takes no argument and cannot fail.
+    unsafe { host!(SYS_getpid) }.map_or(HostPid::NONE, HostPid::returned)
+}
+
+pub fn host_parent() -> HostPid {
+    // SAFETY: takes no argument and cannot fail.
+    unsafe { host!(SYS_getppid) }.map_or(HostPid::NONE, HostPid::returned)
+}
+
+pub fn host_tid() -> HostPid {
+    // SAFETY: takes no argument and cannot fail.
+    unsafe { host!(SYS_gettid) }.map_or(HostPid::NONE, HostPid::returned)
+}

@@ -58,7 +58,9 @@ extern "C" fn main(
         let Some(fd) = fd.to_str().and_then(|fd| fd.parse().ok()) else {
             process::fail_with(format_args!("{flag:?} is for Sedge's own use, and takes an fd"))
         };
-        sedge_libos::resume(HostFd::adopt(fd));
+        // SAFETY: the process has just begun, so it has one thread and owns no fd. The LibOS keeps to
+        // the rest.
+        unsafe { sedge_libos::resume(HostFd::adopt(fd), process::Takeover::assume()) }
     }
     launch::note_caller();
     cli::main(arguments)

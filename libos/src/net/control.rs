@@ -120,6 +120,7 @@ pub(super) fn deliver(
     close_on_exec: bool,
 ) {
     let bytes = &room[..received.control_len];
+    let mut fds = core::mem::take(&mut received.fds).into_iter();
     let (mut output, mut arrivals, mut is_cut) = (Bytes::new(), Vec::new(), false);
     for entry in entries(bytes) {
         let mut data = Bytes::from_slice(&bytes[entry.data.clone()]);
@@ -133,7 +134,7 @@ pub(super) fn deliver(
                     data.extend(number.to_ne_bytes());
                     continue;
                 }
-                let host = HostFd::adopt(number);
+                let Some(host) = fds.next() else { break };
                 match task.process.files.reserve() {
                     Ok(reserved) => {
                         data.extend(reserved.fd.0.to_ne_bytes());

@@ -127,7 +127,7 @@ fn getsockopt(
             if room()? > peer.bytes().len() { Err(EINVAL) } else { answer(peer.bytes()) }
         }
         (Level::SOL_SOCKET, SocketOption::SO_PEERPIDFD) => {
-            let pidfd = HostFd::adopt(socket.option(name.0)?);
+            let pidfd = socket.peer_pidfd()?;
             let number = task.process.files.reserve()?;
             answer(number.fd.as_bytes())?;
             number.install(passing::recognise(task, pidfd), true);

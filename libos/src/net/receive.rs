@@ -137,7 +137,7 @@ pub(super) fn receive(
     if matches!(file.kind, Kind::Netlink)
         && let Some(len) = netlink::receive_cookie(task, file, data, flags)?
     {
-        return Ok(Received { len, control_len: 0, flags: 0 });
+        return Ok(Received { len, ..Received::default() });
     }
     let mut received = block(task, &file.host, Direction::Receive, || {
         message::with_spans(data, |data| {

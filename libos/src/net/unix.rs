@@ -13,7 +13,7 @@
 //! A key names a note in the instance's directory, which holds the guest's name.
 
 use sedge_pal::file::directory::Name;
-use sedge_pal::socket::{self, FD_DIRECTORY, Socket};
+use sedge_pal::socket::{FD_DIRECTORY, Socket};
 
 use super::address::{self, Destination, Family};
 use crate::config::Config;
@@ -153,13 +153,13 @@ pub(crate) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u
     };
     let (key, own) = (remember(task, &[shown, b"\0"].concat())?, &task.world().directory);
     let passage = format!(".{key}.{}", task.tid());
-    let through = format!("{}/{passage}", socket::short_path(own));
+    let through = format!("{}/{passage}", own.magic_path());
 
     let direct = vfs::join(through.as_bytes(), entry.name);
     if direct.len() <= LONGEST {
         notes::remove(task, passage.as_bytes());
         Name { directory: own, name: passage.as_bytes() }
-            .make_symlink(socket::short_path(directory).as_bytes())?;
+            .make_symlink(directory.magic_path().as_bytes())?;
         let result = bind_as(socket, &direct);
         notes::remove(task, passage.as_bytes());
         if result != Err(EACCES) {
@@ -186,7 +186,7 @@ pub(super) fn destination(task: &Task, file: &File, body: &[u8]) -> Result<Desti
         [] => (Vec::new(), None),
         [0, ..] => (abstract_name(task, body).0, None),
         _ => match vfs::lookup(task, Fd::AT_FDCWD, path_in(body), true)? {
-            Node::Host(found) => (socket::short_path(&found.host).into_bytes(), Some(found)),
+            Node::Host(found) => (found.host.magic_path().into_bytes(), Some(found)),
             Node::Pseudo(_) => return Err(ECONNREFUSED),
         },
     };

@@ -85,9 +85,9 @@ pub(crate) fn forked(task: &Task) {
         let files: Vec<_> = watch.all_files(task).collect();
         let Some(first) = files.first() else { continue };
         let own = is_nonblocking(first).and_then(Indicator::open);
-        if let Err(error) = own.and_then(|own| {
-            files.iter().try_for_each(|file| Indicator(&file.host).replace_with(&own))
-        }) {
+        if let Err(error) =
+            own.and_then(|own| files.iter().try_for_each(|file| file.host.replace_with(&own)))
+        {
             tracing::warn!("a signalfd polls as its parent's does: {error}");
         }
     }

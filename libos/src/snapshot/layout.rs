@@ -29,8 +29,7 @@ impl Tracer {
     /// Goes on until every variant of every enum in `T` has been met.
     pub fn trace<T: DeserializeOwned>(&mut self, place: &str) {
         for _ in 0..500 {
-            // Its fds are made up, and must not be closed.
-            core::mem::forget(T::deserialize(&mut *self).expect("any value will do"));
+            crate::parsers::with_fd(-1, || T::deserialize(&mut *self)).expect("any value will do");
         }
         assert!(self.turns.iter().all(|(variants, &turns)| turns >= variants.len()));
         self.lines.insert(format!("{place} is {}", self.shape));

@@ -141,7 +141,7 @@ fn record(
                 Some(follower) => {
                     wire::receive::<()>(follower).about(subject(pid))?.1.ok_or(EMFILE)?
                 }
-                None => process::held(holding.number).duplicate()?,
+                None => pal::fd::duplicate_number(holding.number)?,
             };
             let slot =
                 collector.add((pid, &report.directory), holding, fd, (&mut ledger, &mut pages));

@@ -1,9 +1,8 @@
 //! One process's part: what it tells the leader, and how it comes back to life.
 
-use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::fd::Inherited;
+use sedge_pal::fd::{Inherited, duplicate_number};
 use sedge_pal::process::Limit;
 use sedge_pal::process::prctl::Request;
 use sedge_pal::socket::channel::Channel;
@@ -181,11 +180,6 @@ pub(super) struct Report {
     pub shared_seeder: Option<String>,
 }
 
-/// Lends a host fd of the process by its number.
-pub(super) fn held(number: i32) -> ManuallyDrop<HostFd> {
-    ManuallyDrop::new(HostFd::adopt(number))
-}
-
 /// Has the threads take in their signals, at a moment when no interval timer fires.
 fn settle(chief: &Chief<'_>) -> Outcome<IntervalTimers> {
     let read = || {
@@ -314,9 +308,12 @@ pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
     wire::receive::<()>(leader)?;
     let report = Report::of(chief);
     wire::send(leader, &report, None)?;
-    for holding in &report?.holdings {
-        wire::send(leader, &(), Some(&held(holding.number)))?;
-    }
+    let holdings = report?.holdings;
+    // Closing a duplicate on this thread would drop the file's POSIX locks.
+    pal::thread::with_unshared_fds(|| {
+        let send = |it: &Holding| wire::send(leader, &(), Some(&duplicate_number(it.number)?));
+        holdings.iter().try_for_each(send)
+    })??;
     let (ledger, recorder) = wire::receive(leader)?;
     let recorder = Channel(recorder.ok_or(EMFILE)?);
     let saved = pal::thread::with_unshared_fds(|| save_memory(task, &recorder, ledger));

@@ -91,6 +91,8 @@ impl State {
 
 /// The host's side of a snapshot, built again.
 struct Stock {
+    /// An fd for each number that a saved process may need.
+    fillers: BTreeMap<i32, HostFd>,
     inherited_fds: BTreeMap<i32, HostFd>,
     objects: Vec<HostFd>,
     descriptions: Vec<HostFd>,
@@ -191,11 +193,16 @@ impl Snapshot {
         state.cpu.check(&cpu::Features::current())?;
         pal::process::set_umask(0);
         // Nothing that is opened from here on may take a number that a process needs.
-        while let filler = self.file.duplicate()?
-            && filler.number() < state.fd_ceiling()
-        {
-            core::mem::forget(filler);
-        }
+        let mut fillers = BTreeMap::new();
+        let mut fill = || -> Result<()> {
+            while let filler = self.file.duplicate()?
+                && filler.number() < state.fd_ceiling()
+            {
+                fillers.insert(filler.number(), filler);
+            }
+            Ok(())
+        };
+        fill()?;
         let mut inherited_fds = BTreeMap::new();
         for &(_, slot) in state.slots() {
             if let Slot::InheritedFd(number) = slot
@@ -210,6 +217,10 @@ impl Snapshot {
                 );
             }
         }
+        for open in task.process.files.list() {
+            task.process.files.remove(open.fd)?;
+        }
+        fill()?;
         state.trees.iter().try_for_each(|tree| tree.fill(task, &self.file))?;
         for (note, text) in GIVEN.iter().zip([&self.arguments, &self.environment]) {
             notes::write(task, note.as_bytes(), text)?;
@@ -223,10 +234,9 @@ impl Snapshot {
             *offset = offset.saturating_add(TICK - clock::now(id)?.as_nanoseconds()) | 1;
         }
         clock::set_offsets(offsets);
-        let descriptions =
-            state.descriptions.restore(task, &objects, &inherited_fds, state.fd_ceiling())?;
+        let descriptions = state.descriptions.restore(task, &objects, &inherited_fds, &fillers)?;
         state.trees.iter().try_for_each(|tree| tree.finish(task)).about("a tmpfs mount")?;
-        Ok(Stock { inherited_fds, objects, descriptions, offsets })
+        Ok(Stock { fillers, inherited_fds, objects, descriptions, offsets })
     }
 }
 
@@ -314,7 +324,7 @@ fn become_process(
     saved: SavedProcess,
     member: &Member,
     Snapshot { file: pages, open_files, .. }: Snapshot,
-    stock: Stock,
+    mut stock: Stock,
     barrier: Barrier,
 ) -> Outcome<Infallible> {
     let (mut running, slots) = match saved.life {
@@ -328,16 +338,20 @@ fn become_process(
         }
     };
     let mut prepare = || -> Outcome<_> {
+        let mut fds = Vec::new();
         for (number, slot) in &slots {
+            let fd = stock.fillers.remove(number).ok_or(EBADF)?;
             match *slot {
                 Slot::Process(pid, flags) => {
                     let host = task.registry().process(pid)?.host;
-                    pal::process::open_pidfd(host, flags)?.copy_to(*number)?
+                    fd.replace_with(&pal::process::open_pidfd(host, flags)?)?
                 }
-                _ => slot.find(&stock.descriptions, &stock.inherited_fds)?.copy_to(*number)?,
+                _ => fd.replace_with(slot.find(&stock.descriptions, &stock.inherited_fds)?)?,
             }
+            fds.push((*number, fd));
         }
-        let image: Image = decode(&core::mem::take(&mut running.checkpoint))?;
+        let checkpoint = core::mem::take(&mut running.checkpoint);
+        let image: Image = pal::fd::decode_with(fds, || decode(&checkpoint))?;
         Ok((image, core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image)))
     };
     let ((mut process, memory), thread) = match prepare() {

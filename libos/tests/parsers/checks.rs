@@ -13,29 +13,17 @@ pub fn elf(bytes: &[u8]) -> bool {
     true
 }
 
-/// For a reader that closes the fds that its input names.
-fn with_own_fds(read: impl FnOnce() -> bool + Send) -> bool {
-    let check = || {
-        // SAFETY: affects only this new thread, which uses no fd.
-        assert_eq!(unsafe { libc::unshare(libc::CLONE_FILES) }, 0);
-        read()
-    };
-    std::thread::scope(|scope| scope.spawn(check).join().expect("reading panicked"))
-}
-
 /// Reading never panics.
 pub fn checkpoint(bytes: &[u8]) -> bool {
-    with_own_fds(|| {
-        // Few random inputs get as far as the memory map, so that is read by itself too.
-        parsers::is_memory_map(bytes);
-        parsers::is_snapshot_state(bytes);
-        parsers::is_checkpoint(bytes)
-    })
+    // Few random inputs get as far as the memory map, so that is read by itself too.
+    parsers::is_memory_map(bytes);
+    parsers::is_snapshot_state(bytes);
+    parsers::is_checkpoint(bytes)
 }
 
 /// Reading and using never panic, and an object that was read can be written back.
 pub fn ipc(bytes: &[u8]) -> bool {
-    with_own_fds(|| parsers::is_ipc_message(bytes))
+    parsers::is_ipc_message(bytes)
 }
 
 struct Damaged {

@@ -2,10 +2,11 @@
 
 use core::sync::atomic::AtomicU32;
 
+use crate::abi::Timespec;
 use crate::errno::Result;
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
-use crate::time::clock::Timespec;
+use crate::host::Word;
 
 /// A context, whose ring the host maps among Sedge's own pages. It lasts until it is destroyed or
 /// the process ends, and a forked child has none.
@@ -30,7 +31,7 @@ pub struct Request {
     opcode: u16,
     priority: i16,
     fd: i32,
-    buffer: GuestAddr,
+    buffer: u64,
     len: u64,
     offset: i64,
     reserved: u64,
@@ -65,7 +66,7 @@ impl Request {
             opcode,
             priority,
             fd,
-            buffer,
+            buffer: buffer.word(),
             len,
             offset,
             reserved: 0,

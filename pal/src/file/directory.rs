@@ -7,7 +7,6 @@ use crate::errno::{EACCES, EXDEV, Result};
 use crate::fd::HostFd;
 use crate::guest::Sink;
 use crate::host::with_c_string;
-use crate::socket::{self, Address, Socket};
 
 /// An entry of a directory, which need not exist.
 #[derive(Clone, Copy)]
@@ -19,7 +18,7 @@ pub struct Name<'a> {
 impl Name<'_> {
     /// Makes `call` with the name. Where Landlock refuses it, the broker is asked for `change`.
     #[inline]
-    fn change(
+    pub(crate) fn change(
         self,
         (change, other): (EntryChange<'_>, Option<&HostFd>),
         call: impl FnOnce(*const u8) -> Result<u64>,
@@ -66,15 +65,6 @@ impl Name<'_> {
         })
     }
 
-    /// Binds a Unix socket to this name, by way of [`socket::short_path`].
-    pub fn bind(self, socket: &HostFd) -> Result<()> {
-        let (family, way) = (libc::AF_UNIX as u16, socket::short_path(self.directory));
-        let address = Address::new(&[&family.to_ne_bytes(), way.as_bytes(), b"/", self.name])?;
-        self.change((EntryChange::Bind, Some(socket)), |_| {
-            Socket(socket).bind(&address).map(|()| 0)
-        })
-    }
-
     pub fn remove(self, is_directory: bool) -> Result<()> {
         let flags = if is_directory { libc::AT_REMOVEDIR } else { 0 };
         // SAFETY: reads the name.
@@ -105,6 +95,29 @@ impl HostFd {
     pub fn read_entries(&self, to: Sink<'_>) -> Result<usize> {
         // SAFETY: a sink may be written for its length.
         unsafe { host!(SYS_getdents64, self, to.start, to.len) }.map(|len| len as usize)
+    }
+
+    /// The rest of the names in a directory, without `.` and `..`.
+    pub fn entry_names(&self) -> Result<Vec<Vec<u8>>> {
+        const LEN: usize = memoffset::offset_of!(libc::dirent64, d_reclen);
+        const NAME: usize = memoffset::offset_of!(libc::dirent64, d_name);
+        let (mut names, mut buffer) = (Vec::new(), alloc::vec![0u8; 4096]);
+        loop {
+            // SAFETY: writes at most the buffer's length.
+            let len = unsafe { host!(SYS_getdents64, self, buffer.as_mut_ptr(), buffer.len()) }?;
+            let mut entries = &buffer[..len as usize];
+            if entries.is_empty() {
+                return Ok(names);
+            }
+            while !entries.is_empty() {
+                let entry;
+                (entry, entries) =
+                    entries.split_at(u16::from_ne_bytes([entries[LEN], entries[LEN + 1]]).into());
+                let name = core::ffi::CStr::from_bytes_until_nul(&entry[NAME..]).ok();
+                let name = name.map(core::ffi::CStr::to_bytes);
+                names.extend(name.filter(|name| !matches!(*name, b"." | b"..")).map(Vec::from));
+            }
+        }
     }
 
     /// Makes this inotify instance watch `file`, and returns the watch's number.

@@ -3,8 +3,9 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::broker::{self, Duties, ProcessChange, Request};
-use crate::errno::{EINTR, EINVAL, Result};
+use crate::errno::{EINVAL, Result};
 use crate::fd::HostFd;
+use crate::host::retry;
 use crate::pid::HostPid;
 
 /// A command whose argument and result are plain numbers.
@@ -83,13 +84,8 @@ impl HostFd {
 
     /// Like [`HostFd::lock_record`], for a lock of the LibOS's own: it is not interrupted.
     pub fn lock_own_record(&self, command: LockCommand, lock: &mut RecordLock) -> Result<()> {
-        loop {
-            // SAFETY: reads, and may write, a struct flock.
-            match unsafe { host!(SYS_fcntl, self, command as i32, &raw mut *lock) } {
-                Err(EINTR) => {}
-                result => return result.map(drop),
-            }
-        }
+        // SAFETY: reads, and may write, a struct flock.
+        retry(|| unsafe { host!(SYS_fcntl, self, command as i32, &raw mut *lock) }).map(drop)
     }
 
     /// `flock`. May sleep.

@@ -2,12 +2,12 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use crate::abi::Timespec;
 use crate::broker::{self, Duties, FileChange, Request};
 use crate::errno::{E2BIG, EACCES, Result};
 use crate::fd::HostFd;
 use crate::guest::{Sink, Source};
 use crate::host::with_c_string;
-use crate::time::clock::Timespec;
 
 /// Linux's `struct statx`. A time's nanoseconds are 32 bits followed by 32 zeros, as in a [`Timespec`].
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -1,9 +1,8 @@
 //! Finding and opening host files. The LibOS resolves guest paths with these.
 
-use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 
+use crate::allowlist::ioctl::{TIOCGPTN, TIOCSCTTY};
 use crate::broker::{self, Duties, EntryChange, Replies, Request};
 use crate::errno::{EACCES, EAGAIN, EEXIST, EINTR, ENAMETOOLONG, ENOENT, ENXIO, Errno, Result};
 use crate::fd::{HostFd, Stat};
@@ -115,9 +114,17 @@ fn open_through_broker(
         }
     };
     if !has(libc::O_NOCTTY) {
-        opened.offer_as_controlling_terminal();
+        offer_as_controlling_terminal(&opened);
     }
     Ok(opened)
+}
+
+/// Does what `open` does without `O_NOCTTY`, for a terminal that is no master.
+fn offer_as_controlling_terminal(file: &HostFd) {
+    let mut index = 0_u32;
+    // SAFETY: the first writes an int, and the second takes no pointer.
+    let _ =
+        unsafe { ioctl!(file, TIOCGPTN, &raw mut index).or_else(|_| ioctl!(file, TIOCSCTTY, 0)) };
 }
 
 /// The status of the entry `name` in `directory`. A link is not followed.
@@ -164,11 +171,6 @@ impl HostFd {
     pub fn enter(&self) -> Result<()> {
         // SAFETY: takes no pointer.
         unsafe { host!(SYS_fchdir, self) }.map(drop)
-    }
-
-    /// A host path that leads to this very file, for the calls that take no fd.
-    pub(crate) fn magic_path(&self) -> String {
-        format!("/proc/thread-self/fd/{}", self.0)
     }
 
     /// Opens the same file again, with other flags and an offset of its own. May sleep.

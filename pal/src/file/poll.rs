@@ -2,10 +2,11 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::abi::Timespec;
+use crate::allowlist;
 use crate::errno::{Errno, Result};
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
-use crate::time::clock::Timespec;
 
 /// Linux's `struct pollfd`, with a host fd.
 #[derive(Clone, Copy)]
@@ -117,9 +118,9 @@ impl EpollChange<'_> {
                 "mov eax, {close_range}", "xor edi, edi", "mov esi, -1", "xor edx, edx", "syscall",
                 "mov eax, {exit}", "syscall",
                 "3:",
-                dup3 = const libc::SYS_dup3, control = const libc::SYS_epoll_ctl,
-                close_range = const libc::SYS_close_range, exit = const libc::SYS_exit,
-                inlateout("rax") libc::SYS_clone => started, in("rdi") flags as u64, in("rsi") 0_u64,
+                dup3 = const allowlist::SYS_dup3.number(), control = const allowlist::SYS_epoll_ctl.number(),
+                close_range = const allowlist::SYS_close_range.number(), exit = const allowlist::SYS_exit.number(),
+                inlateout("rax") allowlist::SYS_clone.number() => started, in("rdi") flags as u64, in("rsi") 0_u64,
                 in("r8") &raw const self.event, in("r9") &raw mut result, in("r12") self.target.0,
                 in("r13") number, in("r14") epoll.0, in("r15") self.operation,
                 out("rcx") _, out("r11") _, options(nostack),

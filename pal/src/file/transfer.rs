@@ -2,15 +2,8 @@
 
 use crate::errno::Result;
 use crate::fd::HostFd;
+pub use crate::fd::pipe;
 use crate::guest::{GuestAddr, Source};
-
-/// The read end and the write end.
-pub fn pipe(flags: u32) -> Result<[HostFd; 2]> {
-    let mut ends = [0i32; 2];
-    // SAFETY: writes two ints.
-    unsafe { host!(SYS_pipe2, &raw mut ends, flags | libc::O_CLOEXEC as u32) }?;
-    Ok(ends.map(HostFd))
-}
 
 /// One side of a copy between two fds.
 pub struct End<'a> {
@@ -145,9 +138,7 @@ impl HostFd {
 
     /// `cachestat`: counts the cached pages of the guest's range into the guest's struct.
     pub fn count_cached(&self, range: GuestAddr, counts: GuestAddr, flags: u32) -> Result<()> {
-        const SYS_CACHESTAT: i64 = 451;
-        let arguments = crate::host::pad([self.0 as u64, range.0, counts.0, flags.into()]);
         // SAFETY: both pointers are the guest's.
-        unsafe { crate::host::call(SYS_CACHESTAT, arguments) }.map(drop)
+        unsafe { host!(SYS_cachestat, self, range, counts, flags) }.map(drop)
     }
 }

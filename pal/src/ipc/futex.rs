@@ -53,7 +53,7 @@ impl Futex {
         let time = timeout.map(Timeout::on_host);
         let time = time.as_ref();
         // SAFETY: only reads the word and the time.
-        unsafe { host_blocking!(SYS_futex, self.address, operation, expected, time, 0, bits) }
+        unsafe { host_blocking!(SYS_futex, self.address.0, operation, expected, time, 0, bits) }
             .map(drop)
     }
 
@@ -62,7 +62,7 @@ impl Futex {
     pub fn wake(self, count: u32, bits: u32) -> Result<u64> {
         let operation = self.operation(libc::FUTEX_WAKE_BITSET);
         // SAFETY: touches no memory.
-        unsafe { host!(SYS_futex, self.address, operation, count, 0, 0, bits) }
+        unsafe { host!(SYS_futex, self.address.0, operation, count, 0, 0, bits) }
     }
 
     /// Wakes `count` waiters and moves `moved` more to `to`, if the word holds `expected`.
@@ -77,7 +77,7 @@ impl Futex {
             if expected.is_some() { libc::FUTEX_CMP_REQUEUE } else { libc::FUTEX_REQUEUE };
         let (operation, expected) = (self.operation(command), expected.unwrap_or(0));
         // SAFETY: only reads the word.
-        unsafe { host!(SYS_futex, self.address, operation, count, moved, to, expected) }
+        unsafe { host!(SYS_futex, self.address.0, operation, count, moved, to, expected) }
     }
 
     /// `FUTEX_WAKE_OP`, which changes the guest's word at `other` as `encoded` says.
@@ -90,7 +90,7 @@ impl Futex {
     ) -> Result<u64> {
         let operation = self.operation(libc::FUTEX_WAKE_OP);
         // SAFETY: writes only guest memory.
-        unsafe { host!(SYS_futex, self.address, operation, count, other_count, other, encoded) }
+        unsafe { host!(SYS_futex, self.address.0, operation, count, other_count, other, encoded) }
     }
 }
 

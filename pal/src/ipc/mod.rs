@@ -1,22 +1,19 @@
-//! What the LibOS builds its own IPC objects from. None of these calls is interrupted.
+//! What the LibOS builds its own IPC objects from: futexes, shared memory, and here file locks and
+//! gauges, whose calls are not interrupted.
 
 pub mod futex;
 pub mod shared;
 
-use crate::errno::{EINTR, Result};
+use crate::errno::Result;
 use crate::fd::HostFd;
 use crate::file::poll::{self, PollTimeout, Watch};
-use crate::memory::PAGE;
+use crate::host::retry;
+use crate::layout::PAGE;
 
 /// Waits for an exclusive `flock`.
 pub fn lock(file: &HostFd) -> Result<()> {
-    loop {
-        // SAFETY: takes no pointer.
-        match unsafe { host!(SYS_flock, file, libc::LOCK_EX) } {
-            Err(EINTR) => {}
-            result => return result.map(drop),
-        }
-    }
+    // SAFETY: takes no pointer.
+    retry(|| unsafe { host!(SYS_flock, file, libc::LOCK_EX) }).map(drop)
 }
 
 pub fn unlock(file: &HostFd) {

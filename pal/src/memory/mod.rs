@@ -5,72 +5,12 @@ pub mod keys;
 pub mod placement;
 
 use core::ops::Range;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
-
-use x86_64::structures::paging::{PageSize, Size4KiB};
 
 use crate::errno::{EINVAL, ENOMEM, Result};
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
-use crate::system;
-
-pub const PAGE: u64 = Size4KiB::SIZE;
-/// The end of the addresses that a process may map.
-pub const USER_END: u64 = (1 << 47) - PAGE;
-/// Room for Sedge's own mappings, which the host puts next to Sedge's image.
-const OWN_ROOM: u64 = 64 << 30;
-
-unsafe extern "C" {
-    static __ehdr_start: u8;
-    static _etext: u8;
-}
-
-/// Sedge's own code, whose syscalls go to the host.
-pub(crate) fn own_code() -> Range<u64> {
-    (&raw const __ehdr_start) as u64..(&raw const _etext) as u64
-}
-
-/// Makes forked children inherit the page table entries of `.text.hot` in `tools/hot.ld`.
-///
-/// The host leaves those out for a file mapping that was never written, and each child would fault
-/// them in again. Inheriting all of Sedge's would cost more than that.
-pub(crate) fn pass_on_own_pages() {
-    static DONE: AtomicBool = AtomicBool::new(false);
-    if DONE.load(Relaxed) || DONE.swap(true, Relaxed) {
-        return;
-    }
-    let (start, end): (u64, u64);
-    // SAFETY: takes the addresses of symbols, which are null in a program linked without the script.
-    unsafe {
-        core::arch::asm!(".weak sedge_hot_code, sedge_hot_code_end",
-            "mov {}, [rip + sedge_hot_code@GOTPCREL]", "mov {}, [rip + sedge_hot_code_end@GOTPCREL]",
-            out(reg) start, out(reg) end, options(nostack, pure, readonly));
-    }
-    if !own_code().contains(&start) {
-        return;
-    }
-    let (start, protection) = (start & !(PAGE - 1), libc::PROT_READ | libc::PROT_EXEC);
-    let len = end - start;
-    // SAFETY: the pages keep their content and every right that they had.
-    unsafe {
-        if host!(SYS_mprotect, start, len, protection | libc::PROT_WRITE).is_ok() {
-            let _ = host!(SYS_madvise, start, PAGE, libc::MADV_POPULATE_WRITE);
-            let _ = host!(SYS_mprotect, start, len, protection);
-        }
-    }
-}
-
-/// The addresses that are not the guest's: around Sedge's image, the C library's first allocation,
-/// and the host's stack. They may overlap.
-pub fn reserved() -> [Range<u64>; 3] {
-    let around = |address: u64, room: u64| {
-        let page = address & !(PAGE - 1);
-        page.saturating_sub(room)..(page + room).min(USER_END)
-    };
-    let start = system::start();
-    [around(own_code().start, OWN_ROOM), around(start.heap, 1 << 20), around(start.stack, 16 << 20)]
-}
+use crate::layout;
+pub use crate::layout::{PAGE, USER_END, reserved};
 
 /// Whole pages that hold nothing of Sedge's, so that changing them cannot harm it.
 #[derive(Clone, Debug)]
@@ -84,7 +24,7 @@ impl GuestPages {
             return Err(EINVAL);
         }
         let overlaps = |own: &Range<u64>| own.start < range.end && range.start < own.end;
-        if range.end > USER_END || reserved().iter().any(overlaps) {
+        if range.end > USER_END || !layout::is_guest_process() || reserved().iter().any(overlaps) {
             return Err(ENOMEM);
         }
         Ok(Self(range))
@@ -147,17 +87,13 @@ pub fn barrier(command: u32) -> Result<u64> {
     unsafe { host!(SYS_membarrier, command, 0, 0) }
 }
 
-/// Zeroed memory for Sedge itself.
-pub(crate) fn map_own(len: usize) -> Result<*mut u8> {
-    let protection = libc::PROT_READ | libc::PROT_WRITE;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
-    // SAFETY: the host picks addresses that are unused.
-    unsafe { host!(SYS_mmap, 0, len, protection, flags, -1, 0) }.map(|start| start as *mut u8)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// # Safety
-/// The range must come from [`map_own`], and must not be used again.
-pub(crate) unsafe fn unmap_own(start: *mut u8, len: usize) {
-    // SAFETY: passed on to the caller.
-    let _ = unsafe { host!(SYS_munmap, start, len) };
+    #[test]
+    fn a_process_without_a_guest_has_no_guest_pages() {
+        assert_eq!(GuestPages::new(1 << 40..(1 << 40) + PAGE).err(), Some(ENOMEM));
+        assert_eq!(GuestPages::new(1..PAGE).err(), Some(EINVAL));
+    }
 }

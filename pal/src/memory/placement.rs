@@ -24,7 +24,8 @@ impl GuestPages {
     /// [`Self::residency`] for the LibOS's own use.
     pub fn resident_pages(&self) -> Result<alloc::vec::Vec<u8>> {
         let mut states = alloc::vec![0; (self.len() / crate::memory::PAGE) as usize];
-        self.residency(GuestAddr(states.as_mut_ptr() as u64)).map(|()| states)
+        // SAFETY: writes a byte for each page.
+        unsafe { host!(SYS_mincore, self.start(), self.len(), states.as_mut_ptr()) }.map(|_| states)
     }
 
     /// `mincore`, which writes a byte for each page.

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use memoffset::offset_of;
 
-use crate::thread::Block;
+use crate::context::Block;
 
 /// Where the guest's registers are while its thread is in the LibOS, from the GS base.
 pub const SAVED_REGISTERS: usize = offset_of!(Block, registers);

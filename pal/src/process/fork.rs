@@ -7,15 +7,18 @@ use core::any::Any;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::fail;
-use crate::cpu::Registers;
+use super::takeover::{self, Takeover};
+use crate::abi::Registers;
+use crate::context::callbacks::Guest;
+use crate::context::spawn::{self, Stack};
+use crate::context::{self, Block, RUNNING, inbox};
 use crate::errno::Result;
-use crate::fd::Inherited;
+use crate::exit::fail_with;
+use crate::fd::{self, Inherited};
 use crate::memory::heap;
 use crate::pid::HostPid;
-use crate::signal;
-use crate::thread::spawn::Stack;
-use crate::thread::{self, Block, Guest, spawn};
+use crate::time::clock;
+use crate::{layout, signal, thread};
 
 /// Builds a process's first thread from a checkpoint.
 pub type Restore = fn(&[u8]) -> Box<dyn Guest>;
@@ -32,35 +35,44 @@ struct Handover {
 /// The process has one thread, on the home block's stack, with host signals blocked.
 extern "C" fn start_anew(block: &'static Block, handover: *const ()) -> ! {
     // SAFETY: the handover lies in the old heap, which is released only after its last use, and is
-    // never dropped. No frame of the old state is returned to, and no static points into the heap.
+    // never dropped. No frame of the old state is returned to, and `Takeover` vouches for statics.
     unsafe {
         let handover = &*handover.cast::<Handover>();
         let old_heap = heap::reset();
         Block::forget_others();
         let block = block.emptied();
-        spawn::RUNNING.store(1, Relaxed);
-        block.prepare(&Registers::default(), handover.xmm);
+        RUNNING.store(1, Relaxed);
+        block.prepare(&Registers::default(), handover.xmm, clock::guest_functions());
         block.bind();
         if let Some(fds) = &handover.fds {
-            fds.close_others();
+            fd::close_all_but(fds.numbers());
         }
-        block.set_guest((handover.restore)(&handover.checkpoint));
+        block.set_guest(fd::inheriting(|| (handover.restore)(&handover.checkpoint)));
         old_heap.release();
         spawn::enter_guest(block)
     }
 }
 
 fn switch_to(handover: Handover) -> ! {
-    let Ok(home) = Block::home() else { fail(b"out of memory") };
+    let Ok(home) = Block::home() else { fail_with(format_args!("out of memory")) };
     // SAFETY: the handover is on the heap, and the callers have the process to themselves.
     unsafe { spawn::switch(home, start_anew, Box::into_raw(Box::new(handover)).cast()) }
 }
 
-/// Turns this process into a guest's. It must have one thread. All that it has allocated is thrown
-/// away, and the host fds that are not in `fds`, if given, are closed.
-pub fn become_guest(checkpoint: Vec<u8>, fds: Option<Inherited>, restore: Restore) -> ! {
-    crate::system::leave_c_library();
-    signal::block_all();
+/// Turns this process into a guest's. All that it has allocated is thrown away, and the host fds
+/// that are not in `fds`, if given, are closed.
+pub fn become_guest(
+    _: Takeover,
+    checkpoint: Vec<u8>,
+    fds: Option<Inherited>,
+    restore: Restore,
+) -> ! {
+    assert!(!layout::is_guest_process());
+    takeover::leave_c_library();
+    // SAFETY: the old stack is left before `restore` runs, and `Takeover` vouches that the old
+    // heap, which holds the handover, lies in the window.
+    unsafe { layout::retreat_to_window() };
+    inbox::block_all();
     signal::catch_all();
     switch_to(Handover { checkpoint, restore, xmm: [0; 16], fds })
 }
@@ -68,8 +80,10 @@ pub fn become_guest(checkpoint: Vec<u8>, fds: Option<Inherited>, restore: Restor
 /// Starts this guest process anew without the host's `execve`. The caller is the thread that it
 /// began with and has stopped receiving signals; all others, and any vfork child, are ending.
 pub fn restart(checkpoint: Vec<u8>, fds: Inherited, restore: Restore) -> ! {
+    let block = context::current();
+    assert!(block.is_home() && block.vfork_children.get() == 0);
     // Threads that the LibOS has seen end may have a few instructions left.
-    while spawn::RUNNING.load(Acquire) > 1 || !Block::trim(0) {
+    while RUNNING.load(Acquire) > 1 || !Block::trim(0) {
         thread::yield_now();
     }
     switch_to(Handover { checkpoint, restore, xmm: [0; 16], fds: Some(fds) })
@@ -98,8 +112,8 @@ pub fn fork(
     fds: Option<Inherited>,
     restore: Restore,
 ) -> Result<HostPid> {
-    crate::memory::pass_on_own_pages();
-    let xmm = thread::current().xmm.get();
+    takeover::pass_on_own_pages();
+    let xmm = context::current().xmm.get();
     let handover = Box::new(Handover { checkpoint, restore, xmm, fds });
     let handover = ptr::from_ref(&*handover).cast();
     // SAFETY: the child has its own copy of the home block and the heap, and one thread.
@@ -120,8 +134,9 @@ pub trait AfterFork: 'static {
 
 /// Whether the caller is the thread that the process began with, and nothing is left of any other.
 pub fn is_single_threaded() -> bool {
-    spawn::RUNNING.load(Acquire) == 1
-        && thread::current().is_home()
+    RUNNING.load(Acquire) == 1
+        && context::current().is_home()
+        && context::current().vfork_children.get() == 0
         // SAFETY: that is the one thread.
         && (unsafe { Block::is_none_retired() } || Block::trim(0))
 }
@@ -133,22 +148,24 @@ pub fn fork_single_threaded<R: AfterFork>(
     after_fork: &R,
 ) -> Result<HostPid> {
     extern "C" fn run<R: AfterFork>(block: &'static Block, after_fork: *const ()) -> ! {
-        let xmm = block.xmm.get();
+        let (xmm, vdso) = (block.xmm.get(), block.vdso.get());
         // SAFETY: the after_fork lies in a frame above this one. Those frames are never returned to,
         // so their borrows of the guest and the block have ended, and there is no other thread.
         let (after_fork, guest, block) =
             unsafe { (&*after_fork.cast::<R>(), block.take_guest(), block.emptied()) };
         let guest = guest.and_then(|guest| (guest as Box<dyn Any>).downcast::<R::Guest>().ok());
-        let Some(mut guest) = guest else { fail(b"a fork found no guest to renew") };
-        block.prepare(&Registers::default(), xmm);
+        let Some(mut guest) = guest else {
+            fail_with(format_args!("a fork found no guest to renew"))
+        };
+        block.prepare(&Registers::default(), xmm, vdso);
         after_fork.renew(&mut guest);
         block.set_guest(guest);
         thread::with_guest(|guest| guest.map(|guest| after_fork.begin(guest)));
         spawn::enter_guest(block)
     }
     assert!(is_single_threaded());
-    crate::memory::pass_on_own_pages();
-    let (block, after_fork) = (thread::current(), ptr::from_ref(after_fork).cast());
+    takeover::pass_on_own_pages();
+    let (block, after_fork) = (context::current(), ptr::from_ref(after_fork).cast());
     // SAFETY: the child has its own copy of the block and of this stack, and one thread.
     unsafe { spawn::clone(fork_options.flags(), block, Stack::Callers, None, run::<R>, after_fork) }
 }
@@ -172,18 +189,20 @@ pub fn vfork(
         block.bind();
         // SAFETY: the parent keeps the argument until `occupied` changes.
         let (fds, restore) = unsafe { *argument.cast::<Argument>() };
-        if let Some(fds) = fds {
-            fds.close_others();
-        }
-        block.set_guest(restore());
+        // SAFETY: the child has its own copies of the fds, whose owners are in the parent.
+        block.set_guest(unsafe {
+            fds.inspect(|fds| fd::close_all_but(fds.numbers()));
+            fd::inheriting(restore)
+        });
         block.occupied.store(RESTORED, Release);
         // SAFETY: the word lives as long as the block.
         let _ = unsafe { host!(SYS_futex, block.occupied.as_ptr(), libc::FUTEX_WAKE, 1) };
         spawn::enter_guest(block)
     }
 
-    let block = Block::obtain()?;
-    block.prepare(&Registers::default(), thread::current().xmm.get());
+    assert!(layout::is_guest_process());
+    let (parent, block) = (context::current(), Block::obtain()?);
+    block.prepare(&Registers::default(), parent.xmm.get(), parent.vdso.get());
     block.is_vfork_child.set(true);
     heap::expect_private_heaps();
     let argument: Argument = (fds, restore);
@@ -193,6 +212,7 @@ pub fn vfork(
         spawn::clone(flags, block, Stack::Empty, None, run, (&raw const argument).cast())
     }
     .inspect_err(|_| block.abandon())?;
+    parent.vfork_children.update(|count| count + 1);
     let child = VforkChild { pid, block };
     child.wait_while(1);
     Ok(child)
@@ -227,12 +247,14 @@ impl VforkChild {
 impl Drop for VforkChild {
     fn drop(&mut self) {
         self.block.retire();
+        context::current().vfork_children.update(|count| count - 1);
     }
 }
 
-/// A plain fork, which returns `None` in the child. The process has never had a second thread or
-/// run guest code, and the child goes on to [`crate::process::restart`] or exits.
+/// A plain fork, which returns `None` in the child. The caller [`is_single_threaded`], and the
+/// child runs no guest code before it goes on to [`restart`].
 pub fn fork_plain(fork_options: ForkOptions) -> Result<Option<HostPid>> {
+    assert!(is_single_threaded());
     // SAFETY: with one thread, the child inherits no held lock.
     let child = unsafe { host!(SYS_clone, fork_options.flags(), 0, 0, 0, 0) }?;
     Ok((child != 0).then_some(HostPid::returned(child)))

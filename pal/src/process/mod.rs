@@ -5,81 +5,28 @@ mod exec;
 mod fork;
 pub mod prctl;
 pub mod remote;
+mod takeover;
 
-use core::fmt::{self, Write};
-use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use exec::{RESUME_ARGUMENT, read_checkpoint, reexec};
-pub use fork::{AfterFork, ForkOptions, Restore, VforkChild};
-pub use fork::{
-    become_guest, fork, fork_plain, fork_single_threaded, is_single_threaded, restart, vfork,
-};
-use serde::{Deserialize, Serialize};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+pub use fork::{AfterFork, ForkOptions, Restore, VforkChild, become_guest, restart};
+pub use fork::{fork, fork_plain, fork_single_threaded, is_single_threaded, vfork};
+pub use takeover::Takeover;
+use zerocopy::FromZeros;
 
+use crate::abi::SigInfo;
+pub use crate::abi::{Limit, Usage};
 use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::errno::Result;
+pub use crate::exit::{FAILURE_STATUS, exit, fail_with, report};
 use crate::fd::HostFd;
-use crate::guest::Source;
 use crate::pid::HostPid;
-use crate::signal::SigInfo;
-use crate::time::clock::Timeval;
+pub use crate::pid::{host_parent, host_pid};
 
-/// The exit status for Sedge's own errors.
-pub const FAILURE_STATUS: u8 = 125;
-
-static ERROR_FD: AtomicI32 = AtomicI32::new(2);
-
-pub fn exit(status: u8) -> ! {
-    loop {
-        // SAFETY: the process ends.
-        let _ = unsafe { host!(SYS_exit_group, status) };
-    }
-}
-
-/// Chooses where [`fail`] writes. The fd must stay open.
-pub fn report_failures_to(fd: &HostFd) {
-    ERROR_FD.store(fd.0, Relaxed);
-}
-
-/// Ends the process with a message and the status for Sedge's own errors.
-pub fn fail(message: &[u8]) -> ! {
-    fail_with(format_args!("{}", message.escape_ascii()))
-}
-
-/// Like [`fail`].
-pub fn fail_with(message: fmt::Arguments<'_>) -> ! {
-    report(message);
-    exit(FAILURE_STATUS)
-}
-
-/// Writes a line for the user, whatever the log level. It does not allocate, so it always works.
-pub fn report(message: fmt::Arguments<'_>) {
-    struct Line([u8; 512], usize);
-    impl Write for Line {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            let len = text.len().min(self.0.len() - 1 - self.1);
-            self.0[self.1..][..len].copy_from_slice(&text.as_bytes()[..len]);
-            self.1 += len;
-            Ok(())
-        }
-    }
-    let mut line = Line([b'\n'; 512], 0);
-    let _ = write!(line, "sedge: error: {message}");
-    let Source { start, len, .. } = Source::own(&line.0[..=line.1]);
-    // SAFETY: reads the line.
-    let _ = unsafe { host!(SYS_write, ERROR_FD.load(Relaxed), start, len) };
-}
-
-pub fn host_pid() -> HostPid {
-    // SAFETY: takes no argument and cannot fail.
-    unsafe { host!(SYS_getpid) }.map_or(HostPid::NONE, HostPid::returned)
-}
-
-pub fn host_parent() -> HostPid {
-    // SAFETY: takes no argument and cannot fail.
-    unsafe { host!(SYS_getppid) }.map_or(HostPid::NONE, HostPid::returned)
+/// Chooses where [`report`] and [`fail_with`] write.
+pub fn report_failures_to(fd: &'static HostFd) {
+    crate::exit::ERROR_FD.store(fd.0, Relaxed);
 }
 
 pub fn open_pidfd(process: HostPid, flags: u32) -> Result<HostFd> {
@@ -105,17 +52,6 @@ pub fn set_group(process: HostPid, group: HostPid) -> Result<()> {
 pub fn new_session() -> Result<()> {
     // SAFETY: takes no argument.
     unsafe { host!(SYS_setsid) }.map(drop)
-}
-
-/// Linux's `struct rusage`.
-#[derive(
-    Clone, Copy, Debug, Serialize, Deserialize, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
-#[repr(C)]
-pub struct Usage {
-    pub user_time: Timeval,
-    pub system_time: Timeval,
-    pub counters: [i64; 14],
 }
 
 /// Which children to wait for.
@@ -146,25 +82,6 @@ pub fn wait(children: Children<'_>, options: u32) -> Result<Option<(SigInfo, Usa
         }
     }?;
     Ok((info[0].signal != 0).then_some((info[0], usage)))
-}
-
-/// Linux's `struct rlimit`.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    serde::Serialize,
-    serde::Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-)]
-#[repr(C)]
-pub struct Limit {
-    pub soft: u64,
-    pub hard: u64,
 }
 
 /// A resource limit of this process.

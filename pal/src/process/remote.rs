@@ -8,8 +8,8 @@ use crate::system::procfs::{HostTask, Source};
 
 /// Whether a process has ended, be it reaped or not.
 pub fn has_ended(process: HostPid) -> bool {
-    match crate::process::open_pidfd(process, 0) {
-        Ok(pidfd) => pidfd.is_readable_within(crate::time::clock::Timespec::ZERO) == Ok(true),
+    match super::open_pidfd(process, 0) {
+        Ok(pidfd) => pidfd.is_readable_within(crate::abi::Timespec::ZERO) == Ok(true),
         Err(error) => error == ESRCH,
     }
 }

@@ -10,16 +10,20 @@
 //! | on the way out | is the guest's bad rip | starts the way out again |
 //! | elsewhere in the LibOS | ends the process | waits for the way out |
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use x86_64::registers::rflags::RFlags;
 
-use super::{Fault, KICK, SYNCHRONOUS, SigInfo, bit};
-use crate::cpu::{self, Registers, UNUSUAL_FLAGS};
+use crate::abi::{Registers, SigInfo, UNUSUAL_FLAGS};
+use crate::context::callbacks::Fault;
+use crate::context::inbox::{KICK, SYNCHRONOUS, bit};
+use crate::context::{self, Block, Event, entry};
 use crate::errno::Errno;
+use crate::exit::fail_with;
 use crate::guest::{self, GuestAddr};
-use crate::thread::{self, Block, Event};
-use crate::{entry, process};
+use crate::time::clock;
+use crate::{cpu, host, layout};
 
 const SYS_USER_DISPATCH: i32 = 2;
 const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
@@ -46,7 +50,7 @@ macro_rules! address {
 
 /// Runs on the block's signal stack with every signal blocked. It must not allocate or lock.
 pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Context) {
-    let block = thread::current();
+    let block = context::current();
     let Registers { rip, rsp, .. } = context.registers;
     let synchronous = bit(signal) & SYNCHRONOUS != 0 && info.code > 0;
     let leaving = (address!(entry::sedge_exit)..address!(entry::sedge_exit_end)).contains(&rip);
@@ -65,10 +69,10 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
             enter_libos(block, context, Event::Interrupt);
         } else if leaving {
             redirect(block, context, address!(entry::sedge_exit));
-        } else if (address!(entry::sedge_blocking)..address!(entry::sedge_blocking_end))
+        } else if (address!(host::sedge_blocking)..address!(host::sedge_blocking_end))
             .contains(&rip)
         {
-            context.registers.rip = address!(entry::sedge_blocking_refused);
+            context.registers.rip = address!(host::sedge_blocking_refused);
         }
         return;
     }
@@ -80,7 +84,7 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
         trap_number: context.trap_number,
         address: context.fault_address,
     });
-    let reads_clock = is_syscall && crate::time::clock::is_fallback(context.registers.rax, rip);
+    let reads_clock = is_syscall && clock::is_fallback(context.registers.rax, rip);
     if !in_libos && !reads_clock {
         let event = match (is_syscall, info.fields[1] >> 32) {
             (true, AUDIT_ARCH_X86_64) => Event::Syscall,
@@ -92,7 +96,7 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
         // The host's vDSO fell back on a syscall.
         let Registers { rax, rdi, rsi, rdx, .. } = context.registers;
         // SAFETY: these are the arguments that `clock` or the guest gave to the vDSO.
-        let result = unsafe { crate::host::call(rax as i64, [rdi, rsi, rdx, 0, 0, 0]) };
+        let result = unsafe { clock::fall_back(rax, [rdi, rsi, rdx]) };
         context.registers.rax = result.unwrap_or_else(Errno::to_register);
     } else if (address!(guest::sedge_access_begin)..address!(guest::sedge_access_failed))
         .contains(&rip)
@@ -127,13 +131,22 @@ fn redirect(block: &Block, context: &mut Context, rip: u64) {
 /// A fault in Sedge's own code is a bug, with one exception: a panic reads thread-local storage,
 /// through what is still the guest's FS base. So try once more with some of Sedge's.
 fn internal_fault(signal: i32, info: &SigInfo, rip: u64) {
-    let host = crate::system::spare_thread_storage();
+    let host = spare_thread_storage();
     if cpu::fs_base() != host && cpu::set_fs_base(host).is_ok() {
         return;
     }
-    let offset = rip.wrapping_sub(crate::memory::own_code().start);
+    let offset = rip.wrapping_sub(layout::own_code().start);
     let address = GuestAddr(info.fields[0]);
-    process::fail_with(format_args!(
+    fail_with(format_args!(
         "internal error: signal {signal} at sedge+{offset:#x}, address {address:?}"
     ));
+}
+
+/// An FS base whose thread-local variables are all zero, which is enough for a panic.
+fn spare_thread_storage() -> GuestAddr {
+    static STORAGE: [AtomicU64; 512] = [const { AtomicU64::new(0) }; _];
+    // The variables lie below the base, which points at itself.
+    let base = &STORAGE[256];
+    base.store(base.as_ptr() as u64, Relaxed);
+    GuestAddr(base.as_ptr() as u64)
 }

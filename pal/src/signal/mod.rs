@@ -2,61 +2,18 @@
 
 mod handler;
 
-use core::cell::Cell;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::sync::atomic::Ordering::Relaxed;
 
-use serde::{Deserialize, Serialize};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
-
+pub use crate::abi::SigInfo;
 use crate::broker::{self, Duties, ProcessChange, Request};
+use crate::context;
+pub use crate::context::callbacks::Fault;
+use crate::context::inbox::{CARRIER, KICK, SYNCHRONOUS, bit, block_all, set_mask};
 use crate::errno::Result;
-use crate::pid::HostPid;
-use crate::process;
-use crate::thread::{self, Block};
+use crate::pid::{HostPid, host_pid, host_tid};
 
-/// Asks for a thread's attention and means nothing else. Being a standard signal, it never queues.
-/// It must be one that gdb can pass on, which SIGSTKFLT is not.
-const KICK: i32 = libc::SIGPWR;
-/// Carries the guest signals that cannot travel under their own number.
-pub(crate) const CARRIER: i32 = 64;
 /// Marks a signal that a process of the instance sent.
 const FROM_GUEST: u32 = 0x5ed6_e516;
-
-const fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
-}
-
-/// What an instruction can raise. The host kills a thread that has one of these blocked.
-const SYNCHRONOUS: u64 = bit(libc::SIGSEGV)
-    | bit(libc::SIGBUS)
-    | bit(libc::SIGILL)
-    | bit(libc::SIGFPE)
-    | bit(libc::SIGTRAP)
-    | bit(libc::SIGSYS);
-
-/// The 48 bytes of `siginfo_t` that Linux uses. What `fields` means depends on the signal and code.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    Serialize,
-    Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-)]
-#[repr(C)]
-pub struct SigInfo {
-    pub signal: i32,
-    pub errno: i32,
-    pub code: i32,
-    /// Padding to Linux. Between the instance's processes, 1 if the signal is for one thread.
-    pub for_thread: i32,
-    pub fields: [u64; 4],
-}
 
 /// A signal that reached this thread.
 pub enum Received {
@@ -68,70 +25,11 @@ pub enum Received {
     ParentEnded,
 }
 
-/// A fault of a guest instruction, with what the processor said about it.
-#[derive(Clone, Copy)]
-pub struct Fault {
-    pub info: SigInfo,
-    pub error_code: u64,
-    pub trap_number: u64,
-    pub address: u64,
-}
-
-/// The signals that the handler has noted and the LibOS has not yet taken.
-pub(crate) struct Inbox {
-    added: AtomicU32,
-    taken: AtomicU32,
-    /// The inbox was full, so the host holds further signals back.
-    throttled: AtomicBool,
-    /// What [`hold_terminal_signals`] has blocked.
-    held: AtomicU64,
-    /// What [`defer`] has blocked.
-    deferred: AtomicU64,
-    slots: [Cell<SigInfo>; 4],
-}
-
-impl Inbox {
-    pub(crate) fn new() -> Self {
-        Self {
-            added: AtomicU32::new(0),
-            taken: AtomicU32::new(0),
-            throttled: AtomicBool::new(false),
-            held: AtomicU64::new(0),
-            deferred: AtomicU64::new(0),
-            slots: Default::default(),
-        }
-    }
-
-    fn slot(&self, count: u32) -> &Cell<SigInfo> {
-        &self.slots[count as usize % self.slots.len()]
-    }
-
-    /// Returns whether there is room for more.
-    fn add(&self, info: &SigInfo) -> bool {
-        let added = self.added.load(Relaxed);
-        let room = self.slots.len() as u32 - added.wrapping_sub(self.taken.load(Acquire));
-        if room > 0 {
-            self.slot(added).set(*info);
-            self.added.store(added.wrapping_add(1), Release);
-        }
-        room > 1
-    }
-
-    fn take(&self) -> Option<SigInfo> {
-        let taken = self.taken.load(Relaxed);
-        (taken != self.added.load(Acquire)).then(|| {
-            let info = self.slot(taken).get();
-            self.taken.store(taken.wrapping_add(1), Release);
-            info
-        })
-    }
-}
-
 /// The next signal that reached this thread.
 pub fn receive() -> Option<Received> {
-    let block = thread::current();
+    let block = context::current();
     let info = block.inbox.take().or_else(|| {
-        block.inbox.throttled.swap(false, Relaxed).then(|| unblock(block))?;
+        block.inbox.throttled.swap(false, Relaxed).then(|| block.inbox.unblock())?;
         block.inbox.take()
     })?;
     let [first, second, third, mark] = info.fields;
@@ -194,7 +92,7 @@ pub fn kill_thread(process: HostPid, thread: HostPid, signal: i32) -> Result<()>
     unsafe { host!(SYS_tgkill, process, thread, signal) }.map(drop)
 }
 
-/// Interrupts a thread, so that its [`thread::Guest::attention`] runs.
+/// Interrupts a thread, so that its [`crate::thread::Guest::attention`] runs.
 pub fn kick(process: HostPid, thread: HostPid) {
     // A thread that is gone needs no attention.
     let _ = kill_thread(process, thread, KICK);
@@ -210,15 +108,15 @@ pub fn watch_parent() {
 pub fn die_of(signal: i32) -> ! {
     set_mask(!bit(signal));
     let _ = set_action(signal, libc::SIG_DFL, 0);
-    let _ = kill_thread(process::host_pid(), thread::host_tid(), signal);
-    process::exit(128 + signal as u8)
+    let _ = kill_thread(host_pid(), host_tid(), signal);
+    crate::exit::exit(128 + signal as u8)
 }
 
 /// Stops the process as the default action of `signal` does, until it is continued. It counts as
 /// sleeping, so that it does not happen if a SIGCONT has come in meanwhile.
 pub fn stop_for(signal: i32) -> Result<()> {
     let _ = set_action(signal, libc::SIG_DFL, 0);
-    let (process, thread) = (process::host_pid(), thread::host_tid());
+    let (process, thread) = (host_pid(), host_tid());
     // SAFETY: neither call takes a pointer.
     let result = unsafe {
         if broker::has(Duties::SIGNALS) {
@@ -248,12 +146,12 @@ pub fn forget_child_signals() {
 /// that to decide between stopping a background process and letting it go on.
 #[inline]
 pub fn hold_terminal_signals(signals: u64) {
-    let block = thread::current();
+    let block = context::current();
     let held = signals & (bit(libc::SIGTTIN) | bit(libc::SIGTTOU));
     if block.inbox.held.load(Relaxed) != held {
         block_all();
         block.inbox.held.store(held, Relaxed);
-        unblock(block);
+        block.inbox.unblock();
     }
 }
 
@@ -261,7 +159,7 @@ pub fn hold_terminal_signals(signals: u64) {
 /// sender to wait. The carrier of other signals is never deferred.
 pub fn defer(signal: i32) {
     let added = bit(signal) & !bit(CARRIER);
-    if thread::current().inbox.deferred.fetch_or(added, Relaxed) & added != added {
+    if context::current().inbox.deferred.fetch_or(added, Relaxed) & added != added {
         // SAFETY: reads the mask, and cannot fail.
         let _ = unsafe { host!(SYS_rt_sigprocmask, libc::SIG_BLOCK, &raw const added, 0, 8) };
     }
@@ -270,49 +168,22 @@ pub fn defer(signal: i32) {
 /// The signals that this thread has deferred.
 #[inline]
 pub fn deferred() -> u64 {
-    thread::current().inbox.deferred.load(Relaxed)
+    context::current().inbox.deferred.load(Relaxed)
 }
 
 /// Lets deferred signals reach this thread again.
 pub fn resume(signals: u64) {
-    let block = thread::current();
+    let block = context::current();
     block_all();
     block.inbox.deferred.fetch_and(!signals, Relaxed);
-    unblock(block);
-}
-
-fn set_mask(mask: u64) {
-    // SAFETY: reads the mask, and cannot fail.
-    let _ = unsafe { host!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, 0, 8) };
+    block.inbox.unblock();
 }
 
 /// Leaves further signals with the host, for a thread that is ending or executing Sedge again.
 /// Those in the inbox can still be taken.
 pub fn stop_receiving() {
     block_all();
-    thread::current().inbox.throttled.store(false, Relaxed);
-}
-
-pub(crate) fn block_all() {
-    set_mask(!SYNCHRONOUS);
-}
-
-/// Runs `work` with signals blocked, which a terminal takes as leave to go on in the background.
-pub(crate) fn while_blocked<T>(work: impl FnOnce() -> T) -> T {
-    let (all, mut before) = (!SYNCHRONOUS, 0_u64);
-    // SAFETY: reads and writes one mask each, and cannot fail.
-    let _ =
-        unsafe { host!(SYS_rt_sigprocmask, libc::SIG_BLOCK, &raw const all, &raw mut before, 8) };
-    let result = work();
-    set_mask(before);
-    result
-}
-
-/// The caller has all signals blocked, so the inbox cannot fill between the look and the change.
-pub(crate) fn unblock(block: &Block) {
-    if !block.inbox.throttled.load(Relaxed) {
-        set_mask(block.inbox.held.load(Relaxed) | block.inbox.deferred.load(Relaxed));
-    }
+    context::current().inbox.throttled.store(false, Relaxed);
 }
 
 /// Installs the handler for every signal that can have one.
@@ -332,7 +203,7 @@ fn set_action(signal: i32, handler: usize, flags: i32) -> Result<u64> {
     const SA_RESTORER: u64 = 0x0400_0000;
     #[unsafe(naked)]
     extern "C" fn restore() {
-        core::arch::naked_asm!("mov eax, {}", "syscall", const libc::SYS_rt_sigreturn);
+        core::arch::naked_asm!("mov eax, {}", "syscall", const crate::allowlist::SYS_rt_sigreturn.number());
     }
     let restorer = restore as *const () as u64;
     let action = [handler as u64, u64::from(flags as u32) | SA_RESTORER, restorer, u64::MAX];

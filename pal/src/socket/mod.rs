@@ -1,49 +1,22 @@
 //! Host sockets.
 
 pub mod channel;
+mod options;
 
-use alloc::format;
-use alloc::string::String;
+use alloc::vec::Vec;
 
+pub use options::OptionName;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::broker::{self, Duties, Replies, Request};
-use crate::errno::{EAGAIN, EINTR, EINVAL, Errno, Result};
+use crate::allowlist::ioctl;
+use crate::broker::{self, Duties, EntryChange, Replies, Request};
+use crate::errno::{EAGAIN, EFAULT, EINTR, EINVAL, Errno, Result};
+pub use crate::fd::FD_DIRECTORY;
 use crate::fd::HostFd;
+use crate::fd::rights::{self, MessageHeader};
+use crate::file::directory::Name;
 use crate::guest::{GuestAddr, Sink};
-
-/// Where the host shows this thread's fds. A Unix socket's address is too short for most host
-/// paths, so it names a directory or a socket file through here.
-pub const FD_DIRECTORY: &str = "/proc/thread-self/fd/";
-
-/// The ioctls that ask about a socket or an interface.
-pub(crate) const REQUESTS: &[u32] = &[
-    0x8905,      // SIOCATMARK
-    0x8906,      // SIOCGSTAMP
-    0x8907,      // SIOCGSTAMPNS
-    0x8010_8906, // SIOCGSTAMP_NEW
-    0x8010_8907, // SIOCGSTAMPNS_NEW
-    libc::SIOCOUTQNSD as u32,
-    libc::SIOCGIFNAME as u32,
-    libc::SIOCGIFCONF as u32,
-    libc::SIOCGIFFLAGS as u32,
-    libc::SIOCGIFADDR as u32,
-    libc::SIOCGIFDSTADDR as u32,
-    libc::SIOCGIFBRDADDR as u32,
-    libc::SIOCGIFNETMASK as u32,
-    libc::SIOCGIFMETRIC as u32,
-    libc::SIOCGIFMTU as u32,
-    libc::SIOCGIFHWADDR as u32,
-    libc::SIOCGIFINDEX as u32,
-    libc::SIOCGIFTXQLEN as u32,
-    libc::SIOCGIFMAP as u32,
-    libc::SIOCGARP as u32,
-];
-
-/// A path under [`FD_DIRECTORY`] that leads to `fd` while it is open.
-pub fn short_path(fd: &HostFd) -> String {
-    format!("{FD_DIRECTORY}{}", fd.0)
-}
+use crate::layout;
 
 /// A `struct sockaddr` of any family.
 #[derive(Clone, Copy)]
@@ -79,6 +52,11 @@ impl Address {
         &self.bytes[..Self::ROOM.min(self.len as usize)]
     }
 
+    /// That of the entry `name` in `directory`, however long that one's path is.
+    fn of_entry(directory: &HostFd, name: &[u8]) -> Result<Self> {
+        Self::new(&[&UNIX.to_ne_bytes(), directory.magic_path().as_bytes(), b"/", name])
+    }
+
     /// Lends the room and its length for the host to fill.
     #[inline]
     fn room(&mut self) -> (*mut u8, *mut u32) {
@@ -103,43 +81,25 @@ pub enum Spans<'a> {
     InGuest(GuestAddr, usize),
 }
 
-/// Linux's `struct msghdr`.
-#[repr(C)]
-struct Header {
-    name: *const u8,
-    name_len: u32,
-    spans: u64,
-    span_count: usize,
-    control: *const u8,
-    control_len: usize,
-    flags: u32,
-}
-
-impl Header {
+impl Spans<'_> {
+    /// The list's address and length.
     #[inline]
-    fn new(name: (*const u8, u32), spans: Spans<'_>, control: (*const u8, usize)) -> Self {
-        let (spans, span_count) = match spans {
-            Spans::Listed(list) => (list.as_ptr() as u64, list.len()),
-            Spans::InGuest(list, count) => (list.0, count),
-        };
-        let ((name, name_len), (control, control_len)) = (name, control);
-        Self { name, name_len, spans, span_count, control, control_len, flags: 0 }
+    fn raw(self) -> (u64, usize) {
+        match self {
+            Self::Listed(list) => (list.as_ptr() as u64, list.len()),
+            Self::InGuest(list, count) => (list.0, count),
+        }
     }
 }
 
 /// What came with a message.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 pub struct Received {
     pub len: usize,
     pub control_len: usize,
     pub flags: u32,
-}
-
-/// A socket option, from the LibOS's table.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct OptionName {
-    pub level: i32,
-    pub name: i32,
+    /// Those that the control messages name, in order.
+    pub fds: Vec<HostFd>,
 }
 
 const UNIX: u16 = libc::AF_UNIX as u16;
@@ -160,15 +120,13 @@ pub fn new(family: u16, kind: u32, protocol: i32) -> Result<HostFd> {
 }
 
 pub fn new_pair(family: u16, kind: u32, protocol: i32) -> Result<[HostFd; 2]> {
-    let (kind, mut fds) = (kind | libc::SOCK_CLOEXEC as u32, [0; 2]);
+    let kind = kind | libc::SOCK_CLOEXEC as u32;
     // Any other pair is connected for good, and can reach no name.
     if family == UNIX && is_datagram(kind) && broker::has(Duties::SOCKETS) {
         let replies = Replies::to(Request::Socket { kind, protocol, is_pair: true }, &[])?;
         return Ok([replies.fd()?, replies.fd()?]);
     }
-    // SAFETY: writes two ints.
-    unsafe { host!(SYS_socketpair, family, kind, protocol, fds.as_mut_ptr()) }?;
-    Ok(fds.map(HostFd))
+    rights::socket_pair(family, kind, protocol)
 }
 
 /// The fewest bytes of an address that the host takes.
@@ -280,7 +238,7 @@ impl Socket<'_> {
         flags: u32,
     ) -> Result<usize> {
         let name = to.map_or(Default::default(), |to| (to.bytes.as_ptr(), to.len));
-        let header = Header::new(name, data, (control.as_ptr(), control.len()));
+        let header = MessageHeader::new(name, data.raw(), (control.as_ptr(), control.len()));
         // SAFETY: reads the header, the address, the control bytes and guest memory.
         unsafe { host_blocking!(SYS_sendmsg, self.0, &raw const header, flags) }
             .map(|len| len as usize)
@@ -300,7 +258,7 @@ impl Socket<'_> {
             .map(|len| len as usize)
     }
 
-    /// May sleep. The caller must adopt the host fds that arrive in `control`.
+    /// May sleep.
     #[inline]
     pub fn receive(
         self,
@@ -309,9 +267,14 @@ impl Socket<'_> {
         control: &mut [u8],
         flags: u32,
     ) -> Result<Received> {
+        let is_own = |span: &Span| span.len != 0 && layout::is_own(span.start.0);
+        if matches!(data, Spans::Listed(list) if list.iter().any(is_own)) {
+            return Err(EFAULT);
+        }
         let name = from.as_mut().map_or(Default::default(), |from| from.room().0.cast_const());
         let room = if control.is_empty() { core::ptr::null_mut() } else { control.as_mut_ptr() };
-        let mut header = Header::new((name, Address::ROOM as u32), data, (room, control.len()));
+        let mut header =
+            MessageHeader::new((name, Address::ROOM as u32), data.raw(), (room, control.len()));
         let close_on_exec = libc::MSG_CMSG_CLOEXEC as u32;
         // SAFETY: writes the header, guest memory, and the address and `control` within their room.
         let len =
@@ -320,43 +283,48 @@ impl Socket<'_> {
             from.len = header.name_len;
         }
         let flags = header.flags & (flags | !close_on_exec);
-        Ok(Received {
-            len: len as usize,
-            control_len: header.control_len.min(control.len()),
-            flags,
+        let control = &control[..header.control_len.min(control.len())];
+        // SAFETY: the host has just written these bytes.
+        let fds = if control.is_empty() { Vec::new() } else { unsafe { rights::arrived(control) } };
+        Ok(Received { len: len as usize, control_len: control.len(), flags, fds })
+    }
+
+    /// One `sendmsg` of the LibOS's own bytes. It is not interrupted, and raises no signal.
+    pub fn send_own(self, bytes: &[u8], fd: Option<&HostFd>, flags: i32) -> Result<usize> {
+        rights::send(self.0.0, bytes, fd.as_slice(), flags)
+    }
+
+    /// One `recvmsg` into the LibOS's own bytes. It is not interrupted.
+    pub fn receive_own(self, bytes: &mut [u8], flags: i32) -> Result<(usize, Option<HostFd>)> {
+        rights::receive(self.0, bytes, flags)
+    }
+
+    /// An `ioctl` that asks about a socket or an interface, and fills in the guest's `answer`.
+    pub fn query(self, request: u32, answer: GuestAddr) -> Result<u64> {
+        let request = ioctl::Request::for_socket(request).ok_or(EINVAL)?;
+        // SAFETY: writes only guest memory.
+        unsafe { ioctl!(self.0, request, answer) }
+    }
+}
+
+impl Name<'_> {
+    /// Binds a Unix socket to this name.
+    pub fn bind(self, socket: &HostFd) -> Result<()> {
+        let address = Address::of_entry(self.directory, self.name)?;
+        self.change((EntryChange::Bind, Some(socket)), |_| {
+            Socket(socket).bind(&address).map(|()| 0)
         })
     }
+}
 
-    /// Reads an option of `SOL_SOCKET` that has a fixed size.
-    pub fn option<T: FromBytes>(self, name: i32) -> Result<T> {
-        if name == libc::SO_GET_FILTER {
-            return Err(EINVAL);
-        }
-        let (mut value, mut len) = (T::new_zeroed(), size_of::<T>() as u32);
-        // SAFETY: writes at most `len` bytes; the one option that counts otherwise is refused.
-        unsafe {
-            host!(SYS_getsockopt, self.0, libc::SOL_SOCKET, name, &raw mut value, &raw mut len)
-        }?;
-        Ok(value)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// `getsockopt` with the guest's own pointers.
-    pub fn copy_option(self, option: OptionName, value: GuestAddr, len: GuestAddr) -> Result<()> {
-        // SAFETY: writes only guest memory.
-        unsafe { host!(SYS_getsockopt, self.0, option.level, option.name, value, len) }.map(drop)
-    }
-
-    pub fn set_option(self, option: OptionName, value: GuestAddr, len: i32) -> Result<()> {
-        // SAFETY: reads only guest memory.
-        unsafe { host!(SYS_setsockopt, self.0, option.level, option.name, value, len) }.map(drop)
-    }
-
-    /// One of the ioctls in `REQUESTS`, which fills in the guest's `answer`.
-    pub fn query(self, request: u32, answer: GuestAddr) -> Result<u64> {
-        if !REQUESTS.contains(&request) {
-            return Err(EINVAL);
-        }
-        // SAFETY: writes only guest memory.
-        unsafe { host!(SYS_ioctl, self.0, request, answer) }
+    #[test]
+    fn an_address_holds_no_more_than_its_room() {
+        let most = [7; Address::ROOM - 1];
+        assert_eq!(Address::new(&[&most, &[8]]).unwrap().bytes(), [&most[..], &[8]].concat());
+        assert_eq!(Address::new(&[&most, &[8, 9]]).err(), Some(EINVAL));
     }
 }

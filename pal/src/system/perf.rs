@@ -1,8 +1,10 @@
 //! The host's performance counters.
 
+use crate::allowlist::ioctl;
 use crate::errno::Result;
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
+use crate::host::Word;
 use crate::pid::HostPid;
 
 /// `perf_event_open`. `attributes` is a whole `struct perf_event_attr`, whose size the host corrects
@@ -22,17 +24,6 @@ pub fn open(
     })
 }
 
-const ENABLE: u32 = 0x2400;
-const DISABLE: u32 = 0x2401;
-const REFRESH: u32 = 0x2402;
-const RESET: u32 = 0x2403;
-const PERIOD: u32 = 0x4008_2404;
-const SET_OUTPUT: u32 = 0x2405;
-const ID: u32 = 0x8008_2407;
-const PAUSE_OUTPUT: u32 = 0x4004_2409;
-pub(crate) const REQUESTS: &[u32] =
-    &[ENABLE, DISABLE, REFRESH, RESET, PERIOD, SET_OUTPUT, ID, PAUSE_OUTPUT];
-
 /// The ioctls of a counter.
 pub enum Command<'a> {
     Enable(u64),
@@ -48,16 +39,18 @@ pub enum Command<'a> {
 }
 
 pub fn control(counter: &HostFd, command: Command<'_>) -> Result<u64> {
-    let (request, argument): (u32, u64) = match command {
-        Command::Enable(scope) => (ENABLE, scope),
-        Command::Disable(scope) => (DISABLE, scope),
-        Command::Refresh(overflows) => (REFRESH, overflows),
-        Command::Reset(scope) => (RESET, scope),
-        Command::SetPeriod(from) => (PERIOD, from.0),
-        Command::SetOutput(to) => (SET_OUTPUT, to.map_or(u64::MAX, |to| to.0 as u64)),
-        Command::GetId(to) => (ID, to.0),
-        Command::PauseOutput(pauses) => (PAUSE_OUTPUT, pauses),
+    let (request, argument) = match command {
+        Command::Enable(scope) => (ioctl::PERF_EVENT_IOC_ENABLE, scope),
+        Command::Disable(scope) => (ioctl::PERF_EVENT_IOC_DISABLE, scope),
+        Command::Refresh(overflows) => (ioctl::PERF_EVENT_IOC_REFRESH, overflows),
+        Command::Reset(scope) => (ioctl::PERF_EVENT_IOC_RESET, scope),
+        Command::SetPeriod(from) => (ioctl::PERF_EVENT_IOC_PERIOD, from.0),
+        Command::SetOutput(to) => {
+            (ioctl::PERF_EVENT_IOC_SET_OUTPUT, to.map_or(u64::MAX, |to| to.0 as u64))
+        }
+        Command::GetId(to) => (ioctl::PERF_EVENT_IOC_ID, to.word()),
+        Command::PauseOutput(pauses) => (ioctl::PERF_EVENT_IOC_PAUSE_OUTPUT, pauses),
     };
     // SAFETY: these requests touch only guest memory.
-    unsafe { host!(SYS_ioctl, counter, request, argument) }
+    unsafe { ioctl!(counter, request, argument) }
 }

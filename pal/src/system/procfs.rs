@@ -96,7 +96,7 @@ impl HostTask {
     }
 
     pub fn current_thread() -> Self {
-        Self { process: HostPid::CURRENT, thread: Some(crate::thread::host_tid()) }
+        Self { process: HostPid::CURRENT, thread: Some(crate::pid::host_tid()) }
     }
 
     fn path(self) -> String {
@@ -205,34 +205,29 @@ impl Source<'_> {
     }
 }
 
-impl HostFd {
-    /// The rest of the names in a directory, without `.` and `..`.
-    pub fn entry_names(&self) -> Result<Vec<Vec<u8>>> {
-        const LEN: usize = memoffset::offset_of!(libc::dirent64, d_reclen);
-        const NAME: usize = memoffset::offset_of!(libc::dirent64, d_name);
-        let (mut names, mut buffer) = (Vec::new(), alloc::vec![0u8; 4096]);
-        loop {
-            // SAFETY: writes at most the buffer's length.
-            let len = unsafe { host!(SYS_getdents64, self, buffer.as_mut_ptr(), buffer.len()) }?;
-            let mut entries = &buffer[..len as usize];
-            if entries.is_empty() {
-                return Ok(names);
-            }
-            while !entries.is_empty() {
-                let entry;
-                (entry, entries) =
-                    entries.split_at(u16::from_ne_bytes([entries[LEN], entries[LEN + 1]]).into());
-                let name = core::ffi::CStr::from_bytes_until_nul(&entry[NAME..]).ok();
-                let name = name.map(core::ffi::CStr::to_bytes);
-                names.extend(name.filter(|name| !matches!(*name, b"." | b"..")).map(Vec::from));
-            }
-        }
-    }
-}
-
 /// Changes one of a task's [`TASK_FILES`], and returns how many bytes the host took.
 pub fn write_task_file(task: HostTask, name: &str, bytes: &[u8]) -> Result<usize> {
     let file = Source::Task(task, name).open(libc::O_WRONLY)?;
     // SAFETY: reads the slice.
     unsafe { host!(SYS_write, &file, bytes.as_ptr(), bytes.len()) }.map(|len| len as usize)
+}
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_listed_has_a_path() {
+        assert_eq!(Source::Setting("kernel/yama/x").path().unwrap(), "/proc/sys/kernel/yama/x");
+        let task = HostTask { process: HostPid::CURRENT, thread: Some(HostPid::from_raw(7)) };
+        assert_eq!(Source::Task(task, "stat").path().unwrap(), "/proc/self/task/7/stat");
+        let unlisted = [
+            Source::Setting("kernel/yamaha"),
+            Source::Setting("kernel/yama/../hostname"),
+            Source::Hardware("devices/system"),
+            Source::Task(task, "mem"),
+            Source::System(""),
+            Source::Device("null random"),
+        ];
+        assert!(unlisted.into_iter().all(|source| source.path() == Err(ENOENT)));
+    }
 }

@@ -1,79 +1,20 @@
 //! Host threads that run guest code.
 
-mod block;
 pub mod schedule;
-pub(crate) mod spawn;
 
 use alloc::boxed::Box;
 use core::any::Any;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-pub use block::SYSCALL_ENTRY_SLOT;
-pub(crate) use block::VDSO_SLOTS;
-pub(crate) use block::{Block, Event, current};
-pub(crate) use spawn::exit;
-
-use crate::cpu::Registers;
-use crate::errno::{Errno, Result};
+use crate::abi::Registers;
+pub use crate::context::SYSCALL_ENTRY_SLOT;
+pub use crate::context::callbacks::{Guest, Reply};
+use crate::context::{Block, RUNNING, current, spawn};
+use crate::errno::Result;
 use crate::guest::GuestAddr;
+use crate::layout;
 use crate::pid::HostPid;
-use crate::signal::Fault;
-
-/// What the LibOS does when a guest's thread needs it. Each runs on the LibOS's stack, where
-/// [`crate::cpu`] reads and changes the guest's registers.
-pub trait Guest: Any + Send {
-    /// The thread is about to run its first guest instruction. It starts with no signal handled.
-    fn started(&self);
-
-    /// Answers a syscall.
-    fn syscall(&self, number: u64, args: &[u64; 6]) -> Reply;
-
-    /// The answer to this syscall was that a signal has interrupted it.
-    fn interrupted(&self, number: u64, cause: Errno);
-
-    /// Answers `int 0x80`, whose numbers are those of another architecture.
-    fn foreign_syscall(&self, number: u64) -> u64;
-
-    /// The syscall that follows came the slow way, from the instruction at `site`.
-    fn trapped(&self, site: GuestAddr);
-
-    /// A guest instruction faulted.
-    fn fault(&self, fault: &Fault);
-
-    /// The thread is on its way back to the guest, and its attention was wanted.
-    fn attention(&self);
-}
-
-/// The result of a syscall. Unlike a `Result` it is returned in registers, which allows tail calls.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Reply {
-    rax: u64,
-    /// 1 or 0. A value such as that of `rt_sigreturn` may look like an error.
-    is_error: u64,
-}
-
-impl From<Result<u64>> for Reply {
-    #[inline(always)]
-    fn from(result: Result<u64>) -> Self {
-        Self { rax: result.unwrap_or_else(Errno::to_register), is_error: result.is_err().into() }
-    }
-}
-
-impl Reply {
-    pub fn result(self) -> Result<u64> {
-        if self.is_error == 0 { Ok(self.rax) } else { Errno::check(self.rax) }
-    }
-
-    /// Tells `guest` if its call was interrupted, and gives the new value of rax.
-    pub fn finish(self, guest: &dyn Guest, number: u64) -> u64 {
-        match self.result() {
-            Err(cause) if cause.is_interruption() => guest.interrupted(number, cause),
-            _ => {}
-        }
-        self.rax
-    }
-}
+pub use crate::pid::host_tid;
 
 /// Starts a thread that runs `guest` with the caller's vector state and these registers.
 pub fn spawn(
@@ -81,8 +22,9 @@ pub fn spawn(
     registers: &Registers,
     fs: Option<GuestAddr>,
 ) -> Result<HostPid> {
+    assert!(layout::is_guest_process());
     let block = Block::obtain()?;
-    block.prepare(registers, current().xmm.get());
+    block.prepare(registers, current().xmm.get(), current().vdso.get());
     block.set_guest(guest);
     let tls = fs.map_or(0, |_| libc::CLONE_SETTLS);
     let flags = libc::CLONE_VM
@@ -97,13 +39,13 @@ pub fn spawn(
         block.bind();
         spawn::enter_guest(block)
     }
-    spawn::RUNNING.fetch_add(1, Relaxed);
+    RUNNING.fetch_add(1, Relaxed);
     // SAFETY: the block is unused, and the new thread takes nothing else from this one.
     let spawned =
         unsafe { spawn::clone(flags, block, spawn::Stack::Empty, fs, run, core::ptr::null()) };
     spawned.inspect_err(|_| {
         block.abandon();
-        spawn::RUNNING.fetch_sub(1, Relaxed);
+        RUNNING.fetch_sub(1, Relaxed);
     })
 }
 
@@ -133,20 +75,8 @@ pub fn take_attention() -> bool {
 
 /// Lends the current thread's guest, if it has one of that type yet.
 pub fn with_guest<G: Guest, T>(work: impl FnOnce(Option<&G>) -> T) -> T {
-    let guest = block::exists().then(|| current().try_guest()).flatten();
+    let guest = layout::is_guest_process().then(|| current().try_guest()).flatten();
     work(guest.and_then(|guest| (guest as &dyn Any).downcast_ref()))
-}
-
-/// Gives the launcher's thread a block, if it has none yet.
-pub(crate) fn ensure_block() {
-    if !block::exists() {
-        Block::home().unwrap_or_else(|_| crate::process::fail(b"out of memory")).bind();
-    }
-}
-
-pub fn host_tid() -> HostPid {
-    // SAFETY: takes no argument and cannot fail.
-    unsafe { host!(SYS_gettid) }.map_or(HostPid::NONE, HostPid::returned)
 }
 
 pub fn yield_now() {
@@ -163,7 +93,7 @@ pub fn set_name(name: &[u8; 16]) {
 /// Runs `work` on a thread that has a copy of the host fds, and waits for it.
 ///
 /// That thread receives no signal and has no guest. Closing a file there drops no lock of the
-/// process's, and no fd that it opens outlives it.
+/// process's, and `work` must close each fd that it opens.
 pub fn with_unshared_fds<T>(work: impl FnOnce() -> T) -> Result<T> {
     extern "C" fn run(block: &'static Block, argument: *const ()) -> ! {
         block.bind();
@@ -183,6 +113,7 @@ pub fn with_unshared_fds<T>(work: impl FnOnce() -> T) -> Result<T> {
         | libc::CLONE_SIGHAND
         | libc::CLONE_THREAD
         | libc::CLONE_CHILD_CLEARTID;
+    assert!(layout::is_guest_process());
     let block = Block::obtain()?;
     // SAFETY: the block is unused, and the closure outlives the thread.
     unsafe { spawn::clone(flags, block, spawn::Stack::Empty, None, run, (&raw mut call).cast()) }

@@ -1,10 +1,10 @@
 //! How the host schedules a thread.
 
+use crate::abi::Timespec;
 use crate::broker::{self, Duties, ProcessChange, Request};
 use crate::errno::Result;
 use crate::guest::{self, GuestAddr, Sink, Source};
 use crate::pid::HostPid;
-use crate::time::clock::Timespec;
 
 pub const IOPRIO_WHO_PROCESS: u32 = 1;
 
@@ -80,7 +80,7 @@ impl Scheduled {
             let mut size = [0; 4];
             guest::read(attributes, &mut size)?;
             let len = (u32::from_ne_bytes(size) as usize).max(SCHED_ATTR_SIZE_VER0);
-            let bytes = broker::copy(Source::guest(attributes, len), crate::memory::PAGE as _)?;
+            let bytes = broker::copy(Source::guest(attributes, len), crate::layout::PAGE as _)?;
             return self.ask(ProcessChange::Attributes(&bytes));
         }
         // SAFETY: touches only guest memory.

@@ -12,79 +12,17 @@ pub(crate) use offset::guest_functions;
 pub use offset::{
     Offsets, STEADY_CLOCKS, end_of, last_end, offset, set_offsets, to_host, with_end,
 };
-use serde::{Deserialize, Serialize};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::errno::{Errno, Result};
-use crate::system;
+pub use crate::abi::{Timespec, Timeval};
+use crate::allowlist::{
+    Call, SYS_clock_getres, SYS_clock_gettime, SYS_getcpu, SYS_gettimeofday, SYS_time,
+};
+use crate::context::VDSO_COUNT;
+use crate::errno::{ENOSYS, Errno, Result};
+use crate::{host, layout};
 
-/// Linux's `struct timespec`.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-)]
-#[repr(C)]
-pub struct Timespec {
-    pub seconds: i64,
-    pub nanoseconds: i64,
-}
-
-const BILLION: i64 = 1_000_000_000;
-
-impl Timespec {
-    pub const ZERO: Self = Self { seconds: 0, nanoseconds: 0 };
-
-    /// Whether Linux accepts it as a timeout.
-    pub fn is_valid(self) -> bool {
-        self.seconds >= 0 && (0..BILLION).contains(&self.nanoseconds)
-    }
-
-    pub fn as_nanoseconds(self) -> i64 {
-        self.seconds.saturating_mul(BILLION).saturating_add(self.nanoseconds)
-    }
-
-    /// Negative values become zero.
-    pub fn from_nanoseconds(nanoseconds: i64) -> Self {
-        let nanoseconds = nanoseconds.max(0);
-        Self { seconds: nanoseconds / BILLION, nanoseconds: nanoseconds % BILLION }
-    }
-}
-
-/// Linux's `struct timeval`.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-)]
-#[repr(C)]
-pub struct Timeval {
-    pub seconds: i64,
-    pub microseconds: i64,
-}
-
-/// The functions that a guest's vDSO reaches through [`crate::thread::VDSO_SLOTS`], in order.
-pub(crate) const VDSO_FUNCTIONS: [&str; 5] = [
+/// The functions that a guest's vDSO reaches through its thread block, in order.
+const VDSO_FUNCTIONS: [&str; VDSO_COUNT] = [
     "__vdso_clock_gettime",
     "__vdso_gettimeofday",
     "__vdso_time",
@@ -102,11 +40,11 @@ pub(crate) fn vdso_functions() -> [u64; VDSO_FUNCTIONS.len()] {
     static FOUND: [AtomicU64; VDSO_FUNCTIONS.len()] = [const { AtomicU64::new(0) }; _];
     if FOUND[0].load(Relaxed) == 0 {
         let fallbacks: [extern "C" fn(); _] = [
-            by_syscall::<{ libc::SYS_clock_gettime }>,
-            by_syscall::<{ libc::SYS_gettimeofday }>,
-            by_syscall::<{ libc::SYS_time }>,
-            by_syscall::<{ libc::SYS_getcpu }>,
-            by_syscall::<{ libc::SYS_clock_getres }>,
+            by_syscall::<{ SYS_clock_gettime.number() }>,
+            by_syscall::<{ SYS_gettimeofday.number() }>,
+            by_syscall::<{ SYS_time.number() }>,
+            by_syscall::<{ SYS_getcpu.number() }>,
+            by_syscall::<{ SYS_clock_getres.number() }>,
         ];
         for ((slot, name), fallback) in FOUND.iter().zip(VDSO_FUNCTIONS).zip(fallbacks) {
             slot.store(find_in_vdso(name).unwrap_or(fallback as usize as u64), Relaxed);
@@ -120,11 +58,23 @@ pub(crate) fn vdso_functions() -> [u64; VDSO_FUNCTIONS.len()] {
 pub(crate) fn is_fallback(number: u64, rip: u64) -> bool {
     // The function and its syscall lie this close, and no guest code does.
     const VDSO_LEN: u64 = 4 * 4096;
-    number == libc::SYS_clock_gettime as u64 && rip.abs_diff(vdso_functions()[0]) < VDSO_LEN
+    number == SYS_clock_gettime.number() as u64 && rip.abs_diff(vdso_functions()[0]) < VDSO_LEN
+}
+
+/// Makes the host call that a function of the host's vDSO has fallen back on.
+///
+/// # Safety
+/// The arguments must be valid for that function.
+pub(crate) unsafe fn fall_back(number: u64, args: [u64; 3]) -> Result<u64> {
+    const CALLS: [Call; VDSO_COUNT] =
+        [SYS_clock_gettime, SYS_gettimeofday, SYS_time, SYS_getcpu, SYS_clock_getres];
+    let call = CALLS.into_iter().find(|call| call.number() as u64 == number).ok_or(ENOSYS)?;
+    // SAFETY: passed on to the caller.
+    unsafe { host::call(call, host::pad(args)) }
 }
 
 fn find_in_vdso(name: &str) -> Option<u64> {
-    let start = Some(system::auxiliary(libc::AT_SYSINFO_EHDR)).filter(|&start| start != 0)?;
+    let start = Some(layout::auxiliary(libc::AT_SYSINFO_EHDR)).filter(|&start| start != 0)?;
     // SAFETY: the host maps the whole ELF file, read-only, and its section headers come last.
     let image = |len| unsafe { core::slice::from_raw_parts(start as *const u8, len) };
     let header = FileHeader64::<LittleEndian>::parse(image(64)).ok()?;

@@ -2,11 +2,11 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use crate::abi::{Timespec, Timeval, Usage};
+use crate::context::inbox::CARRIER;
 use crate::errno::{EINTR, Result};
 use crate::fd::HostFd;
 use crate::pid::HostPid;
-use crate::process::Usage;
-use crate::time::clock::{Timespec, Timeval};
 
 /// Linux's `struct itimerspec`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -86,13 +86,7 @@ impl HostTimer {
     pub fn new(clock: i32, tag: i32, thread: Option<HostPid>) -> Result<Self> {
         let notify = if thread.is_some() { libc::SIGEV_THREAD_ID } else { libc::SIGEV_SIGNAL };
         let (mut event, mut id) = ([0; 16], 0);
-        event[..5].copy_from_slice(&[
-            tag,
-            0,
-            crate::signal::CARRIER,
-            notify,
-            thread.map_or(0, HostPid::raw),
-        ]);
+        event[..5].copy_from_slice(&[tag, 0, CARRIER, notify, thread.map_or(0, HostPid::raw)]);
         // SAFETY: reads a struct sigevent and writes an int.
         unsafe { host!(SYS_timer_create, clock, event.as_ptr(), &raw mut id) }?;
         Ok(Self(id))
@@ -144,22 +138,9 @@ impl Indicator<'_> {
         }
         Ok(())
     }
-
-    /// Makes this fd number refer to `other`'s file.
-    pub fn replace_with(&self, other: &HostFd) -> Result<()> {
-        // SAFETY: takes no pointer, and the number stays open and ours.
-        unsafe { host!(SYS_dup3, other, self.0, libc::O_CLOEXEC) }.map(drop)
-    }
 }
 
 impl HostFd {
-    /// For short waits of the PAL's own, which the guest's signals do not end.
-    pub(crate) fn is_readable_within(&self, mut time: Timespec) -> Result<bool> {
-        let mut entry = libc::pollfd { fd: self.0, events: libc::POLLIN, revents: 0 };
-        // SAFETY: reads and writes one struct pollfd and a struct timespec.
-        unsafe { host!(SYS_ppoll, &raw mut entry, 1, &raw mut time, 0, 0) }.map(|ready| ready == 1)
-    }
-
     /// `timerfd_gettime`.
     pub fn timer_schedule(&self) -> Result<Itimerspec> {
         let mut schedule = Itimerspec::default();

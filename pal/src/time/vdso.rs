@@ -1,7 +1,8 @@
 //! The vDSO that guests get. They cache its addresses, so it must not be the host's: its functions
 //! jump on through the thread block, which stays right in whatever process a checkpoint ends up.
 
-use crate::thread::VDSO_SLOTS;
+use crate::allowlist::{SYS_clock_getres, SYS_clock_gettime};
+use crate::context::VDSO_SLOTS;
 
 core::arch::global_asm!(
     ".pushsection .rodata.sedge_vdso,\"a\",@progbits",
@@ -98,8 +99,8 @@ core::arch::global_asm!(
     "sedge_vdso_end:",
     ".popsection",
     slots = const VDSO_SLOTS,
-    clock_gettime = const libc::SYS_clock_gettime,
-    clock_getres = const libc::SYS_clock_getres,
+    clock_gettime = const SYS_clock_gettime.number(),
+    clock_getres = const SYS_clock_getres.number(),
 );
 
 unsafe extern "C" {

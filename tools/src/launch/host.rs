@@ -3,14 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions};
-use sedge_pal::HostPid;
 use sedge_pal::system::procfs::HostTask;
 use sedge_pal::system::task::TaskStatus;
+use sedge_pal::{HostFd, HostPid};
 
 /// Returns the child's id in the parent. The process has one thread.
 pub fn fork() -> io::Result<Option<Pid>> {
@@ -104,22 +104,6 @@ pub fn release_fds(fds: impl IntoIterator<Item = i32>) {
     }
 }
 
-/// Closes every fd but these.
-///
-/// # Safety
-/// No other fd may be used or dropped afterwards.
-pub unsafe fn close_all_but(mut kept: Vec<RawFd>) {
-    kept.sort_unstable();
-    let mut first = 0;
-    for next in kept.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
-        if first < next {
-            // SAFETY: the caller has given these up.
-            unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) };
-        }
-        first = next.wrapping_add(1);
-    }
-}
-
 /// Waits until one of these can be read, or the time is up. Says which can.
 pub fn await_any<const N: usize>(
     sources: [Option<BorrowedFd<'_>>; N],
@@ -135,6 +119,12 @@ pub fn await_any<const N: usize>(
 /// The PAL's form of an id.
 pub fn pal_pid(pid: Pid) -> HostPid {
     HostPid::from_raw(pid.as_raw_pid())
+}
+
+/// The PAL's form of an fd.
+pub fn pal_fd(fd: impl Into<OwnedFd>) -> HostFd {
+    // SAFETY: its owner gives it up.
+    unsafe { HostFd::adopt(fd.into().into_raw_fd()) }
 }
 
 pub fn status(task: Pid) -> Option<TaskStatus> {

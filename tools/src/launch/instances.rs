@@ -6,13 +6,13 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{IntoRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, MemfdFlags, fcntl_lock, memfd_create};
 use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open};
 use sedge_libos::Registry;
-use sedge_pal::HostFd;
+use sedge_pal::ipc::shared::SharedFile;
 use sedge_pal::system::task::TaskStatus;
 
 use super::{directory, host};
@@ -148,6 +148,6 @@ impl Instance {
         let original = File::open(self.directory.join(REGISTRY)).ok()?;
         io::copy(&mut original.take(Registry::SIZE as u64), &mut copy).ok()?;
         copy.set_len(Registry::SIZE as u64).ok()?;
-        sedge_pal::ipc::shared::map(&HostFd::adopt(copy.into_raw_fd())).ok()
+        SharedFile::new(host::pal_fd(copy)).ok()?.attach().ok()
     }
 }

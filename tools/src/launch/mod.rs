@@ -23,7 +23,7 @@ pub mod watch;
 
 use std::fs::OpenOptions;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -35,6 +35,8 @@ use sedge_libos::config::{Config, Entrypoint};
 use sedge_libos::{Registry, Resources};
 use sedge_manifest::{LogLevel, Manifest};
 use sedge_pal::HostFd;
+use sedge_pal::ipc::shared::SharedFile;
+use sedge_pal::process::Takeover;
 
 use crate::output::{FAILURE, Failed, Outcome, cannot};
 use crate::run::LogFormat;
@@ -122,10 +124,6 @@ struct FirstProcess<'a> {
     snapshots: snapshot::Options,
 }
 
-fn for_guest(fd: impl Into<OwnedFd>) -> HostFd {
-    HostFd::adopt(fd.into().into_raw_fd())
-}
-
 /// Makes the registry's file and maps it. Its size is sealed, since a guest that truncated it would
 /// make the reaper fault.
 fn create_registry() -> Outcome<(OwnedFd, &'static Registry)> {
@@ -133,7 +131,8 @@ fn create_registry() -> Outcome<(OwnedFd, &'static Registry)> {
         let file = memfd_create("registry", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, Registry::SIZE as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let registry = sedge_pal::ipc::shared::attach(&for_guest(file.try_clone()?))
+        let registry = SharedFile::new(host::pal_fd(file.try_clone()?))
+            .and_then(|file| file.attach())
             .map_err(|error| io::Error::from_raw_os_error(error.number()))?;
         Ok((file, registry))
     };
@@ -167,14 +166,18 @@ impl FirstProcess<'_> {
         let open_files = config::apply_limits(self.manifest, &self.config, restored.is_some())?;
         let directory = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(shared);
         let mut resources = Resources {
-            registry: for_guest(registry),
-            directory: for_guest(directory.map_err(|error| cannot("open", shared, &error))?),
-            binary: for_guest(wall.open_binary()?),
+            // SAFETY: this child of a fork has one thread, and the LibOS keeps to the rest.
+            takeover: unsafe { Takeover::assume() },
+            registry: SharedFile::new(host::pal_fd(registry))
+                .map_err(|error| format!("cannot use the instance's process table: {error}"))?,
+            directory: host::pal_fd(directory.map_err(|error| cannot("open", shared, &error))?),
+            binary: host::pal_fd(wall.open_binary()?),
             executes_again: false,
-            log: for_guest(self.log),
+            log: host::pal_fd(self.log),
             broker: None,
             snapshot: restored.map(|restored| restored.for_guest(open_files)),
-            inherited: self.inherited.into_iter().map(HostFd::adopt).collect(),
+            // SAFETY: they were found open, and nothing of Sedge's owns them.
+            inherited: self.inherited.into_iter().map(|fd| unsafe { HostFd::adopt(fd) }).collect(),
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,
         };

@@ -136,8 +136,10 @@ impl Reaper {
         let fds = [signals.as_fd(), channel.as_fd(), own.as_fd()].into_iter();
         let fds = fds.chain(kept.iter().map(AsFd::as_fd)).chain(broker.iter().map(AsFd::as_fd));
         let fds = fds.chain(stand_ins.iter().flat_map(StandIn::fds));
+        let mut fds: Vec<_> = fds.map(|fd| fd.as_raw_fd()).collect();
+        fds.sort_unstable();
         // SAFETY: this process ends without returning to the owners of the other fds.
-        unsafe { host::close_all_but(fds.map(|fd| fd.as_raw_fd()).collect()) };
+        unsafe { sedge_pal::fd::close_all_but(&fds) };
         let mut this = Self {
             registry,
             first: Some(first),

@@ -10,11 +10,11 @@ use clap::ValueHint;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sedge_libos::snapshot::wire::STATE_VERSION;
 use sedge_manifest::path::quote;
-use sedge_pal::HostFd;
 
 use super::file::{Section, Snapshot};
 use super::launch::{Launch, Source};
 use super::recorder::WAYS_OUT;
+use crate::launch::host::pal_fd;
 use crate::output::{Outcome, cannot, printable, tell};
 use crate::run::{self, Beginning, LogArgs};
 
@@ -51,10 +51,10 @@ impl Restored {
     pub fn for_guest(self, open_files: u64) -> sedge_libos::Snapshot {
         let Self { file, state, state_version, ticket, arguments, environment, .. } = self;
         sedge_libos::Snapshot {
-            file: HostFd::adopt(file.into_raw_fd()),
+            file: pal_fd(file),
             state,
             state_version,
-            ticket: ticket.map(|ticket| HostFd::adopt(ticket.into_raw_fd())),
+            ticket: ticket.map(pal_fd),
             arguments,
             environment,
             open_files,

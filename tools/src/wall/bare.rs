@@ -44,7 +44,7 @@ impl Program {
         // SAFETY: the fds are open, and both lists end in null.
         unsafe {
             libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-            for fd in [registry, directory, binary, log].into_iter().chain(others) {
+            for fd in [registry.fd(), directory, binary, log].into_iter().chain(others) {
                 let _ =
                     rustix::io::fcntl_setfd(BorrowedFd::borrow_raw(fd.number()), FdFlags::empty());
             }

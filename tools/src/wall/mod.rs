@@ -20,7 +20,7 @@ mod tree;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -34,7 +34,6 @@ use openings::Opening;
 use sedge_libos::Resources;
 use sedge_libos::config::{Config, Entrypoint};
 use sedge_manifest::{Confinement, LogLevel, Manifest, Mount, Net};
-use sedge_pal::HostFd;
 use sedge_pal::broker::Duties;
 
 use crate::launch::failed_to;
@@ -217,7 +216,7 @@ impl Wall {
             && self.policy.openings.iter().any(|opening| !opening.follows_links);
         resources.executes_again = self.is_on();
         resources.broker = (self.broker.take())
-            .map(|(_, socket)| (HostFd::adopt(socket.into_raw_fd()), self.duties()));
+            .map(|(_, socket)| (crate::launch::host::pal_fd(socket), self.duties()));
         let bare = self.layers.is_bare.then(|| bare::Program::load(entrypoint)).transpose()?;
         if self.is_on() {
             let inherited: Vec<_> = resources.inherited.iter().map(|fd| fd.number()).collect();

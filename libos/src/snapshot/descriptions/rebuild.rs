@@ -10,18 +10,17 @@ use zerocopy::IntoBytes;
 
 use super::{Description, Slot, Table, What};
 use crate::prelude::*;
-use crate::snapshot::process::held;
 use crate::snapshot::{About, Outcome, quoted};
 
 impl Table {
-    /// Opens every description, in order. The clocks have their offsets, and the host fds below
-    /// `ceiling` are free to be overwritten.
+    /// Opens every description, in order. The clocks have their offsets, and the host fds in
+    /// `fillers` are free to be overwritten.
     pub fn restore(
         &self,
         task: &Task,
         objects: &[HostFd],
         inherited_fds: &BTreeMap<i32, HostFd>,
-        ceiling: i32,
+        fillers: &BTreeMap<i32, HostFd>,
     ) -> Outcome<Vec<HostFd>> {
         for inherited_fd in self.impatient.iter().filter_map(|number| inherited_fds.get(number)) {
             // A terminal's flags are also those of the shell that it comes from.
@@ -110,11 +109,11 @@ impl Table {
                 let (target, event) =
                     (slot.find(&opened, inherited_fds)?, EpollEvent { events, data });
                 let change = EpollChange { epoll, operation: libc::EPOLL_CTL_ADD, target, event };
-                let added = match number < ceiling {
-                    true => target
-                        .copy_to(number)
-                        .and_then(|()| EpollChange { target: &held(number), ..change }.apply()),
-                    false => change.apply_as(number),
+                let added = match fillers.get(&number) {
+                    Some(filler) => filler
+                        .replace_with(target)
+                        .and_then(|()| EpollChange { target: filler, ..change }.apply()),
+                    None => change.apply_as(number),
                 };
                 match added {
                     // The new standard input may be a file, which epoll does not take.

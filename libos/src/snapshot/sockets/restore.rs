@@ -71,7 +71,7 @@ impl SavedSocket {
             && old.host.stat()?.file_type() == libc::S_IFSOCK
         {
             let probe = socket::new(AF_UNIX as u16, (self.kind | libc::SOCK_NONBLOCK) as u32, 0)?;
-            let address = self.address(socket::short_path(&old.host).as_bytes())?;
+            let address = self.address(old.host.magic_path().as_bytes())?;
             let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
             if let (Err(ECONNREFUSED), Node::Host(directory)) =
                 (Socket(&probe).connect(&address), &entry.directory)

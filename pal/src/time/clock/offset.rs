@@ -7,7 +7,7 @@ use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Timespec, now, vdso_functions};
-use crate::thread;
+use crate::context::{self, VDSO_COUNT};
 
 /// The clocks that have an offset of their own.
 pub const STEADY_CLOCKS: [i32; 3] =
@@ -23,7 +23,7 @@ static OFFSETS: [AtomicI64; 3] = [const { AtomicI64::new(0) }; 3];
 pub fn set_offsets(offsets: Offsets) {
     if offsets != [0; 3] {
         OFFSETS.iter().zip(offsets).for_each(|(slot, offset)| slot.store(offset, Relaxed));
-        thread::current().vdso.set(guest_functions());
+        context::current().vdso.set(guest_functions());
     }
 }
 
@@ -58,7 +58,7 @@ pub fn to_host(clock: i32, time: Timespec) -> Timespec {
 }
 
 /// What a guest's vDSO jumps to.
-pub(crate) fn guest_functions() -> [u64; super::VDSO_FUNCTIONS.len()] {
+pub(crate) fn guest_functions() -> [u64; VDSO_COUNT] {
     /// Runs on the guest's stack, as a function that the guest has called.
     unsafe extern "C" fn clock_gettime(clock: i32, to: *mut Timespec) -> i32 {
         // SAFETY: a bad pointer is the guest's fault, here as in the host's vDSO.
@@ -76,7 +76,7 @@ pub(crate) fn guest_functions() -> [u64; super::VDSO_FUNCTIONS.len()] {
 /// that a call can be taken up again with the time that it had left.
 #[inline]
 pub fn end_of(clock: i32, span: i64) -> i64 {
-    let block = thread::current();
+    let block = context::current();
     if !block.repeats_wait.replace(false) {
         block.wait_end.set(now(clock).unwrap_or_default().as_nanoseconds().saturating_add(span));
     }
@@ -85,15 +85,30 @@ pub fn end_of(clock: i32, span: i64) -> i64 {
 
 /// The last answer of [`end_of`] on this thread.
 pub fn last_end() -> i64 {
-    thread::current().wait_end.get()
+    context::current().wait_end.get()
 }
 
 /// Runs a call in which the first [`end_of`] answers `end`.
 pub fn with_end<T>(end: i64, call: impl FnOnce() -> T) -> T {
-    let block = thread::current();
+    let block = context::current();
     block.wait_end.set(end);
     block.repeats_wait.set(true);
     let result = call();
     block.repeats_wait.set(false);
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shift_neither_arms_nor_disarms_a_timer() {
+        let time = Timespec::from_nanoseconds;
+        assert_eq!(shift(time(10), 5), time(15));
+        assert_eq!(shift(Timespec::ZERO, 5), Timespec::ZERO);
+        assert_eq!(shift(time(10), -20), time(1));
+        let invalid = Timespec { seconds: 1, nanoseconds: -1 };
+        assert_eq!(shift(invalid, 5), invalid);
+    }
 }

@@ -10,7 +10,7 @@ mod terminals;
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use files::Files;
 use rustix::net::{
@@ -46,10 +46,6 @@ fn errno(error: impl Into<io::Error>) -> Errno {
 fn borrow(fd: &HostFd) -> BorrowedFd<'_> {
     // SAFETY: a `HostFd` is open for as long as it lives.
     unsafe { BorrowedFd::borrow_raw(fd.number()) }
-}
-
-fn adopt(fd: OwnedFd) -> HostFd {
-    HostFd::adopt(fd.into_raw_fd())
 }
 
 /// The socket that came with a request.
@@ -95,7 +91,7 @@ impl Broker {
             RecvAncillaryMessage::ScmRights(fds) => Some(fds),
             _ => None,
         });
-        let mut fds = rights.flatten().map(adopt);
+        let mut fds = rights.flatten().map(crate::launch::host::pal_fd);
         if let Some(reply) = fds.next().map(Reply) {
             let (fds, broker): (Vec<_>, _) = (fds.collect(), std::process::id());
             match postcard::from_bytes(&buffer[..len]) {

@@ -24,9 +24,7 @@ pub(super) fn address(
         (Some(name), _) if name.starts_with(abstract_prefix) => {
             SocketAddrUnix::new_abstract_name(&name[1..])
         }
-        (None, Some(file)) if files.is_mounted(file)? => {
-            SocketAddrUnix::new(socket::short_path(file))
-        }
+        (None, Some(file)) if files.is_mounted(file)? => SocketAddrUnix::new(file.magic_path()),
         _ => return Err(EACCES),
     }
     .map_err(errno)

@@ -1,17 +1,15 @@
-//! How a host thread begins and ends, whether it is a thread, a forked child or a vfork child.
+//! How a host thread begins, whether it is a thread, a forked child or a vfork child.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Release;
 
-use super::{Block, current};
+use super::block::{Block, current};
+use super::{entry, inbox};
+use crate::allowlist::SYS_clone;
 use crate::errno::{Errno, Result};
+use crate::exit::fail_with;
 use crate::guest::GuestAddr;
+use crate::layout;
 use crate::pid::HostPid;
-use crate::{entry, memory, signal};
-
-/// How many of the process's threads have not yet retired their blocks.
-pub(crate) static RUNNING: AtomicU32 = AtomicU32::new(1);
 
 pub(crate) type Start = extern "C" fn(&'static Block, *const ()) -> !;
 
@@ -40,17 +38,17 @@ pub(crate) unsafe fn clone(
         Stack::Empty => block.stack_top(),
         Stack::Callers => 0,
     };
-    signal::block_all();
+    inbox::block_all();
     // SAFETY: the child never leaves this block of assembly except into `start`, on its own stack.
     unsafe {
         asm!("syscall", "test rax, rax", "jnz 2f",
             "xor ebp, ebp", "mov rdi, r14", "mov rsi, r13", "call r12", "2:",
-            inlateout("rax") libc::SYS_clone as u64 => result, in("rdi") u64::from(flags as u32),
+            inlateout("rax") SYS_clone.number() as u64 => result, in("rdi") u64::from(flags as u32),
             in("rsi") stack, in("rdx") 0u64, in("r10") block.occupied.as_ptr(),
             in("r8") fs.unwrap_or_default().0, in("r12") start, in("r13") argument,
             in("r14") block, lateout("rcx") _, lateout("r11") _);
     }
-    signal::unblock(current());
+    current().inbox.unblock();
     Errno::check(result).map(HostPid::returned)
 }
 
@@ -69,10 +67,10 @@ pub(crate) unsafe fn switch(block: &'static Block, start: Start, argument: *cons
 /// Has every syscall from outside Sedge's code trap, and runs the guest.
 pub(crate) fn enter_guest(block: &'static Block) -> ! {
     if catch_syscalls().is_err() {
-        crate::process::fail(b"the host has no Syscall User Dispatch (Linux 5.11 and later do)");
+        fail_with(format_args!("the host has no Syscall User Dispatch (Linux 5.11 and later do)"));
     }
     block.guest().started();
-    signal::unblock(block);
+    block.inbox.unblock();
     // SAFETY: the block is bound to this thread and holds the guest's registers.
     unsafe { entry::sedge_exit() }
 }
@@ -80,22 +78,9 @@ pub(crate) fn enter_guest(block: &'static Block) -> ! {
 fn catch_syscalls() -> Result<u64> {
     const PR_SET_SYSCALL_USER_DISPATCH: u32 = 59;
     const ON: u32 = 1;
-    let code = memory::own_code();
+    let code = layout::own_code();
     // SAFETY: without a selector the call takes no pointer.
     unsafe {
         host!(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, ON, code.start, code.end - code.start, 0)
-    }
-}
-
-/// Ends this thread. What the host still had for it alone ends with it, as on Linux.
-pub(crate) fn exit(block: &Block, status: u8) -> ! {
-    block.drop_guest();
-    block.retire();
-    if !block.is_vfork_child.get() {
-        RUNNING.fetch_sub(1, Release);
-    }
-    loop {
-        // SAFETY: nothing on this stack is used again.
-        let _ = unsafe { host!(SYS_exit, status) };
     }
 }

@@ -4,20 +4,20 @@ use alloc::boxed::Box;
 use core::arch::asm;
 use core::cell::{Cell, UnsafeCell};
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use memoffset::offset_of;
 
-use super::Guest;
-use crate::cpu::{ARCH_SET_GS, Registers};
-use crate::entry;
+use super::arena::Heap;
+use super::callbacks::{Fault, Guest};
+use super::fds::FdScope;
+use super::inbox::Inbox;
+use crate::abi::Registers;
 use crate::errno::Result;
-use crate::memory::heap::Heap;
-use crate::memory::{map_own, unmap_own};
-use crate::signal::{Fault, Inbox};
+use crate::host::ATTENTION_SLOT;
+use crate::layout::{map_own, unmap_own};
 use crate::sync::Mutex;
-use crate::time::clock;
 
 const GUARD: usize = 4096;
 /// The block shares its page with the top of the stack, so that a shallow call touches one page.
@@ -30,8 +30,18 @@ const KEPT: usize = 16;
 /// Guest code makes a syscall by jumping through this offset from GS, with the address of its next
 /// instruction in rcx and the address to go on at in r11.
 pub const SYSCALL_ENTRY_SLOT: u32 = offset_of!(Block, syscall_entry) as u32;
-/// The offset from GS of the addresses of [`clock::VDSO_FUNCTIONS`].
+/// The offset from GS of the addresses that a guest's vDSO jumps to, and how many there are.
 pub(crate) const VDSO_SLOTS: u32 = offset_of!(Block, vdso) as u32;
+pub(crate) const VDSO_COUNT: usize = 5;
+
+/// How many of the process's threads have not yet retired their blocks.
+pub(crate) static RUNNING: AtomicU32 = AtomicU32::new(1);
+
+// The assembly in `entry.rs`.
+unsafe extern "C" {
+    fn sedge_gramine_entry();
+    fn sedge_syscall_entry();
+}
 
 /// Why the signal handler sent a thread into the LibOS.
 #[derive(Default)]
@@ -56,14 +66,16 @@ pub(crate) struct Block {
     pub(crate) occupied: AtomicU32,
     pub(crate) registers: Cell<Registers>,
     pub(crate) xmm: Cell<[u128; 16]>,
-    pub(crate) vdso: Cell<[u64; clock::VDSO_FUNCTIONS.len()]>,
+    pub(crate) vdso: Cell<[u64; VDSO_COUNT]>,
     guest: UnsafeCell<Option<Box<dyn Guest>>>,
     pub(crate) event: Cell<Event>,
     pub(crate) exit_status: Cell<Option<u8>>,
     pub(crate) is_vfork_child: Cell<bool>,
     pub(crate) uses_shared_heap: Cell<bool>,
-    pub(crate) recorded_fds: Cell<Option<alloc::vec::Vec<i32>>>,
-    /// See [`clock::end_of`].
+    /// How many vfork children this thread holds. Their blocks are not retired until then.
+    pub(crate) vfork_children: Cell<u32>,
+    pub(crate) fds: FdScope,
+    /// See `clock::end_of`.
     pub(crate) wait_end: Cell<i64>,
     pub(crate) repeats_wait: Cell<bool>,
     pub(crate) heap: Heap,
@@ -72,6 +84,7 @@ pub(crate) struct Block {
 }
 
 const _: () = assert!(offset_of!(Block, this) == 0 && offset_of!(Block, gramine_entry) == 24);
+const _: () = assert!(offset_of!(Block, attention) == ATTENTION_SLOT);
 
 /// The one block that a forked child inherits, and moves to.
 static HOME: AtomicPtr<Block> = AtomicPtr::new(ptr::null_mut());
@@ -89,11 +102,11 @@ fn retired() -> &'static Mutex<Retired> {
     unsafe { &*retired }
 }
 
-pub(super) fn exists() -> bool {
+fn exists() -> bool {
     !HOME.load(Relaxed).is_null()
 }
 
-/// The calling thread's block. On a thread that runs no guest this faults.
+/// The calling thread's block. In a process that runs no guest, GS is null and this faults.
 #[inline(always)]
 pub(crate) fn current() -> &'static Block {
     let block: *const Block;
@@ -113,20 +126,21 @@ impl Block {
     unsafe fn write(this: *mut Self) -> &'static Self {
         let block = Self {
             this,
-            syscall_entry: entry::sedge_syscall_entry,
+            syscall_entry: sedge_syscall_entry,
             resume: Cell::new(0),
-            gramine_entry: entry::sedge_gramine_entry,
+            gramine_entry: sedge_gramine_entry,
             attention: AtomicU32::new(0),
             occupied: AtomicU32::new(1),
             registers: Cell::default(),
             xmm: Cell::default(),
-            vdso: Cell::new(clock::guest_functions()),
+            vdso: Cell::default(),
             guest: UnsafeCell::new(None),
             event: Cell::default(),
             exit_status: Cell::new(None),
             is_vfork_child: Cell::new(false),
             uses_shared_heap: Cell::new(false),
-            recorded_fds: Cell::new(None),
+            vfork_children: Cell::new(0),
+            fds: FdScope::new(),
             wait_end: Cell::new(0),
             repeats_wait: Cell::new(false),
             heap: Heap::new(ptr::null_mut()),
@@ -247,6 +261,20 @@ impl Block {
         self.retire();
     }
 
+    /// Ends this thread. What the host still had for it alone ends with it, as on Linux.
+    pub(crate) fn exit(&self, status: u8) -> ! {
+        self.drop_guest();
+        self.retire();
+        // A vfork child that was never retired may be using the heap for ever.
+        if !self.is_vfork_child.get() && self.vfork_children.get() == 0 {
+            RUNNING.fetch_sub(1, Release);
+        }
+        loop {
+            // SAFETY: nothing on this stack is used again.
+            let _ = unsafe { host!(SYS_exit, status) };
+        }
+    }
+
     fn start(&self) -> *mut u8 {
         self.this.cast::<u8>().cast_mut().wrapping_sub(BLOCK_AT)
     }
@@ -259,7 +287,8 @@ impl Block {
         (self.start() as u64..=self.stack_top()).contains(&rsp)
     }
 
-    pub(crate) fn prepare(&self, registers: &Registers, xmm: [u128; 16]) {
+    pub(crate) fn prepare(&self, registers: &Registers, xmm: [u128; 16], vdso: [u64; VDSO_COUNT]) {
+        self.vdso.set(vdso);
         self.registers.set(*registers);
         self.resume.set(registers.rip);
         self.xmm.set(xmm);
@@ -267,6 +296,7 @@ impl Block {
 
     /// Makes this the calling thread's block.
     pub(crate) fn bind(&self) {
+        const ARCH_SET_GS: u32 = 0x1001;
         let stack = libc::stack_t {
             ss_sp: self.this.wrapping_add(1).cast_mut().cast(),
             ss_flags: 0,
@@ -291,13 +321,13 @@ impl Block {
         unsafe { (*self.guest.get()).take() }
     }
 
-    pub(super) fn drop_guest(&self) {
+    fn drop_guest(&self) {
         // SAFETY: called when no method of the guest is running.
         drop(unsafe { self.take_guest() });
     }
 
     #[inline(always)]
-    pub(super) fn try_guest(&self) -> Option<&dyn Guest> {
+    pub(crate) fn try_guest(&self) -> Option<&dyn Guest> {
         // SAFETY: the cell changes only while no method of the guest is running.
         unsafe { (*self.guest.get()).as_deref() }
     }

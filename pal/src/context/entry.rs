@@ -1,4 +1,4 @@
-//! The ways into and out of the LibOS, and the one host call that can be interrupted.
+//! The ways into and out of the LibOS.
 //!
 //! A thread comes in at `sedge_syscall_entry` from a patched site, or at `sedge_event_entry` when
 //! the host signal handler redirects it. It always leaves through `sedge_exit`. The thread block,
@@ -6,21 +6,21 @@
 //!
 //! `signal/handler.rs` lists the places where a host signal can land, and what happens at each.
 
-use core::arch::{asm, global_asm};
+use core::arch::global_asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 use memoffset::offset_of;
 use x86_64::registers::rflags::RFlags;
 
-use crate::cpu::UNUSUAL_FLAGS;
-use crate::errno::{Errno, Result};
+use super::block::{self, Block, Event};
+use super::callbacks::Reply;
+use crate::abi::{Registers, UNUSUAL_FLAGS};
 use crate::guest::GuestAddr;
-use crate::thread::{self, Block, Event, Reply};
 
 global_asm!(
     ".pushsection .text.sedge_entry,\"ax\",@progbits",
     ".globl sedge_gramine_entry, sedge_syscall_entry, sedge_event_entry, sedge_exit",
-    ".globl sedge_exit_end, sedge_blocking, sedge_blocking_end, sedge_blocking_refused",
+    ".globl sedge_exit_end",
     ".macro sedge_each_register operation",
     ".set sedge_offset, {registers}",
     ".irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx",
@@ -106,33 +106,17 @@ global_asm!(
     "mov rdi, rsp",
     "call {on_event}",
     "jmp sedge_exit",
-    //
-    // rcx is zero until the syscall instruction has run once.
-    "sedge_blocking:",
-    "cmp dword ptr gs:[{attention}], 0",
-    "jne sedge_blocking_refused",
-    "syscall",
-    "sedge_blocking_end:",
-    "ret",
-    "sedge_blocking_refused:",
-    "mov rax, -{not_begun}",
-    "test rcx, rcx",
-    "jz 2f",
-    "mov rax, -{was_asleep}",
-    "2: ret",
     ".popsection",
     registers = const offset_of!(Block, registers),
-    rax = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rax),
-    rsp = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rsp),
-    rip = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rip),
-    rflags = const offset_of!(Block, registers) + offset_of!(crate::cpu::Registers, rflags),
+    rax = const offset_of!(Block, registers) + offset_of!(Registers, rax),
+    rsp = const offset_of!(Block, registers) + offset_of!(Registers, rsp),
+    rip = const offset_of!(Block, registers) + offset_of!(Registers, rip),
+    rflags = const offset_of!(Block, registers) + offset_of!(Registers, rflags),
     xmm = const offset_of!(Block, xmm),
     resume = const offset_of!(Block, resume),
     attention = const offset_of!(Block, attention),
     unusual_flags = const UNUSUAL_FLAGS.bits(),
     trap_flag = const RFlags::TRAP_FLAG.bits(),
-    not_begun = const Errno::ERESTARTNOINTR.0,
-    was_asleep = const Errno::ERESTARTSYS.0,
     on_syscall = sym on_syscall,
     on_reply = sym on_reply,
     on_attention = sym on_attention,
@@ -141,23 +125,19 @@ global_asm!(
 
 unsafe extern "C" {
     pub(crate) fn sedge_gramine_entry();
-    pub(crate) fn sedge_syscall_entry();
     pub(crate) fn sedge_event_entry();
     pub(crate) fn sedge_exit() -> !;
     pub(crate) fn sedge_exit_end();
-    pub(crate) fn sedge_blocking();
-    pub(crate) fn sedge_blocking_end();
-    pub(crate) fn sedge_blocking_refused();
 }
 
 /// This is a tail call, and so is the LibOS's dispatch. A host call leaves the processor unable to
 /// predict the returns after it, so each frame that it passes through costs about 20 ns.
 extern "C" fn on_syscall(number: u64, args: &[u64; 6]) -> Reply {
-    thread::current().guest().syscall(number, args)
+    block::current().guest().syscall(number, args)
 }
 
 extern "C" fn on_reply(number: u64, reply: Reply) {
-    let block = thread::current();
+    let block = block::current();
     let rax = reply.finish(block.guest(), number);
     // SAFETY: only this thread uses its registers, and no reference to them is kept.
     unsafe { (*block.registers.as_ptr()).rax = rax };
@@ -169,7 +149,7 @@ extern "C" fn on_attention(block: &Block) {
         block.guest().attention();
     }
     if let Some(status) = block.exit_status.get() {
-        thread::exit(block, status);
+        block.exit(status);
     }
 }
 
@@ -188,18 +168,4 @@ extern "C" fn on_event(block: &Block) {
             block.registers.set(registers);
         }
     }
-}
-
-/// # Safety
-/// As for [`crate::host::call`], and the thread must have a block.
-#[inline(always)]
-pub(crate) unsafe fn blocking_call(number: i64, args: [u64; 6]) -> Result<u64> {
-    let result;
-    // SAFETY: the caller vouches for the call; the stub clobbers only what `syscall` does.
-    unsafe {
-        asm!("call {}", sym sedge_blocking, inlateout("rax") number as u64 => result,
-            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2], in("r10") args[3],
-            in("r8") args[4], in("r9") args[5], inout("rcx") 0u64 => _, out("r11") _);
-    }
-    Errno::check(result)
 }

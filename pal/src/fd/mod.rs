@@ -1,32 +1,29 @@
 //! Host file descriptors, and what every kind of them can do.
 
+mod checkpoint;
+pub(crate) mod rights;
+
+use alloc::string::String;
 use alloc::vec::Vec;
 
-use serde::{Deserialize, Serialize, Serializer};
+pub(crate) use checkpoint::inheriting;
+pub use checkpoint::{Inherited, decode_with};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::errno::{EINTR, EIO, Result};
+use crate::abi::Timespec;
+use crate::errno::{EIO, Result};
 use crate::guest::{Sink, Source};
-use crate::host::{Word, with_c_string};
-use crate::thread;
-use crate::time::clock::Timespec;
+use crate::host::{Word, retry, with_c_string};
+
+/// Where the host shows this thread's fds. A Unix socket's address is too short for most host
+/// paths, so it names a directory or a socket file through here.
+pub const FD_DIRECTORY: &str = "/proc/thread-self/fd/";
 
 /// An open host fd, closed when dropped.
 ///
-/// In a checkpoint it is its number: the process that restores it has inherited the fd.
-#[derive(Debug, Deserialize)]
+/// In a checkpoint it is its number: see [`Inherited`] and [`decode_with`].
+#[derive(Debug)]
 pub struct HostFd(pub(crate) i32);
-
-impl Serialize for HostFd {
-    fn serialize<S: Serializer>(&self, serializer: S) -> core::result::Result<S::Ok, S::Error> {
-        let recorded = &thread::current().recorded_fds;
-        recorded.set(recorded.take().map(|mut fds| {
-            fds.push(self.0);
-            fds
-        }));
-        serializer.serialize_newtype_struct("HostFd", &self.0)
-    }
-}
 
 impl Word for &HostFd {
     #[inline(always)]
@@ -76,8 +73,9 @@ impl Stat {
 }
 
 impl HostFd {
-    /// Takes over an open fd that nothing else will close.
-    pub fn adopt(number: i32) -> Self {
+    /// # Safety
+    /// The fd must be open, and nothing else may close it.
+    pub unsafe fn adopt(number: i32) -> Self {
         Self(number)
     }
 
@@ -100,15 +98,25 @@ impl HostFd {
     }
 
     pub fn duplicate(&self) -> Result<Self> {
-        // SAFETY: takes no pointer.
-        Self::opened(unsafe { host!(SYS_fcntl, self, libc::F_DUPFD_CLOEXEC, 0) })
+        duplicate_number(self.0)
     }
 
-    /// Makes `number` a copy of this fd, for a checkpoint that names it. Whatever held that number
-    /// must never be used or dropped.
-    pub fn copy_to(&self, number: i32) -> Result<()> {
-        // SAFETY: takes no pointer.
-        unsafe { host!(SYS_dup3, self, number, libc::O_CLOEXEC) }.map(drop)
+    /// Makes this fd's number refer to `other`'s file.
+    pub fn replace_with(&self, other: &Self) -> Result<()> {
+        // SAFETY: takes no pointer, and the number stays open and ours.
+        unsafe { host!(SYS_dup3, other, self, libc::O_CLOEXEC) }.map(drop)
+    }
+
+    /// A host path that leads to this very file while it is open, for the calls that take no fd.
+    pub fn magic_path(&self) -> String {
+        alloc::format!("{FD_DIRECTORY}{}", self.0)
+    }
+
+    /// For short waits of the PAL's own, which the guest's signals do not end.
+    pub(crate) fn is_readable_within(&self, mut time: Timespec) -> Result<bool> {
+        let mut entry = libc::pollfd { fd: self.0, events: libc::POLLIN, revents: 0 };
+        // SAFETY: reads and writes one struct pollfd and a struct timespec.
+        unsafe { host!(SYS_ppoll, &raw mut entry, 1, &raw mut time, 0, 0) }.map(|ready| ready == 1)
     }
 
     /// The access mode and status flags.
@@ -172,11 +180,9 @@ impl HostFd {
     pub fn write_all(&self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             // SAFETY: reads the slice.
-            match unsafe { host!(SYS_write, self, bytes.as_ptr(), bytes.len()) } {
-                Ok(0) => return Err(EIO),
-                Ok(written) => bytes = &bytes[written as usize..],
-                Err(EINTR) => {}
-                Err(error) => return Err(error),
+            match retry(|| unsafe { host!(SYS_write, self, bytes.as_ptr(), bytes.len()) })? {
+                0 => return Err(EIO),
+                written => bytes = &bytes[written as usize..],
             }
         }
         Ok(())
@@ -213,49 +219,37 @@ pub fn memfd(name: &[u8], flags: u32) -> Result<HostFd> {
     with_c_string(name, |name| HostFd::opened(unsafe { host!(SYS_memfd_create, name, flags) }))
 }
 
-/// The reading and the writing end of a pipe for the LibOS's own use.
-pub fn own_pipe() -> Result<(HostFd, HostFd)> {
-    crate::file::transfer::pipe(0).map(Into::into)
+/// The read end and the write end.
+pub fn pipe(flags: u32) -> Result<[HostFd; 2]> {
+    let mut ends = [0i32; 2];
+    // SAFETY: writes two ints.
+    unsafe { host!(SYS_pipe2, &raw mut ends, flags | libc::O_CLOEXEC as u32) }?;
+    Ok(ends.map(HostFd))
 }
 
-/// The host fds that a checkpoint refers to, in order.
-pub struct Inherited(Vec<i32>);
+/// The reading and the writing end of a pipe for the LibOS's own use.
+pub fn own_pipe() -> Result<(HostFd, HostFd)> {
+    pipe(0).map(Into::into)
+}
 
-impl Inherited {
-    /// Runs `serialize`, and collects every [`HostFd`] that it writes.
-    pub fn record<T>(serialize: impl FnOnce() -> T) -> (T, Self) {
-        thread::ensure_block();
-        let recorded = &thread::current().recorded_fds;
-        recorded.set(Some(Vec::new()));
-        let result = serialize();
-        let mut fds = recorded.take().unwrap_or_default();
-        fds.sort_unstable();
-        (result, Self(fds))
-    }
+/// A duplicate of whatever this process has open under `number`, as `pidfd_getfd` would give.
+pub fn duplicate_number(number: i32) -> Result<HostFd> {
+    // SAFETY: takes no pointer, and leaves that fd as it is.
+    HostFd::opened(unsafe { host!(SYS_fcntl, number, libc::F_DUPFD_CLOEXEC, 0) })
+}
 
-    pub fn numbers(&self) -> &[i32] {
-        &self.0
-    }
-
-    /// For a process that starts anew, where no `HostFd` of the old state is dropped.
-    pub(crate) fn close_others(&self) {
-        let mut first = 0;
-        for kept in self.0.iter().map(|&fd| fd as u32).chain([u32::MAX]) {
-            if first < kept {
-                // SAFETY: takes no pointer.
-                let _ = unsafe { host!(SYS_close_range, first, kept - 1, 0) };
-            }
-            first = kept.wrapping_add(1);
+/// Closes every fd but those in `kept`, which is sorted.
+///
+/// # Safety
+/// No other fd may be used or dropped afterwards.
+pub unsafe fn close_all_but(kept: &[i32]) {
+    assert!(kept.is_sorted());
+    let mut first = 0;
+    for kept in kept.iter().filter_map(|&fd| fd.try_into().ok()).chain([u32::MAX]) {
+        if first < kept {
+            // SAFETY: the caller has given these up.
+            let _ = unsafe { host!(SYS_close_range, first, kept - 1, 0) };
         }
-    }
-
-    /// Makes these fds, and no other that is open now, survive the host's `execve`.
-    pub(crate) fn keep_across_exec(&self) -> Result<()> {
-        // SAFETY: takes no pointer.
-        unsafe { host!(SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }?;
-        // SAFETY: takes no pointer.
-        self.0
-            .iter()
-            .try_for_each(|&fd| unsafe { host!(SYS_fcntl, fd, libc::F_SETFD, 0) }.map(drop))
+        first = kept.wrapping_add(1);
     }
 }
