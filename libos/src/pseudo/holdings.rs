@@ -15,10 +15,7 @@ pub(super) struct Holding {
 /// The instance's processes, the caller's first.
 pub(super) fn processes(task: &Task) -> impl Iterator<Item = HostTask> {
     let others = task.registry().members().filter(|member| member.pid != task.pid());
-    [HostPid::CURRENT]
-        .into_iter()
-        .chain(others.map(|member| member.host))
-        .map(|process| HostTask::process(process))
+    [HostPid::CURRENT].into_iter().chain(others.map(|member| member.host)).map(HostTask::process)
 }
 
 pub(super) fn of_instance(task: &Task) -> impl Iterator<Item = Holding> {

@@ -120,7 +120,7 @@ impl Settings {
     fn save() -> Result<Self> {
         let umask = pal::process::set_umask(0);
         pal::process::set_umask(umask);
-        let limits = (0..=libc::RLIMIT_RTTIME).map(|resource| pal::process::limit(resource));
+        let limits = (0..=libc::RLIMIT_RTTIME).map(pal::process::limit);
         Ok(Self {
             limits: limits.collect::<Result<_>>()?,
             umask,
