@@ -1,9 +1,9 @@
 #![no_main]
 
-#[path = "../../tools/src/trace/checks.rs"]
+#[path = "../../tools/cli/src/trace/checks.rs"]
 mod checks;
 #[allow(dead_code, unused_imports)]
-#[path = "../../tools/src/trace/mod.rs"]
+#[path = "../../tools/cli/src/trace/mod.rs"]
 mod trace;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

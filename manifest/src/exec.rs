@@ -43,6 +43,20 @@ pub struct ExecRequest {
     pub gid: u32,
 }
 
+impl ExecRequest {
+    /// A request of this process's, with no further mounts. It fails without a working directory.
+    pub fn new(command: impl Into<OsString>) -> io::Result<Self> {
+        Ok(Self {
+            command: command.into(),
+            cwd: std::env::current_dir()?,
+            search_path: std::env::var_os("PATH"),
+            uid: rustix::process::geteuid().as_raw(),
+            gid: rustix::process::getegid().as_raw(),
+            ..Self::default()
+        })
+    }
+}
+
 /// Why there is no manifest for an [`ExecRequest`].
 #[derive(Debug, thiserror::Error)]
 pub enum ExecError {

@@ -1,5 +1,6 @@
 //! Paths as text: nothing here asks the host.
 
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 /// Removes `.`, `..`, and doubled and final slashes. A relative path stays relative; the empty
@@ -21,6 +22,11 @@ pub fn clean(path: &Path) -> PathBuf {
 pub fn beneath<'a>(path: &'a Path, base: &Path) -> Option<&'a Path> {
     let rest = if base == Path::new(".") { path } else { path.strip_prefix(base).ok()? };
     (rest.is_relative() && !rest.starts_with("..")).then_some(rest)
+}
+
+/// `name` followed by `ending`.
+pub fn with_ending(name: &Path, ending: &str) -> PathBuf {
+    OsString::from_iter([name.as_os_str(), ending.as_ref()]).into()
 }
 
 /// Which of these mount points, in the order of mounting, holds the clean and absolute `path`.

@@ -1,9 +1,10 @@
 //! The first program's arguments and environment.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use crate::path::quote;
@@ -74,6 +75,12 @@ impl Manifest {
         kept.extend(env.values.iter().map(|(name, value)| format!("{name}={value}").into_bytes()));
         Ok(kept)
     }
+}
+
+/// This process's environment, as `NAME=value` strings.
+pub fn host_environment() -> Vec<Vec<u8>> {
+    let entry = |(name, value)| OsString::from_iter([name, "=".into(), value]).into_vec();
+    std::env::vars_os().map(entry).collect()
 }
 
 fn name_of(entry: &[u8]) -> &[u8] {

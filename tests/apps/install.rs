@@ -12,7 +12,7 @@ pub fn from_path() -> Result<()> {
     // The checkout's target directory already holds this very build.
     let target = repository().join("target");
     install(|cargo| {
-        cargo.arg("--path").arg(repository().join("tools")).arg("--target-dir").arg(&target)
+        cargo.arg("--path").arg(repository().join("tools/cli")).arg("--target-dir").arg(&target)
     })
 }
 

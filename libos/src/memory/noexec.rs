@@ -15,7 +15,7 @@ use crate::config::MountSource;
 use crate::prelude::*;
 use crate::vfs::strip_directory;
 
-/// What a copy's name starts with. `tools/src/debug/guest.py` reads these too.
+/// What a copy's name starts with. `tools/cli/src/debug/guest.py` reads these too.
 const COPY: &str = "noexec ";
 /// That of a trusted file. Unlike the other, it cannot be made again from its original.
 pub(crate) const CHECKED_COPY: &str = "checked ";

@@ -18,7 +18,7 @@ macro_rules! syscalls {
             $crate::syscall::Syscall::new(
                 syscalls::Sysno::$name,
                 $crate::syscall::Class::$class,
-                // Unlike a closure, this has a name that a profile and `tools/hot.ld` can show.
+                // Unlike a closure, this has a name that a profile and `tools/cli/hot.ld` can show.
                 {
                     fn $name(task: &$crate::task::Task, registers: &[u64; 6]) -> sedge_pal::thread::Reply {
                         let [$($arg,)* ..] = *registers;

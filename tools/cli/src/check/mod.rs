@@ -1,0 +1,52 @@
+//! `sedge check`: the mistakes in a manifest's text, and those that only the host can show.
+
+mod elf;
+mod host;
+mod libraries;
+mod program;
+
+use std::path::Path;
+
+use sedge_manifest::{Define, Diagnostic, Manifest, Parsed, Severity};
+use sedge_runtime::GuestTree;
+
+use crate::load;
+use crate::output::{Outcome, tell};
+
+/// Reports on stderr, and fails if the manifest has an error.
+pub fn command(name: &Path, defines: &[Define]) -> Outcome<()> {
+    let Parsed { draft, mut diagnostics } = load::manifest(name, defines)?;
+    if let Some(manifest) = &draft {
+        let (found, program) = examine_start(manifest);
+        diagnostics.extend(found);
+        diagnostics.extend(host::trusted_files(manifest));
+        diagnostics.extend(libraries::check(program));
+    }
+    if diagnostics.iter().any(is_error) {
+        return Err(diagnostics.into());
+    }
+    diagnostics.iter().for_each(tell);
+    Ok(())
+}
+
+/// Whether the host has all that it takes to reach the guest's first instruction.
+pub fn can_start(manifest: &Manifest) -> bool {
+    !examine_start(manifest).0.iter().any(is_error)
+}
+
+fn is_error(found: &Diagnostic) -> bool {
+    found.severity == Severity::Error
+}
+
+fn examine_start(manifest: &Manifest) -> (Vec<Diagnostic>, program::Program<'_>) {
+    let mut found = host::mounts(manifest);
+    found.extend(host::start_dir(manifest, &GuestTree::new(manifest)));
+    found.extend(host::log_file(manifest));
+    found.extend(manifest.argv(&[]).err());
+    let environment = manifest.environment(&sedge_manifest::host_environment());
+    let environment = environment.map_err(|error| found.push(error)).unwrap_or_default();
+    let mut program = program::Program::new(manifest, environment);
+    program.load();
+    found.append(&mut program.found);
+    (found, program)
+}

@@ -1,0 +1,40 @@
+//! Gives `sedge exec --net host` the files that the C library needs to look names up.
+
+use std::path::Path;
+
+use sedge_manifest::{Manifest, Mount, MountKind};
+
+use sedge_runtime::GuestTree;
+
+const FILES: [&str; 8] = [
+    "/etc/gai.conf",
+    "/etc/host.conf",
+    "/etc/hosts",
+    "/etc/networks",
+    "/etc/nsswitch.conf",
+    "/etc/protocols",
+    "/etc/resolv.conf",
+    "/etc/services",
+];
+
+/// Any of these may be a link that leads out of the mounts, as into `/run` under systemd-resolved.
+/// The file that it ends at is mounted in the link's place, so the guest sees nothing else there.
+pub fn mount_link_targets(manifest: &mut Manifest) {
+    let tree = GuestTree::new(manifest);
+    let dangles = |path: &&Path| {
+        path.is_symlink() && (tree.find(path).is_err() || tree.dangling_link(path).is_some())
+    };
+    let mount = |path: &Path| {
+        let source = path.canonicalize().ok().filter(|source| source.is_file())?;
+        Some(Mount {
+            path: path.into(),
+            kind: MountKind::Chroot { source, device: false },
+            read_only: true,
+            immutable: false,
+            location: manifest.entrypoint.location.clone(),
+        })
+    };
+    let mounts: Vec<_> =
+        FILES.map(Path::new).into_iter().filter(dangles).filter_map(mount).collect();
+    manifest.fs.mounts.extend(mounts);
+}

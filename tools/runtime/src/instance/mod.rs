@@ -1,0 +1,177 @@
+//! Finds and stops this user's running instances, from outside.
+
+mod directory;
+mod listing;
+mod removal;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::slice;
+use std::time::{Duration, Instant};
+
+pub(crate) use directory::InstanceDirectory;
+use listing::{COMMAND, REGISTRY};
+use rustix::process::{
+    Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal,
+};
+use sedge_libos::Registry;
+use sedge_pal::HostPid;
+use sedge_pal::system::task::TaskStatus;
+
+use crate::error::{Error, Result};
+use crate::host;
+
+/// Makes a supervisor kill its instance.
+pub(crate) const KILL_REQUEST: Signal = Signal::USR1;
+
+/// A running instance of this user's.
+#[derive(Clone, Debug)]
+pub struct Instance {
+    /// Eight hexadecimal digits.
+    pub id: String,
+    /// The manifest's file name without its endings, or for `sedge exec` the program's.
+    pub name: String,
+    directory: PathBuf,
+    pub(crate) supervisor: Pid,
+}
+
+/// A guest process, which the host confirms to be the instance's.
+#[derive(Clone, Debug)]
+pub struct Process {
+    /// As the guest knows it.
+    pub pid: i32,
+    /// As the caller knows it.
+    pub host_pid: i32,
+    /// As `ps` shows it.
+    pub state: char,
+    /// Its program's name, which the guest can choose.
+    pub name: String,
+}
+
+impl Instance {
+    /// The oldest first.
+    pub fn all() -> Vec<Self> {
+        let entries = fs::read_dir(directory::base()).into_iter().flatten().flatten();
+        let mut all: Vec<_> = entries.filter_map(|entry| Self::at(entry.path())).collect();
+        all.sort_by_cached_key(|one| one.directory.join(COMMAND).metadata().ok()?.modified().ok());
+        all
+    }
+
+    pub(crate) fn at(directory: PathBuf) -> Option<Self> {
+        let mut file = File::open(directory.join(COMMAND)).ok()?;
+        let supervisor = fcntl_getlk(&file, &Flock::from(FlockType::ReadLock)).ok()??.pid?;
+        let mut name = String::new();
+        file.read_to_string(&mut name).ok()?;
+        Some(Self { id: directory.file_name()?.to_str()?.to_owned(), name, directory, supervisor })
+    }
+
+    /// The one instance with this id or name, or else with an id that begins so.
+    pub fn find(wanted: &str) -> Result<Self> {
+        let (mut found, mut others): (Vec<_>, Vec<_>) =
+            Self::all().into_iter().partition(|one| one.id == wanted || one.name == wanted);
+        if found.is_empty() && !wanted.is_empty() {
+            found.extend(others.extract_if(.., |one| one.id.starts_with(wanted)));
+        }
+        match found.len() {
+            0 => Err(Error::NoSuchInstance(wanted.into())),
+            1 => Ok(found.remove(0)),
+            _ => {
+                let ids = found.into_iter().map(|one| one.id);
+                Err(Error::AmbiguousInstance(wanted.into(), ids.collect()))
+            }
+        }
+    }
+
+    /// Sends SIGTERM to every process, kills those that outlast `grace`, and waits for the clean-up.
+    pub fn stop(&self, grace: Duration) -> Result<()> {
+        let Some(supervisor) = self.open_supervisor() else { return Ok(()) };
+        if !grace.is_zero() {
+            for process in self.processes() {
+                let Some(pid) = Pid::from_raw(process.host_pid) else { continue };
+                // The pid may have changed hands before the handle was open.
+                if let Some(handle) =
+                    pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.holds(pid))
+                {
+                    let _ = pidfd_send_signal(&handle, Signal::TERM);
+                    if process.state == 'T' {
+                        let _ = pidfd_send_signal(&handle, Signal::CONT);
+                    }
+                }
+            }
+        }
+        if ends_within(&supervisor, grace) {
+            return Ok(());
+        }
+        let _ = pidfd_send_signal(&supervisor, KILL_REQUEST);
+        match ends_within(&supervisor, Duration::from_secs(60)) {
+            true => Ok(()),
+            false => Err(Error::NotStopped(self.id.clone())),
+        }
+    }
+
+    /// This ends before the instance's files are removed, and they go before its supervisor does.
+    pub(crate) fn is_listed(&self) -> bool {
+        self.directory.join(COMMAND).exists()
+    }
+
+    /// A handle on the supervisor, which becomes readable when the instance has ended.
+    pub(crate) fn open_supervisor(&self) -> Option<OwnedFd> {
+        let handle = pidfd_open(self.supervisor, PidfdFlags::empty()).ok()?;
+        (Self::at(self.directory.clone())?.supervisor == self.supervisor).then_some(handle)
+    }
+
+    /// By guest pid. A guest can write the registry, so it only names processes that the host finds.
+    pub fn processes(&self) -> Vec<Process> {
+        let guest_pids = self.guest_pids().unwrap_or_default();
+        let (mut processes, mut parents) = (Vec::new(), host::children_of(self.supervisor));
+        while let Some(parent) = parents.pop() {
+            for host in host::children_of(parent) {
+                let Some(TaskStatus { name, state, inner_id, .. }) = host::status(host) else {
+                    continue;
+                };
+                processes.extend(guest_pids.get(&inner_id).map(|&pid| Process {
+                    pid,
+                    host_pid: host.as_raw_pid(),
+                    state: state.0,
+                    name,
+                }));
+                parents.push(host);
+            }
+        }
+        processes.sort_by_key(|process| process.pid);
+        processes
+    }
+
+    /// Whether a host process is a guest's. Those descend from the supervisor's child, the reaper.
+    fn holds(&self, process: Pid) -> bool {
+        let parent = host::parent_of(process);
+        parent.is_some_and(|parent| host::descends_from(parent, self.supervisor))
+    }
+
+    /// By the ids in the instance's pid namespace. They are read from a copy of the registry, since a
+    /// mapping would fault if a guest shortened the file.
+    fn guest_pids(&self) -> Option<HashMap<HostPid, i32>> {
+        let mut copy = Box::<Registry>::new_zeroed();
+        // SAFETY: the box holds that many zeros.
+        let bytes = unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr().cast(), Registry::SIZE) };
+        File::open(self.directory.join(REGISTRY)).ok()?.read_exact(bytes).ok()?;
+        // SAFETY: any bytes are a valid registry, and the result does not refer to it.
+        let registry: &'static Registry = unsafe { &*copy.as_ptr() };
+        Some(registry.process_ids().map(|(pid, inner_id)| (inner_id, pid)).collect())
+    }
+}
+
+/// Whether the process behind a pidfd ends in time.
+pub(crate) fn ends_within(process: &OwnedFd, time: Duration) -> bool {
+    let start = Instant::now();
+    loop {
+        let left = time.saturating_sub(start.elapsed());
+        let [has_ended] = host::await_any([Some(process.as_fd())], Some(left));
+        if has_ended || left.is_zero() {
+            return has_ended;
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Turns a manifest into the LibOS's configuration.
+
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sedge_libos::config::{self, Config, Entrypoint, Guard, MountSource, MountSpec};
+use sedge_manifest::path::{mount_holding, quote};
+use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
+
+use super::options::{LogFormat, Options};
+use super::{file_policy, resolver};
+use crate::error::{Error, Result, failed_to};
+use crate::host::{as_path, path_bytes};
+use crate::instance::InstanceDirectory;
+
+/// What the first program is given.
+#[derive(Default)]
+pub struct Program {
+    pub argv: Vec<Vec<u8>>,
+    /// As `NAME=value` strings.
+    pub env: Vec<Vec<u8>>,
+}
+
+pub fn build(
+    manifest: &Manifest,
+    options: &Options,
+    program: Program,
+    directory: &InstanceDirectory,
+) -> Result<(Config, Entrypoint)> {
+    let trace = options.trace.as_deref().map(str::parse::<sedge_libos::Selection>).transpose();
+    let hostname = match &manifest.sedge.hostname {
+        Some(name) => name.clone().into_bytes(),
+        None if manifest.sys.host_domain_names => {
+            rustix::system::uname().nodename().to_bytes().to_vec()
+        }
+        None => b"localhost".to_vec(),
+    };
+    let config = Config {
+        mounts: mounts(manifest, directory)?,
+        uid: manifest.uid,
+        gid: manifest.gid,
+        host_uid: rustix::process::geteuid().as_raw(),
+        host_gid: rustix::process::getegid().as_raw(),
+        has_unmapped_owners: false,
+        has_nosymfollow_sources: false,
+        as_pid_1: manifest.sedge.as_pid_1,
+        hostname,
+        instance_id: directory.id,
+        log_level: match manifest.log_level {
+            LogLevel::None => config::LogLevel::None,
+            LogLevel::Error => config::LogLevel::Error,
+            LogLevel::Warning => config::LogLevel::Warning,
+            LogLevel::Debug => config::LogLevel::Debug,
+            LogLevel::Trace => config::LogLevel::Trace,
+        },
+        log_format: match options.log_format {
+            LogFormat::Text => config::LogFormat::Text,
+            LogFormat::Json => config::LogFormat::Json,
+        },
+        trace: trace.map_err(|error| Error::TraceSelector(error.to_string()))?.unwrap_or_default(),
+        randomize_addresses: !manifest.disable_aslr,
+        patch_syscalls: std::env::var_os("SEDGE_NO_PATCH")
+            .is_none_or(|value| value.is_empty() || value == "0"),
+        fork_memory: match manifest.sedge.fork_memory {
+            ForkMemory::Cow => config::ForkMemory::CopyOnWrite,
+            ForkMemory::Copy => config::ForkMemory::Copy,
+        },
+        allow_subprocesses: !manifest.sys.disallow_subprocesses,
+        allow_flock: manifest.sys.enable_flock != Some(false),
+        share_eventfds: manifest.sys.allow_eventfd != Some(false),
+        allow_unlisted_files: manifest.file_policy.as_ref().is_some_and(|it| it.allow_all_but_log),
+        keys: file_policy::keys(manifest),
+        max_processes: manifest.sedge.limits.processes,
+        max_brk: manifest.sys.brk_max_size,
+        mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
+        allowed_ioctls: manifest.sys.allowed_ioctls.clone(),
+        allow_perf_events: manifest.sedge.allow_perf_events,
+        share_random_state: manifest.sedge.share_random_state,
+    };
+    let entrypoint = Entrypoint {
+        path: path_bytes(&manifest.entrypoint.value),
+        arguments: program.argv,
+        environment: program.env,
+        directory: path_bytes(&manifest.fs.start_dir.value),
+        open_files: open_files(manifest),
+    };
+    Ok((config, entrypoint))
+}
+
+fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
+    let known = sedge_libos::syscalls().find(|known| known.name == call.name.value);
+    known.map(|known| (known.number, call.result)).ok_or_else(|| {
+        let message = format!("Linux has no syscall named {:?}", call.name.value);
+        Diagnostic::error(
+            &call.name.location,
+            "sys.debug__mock_syscalls",
+            message,
+            "use a name that `sedge syscalls` lists",
+        )
+    })
+}
+
+/// The root, the built-in mounts, and then the manifest's others and what its keys add.
+fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Result<Vec<MountSpec>> {
+    let tmpfs =
+        |index| directory.make_tmpfs(index).map(|path| MountSource::Tmpfs(path_bytes(&path)));
+    let built_in = |path: &str, source| MountSpec {
+        path: path.into(),
+        source,
+        read_only: false,
+        immutable: false,
+        guard: Guard::None,
+        is_covered: false,
+    };
+    let (mut specs, mut mistakes) = (Vec::new(), Vec::new());
+    for mount in manifest.fs.all_mounts() {
+        let source = match host_source(mount) {
+            Ok(Some(source)) => source,
+            Ok(None) => tmpfs(specs.len())?,
+            Err(mistake) => {
+                mistakes.push(mistake);
+                continue;
+            }
+        };
+        specs.push(MountSpec {
+            path: path_bytes(&mount.path),
+            source,
+            read_only: mount.read_only,
+            immutable: mount.immutable,
+            guard: file_policy::guard_of(manifest, mount),
+            is_covered: false,
+        });
+        if specs.len() == 1 {
+            specs.extend([
+                built_in("/proc", MountSource::Proc),
+                built_in("/dev", MountSource::Dev),
+                built_in("/sys", MountSource::Sys),
+            ]);
+            if manifest.fs.mount_of("/dev/shm".as_ref()) == &manifest.fs.root {
+                specs.push(built_in("/dev/shm", tmpfs(specs.len())?));
+            }
+        }
+    }
+    if !mistakes.is_empty() {
+        return Err(Error::Manifest(mistakes));
+    }
+    specs.extend(file_policy::install_policy(manifest, &specs, directory)?);
+    specs.extend(resolver::mount(manifest, directory, specs.len())?);
+    for index in 0..specs.len() {
+        let points = specs.iter().map(|spec| as_path(&spec.path));
+        specs[index].is_covered = mount_holding(points, as_path(&specs[index].path)) != Some(index);
+    }
+    Ok(specs)
+}
+
+/// `None` for a mount that has no source on the host.
+fn host_source(mount: &Mount) -> Result<Option<MountSource>, Diagnostic> {
+    let key = if mount.path == Path::new("/") { "fs.root" } else { "fs.mounts" };
+    let mistake = |message, fix| Diagnostic::error(&mount.location, key, message, fix);
+    file_policy::prepare_encrypted(mount).map_err(|(message, fix)| mistake(message, fix))?;
+    let resolve = |source: &Path| match source.canonicalize() {
+        Ok(path) if key == "fs.root" && !path.is_dir() => Err(mistake(
+            format!("{} is not a directory", quote(source)),
+            "give the root a directory",
+        )),
+        Ok(path) => Ok(MountSource::Host(path.into_os_string().into_vec())),
+        Err(error) => Err(mistake(
+            format!("cannot mount the host's {}: {error}", quote(source)),
+            "correct the uri, or create the path; a relative one starts at the working directory",
+        )),
+    };
+    mount.source().map(resolve).transpose()
+}
+
+/// The guest's soft and hard `RLIMIT_NOFILE`.
+fn open_files(manifest: &Manifest) -> (u64, u64) {
+    const LINUX_MAXIMUM: u64 = 1 << 30;
+    let host = getrlimit(Resource::Nofile);
+    // Sedge's own fds count against the host's limit: one for each step to a mount, and a few more.
+    let own = 64 + 4 * manifest.fs.mounts.len() as u64;
+    let hard = host
+        .maximum
+        .map_or(LINUX_MAXIMUM, |maximum| maximum - own.min(maximum / 2))
+        .min(manifest.sedge.limits.open_files.map_or(LINUX_MAXIMUM, u64::from));
+    (manifest.sys.fds_limit.map(u64::from).or(host.current).unwrap_or(hard).min(hard), hard)
+}
+
+/// Sets the first process's host limits. The LibOS holds the guest to its own limit on fds.
+/// Gives the host's, which a restore sets itself once it has built the processes.
+pub fn apply_limits(manifest: &Manifest, config: &Config, restores: bool) -> Result<u64> {
+    /// The host fds that the LibOS holds, besides one for each directory on the way to a mount.
+    const OWN_FDS: usize = 64;
+    let limits = &manifest.sedge.limits;
+    let capped = |limit: Option<u64>, resource| {
+        [limit, getrlimit(resource).maximum].into_iter().flatten().min()
+    };
+    if limits.memory.is_some() {
+        let maximum = capped(limits.memory, Resource::Data);
+        setrlimit(Resource::Data, Rlimit { current: maximum, maximum })
+            .map_err(failed_to("set sedge.limits.memory"))?;
+    }
+    let anchors = config.mounts.iter().flat_map(|mount| &mount.path).filter(|&&byte| byte == b'/');
+    let reserve = (OWN_FDS + anchors.count()) as u64;
+    let open_files =
+        capped(limits.open_files.map(|limit| u64::from(limit) + reserve), Resource::Nofile);
+    let maximum = if restores { capped(None, Resource::Nofile) } else { open_files };
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+        .map_err(failed_to("raise the limit on open files"))?;
+    if let Some(size) = manifest.sys.stack_size {
+        let limit = Rlimit { current: Some(size), ..getrlimit(Resource::Stack) };
+        setrlimit(Resource::Stack, limit)
+            .map_err(failed_to("set sys.stack.size within the host's hard limit"))?;
+    }
+    Ok(open_files.unwrap_or(u64::MAX))
+}

@@ -1,0 +1,60 @@
+//! Launches Sedge instances, finds them, and saves them. `docs/library.md` is the guide.
+//!
+//! ```no_run
+//! use sedge_runtime::Command;
+//! use sedge_runtime::manifest::{ExecRequest, Manifest};
+//!
+//! let manifest = Manifest::for_exec(&ExecRequest::new("echo")?)?;
+//! let output = Command::new(manifest).arg("hello").output()?;
+//! assert_eq!(output.stdout, b"hello\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Any thread of any program may use what is here. Nothing prints, exits, or changes the process's
+//! signals, directory or umask. The exception is [`launcher`], which is for the `sedge` executable.
+//!
+//! Each line of modules imports only from those below it:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `command`, `child` | Start the `sedge` executable, and talk to it. |
+//! | `launch` | The front, the supervisor, the reaper and the first process. |
+//! | `wall`, `snapshot`, `crash` | What those do besides running the guest. |
+//! | `instance`, `guest_tree` | An instance's directories and its mounts, seen from outside. |
+//! | `report`, `error`, `host`, `text` | Shared types, and host calls. |
+
+#![warn(missing_docs)]
+
+mod child;
+mod command;
+mod crash;
+mod error;
+mod guest_tree;
+mod host;
+mod instance;
+mod launch;
+mod report;
+pub mod snapshot;
+mod text;
+mod wall;
+
+pub use child::Child;
+pub use command::Command;
+pub use error::{Error, Result};
+pub use guest_tree::{GuestTree, Place};
+pub use instance::{Instance, Process};
+pub use launch::{LogFormat, Options, exit_code};
+pub use report::Notice;
+pub use sedge_manifest as manifest;
+pub use text::printable;
+pub use wall::Without;
+
+/// For the `sedge` executable, which becomes an instance's front itself and so saves a process.
+///
+/// The guest's processes execute the calling program again. So that must be linked as `tools/cli` is,
+/// have the PAL's allocator, and answer `--resume-checkpoint`. Other programs use [`Command`].
+pub mod launcher {
+    pub use crate::launch::{Launcher, SERVE_ARGUMENT, Start, note_caller, serve};
+    pub use crate::report::{Report, Reporter};
+    pub use crate::wall::{HostSupport, Layers, examine_host};
+}

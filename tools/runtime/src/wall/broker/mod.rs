@@ -1,0 +1,158 @@
+//! Makes for the guest the host calls that the wall cannot hold to the instance by itself.
+//!
+//! It runs in the reaper, outside the wall and without capabilities. A request is hostile: all that
+//! is checked and then used is an fd or a number, and no call here waits for what a guest may hold back.
+
+mod files;
+mod processes;
+mod sockets;
+mod terminals;
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use files::Files;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use sedge_libos::Registry;
+use sedge_pal::broker::{Duties, LONGEST_REQUEST, Message, Request};
+use sedge_pal::errno::{EINVAL, EIO, EPERM};
+use sedge_pal::{Errno, HostFd, Result};
+
+use super::Policy;
+
+pub struct Broker {
+    socket: OwnedFd,
+    duties: Duties,
+    files: Files,
+    abstract_prefix: Vec<u8>,
+    buffer: Vec<u8>,
+}
+
+/// The broker's end and the guest's.
+pub(super) fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    Ok(rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?)
+}
+
+fn errno(error: impl Into<io::Error>) -> Errno {
+    let number = error.into().raw_os_error().unwrap_or(libc::EIO);
+    Errno::check(i64::from(-number) as u64).err().unwrap_or(EIO)
+}
+
+fn borrow(fd: &HostFd) -> BorrowedFd<'_> {
+    // SAFETY: a `HostFd` is open for as long as it lives.
+    unsafe { BorrowedFd::borrow_raw(fd.number()) }
+}
+
+/// The socket that came with a request.
+struct Reply(HostFd);
+
+impl Reply {
+    fn send(&self, result: Result<Option<HostFd>>) {
+        let register = result.as_ref().err().map_or(0, |error| error.to_register()).to_ne_bytes();
+        let fds: Vec<_> = result.iter().flatten().map(borrow).collect();
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut room);
+        control.push(SendAncillaryMessage::ScmRights(&fds));
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        let _ =
+            rustix::net::sendmsg(borrow(&self.0), &[IoSlice::new(&register)], &mut control, flags);
+    }
+}
+
+impl Broker {
+    pub(super) fn new(socket: OwnedFd, duties: Duties, policy: Policy) -> Self {
+        let files = Files::new(policy.paths, policy.pins, policy.inherited);
+        Self { socket, duties, files, abstract_prefix: policy.abstract_prefix, buffer: Vec::new() }
+    }
+
+    /// Answers one request, if one is waiting. Returns false once no guest can ask any more.
+    pub fn serve(&mut self, registry: &'static Registry) -> bool {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.resize(LONGEST_REQUEST, 0);
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut control = RecvAncillaryBuffer::new(&mut room);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let received = rustix::net::recvmsg(
+            &self.socket,
+            &mut [IoSliceMut::new(&mut buffer)],
+            &mut control,
+            flags,
+        );
+        let len = match received {
+            Ok(message) => message.bytes,
+            Err(error) => return error == rustix::io::Errno::AGAIN,
+        };
+        let rights = control.drain().filter_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(fds) => Some(fds),
+            _ => None,
+        });
+        let mut fds = rights.flatten().map(crate::host::pal_fd);
+        if let Some(reply) = fds.next().map(Reply) {
+            let (fds, broker): (Vec<_>, _) = (fds.collect(), std::process::id());
+            match postcard::from_bytes(&buffer[..len]) {
+                Ok(message) => self.answer(&message, &fds, &reply, registry),
+                Err(_) => reply.send(Err(EINVAL)),
+            }
+            // The guest goes on once `reply` is closed, and by then holds the only copy of each file.
+            drop(fds);
+            drop(reply);
+            if std::process::id() != broker {
+                sedge_pal::process::exit(0);
+            }
+        }
+        self.buffer = buffer;
+        len > 0
+    }
+
+    fn answer(
+        &mut self,
+        &Message { sender, request }: &Message<'_>,
+        fds: &[HostFd],
+        reply: &Reply,
+        registry: &'static Registry,
+    ) {
+        use Duties as D;
+        let has = |duties| self.duties.intersects(duties);
+        let result = match (request, fds) {
+            (Request::File(change), [file]) if has(D::METADATA | D::ENTRIES) => {
+                self.files.change(file, change).map(|()| None)
+            }
+            (Request::Open { flags, mode }, [file]) if has(D::ENTRIES | D::TERMINALS) => {
+                self.files.open(sender, file, flags, mode).map(Some)
+            }
+            (Request::Entry(name, change), [directory, other @ ..])
+                if has(D::ENTRIES | D::TERMINALS) =>
+            {
+                self.files.change_entry(sender, (directory, name), change, other.first())
+            }
+            (Request::Process(target, change), _) if has(D::SCHEDULING | D::SIGNALS) => {
+                processes::change(target, change, fds.first()).map(|()| None)
+            }
+            (Request::Connect(name), [socket, file @ ..]) if has(D::CONNECT) => {
+                let address =
+                    sockets::address(name, file.first(), &self.abstract_prefix, &self.files);
+                match address.and_then(|to| sockets::connect(sender, socket, &to, reply, registry))
+                {
+                    Ok(()) => return,
+                    Err(error) => Err(error),
+                }
+            }
+            (Request::Socket { kind, protocol, is_pair }, []) if has(D::SOCKETS) => {
+                sockets::make(kind, protocol, is_pair, reply).map(Some)
+            }
+            _ => Err(EPERM),
+        };
+        reply.send(result);
+    }
+}
+
+impl AsFd for Broker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

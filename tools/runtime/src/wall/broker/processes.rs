@@ -1,0 +1,69 @@
+//! Changes to processes, allowed for those that descend from the reaper.
+
+use rustix::process::Pid;
+use sedge_pal::HostPid;
+use sedge_pal::broker::ProcessChange;
+use sedge_pal::errno::{EINVAL, EPERM, ESRCH};
+use sedge_pal::file::fcntl::Owner;
+use sedge_pal::guest::Source;
+use sedge_pal::process::group_of;
+use sedge_pal::thread::schedule::Scheduled;
+use sedge_pal::{HostFd, Result, signal};
+
+use super::errno;
+use crate::host::{self, pal_pid};
+
+const F_OWNER_PGRP: i32 = 2;
+
+fn check_process(target: Pid) -> Result<()> {
+    let reaper = rustix::process::getpid();
+    host::status(target).ok_or(ESRCH)?;
+    if target == reaper || host::descends_from(target, reaper) { Ok(()) } else { Err(EPERM) }
+}
+
+/// A guest can join another group of its session, so each member counts.
+fn check_group(group: Pid) -> Result<()> {
+    let members = host::processes().filter(|&pid| group_of(pal_pid(pid)) == Ok(pal_pid(group)));
+    members.map(check_process).find(|result| *result == Err(EPERM)).unwrap_or(Ok(()))
+}
+
+pub(super) fn change(id: HostPid, change: ProcessChange<'_>, file: Option<&HostFd>) -> Result<()> {
+    match (Pid::from_raw(id.raw().max(0)), change) {
+        (Some(group), ProcessChange::KillGroup(_) | ProcessChange::Own(F_OWNER_PGRP))
+            if id.raw() > 1 =>
+        {
+            check_group(group)
+        }
+        (_, ProcessChange::Own(_)) if id == HostPid::NONE => Ok(()),
+        (_, ProcessChange::KillGroup(_) | ProcessChange::Own(F_OWNER_PGRP)) | (None, _) => {
+            Err(ESRCH)
+        }
+        (Some(target), _) => check_process(target),
+    }?;
+    let thread = Scheduled(id);
+    match change {
+        ProcessChange::Limit(resource, new) => {
+            sedge_pal::process::prlimit(id, resource, Some(&new)).map(drop)
+        }
+        ProcessChange::Nice(nice) => thread.set_nice(nice),
+        ProcessChange::IoPriority(priority) => thread.set_io_priority(priority),
+        ProcessChange::Affinity(mask) => thread.set_affinity(Source::own(mask)),
+        ProcessChange::Policy(policy, priority) => thread.set_policy(policy, priority),
+        ProcessChange::Attributes(given) => {
+            // The host reads as much as the struct says, up to a page, and may correct that size.
+            let mut page = [0_u8; 4096];
+            page.iter_mut().zip(given).for_each(|(to, from)| *to = *from);
+            // SAFETY: touches only the page.
+            match unsafe { libc::syscall(libc::SYS_sched_setattr, id.raw(), page.as_mut_ptr(), 0) }
+            {
+                0 => Ok(()),
+                _ => Err(errno(std::io::Error::last_os_error())),
+            }
+        }
+        // The host checks that the thread is the process's.
+        ProcessChange::Queue(thread, info) => signal::queue(id, thread, &info),
+        ProcessChange::KillThread(thread, number) => signal::kill_thread(id, thread, number),
+        ProcessChange::KillGroup(number) => signal::send_to_group(id, number),
+        ProcessChange::Own(kind) => file.ok_or(EINVAL)?.set_signal_owner(Owner { kind, pid: id }),
+    }
+}
