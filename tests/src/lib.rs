@@ -12,5 +12,5 @@ pub mod workload;
 pub use binary::{sedge_binary, try_sedge_binary};
 pub use container::{can_make_containers, in_container};
 pub use manifest::ManifestBuilder;
-pub use namespaces::forbid_namespaces;
+pub use namespaces::{forbid_namespaces, without};
 pub use unjudged::not_judged;

@@ -1,4 +1,4 @@
-//! A host that forbids namespaces, and is otherwise like this one.
+//! A host that forbids namespaces or lacks another layer, and is otherwise like this one.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -28,4 +28,9 @@ pub(crate) fn without_namespaces() -> Filter {
     Filter::new()
         .refuse(&[libc::SYS_unshare], libc::EPERM)
         .refuse_flags(libc::SYS_clone, namespaces)
+}
+
+/// The option that has Sedge leave these layers out of the wall. It comes before the command's name.
+pub fn without(layers: &[&str]) -> String {
+    format!("--insecure-without={}", layers.join(","))
 }

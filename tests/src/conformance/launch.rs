@@ -50,7 +50,7 @@ impl<'a> Launcher<'a> {
 
     fn sedge(&self) -> Result<Command> {
         let mut command = Command::new(self.sedge.as_ref().context("there is no sedge")?);
-        command.env_clear().envs(self.options.without.iter().map(|it| ("SEDGE_WITHOUT", it)));
+        command.env_clear().args(self.options.without.iter().map(|it| crate::without(&[it])));
         if self.options.no_namespaces {
             crate::forbid_namespaces(&mut command);
         }

@@ -41,7 +41,7 @@ pub struct Options {
     /// Run Sedge as on a host that forbids namespaces
     #[arg(long)]
     pub(super) no_namespaces: bool,
-    /// Run Sedge with these layers of the wall left out, as SEDGE_WITHOUT names them
+    /// Run Sedge with these layers of the wall left out, as its --insecure-without names them
     #[arg(long, value_name = "LAYERS")]
     pub(super) without: Option<String>,
     /// Run Sedge with sedge.confinement = "off"

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 
 use super::{Job, Stage, scratch_dir, unprivileged};
 
-/// Leaves layers of the wall out, to stand in for another host.
-const WITHOUT: &str = "SEDGE_WITHOUT";
+/// Has the tests leave layers of the wall out, to stand in for another host.
+const WITHOUT: &str = "SEDGE_TEST_WITHOUT";
 /// Terminal programs get the plainest terminal, so that their output can be read.
 const TERM: &str = "dumb";
 
@@ -67,7 +67,7 @@ impl Runner {
             Self::Sedge { binary, patch, options } => {
                 let mut command = unprivileged(binary);
                 command.env("TERM", TERM).envs((!patch).then_some(("SEDGE_NO_PATCH", "1")));
-                command.envs(std::env::var_os(WITHOUT).map(|layers| (WITHOUT, layers)));
+                command.args(std::env::var(WITHOUT).map(|layers| crate::without(&[&layers])));
                 command.arg("run").args(options).arg(format!("{name}.manifest"));
                 command
             }

@@ -94,12 +94,15 @@ pub(super) fn dropping_privileges(inner: &Command) -> Vec<OsString> {
         (false, _) => "setpriv --inh-caps=-all --ambient-caps=-all env -i".to_owned(),
     };
     let mut words: Vec<_> = give_up.split(' ').map(OsString::from).collect();
-    // A filter would have stopped the namespaces around it too.
-    words.extend(Caller::current().no_namespaces.then(|| "SEDGE_WITHOUT=namespaces".into()));
     words.extend(
         inner.get_envs().filter_map(|(name, value)| Some([name, value?].join("=".as_ref()))),
     );
-    words.extend([inner.get_program()].into_iter().chain(inner.get_args()).map(OsString::from));
+    words.push(inner.get_program().into());
+    // A filter would have stopped the namespaces around it too.
+    if Caller::current().no_namespaces && Path::new(inner.get_program()).ends_with("sedge") {
+        words.push(crate::without(&["namespaces"]).into());
+    }
+    words.extend(inner.get_args().map(OsString::from));
     words
 }
 

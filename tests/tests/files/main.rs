@@ -105,8 +105,10 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
                 let manifest = ManifestBuilder::new(&program).root("/").start_dir(&tree);
                 let point = |name| tree.join(name).canonicalize().unwrap();
                 let manifest = layout.iter().map(point).fold(manifest, mount);
-                let mut command = under_sedge(&dir, &manifest, &[step, &seed]);
-                let found = output(command.env("SEDGE_WITHOUT", without));
+                let run = under_sedge(&dir, &manifest, &[step, &seed]);
+                let mut command = Command::new(run.get_program());
+                let found =
+                    output(command.arg(sedge_tests::without(&[without])).args(run.get_args()));
                 for (found, expected) in found.lines().zip(expected.lines()) {
                     assert_eq!(found, expected, "{step} {seed}, {layout:?}, without {without:?}");
                 }

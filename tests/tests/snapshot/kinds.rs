@@ -37,7 +37,7 @@ fn each_kind_survives_with_and_without_namespaces() -> Result<()> {
         source.lines().filter_map(|line| line.strip_prefix("    KIND(")?.strip_suffix(");"));
     for (kind, without) in kinds.flat_map(|kind| [(kind, ""), (kind, "namespaces")]) {
         let said = scene.shell(&format!(
-            "export SEDGE_WITHOUT={without}; rm -f data/*
+            "sedge=\"$sedge --insecure-without={without}\"; rm -f data/*
             $sedge run --snapshot-to saved kinds.manifest {kind}
             $sedge restore saved; $sedge restore saved"
         ))?;

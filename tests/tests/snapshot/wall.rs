@@ -50,8 +50,9 @@ fn the_state_cannot_name_a_file_outside_the_mounts() -> Result<()> {
     scene.put("forged", &parts.join())?;
     let with_all = if can_make_containers() { "ENOENT" } else { "EACCES" };
     for (without, reason) in [("", with_all), ("namespaces", "EACCES")] {
-        let said = scene
-            .shell(&format!("SEDGE_WITHOUT={without} $sedge restore forged 2>&1 || echo $?"))?;
+        let said = scene.shell(&format!(
+            "$sedge --insecure-without={without} restore forged 2>&1 || echo $?"
+        ))?;
         assert!(
             said.contains(reason) && said.ends_with("125\n") && !said.contains("secret"),
             "{said}"

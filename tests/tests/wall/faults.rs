@@ -181,8 +181,7 @@ fn a_kill_at_any_moment_loses_nothing_that_was_synced() {
 fn a_guest_does_not_outlive_the_front_and_the_supervisor() {
     let scene = scene();
     for without in host::walled().take(2) {
-        let mut command = scene.command(&scene.manifest(), &["be_a_family"]);
-        command.env("SEDGE_WITHOUT", without.join(","));
+        let command = scene.command_without(without, &scene.manifest(), &["be_a_family"]);
         let mut front = start(command);
         let both = [front.id() as i32, children(front.id() as i32)[0]].map(Pid::from_raw);
         for signal in [Signal::STOP, Signal::KILL] {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use sedge_tests::workload::{SedgeCopy, unprivileged};
 
-/// As values of `SEDGE_WITHOUT`: this host, a container, one that shows part of its `/proc`, Linux
+/// As values of `--insecure-without`: this host, a container, one that shows part of its `/proc`, Linux
 /// 6.1, a kernel without Landlock, a container on Linux 6.12, and Ubuntu 24.04.
 pub const HOSTS: [&[&str]; 7] = [
     &[],

@@ -37,8 +37,7 @@ impl Line<'_> {
     }
 
     pub fn command(&self, without: &[&str]) -> Command {
-        let mut command = self.scene.command(&self.manifest, &self.arguments);
-        command.env("SEDGE_WITHOUT", without.join(","));
+        let mut command = self.scene.command_without(without, &self.manifest, &self.arguments);
         self.group.map(|group| command.process_group(group));
         command
     }
@@ -57,9 +56,9 @@ impl Line<'_> {
             assert_ne!(self.by_host_calls(without), "ok", "{name:?} without {without:?}");
         }
         if is_held(&[]) {
-            let mut own = self.scene.own_command(&self.manifest, &name);
+            let mut own = self.scene.own_command(&["libos"], &self.manifest, &name);
             self.group.map(|group| own.process_group(group));
-            assert_ne!(succeed(own.env("SEDGE_WITHOUT", "libos")), "ok", "{name:?} as the caller");
+            assert_ne!(succeed(&mut own), "ok", "{name:?} as the caller");
         }
         for layer in
             layers.iter().filter(|layer| can_judge(layer, format_args!("{} alone", name[0])))

@@ -137,7 +137,7 @@ fn other_processes_are_out_of_reach() {
 #[test]
 fn a_guests_process_has_nothing_of_the_callers_environment() {
     let scene = &Scene::with_probe();
-    let mut command = scene.own_command(&scene.manifest(), &["canary"]);
+    let mut command = scene.own_command(&[], &scene.manifest(), &["canary"]);
     let mut front = command.env("TOKEN", "hunter2").stdin(Stdio::piped()).spawn().unwrap();
     front.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let environment = fs::read(format!("/proc/{}/environ", first_process(&front))).unwrap();
@@ -152,8 +152,7 @@ fn a_guests_process_has_nothing_of_the_callers_environment() {
 fn there_is_no_privilege_to_have_or_gain() {
     let scene = &Scene::with_probe();
     let probe = |without: &str| {
-        let mut command = scene.own_command(&scene.manifest(), &["capabilities"]);
-        succeed(command.env("SEDGE_WITHOUT", without))
+        succeed(&mut scene.own_command(&[without], &scene.manifest(), &["capabilities"]))
     };
     // The bare program is executed, after which only root has any capability to lose.
     let kept = if rustix::process::geteuid().is_root() { "ok" } else { "EPERM" };
@@ -170,10 +169,10 @@ fn a_guests_process_holds_no_capability_and_no_fd_of_the_callers() {
     let canary = scene.canary("outside/canary");
     // Whether the first process holds the canary, and whether it has no capability.
     let inspect = |manifest: ManifestBuilder, without| {
-        let sedge = scene.own_command(&manifest, &["canary"]);
+        let sedge = scene.own_command(&[without], &manifest, &["canary"]);
         let mut shell = Command::new("sh");
         shell.args(["-c", "exec \"$@\" 7<\"$0\"", &canary]).arg(sedge.get_program());
-        shell.args(sedge.get_args()).env("SEDGE_WITHOUT", without);
+        shell.args(sedge.get_args());
         let mut front = shell
             .stderr(Stdio::null())
             .stdin(Stdio::piped())

@@ -4,15 +4,14 @@ use std::fs;
 use std::process::Command;
 
 use sedge_tests::ManifestBuilder;
-use sedge_tests::workload::{give_away, unprivileged};
+use sedge_tests::workload::give_away;
 
 use crate::host;
 use crate::scene::{Scene, expect_status, succeed};
 
 fn sedge_in_rw(scene: &Scene, without: &[&str]) -> Command {
-    let mut sedge = unprivileged(scene.path("sedge"));
+    let mut sedge = scene.sedge_without(without);
     sedge.current_dir(scene.path("rw")).env("SEDGE_RUNTIME_DIR", scene.path("run"));
-    sedge.env("SEDGE_WITHOUT", without.join(","));
     sedge
 }
 

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use sedge_tests::workload::{NOBODY, give_away, unprivileged};
-use sedge_tests::{ManifestBuilder, sedge_binary};
+use sedge_tests::{ManifestBuilder, sedge_binary, without};
 use tempfile::TempDir;
 
 pub struct Scene {
@@ -79,9 +79,33 @@ impl Scene {
         self.complete(unprivileged(self.path("sedge")), manifest, arguments)
     }
 
-    /// `sedge run` for the user who runs the tests.
-    pub fn own_command(&self, manifest: &ManifestBuilder, arguments: &[&str]) -> Command {
-        self.complete(Command::new(self.path("sedge")), manifest, arguments)
+    /// The same, with these layers left out.
+    pub fn command_without(
+        &self,
+        layers: &[&str],
+        manifest: &ManifestBuilder,
+        arguments: &[&str],
+    ) -> Command {
+        self.complete(self.sedge_without(layers), manifest, arguments)
+    }
+
+    /// `sedge` for the unprivileged user, with these layers left out and no command yet.
+    pub fn sedge_without(&self, layers: &[&str]) -> Command {
+        let mut sedge = unprivileged(self.path("sedge"));
+        sedge.arg(without(layers));
+        sedge
+    }
+
+    /// `sedge run` for the user who runs the tests, with these layers left out.
+    pub fn own_command(
+        &self,
+        layers: &[&str],
+        manifest: &ManifestBuilder,
+        arguments: &[&str],
+    ) -> Command {
+        let mut sedge = Command::new(self.path("sedge"));
+        sedge.arg(without(layers));
+        self.complete(sedge, manifest, arguments)
     }
 
     fn complete(&self, mut sedge: Command, manifest: &ManifestBuilder, words: &[&str]) -> Command {

@@ -36,8 +36,9 @@ fn a_gap_that_the_manifest_does_not_depend_on_is_none() {
     for without in host::walled().filter(|it| is_up("namespaces", it) || is_up("landlock-3", it)) {
         for net in ["none", "host"] {
             let manifest = scene.manifest().set_str("sedge.confinement", "required");
-            let mut command = scene.command(&manifest.set_str("sedge.net", net), &["nothing"]);
-            let told = expect_status(command.env("SEDGE_WITHOUT", without.join(",")).output(), 0);
+            let mut command =
+                scene.command_without(without, &manifest.set_str("sedge.net", net), &["nothing"]);
+            let told = expect_status(command.output(), 0);
             assert_eq!(told, ("ok".into(), String::new()), "{net} without {without:?}");
         }
     }
@@ -47,13 +48,30 @@ fn a_gap_that_the_manifest_does_not_depend_on_is_none() {
 fn no_guest_runs_without_a_wall_unless_that_is_asked_for() {
     let scene = Scene::with_probe();
     let run = |manifest, status| {
-        let mut command = scene.command(&manifest, &["nothing"]);
-        expect_status(forbid_namespaces(command.env("SEDGE_WITHOUT", "landlock")).output(), status)
+        let mut command = scene.command_without(&["landlock"], &manifest, &["nothing"]);
+        expect_status(forbid_namespaces(&mut command).output(), status)
     };
     let silent = scene.manifest().set_str("loader.log_level", "none");
     let (stdout, stderr) = run(silent.clone(), 125);
     assert!(stdout.is_empty() && stderr.contains("--confinement off"), "{stderr}");
     assert_eq!(run(silent.set_str("sedge.confinement", "off"), 0), ("ok".into(), String::new()));
+}
+
+#[test]
+fn no_variable_takes_a_layer_away() {
+    const ALL: &str = "privileges,namespaces,pids,landlock,seccomp,libos";
+    let scene = Scene::with_probe();
+    let canary = scene.canary("outside/canary");
+    let mut command = scene.command(&scene.manifest(), &["write", &canary]);
+    let usual = expect_status(command.output(), 0);
+    assert_eq!(expect_status(command.env("SEDGE_WITHOUT", ALL).output(), 0), usual);
+    assert_eq!(std::fs::read_to_string(&canary).unwrap(), "canary");
+    let mut command = scene.command_without(&[ALL], &scene.manifest(), &["write", &canary]);
+    assert_eq!(expect_status(command.output(), 0).0, "ok");
+
+    let mut doctor = unprivileged(scene.path("sedge"));
+    let usual = doctor.arg("doctor").output().unwrap();
+    assert_eq!(doctor.env("SEDGE_WITHOUT", ALL).output().unwrap(), usual);
 }
 
 #[test]
@@ -83,7 +101,8 @@ fn the_doctor_tells_what_the_host_offers() {
     assert!(report.contains("XSAVE") && !report.contains("FSGSBASE"), "{report}");
     assert!(report.contains("no: cannot make a user namespace"), "{report}");
     assert_eq!(report.contains("size of a tmpfs"), is_up("landlock", &[]), "{report}");
-    let (report, _) = expect_status(doctor.env("SEDGE_WITHOUT", "landlock").output(), 1);
+    let mut doctor = scene.sedge_without(&["landlock"]);
+    let (report, _) = expect_status(forbid_namespaces(doctor.arg("doctor")).output(), 1);
     assert!(report.contains("There is no wall") && report.contains("Linux 5.14"), "{report}");
 }
 
@@ -94,10 +113,10 @@ fn the_doctor_offers_a_profile_where_apparmor_forbids_namespaces() {
     }
     let scene = Scene::with_probe();
     let script = "mount -t tmpfs none /proc/sys/kernel && cd /proc/sys/kernel &&
-        echo 1 >apparmor_restrict_unprivileged_userns && exec \"$0\" doctor";
+        echo 1 >apparmor_restrict_unprivileged_userns && exec \"$0\" --insecure-without=namespaces doctor";
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(scene.path("sedge"));
-    let (report, _) = expect_status(command.env("SEDGE_WITHOUT", "namespaces").output(), 1);
+    let (report, _) = expect_status(command.output(), 1);
     let profile =
         format!("profile sedge {:?} flags=(unconfined) {{\n  userns,\n}}", scene.path("sedge"));
     assert!(report.contains(&profile) && report.contains("apparmor_parser -r"), "{report}");
@@ -109,7 +128,7 @@ fn a_source_that_takes_a_capability_is_explained() {
     std::fs::set_permissions(scene.path("outside"), PermissionsExt::from_mode(0o000)).unwrap();
     let manifest = scene.manifest().read_only(scene.path("outside"));
     let is_root = rustix::process::geteuid().is_root();
-    let ran = scene.own_command(&manifest, &["nothing"]).output();
+    let ran = scene.own_command(&[], &manifest, &["nothing"]).output();
     std::fs::set_permissions(scene.path("outside"), PermissionsExt::from_mode(0o700)).unwrap();
     let (_, stderr) = expect_status(ran, if is_root { 125 } else { 0 });
     assert_eq!(stderr.contains("outside\": a guest has no capabilities"), is_root, "{stderr}");
@@ -118,8 +137,8 @@ fn a_source_that_takes_a_capability_is_explained() {
 #[test]
 fn the_supervisor_survives_a_spoilt_registry() {
     let scene = Scene::with_probe();
-    let mut command = scene.command(&scene.manifest(), &["spoil-registry"]);
-    let told = expect_status(command.env("SEDGE_WITHOUT", "libos").output(), 0);
+    let mut command = scene.command_without(&["libos"], &scene.manifest(), &["spoil-registry"]);
+    let told = expect_status(command.output(), 0);
     assert_eq!(told.0, "EPERM");
     assert!(
         told.1.is_empty() || !is_up("namespaces", &[]) && !is_up("landlock-3", &[]),

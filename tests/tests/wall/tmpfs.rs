@@ -68,7 +68,7 @@ fn on_host_with(tmp_options: &str, script: &str) -> Option<(String, String)> {
         mount -t tmpfs -o size=64m none /dev/shm; mount -t tmpfs -o {tmp_options} none /tmp
         mkfifo /tmp/in /tmp/out
         start() {{
-            SEDGE_WITHOUT=namespaces $sedge exec -- \
+            $sedge --insecure-without=namespaces exec -- \
                 sh -c "echo kept >/tmp/a; echo; read _; $1" </tmp/in >/tmp/out &
             exec 3>/tmp/in 4</tmp/out; read _ <&4
         }}

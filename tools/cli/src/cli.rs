@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueHint};
-use sedge_runtime::Instance;
+use sedge_runtime::{Instance, Without};
 
 use crate::load::Defines;
 use crate::output::{self, FAILURE, Outcome};
@@ -18,6 +18,9 @@ const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended
 #[derive(Parser)]
 #[command(name = "sedge", bin_name = "sedge", version, after_help = EXIT_STATUS)]
 struct Cli {
+    /// For tests: have run, exec, restore or doctor leave these layers out of the wall
+    #[arg(long, value_name = "LAYERS", hide_short_help = true)]
+    insecure_without: Option<Without>,
     #[command(subcommand)]
     command: Command,
 }
@@ -116,18 +119,19 @@ pub fn main(args: Vec<OsString>) -> i32 {
         return personality(&args);
     }
     match Cli::try_parse_from(args) {
-        Ok(cli) => dispatch(cli.command).unwrap_or_else(|failed| failed.report("sedge", FAILURE)),
+        Ok(cli) => dispatch(cli).unwrap_or_else(|failed| failed.report("sedge", FAILURE)),
         Err(error) => output::usage(&error, FAILURE),
     }
 }
 
-fn dispatch(command: Command) -> Outcome<i32> {
-    match command {
-        Command::Run(args) => return run::run(args),
-        Command::Exec(args) => return run::exec(args),
+fn dispatch(cli: Cli) -> Outcome<i32> {
+    let without = cli.insecure_without.unwrap_or_default();
+    match cli.command {
+        Command::Run(args) => return run::run(args, without),
+        Command::Exec(args) => return run::exec(args, without),
         Command::Init(args) => return init::command(&args),
         Command::Debug(args) => return debug::command(&args),
-        Command::Restore(args) => return run::restore(args),
+        Command::Restore(args) => return run::restore(args, without),
         Command::Snapshot(args) => snapshot::command(args)?,
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
@@ -140,7 +144,7 @@ fn dispatch(command: Command) -> Outcome<i32> {
             Instance::find(&instance)?.stop(Duration::from_secs(timeout.into()))?
         }
         Command::Syscalls { markdown, names } => syscalls::command(&names, markdown)?,
-        Command::Doctor => return doctor::command(run::without()?),
+        Command::Doctor => return doctor::command(without),
         Command::GramineLinks { force, directory } => gramine::make_links(&directory, force)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

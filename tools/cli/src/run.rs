@@ -71,12 +71,8 @@ where
     })
 }
 
-pub fn without() -> Outcome<Without> {
-    Ok(std::env::var("SEDGE_WITHOUT").unwrap_or_default().parse().map_err(String::from)?)
-}
-
 impl LaunchArgs {
-    fn options(&self) -> Options {
+    fn options(&self, insecure_without: Without) -> Options {
         Options {
             confinement: self.confinement,
             log_level: self.log_level,
@@ -88,17 +84,17 @@ impl LaunchArgs {
             trace: self.trace.clone(),
             snapshot_to: self.snapshot_to.clone(),
             insecure_share_random_state: self.insecure_share_random_state,
-            insecure_without: without().unwrap_or_default(),
+            insecure_without,
         }
     }
 
     /// Runs the guest to its end and gives the exit status.
-    fn launch(mut self, start: Start, arguments: &[OsString]) -> Outcome<i32> {
+    fn launch(mut self, start: Start, arguments: &[OsString], without: Without) -> Outcome<i32> {
         // A restore changes the working directory.
         if let Some(path) = &mut self.views.perfetto {
             *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
         }
-        let launcher = prepare(start, arguments, self.options())?;
+        let launcher = prepare(start, arguments, self.options(without))?;
         if self.explain || self.views.summary || self.views.perfetto.is_some() {
             return explain::live(launcher, self.explain, &self.views);
         }
@@ -171,24 +167,25 @@ fn split(words: &[OsString]) -> (&Path, &[OsString]) {
 }
 
 /// `sedge run`.
-pub fn run(args: RunArgs) -> Outcome<i32> {
+pub fn run(args: RunArgs, without: Without) -> Outcome<i32> {
     let (name, arguments) = split(&args.words);
-    let manifest = accept(load::manifest(name, &args.defines.list)?, &args.launch.options())?;
-    args.launch.launch(Start::Program(manifest.into()), arguments)
+    let manifest =
+        accept(load::manifest(name, &args.defines.list)?, &args.launch.options(without))?;
+    args.launch.launch(Start::Program(manifest.into()), arguments, without)
 }
 
 /// `sedge restore`.
-pub fn restore(args: RestoreArgs) -> Outcome<i32> {
+pub fn restore(args: RestoreArgs, without: Without) -> Outcome<i32> {
     let RestoreArgs { launch, verify, env: environment, words } = args;
     if let Some(word) = environment.iter().find(|word| !word.as_bytes().contains(&b'=')) {
         return Err(format!("--env takes NAME=VALUE, and not {word:?}").into());
     }
     let (path, arguments) = split(&words);
-    launch.launch(Start::Snapshot { path: path.into(), environment, verify }, arguments)
+    launch.launch(Start::Snapshot { path: path.into(), environment, verify }, arguments, without)
 }
 
 /// `sedge exec`.
-pub fn exec(args: ExecArgs) -> Outcome<i32> {
+pub fn exec(args: ExecArgs, without: Without) -> Outcome<i32> {
     let (command, arguments) = args.words.split_first().expect("clap requires a command");
     if !args.defines.list.is_empty() {
         tell("sedge: warning: -D has no effect, since exec has no template");
@@ -206,7 +203,7 @@ pub fn exec(args: ExecArgs) -> Outcome<i32> {
     }
     args.env.into_iter().for_each(|variable| manifest.env.add(variable));
     manifest.sedge.as_pid_1 = args.as_pid_1;
-    args.launch.launch(Start::Program(manifest.into()), arguments)
+    args.launch.launch(Start::Program(manifest.into()), arguments, without)
 }
 
 /// The manifest of `sedge exec`, or the exit status for a failure that has been reported.

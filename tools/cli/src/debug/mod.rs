@@ -85,8 +85,9 @@ pub fn start(options: &[OsString], words: &[OsString]) -> Outcome<i32> {
         fs::read_link(OWN_BINARY).map_err(|error| cannot("read", OWN_BINARY.as_ref(), &error))?;
     let script = hand_over(&script(OWN_BINARY.as_ref(), "start()")?)?;
     let mut gdb = Command::new("gdb");
-    gdb.args(["-q", "-x", &script]).args(options).arg("--args").arg(own).arg("run");
-    Err(execute(gdb.envs(refused_layer().map(|it| ("SEDGE_WITHOUT", it))).args(words)))
+    gdb.args(["-q", "-x", &script]).args(options).arg("--args").arg(own);
+    gdb.args(refused_layer().map(|layer| format!("--insecure-without={layer}")));
+    Err(execute(gdb.arg("run").args(words)))
 }
 
 /// The namespaces that this host refuses. Each attempt at them costs a process, which gdb would follow
