@@ -23,9 +23,6 @@ impl Source {
     /// Text that messages will call `name`.
     pub fn new(name: &str, text: impl Into<String>) -> Self {
         let mut text: String = text.into();
-        if text.starts_with('\u{feff}') {
-            text = text.trim_start_matches('\u{feff}').to_owned();
-        }
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n");
         }
@@ -49,46 +46,33 @@ impl Source {
         let mut reader = reader.take(MAX_SOURCE_BYTES as u64 + 1);
         let mut bytes = Vec::with_capacity(len.min(reader.limit()) as usize);
         reader.read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
-        Self::decode(name, bytes)
+        Self::decode(name, &bytes)
     }
 
-    /// Decodes UTF-8 or UTF-16, with or without a byte order mark.
-    pub fn decode(name: &str, bytes: Vec<u8>) -> Result<Self, Diagnostic> {
+    /// Decodes UTF-8, or what a byte order mark names.
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let refuse = |line: usize, message: &str, fix: &str| {
             let location = Location { file: name.into(), line: line as u32 };
             Diagnostic::error(&location, "", message, fix)
         };
-        let line_after = |good: &[u8]| 1 + good.iter().filter(|&&byte| byte == b'\n').count();
+        let line_after = |good: &str| 1 + good.matches('\n').count();
         const RESAVE: &str = "save the file as UTF-8";
         if bytes.len() > MAX_SOURCE_BYTES {
             let message = format!("the file is over the limit of {} MiB", MAX_SOURCE_BYTES >> 20);
             return Err(refuse(0, &message, "check that this is the manifest, or shorten it"));
         }
-        let utf16: Option<fn([u8; 2]) -> u16> = match bytes[..] {
-            [0x7f, b'E', b'L', b'F', ..] => {
-                let fix = "give a manifest, or run a program without one: sedge exec -- PROGRAM";
-                return Err(refuse(0, "this is a program, not a manifest", fix));
-            }
-            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-                return Err(refuse(0, "the file is in UTF-32", RESAVE));
-            }
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => Some(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => Some(u16::from_be_bytes),
-            _ => None,
-        };
-        let text = if let Some(unit) = utf16 {
-            let (pairs, rest) = bytes.as_chunks();
-            let decoded = char::decode_utf16(pairs.iter().copied().map(unit));
-            let text = decoded.collect::<Result<String, _>>().ok().filter(|_| rest.is_empty());
-            text.ok_or_else(|| refuse(0, "the file starts as UTF-16 but is damaged", RESAVE))?
-        } else {
-            String::from_utf8(bytes).map_err(|error| {
-                let (good, bad) = error.as_bytes().split_at(error.utf8_error().valid_up_to());
-                refuse(line_after(good), &format!("byte {:#04x} is not UTF-8", bad[0]), RESAVE)
-            })?
-        };
+        if bytes.starts_with(b"\x7fELF") {
+            let fix = "give a manifest, or run a program without one: sedge exec -- PROGRAM";
+            return Err(refuse(0, "this is a program, not a manifest", fix));
+        }
+        let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+        if is_damaged {
+            let good = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+            let message = format!("this line is not {}", encoding.name());
+            return Err(refuse(line_after(good), &message, RESAVE));
+        }
         if let Some((good, _)) = text.split_once('\0') {
-            return Err(refuse(line_after(good.as_bytes()), "the file holds a NUL byte", RESAVE));
+            return Err(refuse(line_after(good), "the file holds a NUL byte", RESAVE));
         }
         Ok(Self::new(name, text))
     }
