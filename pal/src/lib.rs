@@ -26,8 +26,7 @@ extern crate alloc;
 
 // Host calls.
 pub mod allowlist;
-// libFuzzer has functions of the same names, through which it watches comparisons.
-#[cfg(not(fuzzing))]
+#[cfg(any(test, feature = "builtins"))]
 mod builtins;
 pub mod errno;
 #[macro_use]

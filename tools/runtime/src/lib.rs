@@ -52,7 +52,7 @@ pub use wall::Without;
 /// For the `sedge` executable, which becomes an instance's front itself and so saves a process.
 ///
 /// The guest's processes execute the calling program again. So that must be linked as `tools/cli` is,
-/// have the PAL's allocator, and answer `--resume-checkpoint`. Other programs use [`Command`].
+/// have the PAL's allocator and its feature `builtins`, and answer `--resume-checkpoint`. Other programs use [`Command`].
 pub mod launcher {
     pub use crate::launch::{Launcher, SERVE_ARGUMENT, Start, note_caller, serve};
     pub use crate::report::{Report, Reporter};
