@@ -28,7 +28,7 @@ impl Object for Gramine {
             "libos" => directory().map(|path| PathValue::value(path.join(runtime::LIBOS))),
             "runtimedir" => libc_directory("glibc").map(|path| {
                 let mut path = PathValue::new(path);
-                path.is_runtimedir = true;
+                path.function = Some(runtimedir);
                 Value::from_object(path)
             }),
             _ => return None,
@@ -47,7 +47,7 @@ impl Object for Gramine {
 }
 
 /// `gramine.runtimedir(libc='glibc')`.
-pub(super) fn runtimedir(args: &[Value]) -> Result<Value, Error> {
+fn runtimedir(args: &[Value]) -> Result<Value, Error> {
     let (libc, named): (Option<&str>, Kwargs) = from_args(args)?;
     let libc = libc.or(named.get("libc")?).unwrap_or("glibc");
     named.assert_all_used()?;

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use minijinja::value::{DynObject, Object, ObjectRepr};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::gramine;
+type Function = fn(&[Value]) -> Result<Value, Error>;
 
 #[derive(Debug)]
 pub(super) struct PathValue {
     path: PathBuf,
-    /// This is `gramine.runtimedir`, which is both a path and a function.
-    pub is_runtimedir: bool,
+    /// `gramine.runtimedir` is both a path and a function.
+    pub function: Option<Function>,
 }
 
 impl PathValue {
@@ -23,7 +23,7 @@ impl PathValue {
         let path: PathBuf = path.into();
         let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
         let path = if path.as_os_str().is_empty() { ".".into() } else { path };
-        Self { path, is_runtimedir: false }
+        Self { path, function: None }
     }
 
     pub fn value(path: impl Into<PathBuf>) -> Value {
@@ -51,10 +51,8 @@ impl Object for PathValue {
     }
 
     fn call(self: &Arc<Self>, _: &mut State<'_, '_>, args: &[Value]) -> Result<Value, Error> {
-        if !self.is_runtimedir {
-            return Err(Error::new(ErrorKind::InvalidOperation, "a path cannot be called"));
-        }
-        gramine::runtimedir(args)
+        let refusal = || Error::new(ErrorKind::InvalidOperation, "a path cannot be called");
+        self.function.ok_or_else(refusal)?(args)
     }
 
     fn call_method(

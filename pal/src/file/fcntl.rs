@@ -58,6 +58,8 @@ pub struct Owner {
 }
 
 pub const F_SETOWN_EX: i32 = 15;
+/// The kind of [`Owner`] that is a process group.
+pub const F_OWNER_PGRP: i32 = 2;
 const F_GETOWN_EX: i32 = 16;
 const F_DUPFD_QUERY: i32 = 1027;
 const F_GET_RW_HINT: i32 = 1035;

@@ -4,7 +4,7 @@ use rustix::process::Pid;
 use sedge_pal::HostPid;
 use sedge_pal::broker::ProcessChange;
 use sedge_pal::errno::{EINVAL, EPERM, ESRCH};
-use sedge_pal::file::fcntl::Owner;
+use sedge_pal::file::fcntl::{F_OWNER_PGRP, Owner};
 use sedge_pal::guest::Source;
 use sedge_pal::process::group_of;
 use sedge_pal::thread::schedule::Scheduled;
@@ -12,8 +12,6 @@ use sedge_pal::{HostFd, Result, signal};
 
 use super::errno;
 use crate::host::{self, pal_pid};
-
-const F_OWNER_PGRP: i32 = 2;
 
 fn check_process(target: Pid) -> Result<()> {
     let reaper = rustix::process::getpid();
