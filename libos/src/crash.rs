@@ -7,11 +7,10 @@ use sedge_pal::cpu;
 use sedge_pal::memory::PAGE;
 use sedge_pal::signal::SigInfo;
 
-use crate::config::LogLevel;
-use crate::prelude::*;
-use crate::signal::Signal;
-use crate::signal::abi::show_code;
-use crate::{notes, patch, pseudo};
+use crate::base::abi::signal::{Signal, show_code};
+use crate::base::config::LogLevel;
+use crate::base::prelude::*;
+use crate::process::Task;
 
 const STACK_KEPT: u64 = 256 << 10;
 
@@ -64,24 +63,24 @@ pub(crate) fn report(task: &Task, info: &SigInfo) {
 
 fn write(task: &Task, info: &SigInfo) -> Result<()> {
     // Opening it for reading too means that writing can raise no SIGPIPE.
-    let fifo = notes::open(task, Crash::FIFO.as_bytes(), libc::O_RDWR | libc::O_NONBLOCK)?;
+    let fifo = task.rundir().open(Crash::FIFO.as_bytes(), libc::O_RDWR | libc::O_NONBLOCK)?;
     let mut registers = cpu::registers();
-    patch::leave_trampoline(task, &mut registers);
+    task.leave_trampoline(&mut registers);
     let crash = Crash {
         pid: task.pid(),
         tid: task.tid(),
-        program: String::from(&*task.program_name),
+        program: String::from(task.program_name()),
         signal: format!("{}", Signal(info.signal)),
         code: format!("{}", show_code(info)),
         address: (info.code != libc::SI_KERNEL).then_some(info.fields[0]),
         rip: registers.rip,
         rsp: registers.rsp,
         rbp: registers.rbp,
-        maps: pseudo::own_maps(task).unwrap_or_default(),
+        maps: crate::fs::proc::own_maps(task).unwrap_or_default(),
         stack: read_stack(registers.rsp),
     };
     let bytes = crash.encode().ok_or(ENOMEM)?;
-    notes::write(task, Crash::file_name(crash.pid).as_bytes(), &bytes)?;
+    task.rundir().write(Crash::file_name(crash.pid).as_bytes(), &bytes)?;
     fifo.write_all(&crash.pid.to_ne_bytes())
 }
 

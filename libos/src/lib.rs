@@ -10,48 +10,35 @@
 extern crate alloc;
 
 #[macro_use]
-mod abi;
+mod base;
 #[macro_use]
-mod syscall;
-
-mod checkpoint;
-pub mod config;
+mod process;
 mod crash;
-mod encrypted;
-mod fd;
-mod file;
-mod futex;
-mod ipc;
+pub(crate) mod dispatch;
+pub(crate) mod entry;
+mod fs;
 mod loader;
-mod log;
 mod memory;
-mod net;
-mod notes;
+mod modules;
+mod objects;
 #[doc(hidden)]
 pub mod parsers;
-mod patch;
-mod policy;
-mod poll;
-mod prelude;
-mod process;
-mod pseudo;
-mod registry;
 mod signal;
 pub mod snapshot;
 mod start;
-mod system;
-mod task;
-mod time;
+mod syscalls;
 mod trace;
 mod vfs;
-mod world;
 
-pub use abi::JsonArguments;
-pub use crash::Crash;
-pub use encrypted::format as encrypted_format;
-pub use policy::table as policy_table;
-pub use registry::Registry;
-pub use snapshot::restore::Snapshot;
-pub use start::{Resources, StartError, resume, start};
-pub use syscall::{Support, SyscallInfo, syscalls};
-pub use trace::{DIRECTORY_KEYS, Selection, SelectionError, parameter_names};
+pub use self::base::abi::JsonArguments;
+pub use self::base::config;
+pub use self::base::registry::Registry;
+pub use self::base::selection::Selection;
+pub use self::crash::Crash;
+pub use self::dispatch::{SyscallInfo, syscalls};
+pub use self::fs::encrypted::format as encrypted_format;
+pub use self::fs::trusted::table as policy_table;
+pub use self::process::syscall::Support;
+pub use self::snapshot::restore::Snapshot;
+pub use self::start::{Resources, StartError, resume, start};
+pub use self::trace::{DIRECTORY_KEYS, SelectionError, parameter_names};

@@ -2,14 +2,12 @@
 
 use core::ops::Range;
 
-use crate::checkpoint::Checkpoint;
-use crate::fd::Kind;
-use crate::ipc::rehearsal;
+use crate::base::prelude::*;
 use crate::loader::elf::Elf;
 use crate::memory::AddressSpace;
-use crate::prelude::*;
-use crate::vfs::Origin;
-use crate::world::World;
+use crate::objects::ipc::parse;
+use crate::process::checkpoint;
+use crate::vfs::File;
 
 /// The addresses at which an ELF file wants to be loaded.
 pub fn elf_segments(file: &[u8]) -> Option<Vec<Range<u64>>> {
@@ -25,9 +23,10 @@ pub(crate) fn with_fd<T>(number: i32, decode: impl FnOnce() -> T) -> T {
     pal::fd::decode_with(pal::fd::memfd(b"any", libc::MFD_CLOEXEC).map(|fd| (number, fd)), decode)
 }
 
-/// Whether this is what follows a checkpoint's version.
+/// Whether this is what follows a checkpoint's start.
 pub fn is_checkpoint(bytes: &[u8]) -> bool {
-    with_fd(0, || postcard::from_bytes::<Checkpoint<Box<World>, AddressSpace>>(bytes).is_ok())
+    crate::modules::register();
+    with_fd(0, || checkpoint::is_checkpoint(bytes))
 }
 
 /// Whether this is the state in a snapshot.
@@ -41,12 +40,15 @@ pub fn is_memory_map(bytes: &[u8]) -> bool {
 }
 
 /// Whether this is something that one process of an instance leaves for another: a System V or
-/// POSIX object, a crash, or the note on a passed fd. The first byte chooses which.
+/// POSIX object, a crash, or a passed file. The first byte chooses which.
 pub fn is_ipc_message(bytes: &[u8]) -> bool {
     let Some((kind, bytes)) = bytes.split_first() else { return false };
-    match kind % (rehearsal::KINDS + 2) {
+    match kind % (parse::KINDS + 2) {
         0 => crate::Crash::decode(bytes).is_some(),
-        1 => postcard::from_bytes::<(Kind, Origin)>(bytes).is_ok(),
-        kind => rehearsal::is_object(kind - 2, bytes),
+        1 => {
+            crate::modules::register();
+            with_fd(0, || postcard::from_bytes::<File>(bytes).is_ok())
+        }
+        kind => parse::is_object(kind - 2, bytes),
     }
 }

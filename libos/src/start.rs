@@ -1,33 +1,29 @@
-//! How an instance's first process begins, and what every thread does before its first instruction.
+//! How an instance's first process begins, and how a Sedge that has been executed again goes on.
 
 use core::convert::Infallible;
 use core::mem::ManuallyDrop;
-use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::broker::Duties;
 use sedge_pal::file::path::OpenHow;
 use sedge_pal::ipc::shared::SharedFile;
 use sedge_pal::process::Takeover;
 
-use crate::abi::Quoted;
-use crate::checkpoint::{self, Checkpoint, ProcessImage, ThreadImage};
-use crate::config::{Config, Entrypoint};
-use crate::fd::{Kind, SavedFd};
-use crate::loader::{self, FOR_EXECUTION, Image, Request};
-use crate::log;
-use crate::prelude::*;
-use crate::process::clone::Birth;
-use crate::process::copy::Inheritance;
-use crate::process::credentials::Credentials;
-use crate::process::{Attributes, exec, exit, limits};
-use crate::registry::Registry;
-use crate::signal::abi::plain_info;
-use crate::signal::{Action, Handler, SigSet, Signal, file};
-use crate::snapshot::Revival;
+use crate::base::abi::Quoted;
+use crate::base::abi::signal::SigSet;
+use crate::base::config::{Config, Entrypoint};
+use crate::base::credentials::Credentials;
+use crate::base::instance::Instance;
+use crate::base::path::base_name;
+use crate::base::prelude::*;
+use crate::base::registry::Registry;
+use crate::base::rundir::RunDir;
+use crate::loader::{FOR_EXECUTION, Image, Program, Request};
+use crate::process::checkpoint::{self, Checkpoint, Start, restore};
+use crate::process::fork::copy::CopiedChild;
+use crate::process::{Task, World, exec};
 use crate::snapshot::restore::Snapshot;
-use crate::snapshot::thread::SavedThread;
-use crate::vfs::{self, Mounts};
-use crate::world::World;
+use crate::vfs::{File, Mounts, OpenFd, Origin};
+use crate::{modules, vfs};
 
 /// What the launcher hands to the first process.
 pub struct Resources {
@@ -79,6 +75,7 @@ pub fn start(
         ignored_signals,
         blocked_signals,
     } = resources;
+    modules::register();
     // A failure leaves them open, since the caller tells of it on stderr.
     let inherited = ManuallyDrop::new(inherited);
     let mounts = Mounts::new(&config.mounts).map_err(|(index, error)| StartError::Mount {
@@ -91,38 +88,37 @@ pub fn start(
     let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
     let (soft, hard) = entrypoint.open_files;
     for record in [first.record, &table.init] {
-        limits::set_open_files(record, pal::process::Limit { soft, hard });
+        record.set_open_files_limit(pal::process::Limit { soft, hard });
     }
     Credentials { is_undumpable: true, ..Credentials::new(0, 0) }.publish(&table.init);
 
-    let inherit = |host: HostFd| SavedFd {
+    let inherit = |host: HostFd| OpenFd {
         fd: Fd(host.number()),
-        file: Arc::new(File::new(host, Kind::Plain)),
+        file: Arc::new(File::recognize(host, Origin::default())),
         close_on_exec: false,
     };
-    let ignored = (1..=64).filter(|&signal| SigSet(ignored_signals).has(signal));
-    let credentials = Credentials::new(config.uid, config.gid);
-    let process = ProcessImage {
-        index: first.index,
-        files: ManuallyDrop::into_inner(inherited).into_iter().map(inherit).collect(),
-
-        actions: ignored
-            .map(|signal| {
-                (Signal(signal), Action { handler: Handler::IGNORE, ..Action::default() })
-            })
-            .collect(),
-        attributes: Attributes { credentials, ..Attributes::default() },
-        ..ProcessImage::default()
-    };
-    let thread = ThreadImage { mask: SigSet(blocked_signals), ..ThreadImage::default() };
-    let world = World { config, mounts, registry, directory, binary, log, broker };
-    let beginning = snapshot.map_or(Beginning::Entrypoint(entrypoint), Beginning::Snapshot);
-    let checkpoint = Checkpoint { world: &world, memory: None::<()>, process, thread, beginning };
-    if executes_again {
-        checkpoint.start_elsewhere(&world);
+    let files = ManuallyDrop::into_inner(inherited).into_iter().map(inherit).collect();
+    let instance = Instance { config, registry, rundir: RunDir(directory), binary, log, broker };
+    let (world, signals) =
+        (World { instance, mounts }, [ignored_signals, blocked_signals].map(SigSet));
+    let checkpoint = Checkpoint::first(&world, &first, files, signals);
+    match snapshot {
+        Some(snapshot) => become_guest(&checkpoint, &snapshot, takeover, executes_again),
+        None => become_guest(&checkpoint, &entrypoint, takeover, executes_again),
     }
-    let (bytes, fds) = checkpoint.to_bytes();
-    pal::process::become_guest(takeover, bytes, Some(fds), checkpoint::restore)
+}
+
+fn become_guest<S: Start>(
+    checkpoint: &Checkpoint<'_>,
+    start: &S,
+    takeover: Takeover,
+    executes_again: bool,
+) -> ! {
+    if executes_again {
+        checkpoint.start_elsewhere(start);
+    }
+    let (bytes, fds) = checkpoint.to_bytes(start);
+    pal::process::become_guest(takeover, bytes, Some(fds), restore::<S>)
 }
 
 /// Goes on from the checkpoint in `file`, in a Sedge that a guest's `execve` has executed again.
@@ -130,77 +126,28 @@ pub fn resume(file: HostFd, takeover: Takeover) -> ! {
     match pal::process::read_checkpoint(&file) {
         Ok(bytes) => {
             drop(file);
-            pal::process::become_guest(takeover, bytes, None, checkpoint::restore)
+            modules::register();
+            let restore = match checkpoint::start_name(&bytes) {
+                Some(Image::NAME) => restore::<Image>,
+                Some(Entrypoint::NAME) => restore::<Entrypoint>,
+                Some(CopiedChild::NAME) => restore::<CopiedChild>,
+                Some(Snapshot::NAME) => restore::<Snapshot>,
+                _ => pal::process::fail_with(format_args!(
+                    "cannot read the checkpoint: it is damaged"
+                )),
+            };
+            pal::process::become_guest(takeover, bytes, None, restore)
         }
         Err(error) => pal::process::fail_with(format_args!("cannot read the checkpoint: {error}")),
     }
 }
 
-/// What a thread has yet to do when it starts.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Beginning {
-    Entrypoint(Entrypoint),
-    Program(Image),
-    Child(Birth),
-    /// A child that has inherited no memory.
-    Copy(Box<Inheritance>, Birth),
-    Thread(Birth),
-    Snapshot(Snapshot),
-    Restored(Box<Revival>),
-    /// With the round of halting that it waits out.
-    RestoredThread(Box<SavedThread>, u32),
-}
+impl Start for Entrypoint {
+    const NAME: &str = "entrypoint";
 
-impl Beginning {
-    pub fn run(self, task: &Task) {
-        if !matches!(self, Self::Child(_) | Self::Thread(_) | Self::RestoredThread(..)) {
-            log::install(task.config().log_level);
-            if let Some((socket, duties)) = &task.world().broker {
-                pal::broker::install(socket, *duties);
-            }
-        }
-        if !matches!(self, Self::Thread(_) | Self::RestoredThread(..)) {
-            pal::signal::watch_parent();
-            exit::refresh_parent(task);
-        }
-        match self {
-            Self::Entrypoint(entrypoint) => run_entrypoint(task, entrypoint),
-            Self::Program(image) => {
-                file::update(task, SigSet(0));
-                load_program(task, &image);
-            }
-            Self::Child(birth) => {
-                file::forked(task);
-                birth.run(task);
-            }
-            Self::Copy(inheritance, birth) => {
-                inheritance.load(task);
-                file::forked(task);
-                birth.run(task);
-            }
-            Self::Snapshot(snapshot) => snapshot.restore(task),
-            Self::Restored(revival) => revival.run(task),
-            Self::RestoredThread(saved, round) => saved.begin(task, round),
-            Self::Thread(birth) => {
-                let host_tid = pal::thread::host_tid();
-                task.thread.host_tid.store(host_tid, SeqCst);
-                task.registry().thread_started(&task.process.member, task.tid(), host_tid);
-                birth.run(task);
-            }
-        }
-        // Signals may be pending already.
-        pal::thread::want_attention();
+    fn run(self, task: &Task) {
+        run_entrypoint(task, self)
     }
-}
-
-fn load_program(task: &Task, image: &Image) {
-    pal::thread::set_name(&{ task.thread.attributes.lock().name });
-    let program = task.process.executable.as_deref().ok_or(ENOEXEC);
-    if let Err(error) = program.and_then(|program| loader::load(task, image, program)) {
-        tracing::error!("cannot load the program: {error}");
-        exit::die_of(task, &plain_info(libc::SIGSEGV, libc::SI_KERNEL));
-    }
-    pal::process::debugger::code_mapped();
 }
 
 fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
@@ -210,7 +157,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     crate::trace::mounts(task);
     let open = |path, how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
     match open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY)) {
-        Ok(file) => task.set_directory(Arc::new(file).node()),
+        Ok(file) => task.set_directory(file.into()),
         Err(error) => {
             let directory = Quoted(&directory);
             pal::process::fail_with(format_args!(
@@ -219,16 +166,14 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         }
     }
     let prepared = open(&path, FOR_EXECUTION).and_then(|file| {
-        let file = loader::executable(task, file)?;
+        let program = Program::check(task, file)?;
         Image::prepare(
             task,
-            Request { file, path: path.clone(), is_path_usable: true, arguments, environment },
+            Request { program, path: path.clone(), is_path_usable: true, arguments, environment },
         )
     });
     match prepared {
-        Ok((image, file)) => {
-            exec::replace_program(task, image, Arc::new(file), exec::base_name(&path))
-        }
+        Ok((image, file)) => exec::replace_program(task, image, file, base_name(&path)),
         Err(error) => {
             let reason = match error {
                 ENOENT => "it, or its interpreter, is not in any mount",

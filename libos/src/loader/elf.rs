@@ -1,11 +1,10 @@
 //! Reads an ELF file's headers. The file is the guest's, so every number in it is checked.
 
-use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
-use object::pod;
+use object::{LittleEndian as LE, pod};
 
+use crate::base::prelude::*;
 use crate::memory::{PAGE, Protection, USER_END};
-use crate::prelude::*;
 
 pub(crate) const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 

@@ -2,29 +2,30 @@
 
 use core::ops::Range;
 
-use libc::{AT_BASE, AT_CLKTCK, AT_EGID, AT_ENTRY, AT_EUID, AT_FLAGS, AT_GID, AT_HWCAP, AT_HWCAP2};
 use libc::{
+    AT_BASE, AT_CLKTCK, AT_EGID, AT_ENTRY, AT_EUID, AT_FLAGS, AT_GID, AT_HWCAP, AT_HWCAP2,
     AT_MINSIGSTKSZ, AT_PAGESZ, AT_PHDR, AT_PHENT, AT_PHNUM, AT_SECURE, AT_SYSINFO_EHDR, AT_UID,
 };
 use sedge_pal::cpu::{self, ExtendedState, Registers};
 use x86_64::registers::rflags::RFlags;
 
 use super::elf::{Elf, PROGRAM_HEADER_SIZE, Segment};
-use super::{Image, stack};
-use crate::memory::{AddressSpace, Content, Layout, MapFlags, PAGE, Placement, Protection};
-use crate::memory::{page_ceiling, page_floor, random_pages};
-use crate::policy::Checked;
-use crate::prelude::*;
+use super::{Image, Program, stack};
+use crate::base::prelude::*;
+use crate::memory::{
+    AddressSpace, Content, Layout, MapFlags, PAGE, Placement, Protection, page_ceiling, page_floor,
+    random_pages,
+};
+use crate::process::Task;
+use crate::vfs::File;
+use crate::vfs::copy::MemoryCopy;
 
 /// Loads `image`, whose ELF file is `program`, and sets the thread's registers to start it.
 pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
-    let (credentials, personality) = {
-        let attributes = task.process.attributes.lock();
-        (attributes.credentials.clone(), attributes.personality)
-    };
-    let random =
-        task.config().randomize_addresses && personality & libc::ADDR_NO_RANDOMIZE as u32 == 0;
-    let mut space = task.process.memory.lock();
+    let (uid, gid) = task.with_credentials(|own| (own.uid, own.gid));
+    let random = task.config().randomize_addresses
+        && task.personality() & libc::ADDR_NO_RANDOMIZE as u32 == 0;
+    let mut space = task.memory().lock();
     space.layout = Layout::new(random, pal::process::limit(libc::RLIMIT_STACK)?.soft)?;
 
     // A static PIE may be a dynamic loader, so it goes among the libraries.
@@ -38,13 +39,14 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
 
     let entry = bias.wrapping_add(elf.entry);
     let (interpreter_base, start) = match &image.interpreter {
-        Some((file, copy, elf)) => map_elf(&mut space, elf, source(task, file, copy), 0)
-            .map(|(bias, _)| (bias, bias.wrapping_add(elf.entry)))?,
+        Some((Program { file, copy }, elf)) => {
+            map_elf(&mut space, elf, source(task, file, copy), 0)
+                .map(|(bias, _)| (bias, bias.wrapping_add(elf.entry)))?
+        }
         None => (0, entry),
     };
 
     let host = |key| [key, pal::system::auxiliary(key)];
-    let (uid, gid) = (credentials.uid, credentials.gid);
     let auxiliary = vec![
         [AT_SYSINFO_EHDR, map_vdso(&mut space)?],
         host(AT_MINSIGSTKSZ),
@@ -82,9 +84,7 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
         rflags,
         ..Registers::default()
     });
-    let mut attributes = task.process.attributes.lock();
-    attributes.layout = layout;
-    task.process.show_attributes(&attributes);
+    task.set_layout(layout);
     ExtendedState::reset();
     cpu::set_fs_base(GuestAddr::NULL)
 }
@@ -93,8 +93,8 @@ fn hull(ranges: impl Iterator<Item = Range<u64>>) -> Range<u64> {
     ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or_default()
 }
 
-fn source<'a>(task: &Task, file: &'a File, copy: &'a Option<Checked>) -> &'a HostFd {
-    copy.as_ref().map_or(&file.host, |copy| copy.share(task))
+fn source<'a>(task: &Task, file: &'a File, copy: &'a Option<MemoryCopy>) -> &'a HostFd {
+    copy.as_ref().map_or(&file.host, |copy| copy.share(task.rundir()))
 }
 
 /// Returns what was added to the file's addresses, and the pages that it spans.

@@ -4,16 +4,20 @@ pub(crate) mod elf;
 mod load;
 mod stack;
 
-use elf::Elf;
-pub(crate) use load::load;
 use sedge_pal::file::path::OpenHow;
 use sedge_pal::guest::Sink;
 
-use crate::abi::Quoted;
-use crate::fd::Kind;
-use crate::policy::Checked;
-use crate::prelude::*;
-use crate::{encrypted, vfs};
+use self::elf::Elf;
+use crate::base::abi::Quoted;
+use crate::base::abi::signal::{SigSet, plain_info};
+use crate::base::path::{base_name, join};
+use crate::base::prelude::*;
+use crate::process::Task;
+use crate::process::checkpoint::Start;
+use crate::process::exit::die_of;
+use crate::vfs;
+use crate::vfs::copy::MemoryCopy;
+use crate::vfs::{Dentry, Executable, File};
 
 /// How much of a `#!` line counts, and how many interpreters may be scripts themselves.
 const SCRIPT_LINE: usize = 256;
@@ -23,9 +27,9 @@ const SCRIPT_DEPTH: usize = 5;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Image {
     program: Elf,
-    /// See [`checked_copy`].
-    copy: Option<Checked>,
-    interpreter: Option<(File, Option<Checked>, Elf)>,
+    /// What is mapped in the place of the program, if anything is.
+    copy: Option<MemoryCopy>,
+    interpreter: Option<(Program, Elf)>,
     /// The path as it was given, for `AT_EXECFN`.
     path: Vec<u8>,
     arguments: Vec<Vec<u8>>,
@@ -34,7 +38,7 @@ pub(crate) struct Image {
 
 /// What `execve` was asked to run.
 pub(crate) struct Request {
-    pub file: File,
+    pub program: Program,
     pub path: Vec<u8>,
     /// Whether an interpreter could open `path`, which it cannot if that names a closing fd.
     pub is_path_usable: bool,
@@ -46,39 +50,42 @@ pub(crate) struct Request {
 pub(crate) const FOR_EXECUTION: OpenHow =
     OpenHow::new(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY);
 
-fn open(task: &Task, path: &[u8]) -> Result<File> {
+/// A file that may be executed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Program {
+    file: Arc<File>,
+    /// What is read and mapped in its place.
+    copy: Option<MemoryCopy>,
+}
+
+impl Program {
+    /// Refuses what Linux would not execute.
+    pub fn check(task: &Task, file: File) -> Result<Self> {
+        let file = Arc::new(file);
+        let dentry = Dentry::from(file.clone());
+        if file.host.stat()?.file_type() != libc::S_IFREG {
+            return Err(EACCES.because("it is not a regular file"));
+        }
+        dentry.filesystem(task).permission(task, &dentry, libc::X_OK as u32)?;
+        Ok(match file.operations().executable(task, &file)? {
+            Executable::Itself => Self { file, copy: None },
+            Executable::Copy(copy) => Self { file, copy: Some(copy) },
+            Executable::Replaced(file) => Self { file: Arc::new(file), copy: None },
+        })
+    }
+}
+
+fn open(task: &Task, path: &[u8]) -> Result<Program> {
     task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION))
-        .and_then(|file| executable(task, file))
+        .and_then(|file| Program::check(task, file))
         .inspect(|_| tracing::debug!(event = "interpreter", path = %Quoted(path), "interpreter {}", Quoted(path)))
-}
-
-/// Refuses what Linux would not execute.
-pub(crate) fn executable(task: &Task, file: File) -> Result<File> {
-    if let Some(ciphertext) = encrypted::ciphertext(&file) {
-        return encrypted::copy_for_execution(task, ciphertext);
-    }
-    if file.host.stat()?.file_type() != libc::S_IFREG
-        || !matches!(file.kind, Kind::Plain | Kind::Trusted(_))
-    {
-        return Err(EACCES);
-    }
-    crate::file::access::check(task, &file, libc::X_OK as u32)?;
-    let is_writable =
-        file.origin.mount(&task.config().mounts).is_some_and(|mount| !mount.read_only);
-    if is_writable && file.host.is_being_written() { Err(ETXTBSY) } else { Ok(file) }
-}
-
-/// What is read and mapped in the place of a trusted file.
-fn checked_copy(task: &Task, file: &File) -> Result<Option<Checked>> {
-    let Kind::Trusted(pin) = file.kind else { return Ok(None) };
-    pin.for_mapping(task, file, 0..pin.size).map(Some)
 }
 
 /// The start of a file, which as a rule holds all that is needed of it.
 struct Head<'a>(&'a HostFd, Vec<u8>);
 
 impl<'a> Head<'a> {
-    fn read(file: &'a File, copy: &'a Option<Checked>) -> Result<Self> {
+    fn read(Program { file, copy }: &'a Program) -> Result<Self> {
         let file = copy.as_ref().map_or(&file.host, |copy| &copy.host);
         let mut bytes = vec![0; 1024];
         let len = file.read_at(Sink::own(&mut bytes), 0)?;
@@ -124,30 +131,25 @@ fn parse_script(head: &[u8]) -> Result<Vec<Vec<u8>>> {
 }
 
 /// Opens an ELF interpreter as written, or else as Gramine does: by its name, in the library path.
-fn open_interpreter(
-    task: &Task,
-    path: &[u8],
-    environment: &[Vec<u8>],
-) -> Result<(File, Option<Checked>, Elf)> {
+fn open_interpreter(task: &Task, path: &[u8], environment: &[Vec<u8>]) -> Result<(Program, Elf)> {
     let search = || {
-        let name = path.rsplit(|&byte| byte == b'/').next()?;
+        let name = base_name(path);
         let given = environment.iter().find_map(|entry| entry.strip_prefix(b"LD_LIBRARY_PATH="));
         let mut directories = given.unwrap_or(b"/lib:/lib64").split(|&byte| byte == b':');
-        directories.find_map(|directory| open(task, &vfs::join(directory, name)).ok())
+        directories.find_map(|directory| open(task, &join(directory, name)).ok())
     };
     let file = open(task, path)
         .or_else(|error| if error == ENOENT { search().ok_or(error) } else { Err(error) });
     let file = file.inspect_err(|&error| report_interpreter(task, path, error))?;
-    let copy = checked_copy(task, &file)?;
-    let head = Head::read(&file, &copy)?;
+    let head = Head::read(&file)?;
     let elf = head.parse().map_err(|_| if head.1.len() < 64 { EIO } else { ELIBBAD })?;
-    Ok((file, copy, elf))
+    Ok((file, elf))
 }
 
 /// `execve` gives the same error for a program and for its interpreter, which misleads everyone.
 fn report_interpreter(task: &Task, path: &[u8], error: Errno) {
     let (path, errno) = (Quoted(path), error.name());
-    if task.process.executable.is_none() {
+    if task.executable().is_none() {
         tracing::error!(%path, errno, "cannot open the entrypoint's interpreter {path}: {error}");
     } else {
         tracing::warn!(%path, errno, "cannot open the program's interpreter {path}: {error}");
@@ -160,17 +162,32 @@ pub(crate) fn argument_room() -> Result<usize> {
     Ok((stack / 4).clamp(128 << 10, 6 << 20) as usize)
 }
 
+impl Start for Image {
+    const NAME: &str = "program";
+
+    fn run(self, task: &Task) {
+        task.signals_changed(SigSet(0));
+        pal::thread::set_name(&task.thread().name());
+        let program = task.executable().ok_or(ENOEXEC);
+        if let Err(error) = program.and_then(|program| load::load(task, &self, program)) {
+            tracing::error!("cannot load the program: {error}");
+            die_of(task, &plain_info(libc::SIGSEGV, libc::SI_KERNEL));
+        }
+        pal::process::debugger::code_mapped();
+    }
+}
+
 impl Image {
     /// Follows `#!` lines to an ELF file, and returns that file too.
-    pub fn prepare(task: &Task, request: Request) -> Result<(Self, File)> {
-        let Request { mut file, path, is_path_usable, mut arguments, environment } = request;
+    pub fn prepare(task: &Task, request: Request) -> Result<(Self, Arc<File>)> {
+        let Request { program: mut file, path, is_path_usable, mut arguments, environment } =
+            request;
         if arguments.is_empty() {
             arguments.push(Vec::new());
         }
         let mut script = path.clone();
         for _ in 0..=SCRIPT_DEPTH {
-            let copy = checked_copy(task, &file)?;
-            let head = Head::read(&file, &copy)?;
+            let head = Head::read(&file)?;
             if !head.1.starts_with(b"#!") {
                 let program = head.parse()?;
                 let interpreter = program
@@ -178,6 +195,7 @@ impl Image {
                     .as_ref()
                     .map(|path| open_interpreter(task, path, &environment));
                 let interpreter = interpreter.transpose()?;
+                let Program { file, copy } = file;
                 return Ok((
                     Self { program, copy, interpreter, path, arguments, environment },
                     file,

@@ -4,8 +4,8 @@ use sedge_pal::guest::Sink;
 use zerocopy::IntoBytes;
 
 use super::Image;
+use crate::base::prelude::*;
 use crate::memory::{AddressSpace, Content, MapFlags, Placement, Protection, page_floor};
-use crate::prelude::*;
 use crate::process::attributes::Layout;
 
 /// What Linux maps below the arguments at first. The host grows it from there.
@@ -13,7 +13,7 @@ const FIRST_ROOM: u64 = 128 << 10;
 const PLATFORM: &[u8] = b"x86_64\0";
 const RANDOM_BYTES: usize = 16;
 
-pub(super) fn build(
+pub(crate) fn build(
     space: &mut AddressSpace,
     image: &Image,
     mut auxiliary: Vec<[u64; 2]>,

@@ -8,7 +8,7 @@ use core::ops::Range;
 /// Mappings are placed downwards, so they mostly move the end of a gap. Here that takes one search,
 /// where a `RangeSet` takes four.
 #[derive(Default)]
-pub(super) struct Gaps(BTreeMap<u64, u64>);
+pub(crate) struct Gaps(BTreeMap<u64, u64>);
 
 impl Gaps {
     pub fn insert(&mut self, mut range: Range<u64>) {

@@ -1,35 +1,40 @@
 //! The guest's address space: what is mapped where, and where new mappings go.
 //!
 //! The host knows the rest (files, offsets, dirty pages), and `/proc` and a copying fork ask it.
+//! Its lock comes before every other.
 
 pub(crate) mod barrier;
-pub(crate) mod calls;
-mod flags;
+pub(crate) mod copies;
+pub(crate) mod flags;
 mod gaps;
 pub(crate) mod image;
 pub(crate) mod keys;
+pub(crate) mod mlock;
 pub(crate) mod noexec;
-pub(crate) mod numa;
+pub(crate) mod patch;
 mod placement;
-pub(crate) mod residency;
+pub(crate) mod remap;
+pub(crate) mod seeds;
 mod sources;
+pub(crate) mod state;
 
 use core::ops::{Deref, DerefMut, Range};
 
-pub(crate) use flags::{MapFlags, Protection};
-use gaps::Gaps;
-pub(crate) use placement::{Layout, Placement, random_pages};
 use rangemap::RangeMap;
 use sedge_pal::memory::heap::SharedHeap;
 pub(crate) use sedge_pal::memory::{GuestPages, PAGE, USER_END};
 use sedge_pal::sync::MutexGuard;
 use smallvec::SmallVec;
 use x86_64::{align_down, align_up};
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::patch::Patches;
-use crate::prelude::*;
-use crate::process::exhibit::{MemoryExhibit, Span};
-use crate::world::World;
+pub(crate) use self::flags::{MapFlags, Protection};
+use self::gaps::Gaps;
+use self::patch::Patches;
+pub(crate) use self::placement::{Layout, Placement, random_pages};
+use crate::base::instance::Instance;
+use crate::base::prelude::*;
+use crate::base::span::Span;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Content {
@@ -90,9 +95,9 @@ impl Memory {
         Self(Mutex::new(space))
     }
 
-    /// The address of its [`MemoryExhibit`].
-    pub fn exhibit(&self) -> u64 {
-        (self.0.data_ptr() as usize + core::mem::offset_of!(AddressSpace, exhibit)) as u64
+    /// The address of its [`MemoryInfo`].
+    pub fn info_address(&self) -> u64 {
+        (self.0.data_ptr() as usize + core::mem::offset_of!(AddressSpace, info)) as u64
     }
 
     #[inline]
@@ -154,39 +159,24 @@ pub(crate) struct AddressSpace {
     pub sources: Option<sources::Sources>,
     /// Says which files are the instance's own; see [`noexec`].
     #[serde(skip)]
-    pub world: Option<&'static World>,
+    pub instance: Option<&'static Instance>,
     /// What `mlockall` asked for, which a child does not inherit.
     #[serde(skip)]
-    pub locks: residency::LockAllFlags,
+    pub locks: mlock::LockAllFlags,
     /// The protection keys that are allocated, one bit each.
     keys: u16,
     /// The `membarrier` registrations.
-    barriers: u32,
+    pub barriers: u32,
     pub read_implies_execute: bool,
     #[serde(skip)]
-    pub exhibit: MemoryExhibit,
-    pub seeds: crate::snapshot::random::Seeds,
+    pub info: MemoryInfo,
+    pub seeds: seeds::Seeds,
 }
 
 impl AddressSpace {
     #[inline]
     fn show(&mut self) {
-        self.exhibit =
-            MemoryExhibit { heap: (&self.heap).into(), pools: Span::of(&self.patches.pools) };
-    }
-
-    /// Completes an address space that is new, or has come out of a checkpoint.
-    pub fn rebuild(&mut self) {
-        self.free = unreserved(self.areas.gaps(&(0..USER_END)));
-    }
-
-    /// Forgets what the host has left out of a forked child.
-    pub fn forked(&mut self) {
-        self.locks = Default::default();
-        let left_out = self.areas.iter().filter(|(_, area)| area.is_left_out_of_fork);
-        for range in left_out.map(|(range, _)| range.clone()).collect::<Vec<_>>() {
-            self.forget(range);
-        }
+        self.info = MemoryInfo { heap: (&self.heap).into(), pools: Span::of(&self.patches.pools) };
     }
 
     /// Notes a mapping that the host has just made.
@@ -314,7 +304,7 @@ impl AddressSpace {
 
     /// What the guest gets when it asks for `protection`, under its personality.
     #[inline]
-    fn granted(&self, protection: Protection) -> Protection {
+    pub fn granted(&self, protection: Protection) -> Protection {
         let executes = self.read_implies_execute && protection.contains(Protection::PROT_READ);
         if executes { protection | Protection::PROT_EXEC } else { protection }
     }
@@ -392,4 +382,13 @@ impl AddressSpace {
             let _ = GuestPages::new(range).and_then(|pages| pages.unmap());
         }
     }
+}
+
+/// What other processes read of it.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub(crate) struct MemoryInfo {
+    pub heap: Span,
+    /// The list of the addresses of the pools of trampolines.
+    pub pools: Span,
 }

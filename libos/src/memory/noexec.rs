@@ -7,54 +7,13 @@ use core::ops::Range;
 
 use sedge_pal::guest::Source;
 
+use super::copies::{COPY, Original};
 use super::flags::Advice;
 use super::image::{Mapping, Traits, add_page, backed_part, mappings, own_pages};
 use super::{AddressSpace, GuestPages, MapFlags, PAGE, Placement, Protection};
-use crate::abi::Quoted;
-use crate::config::MountSource;
-use crate::prelude::*;
-use crate::vfs::strip_directory;
-
-/// What a copy's name starts with. `tools/cli/src/debug/guest.py` reads these too.
-const COPY: &str = "noexec ";
-/// That of a trusted file. Unlike the other, it cannot be made again from its original.
-pub(crate) const CHECKED_COPY: &str = "checked ";
-
-/// The file that a copy stands for, as the host's list of mappings showed it then.
-pub(crate) struct Original<'a> {
-    pub device: &'a [u8],
-    /// Its device and inode.
-    pub identity: (u64, u64),
-    /// The end of a long one is missing.
-    pub name: &'a [u8],
-}
-
-impl<'a> Original<'a> {
-    /// `name` is the host's for a mapped file, which may be a copy.
-    pub fn of(name: &'a [u8]) -> Option<Self> {
-        Self::behind(COPY, name)
-    }
-
-    /// The name for a copy of this kind.
-    pub fn name_copy(kind: &str, (device, inode): (u64, u64), name: &[u8]) -> Vec<u8> {
-        const LONGEST_NAME: usize = 249;
-        let (major, minor) = (libc::major(device), libc::minor(device));
-        let mut name =
-            [format!("{kind}{major:02x}:{minor:02x} {inode} ").as_bytes(), name].concat();
-        name.truncate(LONGEST_NAME);
-        name
-    }
-
-    pub fn behind(kind: &str, name: &'a [u8]) -> Option<Self> {
-        let name = name.strip_prefix(b"/memfd:")?.strip_prefix(kind.as_bytes())?;
-        let mut words = name.strip_suffix(b" (deleted)")?.splitn(3, |&byte| byte == b' ');
-        let (device, inode, name) = (words.next()?, words.next()?, words.next()?);
-        let (major, minor) = str::from_utf8(device).ok()?.split_once(':')?;
-        let hex = |text| u32::from_str_radix(text, 16).ok();
-        let inode = str::from_utf8(inode).ok()?.parse().ok()?;
-        Some(Self { device, identity: (libc::makedev(hex(major)?, hex(minor)?), inode), name })
-    }
-}
+use crate::base::abi::Quoted;
+use crate::base::path::strip_directory;
+use crate::base::prelude::*;
 
 /// An empty file in memory that is named after the file of `mapping`.
 fn make_copy(Mapping { identity, name, .. }: &Mapping) -> Result<HostFd> {
@@ -132,10 +91,10 @@ impl AddressSpace {
     /// Whether the host's `name` lies in a `tmpfs` mount or in the instance's shared directory.
     fn is_of_instance(&self, name: &[u8]) -> bool {
         let holds = |directory: &[u8]| strip_directory(name, directory).is_some();
-        self.world.is_some_and(|world| {
-            let mut sources = world.config.mounts.iter().map(|mount| &mount.source);
-            sources.any(|source| matches!(source, MountSource::Tmpfs(path) if holds(path)))
-                || world.directory.host_name().is_ok_and(|path| holds(&path))
+        self.instance.is_some_and(|instance| {
+            let mut temporary = instance.config.mounts.iter().filter(|mount| mount.is_temporary);
+            temporary.any(|mount| mount.host_path().is_some_and(holds))
+                || instance.rundir.0.host_name().is_ok_and(|path| holds(&path))
         })
     }
 
@@ -170,7 +129,7 @@ impl AddressSpace {
     /// Follows an `mmap` that the host has refused with `EPERM`. Returns the protection that the
     /// pages got: `asked` if execution was only implied by the personality, and cannot be had.
     #[cold]
-    pub(super) fn map_refused(
+    pub(crate) fn map_refused(
         &mut self,
         range: &Range<u64>,
         asked: Protection,
@@ -218,7 +177,7 @@ impl AddressSpace {
 
     /// Follows an `mprotect` that the host has refused with `EACCES`.
     #[cold]
-    pub(super) fn protect_refused(
+    pub(crate) fn protect_refused(
         &mut self,
         range: &Range<u64>,
         protection: Protection,

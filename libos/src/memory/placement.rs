@@ -7,7 +7,7 @@ use x86_64::align_down;
 use zerocopy::IntoBytes;
 
 use super::{AddressSpace, PAGE, USER_END, page_floor};
-use crate::prelude::*;
+use crate::base::prelude::*;
 
 /// The lowest address that is given out unasked.
 const LOWEST: u64 = 0x10000;

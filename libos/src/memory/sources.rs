@@ -7,7 +7,7 @@ use alloc::collections::BTreeMap;
 
 use super::image::{Mapping, mappings};
 use super::{AddressSpace, MapFlags};
-use crate::prelude::*;
+use crate::base::prelude::*;
 
 /// How many files may be added before those that are no longer mapped are let go.
 const SLACK: usize = 64;
@@ -45,7 +45,7 @@ impl Sources {
 impl AddressSpace {
     /// Holds a file that is about to be mapped, if forks copy memory.
     #[inline]
-    pub(super) fn hold_source(&mut self, file: &HostFd) -> Result<()> {
+    pub(crate) fn hold_source(&mut self, file: &HostFd) -> Result<()> {
         let Some(sources) = &mut self.sources else { return Ok(()) };
         if sources.files.len() >= 2 * sources.in_use + SLACK {
             sources.prune();
@@ -58,7 +58,7 @@ impl AddressSpace {
     /// Like [`Self::hold_source`] for the arguments of `mmap`. Shared zeros have no file that could
     /// be held, so this makes one to be mapped in their place.
     #[cold]
-    pub(super) fn prepare_source(
+    pub(crate) fn prepare_source(
         &mut self,
         flags: MapFlags,
         len: u64,

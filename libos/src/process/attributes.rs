@@ -1,42 +1,77 @@
-//! The small, plain parts of a process's state. A new field is in the checkpoint by being here.
+//! The small, plain parts of a process's state.
 
+use core::mem::take;
 use core::ops::Range;
 
-use super::credentials::Credentials;
-use crate::prelude::*;
-use crate::time::usage::Earlier;
+use super::usage::EarlierUsage;
+use crate::base::credentials::Credentials;
+use crate::base::prelude::*;
+use crate::base::schema;
+use crate::base::state::{HostFds, Outcome, State};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Attributes {
     pub credentials: Credentials,
-    pub signal_files: Vec<crate::signal::file::Watch>,
     /// What `PR_SET_PDEATHSIG` asked for, or 0.
     pub parent_death_signal: i32,
     pub personality: u32,
     pub layout: Layout,
-    pub keys: crate::encrypted::keys::Overrides,
-    pub encrypted_mappings: Vec<crate::encrypted::SharedMapping>,
     /// Not zero in an instance that was restored from a snapshot.
     pub clock_offsets: pal::time::clock::Offsets,
     /// The device and inode of that snapshot.
     pub snapshot_file: (u64, u64),
-    pub epoll_registrations: crate::poll::registrations::Registrations,
-    pub used: Earlier,
-    pub used_by_children: Earlier,
+    pub used: EarlierUsage,
+    pub used_by_children: EarlierUsage,
 }
 
-impl Attributes {
-    /// Resets what a forked child does not inherit.
-    pub fn forked(&mut self) {
-        self.parent_death_signal = 0;
-        (self.used, self.used_by_children) = Default::default();
+impl State for Mutex<Attributes> {
+    type Image = Attributes;
+
+    fn checkpoint(&self) -> Attributes {
+        self.lock().clone()
     }
 
-    /// Resets what does not survive `execve`.
-    pub fn executed(&mut self) {
-        self.credentials.executed();
-        self.personality &= !(libc::READ_IMPLIES_EXEC as u32);
-        self.layout = Layout::default();
+    fn restore(image: Attributes) -> Self {
+        pal::time::clock::set_offsets(image.clock_offsets);
+        Self::new(image)
+    }
+
+    fn forked(&self) {
+        let mut this = self.lock();
+        (this.parent_death_signal, this.used, this.used_by_children) = Default::default();
+    }
+
+    fn executed(&self) {
+        let mut this = self.lock();
+        this.credentials.executed();
+        this.personality &= !(libc::READ_IMPLIES_EXEC as u32);
+        this.layout = Layout::default();
+    }
+
+    /// A restore gives it clock offsets and a snapshot file of its own.
+    fn save(&self, to: &mut schema::Process) -> Outcome<()> {
+        let this = self.checkpoint();
+        let Layout { code, data, stack_start, arguments, environment, auxiliary } = this.layout;
+        to.layout = schema::Layout { code, data, stack_start, arguments, environment, auxiliary };
+        to.credentials = this.credentials.save();
+        (to.parent_death_signal, to.personality) = (this.parent_death_signal, this.personality);
+        to.used = this.used.save(libc::RUSAGE_SELF)?;
+        to.used_by_children = this.used_by_children.save(libc::RUSAGE_CHILDREN)?;
+        Ok(())
+    }
+
+    fn load(from: &mut schema::Process, _: &mut HostFds) -> Outcome<Attributes> {
+        let schema::Layout { code, data, stack_start, arguments, environment, auxiliary } =
+            take(&mut from.layout);
+        Ok(Attributes {
+            credentials: Credentials::load(take(&mut from.credentials)),
+            parent_death_signal: from.parent_death_signal,
+            personality: from.personality,
+            layout: Layout { code, data, stack_start, arguments, environment, auxiliary },
+            used: EarlierUsage::load(take(&mut from.used)),
+            used_by_children: EarlierUsage::load(take(&mut from.used_by_children)),
+            ..Attributes::default()
+        })
     }
 }
 

@@ -5,22 +5,13 @@
 //! namespace that group has the id 0, and no call can name it. When one must, as when a shell takes
 //! its terminal back, the guest's part of the group moves to the reaper's group, with the terminal.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use sedge_pal::signal::SigInfo;
 use sedge_pal::system::procfs::Source;
 
-use crate::prelude::*;
-use crate::registry::Member;
-use crate::signal::abi::plain_info;
-
-syscalls! { Process:
-    getpgrp();
-    getpgid(pid: Pid);
-    setpgid(pid: Pid, group: Pid);
-    getsid(pid: Pid);
-    setsid();
-}
+use super::task::Task;
+use crate::base::abi::signal::plain_info;
+use crate::base::prelude::*;
+use crate::base::registry::Member;
 
 /// The host's id for a group of the instance, or `ESRCH`.
 pub(crate) fn host_group(task: &Task, group: Pid) -> Result<HostPid> {
@@ -43,7 +34,7 @@ pub(crate) fn is_move_request(info: &SigInfo) -> bool {
 
 /// Joins the host group that the caller's record names. No other process can do that for it.
 pub(crate) fn follow(task: &Task) {
-    let _ = pal::process::set_group(HostPid::CURRENT, task.process.member.record.group.get().1);
+    let _ = pal::process::set_group(HostPid::CURRENT, task.member().record.group.get().1);
 }
 
 fn controlling_terminal() -> Result<HostFd> {
@@ -89,7 +80,7 @@ fn leave_callers_group(task: &Task) -> HostPid {
 pub(crate) fn foreground(task: &Task, host: HostPid) -> Pid {
     // Every group outside the pid namespace is 0, the caller's and the other jobs' alike.
     let is_another_job = host == HostPid::NONE
-        && task.process.member.record.group.get().1 == HostPid::NONE
+        && task.member().record.group.get().1 == HostPid::NONE
         && is_in_background();
     if is_another_job { 0 } else { guest_group(task, host) }
 }
@@ -110,67 +101,4 @@ pub(crate) fn terminal_foreground(task: &Task, terminal: &HostFd) -> Result<Pid>
 pub(crate) fn guest_group(task: &Task, host: HostPid) -> Pid {
     let mut groups = task.registry().members().map(|member| member.record.group.get());
     groups.find(|group| group.1 == host).map_or(0, |group| group.0)
-}
-
-/// The process with this id, where 0 is the caller.
-pub(crate) fn process_or_caller(task: &Task, pid: Pid) -> Result<Member> {
-    if pid == 0 { Ok(task.process.member) } else { task.registry().process(pid) }
-}
-
-fn getpgrp(task: &Task) -> Result<Pid> {
-    getpgid(task, 0)
-}
-
-fn getpgid(task: &Task, pid: Pid) -> Result<Pid> {
-    Ok(process_or_caller(task, pid)?.record.group.get().0)
-}
-
-fn getsid(task: &Task, pid: Pid) -> Result<Pid> {
-    Ok(process_or_caller(task, pid)?.record.session.get().0)
-}
-
-fn setpgid(task: &Task, pid: Pid, group: Pid) -> Result<()> {
-    if group < 0 || group == 0 && pid < 0 {
-        return Err(EINVAL);
-    }
-    let target = process_or_caller(task, pid)?;
-    let (record, session) = (target.record, target.record.session.get());
-    if pid != 0 && pid != target.pid {
-        return Err(EINVAL);
-    }
-    if target.pid != task.pid() {
-        if record.parent.get().1 != task.process.member.host {
-            return Err(ESRCH);
-        } else if session != task.process.member.record.session.get() {
-            return Err(EPERM);
-        } else if record.has_executed.load(Relaxed) != 0 {
-            return Err(EACCES);
-        }
-    }
-    let group = if group == 0 { target.pid } else { group };
-    if session.1 == target.host {
-        return Err(EPERM);
-    } else if group == record.group.get().0 {
-        return Ok(());
-    }
-    let host = host_group(task, group).or(if group == target.pid {
-        Ok(target.host)
-    } else {
-        Err(EPERM)
-    })?;
-    pal::process::set_group(target.host, host)?;
-    record.group.set((group, host));
-    Ok(())
-}
-
-fn setsid(task: &Task) -> Result<Pid> {
-    let Member { pid, host, record, .. } = task.process.member;
-    // The first process leads its group in name only, so the host would let it go.
-    if task.registry().group(pid).next().is_some() {
-        return Err(EPERM);
-    }
-    pal::process::new_session()?;
-    record.group.set((pid, host));
-    record.session.set((pid, host));
-    Ok(pid)
 }

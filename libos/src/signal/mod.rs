@@ -1,46 +1,47 @@
-//! Signals. The LibOS owns the actions, masks and queues; the host only carries and interrupts.
+//! Signal actions, masks and queues. The LibOS owns them, and the host only carries and interrupts.
 //!
-//! A signal is queued by [`route`], taken by [`deliver`] on a thread's way back to the guest, and
-//! becomes a call of the guest's handler in [`frame`].
+//! Locks are taken in this order: timers, actions, a queue.
 
-pub(crate) mod abi;
-pub(crate) mod calls;
-mod deliver;
-pub(crate) mod file;
-mod frame;
-pub(crate) mod kill;
 mod pending;
-pub(crate) mod route;
+pub(crate) mod timers;
 
 use core::cell::Cell;
+use core::mem::take;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-pub(crate) use abi::{Action, ActionFlags, AltStack, Handler, SigSet, Signal};
-pub(crate) use deliver::{deliver, die_if_doomed, fault, force, is_handler_due};
-pub(crate) use pending::Pending;
 use sedge_pal::signal::{Fault, SigInfo};
 
-use crate::prelude::*;
-use crate::process::exhibit::address_of;
+pub(crate) use self::pending::Pending;
+use crate::base::abi::signal::{Action, ActionFlags, AltStack, Handler, SigSet, Signal};
+use crate::base::prelude::*;
+use crate::base::schema;
+use crate::base::span::address_of;
+use crate::base::state::{HostFds, Outcome, State};
 
 pub(crate) struct ProcessSignals {
     /// All 64. They are on the heap because moving them would take pages of stack in every fork.
     actions: Mutex<Box<[Action]>>,
     pub pending: Pending,
     /// Which of SIGTTIN and SIGTTOU are ignored.
-    ignored_terminal_signals: AtomicU64,
+    pub ignored_terminal_signals: AtomicU64,
     /// How many SIGCONTs have come. One that comes before a stop has happened cancels it.
-    continues: AtomicU32,
+    pub continues: AtomicU32,
     /// The last children to be reaped, whose SIGCHLD may still be on its way.
     pub reaped: Mutex<[(HostPid, Pid); 16]>,
 }
 
-const TERMINAL_SIGNALS: SigSet = SigSet::of(&[libc::SIGTTIN, libc::SIGTTOU]);
+pub(crate) const TERMINAL_SIGNALS: SigSet = SigSet::of(&[libc::SIGTTIN, libc::SIGTTOU]);
 
-impl ProcessSignals {
-    /// `actions` are those that differ from the default.
-    pub fn new(actions: &[(Signal, Action)], pending: Vec<SigInfo>) -> Self {
+impl State for ProcessSignals {
+    /// The actions that differ from the default, and the pending signals.
+    type Image = (Vec<(Signal, Action)>, Vec<SigInfo>);
+
+    fn checkpoint(&self) -> Self::Image {
+        (self.actions(), self.pending.list())
+    }
+
+    fn restore((actions, pending): Self::Image) -> Self {
         let this = Self {
             actions: Mutex::new(vec![Action::default(); 64].into()),
             pending: pending.into(),
@@ -54,9 +55,33 @@ impl ProcessSignals {
         this
     }
 
-    /// Resets what a forked child does not inherit.
-    pub fn forked(&mut self) {
-        (self.pending, self.reaped) = Default::default();
+    fn forked(&self) {
+        self.pending.discard(SigSet(!0));
+        *self.reaped.lock() = Default::default();
+    }
+
+    fn executed(&self) {
+        self.reset_handlers();
+        self.pending.discard_from_timers();
+    }
+
+    fn save(&self, to: &mut schema::Process) -> Outcome<()> {
+        (to.actions, to.pending) = self.checkpoint();
+        Ok(())
+    }
+
+    fn load(from: &mut schema::Process, _: &mut HostFds) -> Outcome<Self::Image> {
+        Ok((take(&mut from.actions), take(&mut from.pending)))
+    }
+}
+
+impl ProcessSignals {
+    /// Handlers are gone with the code that they were in. What is ignored stays ignored.
+    pub fn reset_handlers(&self) {
+        for (Signal(signal), Action { handler, .. }) in self.actions() {
+            let handler = if handler == Handler::IGNORE { handler } else { Handler::DEFAULT };
+            self.replace_action(signal, &Action { handler, ..Action::default() });
+        }
     }
 
     /// The actions that differ from the default.
@@ -70,8 +95,8 @@ impl ProcessSignals {
     }
 
     /// The addresses of the actions and of the pending set, for `/proc`.
-    pub fn exhibit(&self) -> [u64; 2] {
-        [self.actions.lock().as_ptr() as u64, self.pending.exhibit()]
+    pub fn addresses(&self) -> [u64; 2] {
+        [self.actions.lock().as_ptr() as u64, self.pending.addresses()]
     }
 
     /// The signal must be valid.
@@ -79,7 +104,7 @@ impl ProcessSignals {
         self.actions.lock()[signal as usize - 1]
     }
 
-    fn replace_action(&self, signal: i32, action: &Action) -> Action {
+    pub fn replace_action(&self, signal: i32, action: &Action) -> Action {
         let mut actions = self.actions.lock();
         let old = core::mem::replace(&mut actions[signal as usize - 1], *action);
         if TERMINAL_SIGNALS.has(signal) {
@@ -102,7 +127,7 @@ impl ProcessSignals {
 /// The part of a thread's signal state that senders look at.
 #[derive(Default)]
 pub(crate) struct ThreadSignals {
-    mask: AtomicU64,
+    pub mask: AtomicU64,
     /// What it is waiting for in `sigtimedwait`, blocked or not.
     pub awaited: AtomicU64,
     pub pending: Pending,
@@ -119,94 +144,38 @@ impl ThreadSignals {
     }
 
     /// The addresses of the mask and of the pending set, for `/proc`.
-    pub fn exhibit(&self) -> [u64; 2] {
-        [address_of(&self.mask), self.pending.exhibit()]
+    pub fn addresses(&self) -> [u64; 2] {
+        [address_of(&self.mask), self.pending.addresses()]
     }
 
-    fn wanted(&self) -> SigSet {
+    pub fn wanted(&self) -> SigSet {
         SigSet(!self.mask().0 | self.awaited.load(SeqCst))
     }
 }
 
 /// A signal that a thread has taken, and whose handler it will run.
 #[derive(Clone, Copy)]
-struct Claim {
-    info: SigInfo,
-    action: Action,
+pub(crate) struct Claim {
+    pub info: SigInfo,
+    pub action: Action,
 }
 
 /// The part of a thread's signal state that is its own.
 #[derive(Default)]
 pub(crate) struct TaskSignals {
     pub alt_stack: Cell<AltStack>,
-    claim: Cell<Option<Claim>>,
+    pub claim: Cell<Option<Claim>>,
     /// The mask to go back to after a call that ran under another one.
-    saved_mask: Cell<Option<SigSet>>,
+    pub saved_mask: Cell<Option<SigSet>>,
     /// The call that was interrupted, by number, and how.
-    interruption: Cell<Option<(u64, Errno)>>,
+    pub interruption: Cell<Option<(u64, Errno)>>,
     /// The last fault, whose details every later frame repeats, as on Linux.
-    fault: Cell<Option<Fault>>,
+    pub fault: Cell<Option<Fault>>,
 }
 
 impl TaskSignals {
-    /// Resets what a forked child does not inherit.
-    pub fn forked(&mut self) {
-        *self = Self { alt_stack: self.alt_stack.clone(), ..Self::default() };
-    }
-
     pub fn note_interruption(&self, number: u64, error: Errno) {
         self.interruption.set(Some((number, error)));
         pal::thread::want_attention();
     }
-}
-
-/// Changes the thread's mask without the host, unless a signal is pending.
-#[inline]
-pub(crate) fn set_mask(task: &Task, mask: SigSet) {
-    let (thread, mask) = (&task.thread.signals, mask.0 & !SigSet::UNBLOCKABLE.0);
-    // A sender stores the signal and then reads the mask, so one of the two sees the other.
-    let old = thread.mask.swap(mask, SeqCst);
-    let shared = task.process.signals.pending.set().0;
-    if (shared | thread.pending.set().0 | pal::signal::deferred()) & !mask != 0 {
-        pal::thread::want_attention();
-    }
-    if shared & mask & !old != 0 {
-        route::pass_on(task, SigSet(shared & mask & !old));
-    }
-    if old & !mask & TERMINAL_SIGNALS.0 != 0 {
-        pal::signal::hold_terminal_signals(0);
-    }
-}
-
-/// Runs a call under a temporary mask, as `ppoll` does. An interruption becomes `EINTR`, and the
-/// handler then starts with that mask and returns to the old one.
-#[inline]
-pub(crate) fn with_mask<T>(
-    task: &Task,
-    mask: Option<SigSet>,
-    call: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let Some(mask) = mask else { return call() };
-    let old = task.thread.signals.mask();
-    set_mask(task, mask);
-    task.snapshot.outer_mask.set(Some(old));
-    let result = call();
-    task.snapshot.outer_mask.set(None);
-    match result {
-        Err(error) if error.is_interruption() => {
-            task.signals.saved_mask.set(Some(old));
-            Err(if task.signals.claim.get().is_some() { EINTR } else { Errno::ERESTARTNOINTR })
-        }
-        result => {
-            set_mask(task, old);
-            result
-        }
-    }
-}
-
-/// Lets a terminal see whether this thread blocks or ignores SIGTTIN and SIGTTOU.
-#[inline]
-pub(crate) fn before_terminal_call(task: &Task) {
-    let ignored = task.process.signals.ignored_terminal_signals.load(SeqCst);
-    pal::signal::hold_terminal_signals(task.thread.signals.mask().0 | ignored);
 }

@@ -6,8 +6,9 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::signal::SigInfo;
 
-use super::{SigSet, Signal};
-use crate::prelude::*;
+use crate::base::abi::signal::{SigSet, Signal, is_from_timer};
+use crate::base::prelude::*;
+use crate::base::span::address_of;
 
 #[derive(Default)]
 pub(crate) struct Pending {
@@ -22,8 +23,8 @@ impl Pending {
         SigSet(self.set.load(SeqCst))
     }
 
-    pub(super) fn exhibit(&self) -> u64 {
-        crate::process::exhibit::address_of(&self.set)
+    pub(crate) fn addresses(&self) -> u64 {
+        address_of(&self.set)
     }
 
     pub fn len(&self) -> usize {
@@ -37,9 +38,7 @@ impl Pending {
     /// A standard signal that is pending already is not added again, unless a timer sends it.
     pub fn add(&self, info: &SigInfo) {
         let mut queue = self.queue.lock();
-        if Signal(info.signal).is_real_time()
-            || !self.set().has(info.signal)
-            || crate::time::posix::is_from_timer(info)
+        if Signal(info.signal).is_real_time() || !self.set().has(info.signal) || is_from_timer(info)
         {
             queue.push_back(*info);
             self.set.fetch_or(SigSet::of(&[info.signal]).0, SeqCst);
@@ -63,6 +62,13 @@ impl Pending {
         info
     }
 
+    /// For `execve`, which deletes the timers.
+    pub fn discard_from_timers(&self) {
+        let mut queue = self.queue.lock();
+        queue.retain(|info| !is_from_timer(info));
+        self.set.store(queue.iter().fold(0, |set, it| set | SigSet::of(&[it.signal]).0), SeqCst);
+    }
+
     pub fn discard(&self, unwanted: SigSet) {
         if self.set().0 & unwanted.0 != 0 {
             let mut queue = self.queue.lock();
@@ -77,5 +83,47 @@ impl From<Vec<SigInfo>> for Pending {
         let pending = Self::default();
         infos.iter().for_each(|info| pending.add(info));
         pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{SI_TIMER, SI_USER, SIGSEGV, SIGUSR1, SIGUSR2};
+
+    use super::*;
+    use crate::base::abi::signal::{FROM_TIMER, plain_info};
+
+    fn pending(signals: &[(i32, i32)]) -> Pending {
+        Vec::from_iter(signals.iter().map(|&(signal, code)| plain_info(signal, code))).into()
+    }
+
+    fn drain(pending: &Pending, wanted: SigSet) -> Vec<(i32, i32)> {
+        core::iter::from_fn(|| pending.take(wanted)).map(|it| (it.signal, it.code)).collect()
+    }
+
+    #[test]
+    fn standard_signals_merge_and_real_time_ones_queue_in_order() {
+        let queue = pending(&[(40, -1), (SIGUSR1, -1), (40, -3), (SIGUSR1, -3)]);
+        assert_eq!(drain(&queue, SigSet(!0)), [(SIGUSR1, -1), (40, -1), (40, -3)]);
+        assert_eq!(queue.set().0, 0);
+    }
+
+    #[test]
+    fn a_fault_comes_first_and_a_blocked_signal_stays() {
+        let queue = pending(&[(SIGUSR2, SI_USER), (SIGUSR1, SI_USER), (SIGSEGV, 1)]);
+        let blocked = SigSet::of(&[SIGUSR2]);
+        assert_eq!(drain(&queue, SigSet(!blocked.0)), [(SIGSEGV, 1), (SIGUSR1, SI_USER)]);
+        assert_eq!(queue.set().0, blocked.0);
+    }
+
+    #[test]
+    fn a_timers_signal_merges_with_none_and_goes_with_its_timer() {
+        let queue = pending(&[(SIGUSR1, SI_USER)]);
+        for signal in [SIGUSR1, SIGUSR2] {
+            queue.add(&SigInfo { fields: [0, 0, 0, FROM_TIMER], ..plain_info(signal, SI_TIMER) });
+        }
+        assert_eq!(queue.len(), 3);
+        queue.discard_from_timers();
+        assert_eq!(queue.set().0, SigSet::of(&[SIGUSR1]).0);
     }
 }

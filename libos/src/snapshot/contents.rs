@@ -6,11 +6,12 @@ use super::State;
 use super::descriptions::Slot;
 use super::objects::Object;
 use super::process::Life;
-use super::quoted;
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::state::quoted;
+use crate::process::Task;
 
 /// `fds` has each process's guest fds.
-pub(super) fn list(task: &Task, state: &State, mut fds: BTreeMap<Pid, Vec<(i32, Slot)>>) -> String {
+pub(crate) fn list(task: &Task, state: &State, mut fds: BTreeMap<Pid, Vec<(i32, Slot)>>) -> String {
     let mut lines = Vec::new();
     for process in &state.processes {
         let what = match &process.life {

@@ -4,8 +4,8 @@ use core::arch::x86_64::__cpuid_count;
 
 use sedge_pal::cpu::ExtendedState;
 
-use super::{Outcome, refuse};
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, refuse};
 
 /// The instruction sets in each word of [`Features`], as `BIT=NAME`.
 const NAMES: [&str; 6] = [
@@ -21,7 +21,7 @@ const NAMES: [&str; 6] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Features {
+pub(crate) struct Features {
     words: [u32; 6],
     /// As [`ExtendedState::layout`]. Signal frames in the guest's memory have that layout.
     extended_state: (u64, usize),

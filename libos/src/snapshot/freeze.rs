@@ -15,13 +15,17 @@ use sedge_pal::socket::Socket;
 use sedge_pal::socket::channel::Channel;
 use sedge_pal::time::clock::{self, Timespec};
 
-use super::thread::{Halt, SavedThread};
-use super::{Outcome, Refusal, lead, process, refuse, wire};
-use crate::prelude::*;
-use crate::signal::route;
+use super::thread::{SavedThread, check_halt};
+use super::{lead, process, wire};
+use crate::base::caller::Caller;
+use crate::base::prelude::*;
+use crate::base::schema;
+use crate::base::state::{HostFds, Outcome, Refusal, State, refuse};
+use crate::process::signal::route;
+use crate::process::{Halt, Subsystem, Task};
 
 /// How long threads and processes are given to halt, in nanoseconds.
-pub(super) const PATIENCE: i64 = 10_000_000_000;
+pub(crate) const PATIENCE: i64 = 10_000_000_000;
 
 #[derive(Default)]
 pub(crate) struct Freezer {
@@ -33,8 +37,62 @@ pub(crate) struct Freezer {
     drains: AtomicBool,
     /// How many requests in a row have found a thread that could not halt.
     misses: AtomicU32,
+    /// The thread that took the snapshot which this process was restored from, until it is told.
+    pub untold_reader: AtomicI32,
     /// By thread: the round in which it halted and its state, or why it could not.
-    pub(super) threads: Mutex<BTreeMap<Pid, Outcome<(u32, SavedThread)>>>,
+    pub(crate) threads: Mutex<BTreeMap<Pid, Outcome<(u32, SavedThread)>>>,
+}
+
+/// A request is for this process and its program alone.
+impl State for Freezer {
+    type Image = ();
+
+    fn checkpoint(&self) {}
+
+    fn restore((): ()) -> Self {
+        Self::default()
+    }
+
+    /// No round is under way while the one thread forks.
+    fn forked(&self) {
+        self.request.store(0, SeqCst);
+        self.misses.store(0, Relaxed);
+        self.untold_reader.store(0, Relaxed);
+        self.threads.lock().clear();
+    }
+
+    fn executed(&self) {}
+
+    fn save(&self, _: &mut schema::Process) -> Outcome<()> {
+        Ok(())
+    }
+
+    fn load(_: &mut schema::Process, _: &mut HostFds) -> Outcome<()> {
+        Ok(())
+    }
+}
+
+impl Subsystem for Freezer {
+    fn name() -> &'static str {
+        "freezer"
+    }
+
+    fn is_message(info: &SigInfo) -> bool {
+        wire::is_request(info)
+    }
+
+    fn receive(&self, caller: &dyn Caller, request: &SigInfo) {
+        // A vfork child, or a process that has no program yet, is asked again when it has one.
+        let task = Task::of(caller);
+        if !task.borrows_memory() && task.executable().is_some() {
+            self.request.store(request.code, SeqCst);
+            pal::thread::want_attention();
+        }
+    }
+
+    fn pause(&self, caller: &dyn Caller, at: Halt) -> bool {
+        self.is_wanted() && take_part(Task::of(caller), at)
+    }
 }
 
 impl Freezer {
@@ -49,7 +107,7 @@ impl Freezer {
     }
 
     /// Sleeps while the round is `round`. Signals wait, and the caller must want attention later.
-    pub(super) fn sit_out(&self, round: u32) {
+    pub(crate) fn sit_out(&self, round: u32) {
         while self.round.load(SeqCst) == round {
             pal::thread::take_attention();
             let _ = Futex::own(&self.round, true).wait(round, ANY_BIT, None);
@@ -57,29 +115,14 @@ impl Freezer {
     }
 }
 
-/// Notes a signal for which [`wire::is_request`] holds.
-pub(crate) fn note_request(task: &Task, info: &SigInfo) {
-    // A vfork child, or a process that has no program yet, is asked again when it has one.
-    if !task.process.borrows_memory && task.process.executable.is_some() {
-        task.process.freezer.request.store(info.code, SeqCst);
-        pal::thread::want_attention();
-    }
-}
-
-/// Halts the thread if a snapshot is being taken, and returns whether it has. No lock is held.
-#[inline]
-pub(crate) fn halt_if_wanted(task: &Task, halt: Halt) -> bool {
-    task.process.freezer.is_wanted() && take_part(task, halt)
-}
-
 #[cold]
 #[inline(never)]
 fn take_part(task: &Task, halt: Halt) -> bool {
-    let freezer = &task.process.freezer;
+    let freezer = task.subsystem::<Freezer>();
     if task.is_exiting() {
         return false;
     }
-    if let Err(reason) = halt.check(task) {
+    if let Err(reason) = check_halt(task, halt) {
         if let role @ (wire::LEAD | wire::FOLLOW) = freezer.request.swap(0, SeqCst) {
             decline(task, role, &reason);
         }
@@ -87,7 +130,7 @@ fn take_part(task: &Task, halt: Halt) -> bool {
         return false;
     }
     freezer.misses.store(0, Relaxed);
-    let directory = &task.world().directory;
+    let directory = &task.rundir().0;
     match freezer.request.swap(0, SeqCst) {
         _ if freezer.round.load(SeqCst) & 1 == 1 => {}
         wire::LEAD => {
@@ -115,8 +158,8 @@ fn take_part(task: &Task, halt: Halt) -> bool {
 fn decline(task: &Task, role: i32, reason: &Refusal) {
     const TOLERATED: u32 = 500;
     let name = if role == wire::LEAD { wire::RECORDER } else { wire::LEADER };
-    if task.process.freezer.misses.fetch_add(1, Relaxed) % TOLERATED == TOLERATED - 1
-        && let Ok(asker) = Channel::connect(&task.world().directory, name)
+    if task.subsystem::<Freezer>().misses.fetch_add(1, Relaxed) % TOLERATED == TOLERATED - 1
+        && let Ok(asker) = Channel::connect(&task.rundir().0, name)
     {
         let (pid, reason) = (task.pid(), format!("thread {} {}", task.tid(), reason.0));
         let _ = match role {
@@ -130,7 +173,7 @@ fn decline(task: &Task, role: i32, reason: &Refusal) {
 
 /// Halts for as long as the process has a chief.
 fn stay(task: &Task, halt: Halt) {
-    let freezer = &task.process.freezer;
+    let freezer = task.subsystem::<Freezer>();
     while let Some(round) = Some(freezer.round.load(SeqCst)).filter(|round| round & 1 == 1) {
         report(task, halt, round);
         freezer.sit_out(round);
@@ -139,16 +182,16 @@ fn stay(task: &Task, halt: Halt) {
 
 fn report(task: &Task, halt: Halt, round: u32) {
     route::collect(task);
-    while task.process.freezer.drains.load(SeqCst) && pal::signal::deferred() != 0 {
+    while task.subsystem::<Freezer>().drains.load(SeqCst) && pal::signal::deferred() != 0 {
         pal::signal::resume(pal::signal::deferred());
         route::collect(task);
     }
     let saved = SavedThread::of(task, halt);
-    task.process.freezer.threads.lock().insert(task.tid(), Ok((round, saved)));
+    task.subsystem::<Freezer>().threads.lock().insert(task.tid(), Ok((round, saved)));
 }
 
 /// Sleeps for a moment. The caller must want attention later.
-pub(super) fn pause() {
+pub(crate) fn pause() {
     pal::thread::take_attention();
     let end = Timespec::from_nanoseconds(clock::monotonic() + 500_000);
     let _ = clock::sleep_until(libc::CLOCK_MONOTONIC, &end);
@@ -156,54 +199,54 @@ pub(super) fn pause() {
 
 /// Which signals a thread queues before it is saved.
 #[derive(PartialEq)]
-pub(super) enum Signals {
+pub(crate) enum Signals {
     Arrived,
     /// Also a flood that it had left with the host. That ends only if every process has halted.
     All,
 }
 
 /// While it lives, the other threads halt when they can.
-pub(super) struct Chief<'a> {
+pub(crate) struct Chief<'a> {
     pub task: &'a Task,
     halt: Halt,
 }
 
 impl<'a> Chief<'a> {
     pub fn claim(task: &'a Task, halt: Halt) -> Option<Self> {
-        let was = task.process.freezer.round.fetch_or(1, SeqCst);
+        let was = task.subsystem::<Freezer>().round.fetch_or(1, SeqCst);
         (was & 1 == 0).then(|| Self { task, halt })
     }
 
     pub fn round(&self) -> u32 {
-        self.task.process.freezer.round.load(SeqCst)
+        self.task.subsystem::<Freezer>().round.load(SeqCst)
     }
 
     /// Returns when every thread has halted and has queued the signals that reached it before
     /// this call. Gives false if the process is about to execute a program instead.
     pub fn gather(&self, signals: Signals) -> Outcome<bool> {
-        let (task, process) = (self.task, &self.task.process);
-        process.freezer.drains.store(signals == Signals::All, SeqCst);
-        process.freezer.advance(2);
+        let (task, freezer) = (self.task, self.task.subsystem::<Freezer>());
+        freezer.drains.store(signals == Signals::All, SeqCst);
+        freezer.advance(2);
         let (round, end) = (self.round(), clock::monotonic() + PATIENCE);
         report(task, self.halt, round);
-        while !task.thread.must_exit(task) {
-            let threads: Vec<_> = process.threads.lock().values().cloned().collect();
-            let halted = process.freezer.threads.lock();
+        while !task.must_exit() {
+            let threads: Vec<_> = task.threads().values().cloned().collect();
+            let halted = freezer.threads.lock();
             let has_halted = |tid| matches!(halted.get(&tid), Some(Ok((at, _))) if *at == round);
-            let late: Vec<_> = threads.iter().filter(|thread| !has_halted(thread.tid)).collect();
+            let late: Vec<_> = threads.iter().filter(|thread| !has_halted(thread.tid())).collect();
             // A thread may have made another after the list was taken, and have halted since.
-            if late.is_empty() && process.thread_count.load(SeqCst) as usize == threads.len() {
+            if late.is_empty() && task.thread_count() as usize == threads.len() {
                 return Ok(true);
             }
             if let Some(thread) = late.first().filter(|_| clock::monotonic() > end) {
-                let reason = match halted.get(&thread.tid) {
+                let reason = match halted.get(&thread.tid()) {
                     Some(Err(Refusal(reason))) => reason,
                     _ => "does not halt; it may be waiting for a vfork child",
                 };
-                return refuse(format_args!("thread {} {reason}", thread.tid));
+                return refuse(format_args!("thread {} {reason}", thread.tid()));
             }
             drop(halted);
-            late.iter().for_each(|thread| thread.wake(task));
+            late.iter().for_each(|thread| task.wake(thread));
             pause();
         }
         Ok(false)
@@ -212,26 +255,31 @@ impl<'a> Chief<'a> {
 
 impl Drop for Chief<'_> {
     fn drop(&mut self) {
-        self.task.process.freezer.threads.lock().clear();
-        self.task.process.freezer.drains.store(false, SeqCst);
-        self.task.process.freezer.advance(1);
+        self.task.subsystem::<Freezer>().threads.lock().clear();
+        self.task.subsystem::<Freezer>().drains.store(false, SeqCst);
+        self.task.subsystem::<Freezer>().advance(1);
         pal::thread::want_attention();
     }
 }
 
 /// The text of `/dev/sedge/snapshot`.
-pub(super) fn take_for_guest(task: &Task) -> Result<&'static str> {
-    if task.snapshot.is_copy.take() {
+pub(crate) fn take_for_guest(task: &Task) -> Result<&'static str> {
+    if task
+        .subsystem::<Freezer>()
+        .untold_reader
+        .compare_exchange(task.tid(), 0, Relaxed, Relaxed)
+        .is_ok()
+    {
         return Ok("restored\n");
     }
     let fail = |reason: &str, error| {
         pal::process::report(format_args!("cannot take a snapshot: {reason}"));
         error
     };
-    if task.process.borrows_memory {
+    if task.borrows_memory() {
         return Err(fail("the reader shares its parent's memory", EIO));
     }
-    let recorder = Channel::connect(&task.world().directory, wire::STANDING_RECORDER)
+    let recorder = Channel::connect(&task.rundir().0, wire::STANDING_RECORDER)
         .map_err(|_| fail("the instance was started without --snapshot-to", ENXIO))?;
     // The recorder may be busy with another snapshot, for which this thread must halt.
     if task.block(|| recorder.0.read(Sink::own(&mut [0])))? == 0 {

@@ -8,7 +8,8 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use serde::de::value::Error;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::schema;
 
 type Names = &'static [&'static str];
 type Made<T> = core::result::Result<T, Error>;
@@ -241,9 +242,16 @@ impl<'de> de::Deserializer<'de> for &mut Tracer {
 fn the_state_has_the_layout_of_its_version() {
     let mut tracer = Tracer::default();
     tracer.trace::<super::State>("the state");
-    tracer.trace::<super::process::Image>("a checkpoint");
-    crate::ipc::memory::trace_layout(&mut tracer);
-    crate::ipc::messages::trace_layout(&mut tracer);
+    tracer.trace::<schema::v1::Checkpoint>("a checkpoint");
+    tracer.trace::<schema::Process>("a process");
+    tracer.trace::<schema::TrustedFile>("the kind `trusted`");
+    tracer.trace::<schema::PrivateEventFd>("the kind `private eventfd`");
+    tracer.trace::<schema::Identity>("the kind `signalfd`");
+    tracer.trace::<Vec<schema::Watch>>("the subsystem `signalfd`");
+    tracer.trace::<schema::Registrations>("the subsystem `epoll`");
+    tracer.trace::<schema::Keys>("the subsystem `encrypted`");
+    crate::objects::ipc::shm::trace_layout(&mut tracer);
+    crate::objects::ipc::msg::trace_layout(&mut tracer);
     // These are the types whose version 1 `State::from_version_1` completes.
     let is_extended =
         |line: &&str| ["State(", "AddressSpace("].iter().any(|it| line.starts_with(it));

@@ -6,21 +6,21 @@ use sedge_pal::socket::channel::{self, Channel};
 use sedge_pal::time::clock;
 
 use super::descriptions::{Collector, Slot};
-use super::freeze::{self, Chief, PATIENCE, Signals};
+use super::freeze::{Chief, PATIENCE, Signals};
 use super::objects::Ledger;
-use super::process::{self, HostState, Life, Report, SavedProcess};
+use super::process::{HostState, Life, Report, SavedProcess};
 use super::stamps::Stamp;
-use super::thread::Halt;
 use super::trees::Tree;
-use super::wire::{self, Frame, InheritedFd, Verdict};
-use super::{About, Outcome, State, contents, cpu, encode, refuse};
+use super::wire::{Frame, InheritedFd, Verdict};
+use super::{State, contents, cpu, freeze, process, wire};
+use crate::base::abi::signal::plain_info;
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::PageWriter;
-use crate::notes;
-use crate::prelude::*;
-use crate::signal::abi::plain_info;
+use crate::process::{Halt, Task};
 
 /// Takes a snapshot, or tells the recorder why not. Returns when the file is safe.
-pub(super) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
+pub(crate) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
     let (inherited_fds, _) = wire::receive::<Vec<InheritedFd>>(recorder)?;
     // The followers of a snapshot that has just ended may still be leaving.
     let end = clock::monotonic() + PATIENCE;
@@ -64,9 +64,9 @@ fn subject(pid: Pid) -> String {
 
 /// Has every other process halt, and returns a channel to each. They go on when that is closed.
 fn gather_processes(task: &Task) -> Outcome<BTreeMap<Pid, Channel>> {
-    notes::remove(task, wire::LEADER.as_bytes());
+    task.rundir().remove(wire::LEADER.as_bytes());
     let umask = pal::process::set_umask(0);
-    let listener = channel::listen(&task.world().directory, wire::LEADER);
+    let listener = channel::listen(&task.rundir().0, wire::LEADER);
     pal::process::set_umask(umask);
     let (listener, mut followers) = (listener?, BTreeMap::new());
     let (mut end, mut quiet_turns) = (clock::monotonic() + PATIENCE, 0);

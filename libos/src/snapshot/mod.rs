@@ -15,7 +15,6 @@ mod lead;
 mod objects;
 mod pipes;
 mod process;
-pub(crate) mod random;
 pub(crate) mod restore;
 mod schedule;
 mod sockets;
@@ -27,41 +26,11 @@ mod trees;
 pub mod wire;
 
 use alloc::collections::BTreeMap;
-use core::fmt::Display;
 
-pub(crate) use process::Revival;
-
-use crate::abi::Quoted;
-use crate::notes;
-use crate::prelude::*;
-use crate::pseudo::Item;
-
-/// Why a snapshot cannot be taken or restored, in words for the user.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Refusal(pub String);
-
-type Outcome<T> = core::result::Result<T, Refusal>;
-
-impl From<Errno> for Refusal {
-    fn from(error: Errno) -> Self {
-        Self(format!("{error}"))
-    }
-}
-
-fn refuse<T>(reason: impl Display) -> Outcome<T> {
-    Err(Refusal(format!("{reason}")))
-}
-
-trait About<T> {
-    /// Puts what a failure concerns before its reason.
-    fn about(self, subject: impl Display) -> Outcome<T>;
-}
-
-impl<T, E: Into<Refusal>> About<T> for core::result::Result<T, E> {
-    fn about(self, subject: impl Display) -> Outcome<T> {
-        self.or_else(|error| refuse(format_args!("{subject}: {}", error.into().0)))
-    }
-}
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, decode, encode};
+use crate::fs::kernfs::Item;
+use crate::process::Task;
 
 /// Everything in a snapshot but the pages.
 #[derive(Serialize, Deserialize)]
@@ -80,16 +49,10 @@ struct State {
 }
 
 impl State {
-    /// Version 2 has added a last field to the state, and one to each process's checkpoint.
+    /// Version 2 has added a last field. Each process migrates its own checkpoint.
     fn from_version_1(mut bytes: Vec<u8>) -> Outcome<Self> {
         bytes.extend(encode(&BTreeMap::<u32, stamps::Stamp>::new()));
-        let mut this: Self = decode(&bytes)?;
-        for process in &mut this.processes {
-            if let process::Life::Running(running, _) = &mut process.life {
-                running.checkpoint.extend(encode(&random::Seeds::default()));
-            }
-        }
-        Ok(this)
+        decode(&bytes)
     }
 }
 
@@ -97,15 +60,15 @@ impl State {
 const GIVEN: [&str; 2] = ["snapshot.arguments", "snapshot.environment"];
 
 /// `/dev/sedge`.
-pub(crate) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
+pub(crate) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     let given = |note: &'static str| {
-        Item::text(move || Ok(notes::read(task, note.as_bytes()).unwrap_or_default()))
+        Item::text(move || Ok(task.rundir().read(note.as_bytes()).unwrap_or_default()))
     };
     Ok(match names {
         [] => Item::directory_of("arguments environment reseeds snapshot"),
         ["arguments"] => given(GIVEN[0]),
         ["environment"] => given(GIVEN[1]),
-        ["reseeds"] => random::declaration(task),
+        ["reseeds"] => reseeds(task),
         ["snapshot"] => Item::text(|| freeze::take_for_guest(task)),
         _ => return Err(ENOENT),
     })
@@ -131,27 +94,21 @@ fn fd_info(number: i32) -> Result<String> {
     read_text(pal::system::procfs::Source::FdInfo(this, number))
 }
 
-/// The clock of a timerfd.
-pub(crate) fn clock_of(timer: &HostFd) -> Result<i32> {
-    number(&fd_info(timer.number())?, "clockid", 10).map(|clock| clock as i32)
-}
-
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_allocvec(value).expect("every part of a snapshot can be written")
-}
-
-fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
-    match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => Ok(value),
-        _ => refuse("its state is damaged, or was written by another release of Sedge"),
-    }
-}
-
 /// For property tests and fuzz targets.
 pub(crate) fn is_state(bytes: &[u8]) -> bool {
     decode::<State>(bytes).is_ok()
 }
 
-fn quoted(text: &[u8]) -> String {
-    format!("{}", Quoted(text))
+/// `/dev/sedge/reseeds`.
+fn reseeds(task: &Task) -> Item<'_> {
+    let read = || Ok(if task.memory().lock().seeds.reseeds { "1\n" } else { "0\n" });
+    let write = |text: &[u8]| {
+        task.memory().lock().seeds.reseeds = match text.trim_ascii() {
+            b"0" => false,
+            b"1" => true,
+            _ => return Err(EINVAL),
+        };
+        Ok(text.len())
+    };
+    Item::text(read).with_writer(write).with_permissions(0o666)
 }

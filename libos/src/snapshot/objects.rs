@@ -11,34 +11,30 @@ use sedge_pal::guest::{Sink, Source};
 use sedge_pal::system::procfs::{self, DEVICES};
 use sedge_pal::time::clock::Timespec;
 
-use super::{About, Outcome, number, quoted, read_text, refuse};
-use crate::config::MountSource;
+use super::{number, read_text};
+use crate::base::path::{join, strip_directory};
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, quoted, refuse};
 use crate::memory::image::{Mapping, PageWriter, Run, Traits, add_page, backed_part, own_pages};
 use crate::memory::{GuestPages, PAGE};
-use crate::prelude::*;
-use crate::vfs::{join, strip_directory};
+use crate::process::Task;
 
 /// A directory that ends with the instance: a `tmpfs` mount by its index, or else the shared one.
-pub(super) type Root = Option<u32>;
+pub(crate) type Root = Option<u32>;
 
 /// Each of those directories, or a file that the launcher has made in the place of one, with its host path.
-pub(super) fn roots(task: &Task) -> Result<Vec<(Root, Vec<u8>)>> {
+pub(crate) fn roots(task: &Task) -> Result<Vec<(Root, Vec<u8>)>> {
     let all = &task.config().mounts;
     let mounts = all.iter().enumerate().filter_map(|(index, mount)| {
-        let is_covered = all[index + 1..]
-            .iter()
-            .any(|later| strip_directory(&mount.path, &later.path).is_some());
-        match &mount.source {
-            MountSource::Tmpfs(path) if !is_covered => Some((Some(index as u32), path.clone())),
-            _ => None,
-        }
+        let source = mount.source.as_ref().filter(|_| mount.is_temporary && !mount.is_covered)?;
+        Some((Some(index as u32), source.clone()))
     });
-    Ok(mounts.chain([(None, task.world().directory.host_name()?)]).collect())
+    Ok(mounts.chain([(None, task.rundir().0.host_name()?)]).collect())
 }
 
 /// The bytes of a file.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Content {
+pub(crate) struct Content {
     len: u64,
     runs: Vec<Run>,
 }
@@ -82,7 +78,7 @@ impl Content {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Object {
+pub(crate) enum Object {
     /// In a mount of the host's. One that is mapped has its size and time of modification.
     OnHost {
         path: Vec<u8>,
@@ -106,7 +102,7 @@ pub(super) enum Object {
 
 /// The objects found so far. It goes from process to process as each saves its memory.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     pub objects: Vec<Object>,
     /// By inode and host name.
     indexes: BTreeMap<(u64, Vec<u8>), u32>,
@@ -130,7 +126,7 @@ fn named(task: &Task, name: &[u8], inode: u64) -> Result<Option<(Object, Stat)>>
         Some(Object::InMemory { root, path: strip_directory(name, &directory)?.to_vec() })
     });
     let on_host = || {
-        crate::vfs::guest_path(task, name, None)
+        crate::vfs::guest_path(task.config(), name, None)
             .map(|_| Object::OnHost { path: name.to_vec(), stamp: None })
     };
     Ok(in_memory.or_else(on_host).map(|object| (object, stat)))
@@ -362,7 +358,7 @@ impl Object {
 }
 
 /// An fd to map a restored object through, with this access mode.
-pub(super) fn open(object: &HostFd, mode: i32) -> Result<HostFd> {
+pub(crate) fn open(object: &HostFd, mode: i32) -> Result<HostFd> {
     match object.status_flags()? as i32 & (libc::O_ACCMODE | libc::O_PATH) == mode {
         true => object.duplicate(),
         false => object.reopen_own(mode),

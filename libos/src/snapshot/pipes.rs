@@ -5,11 +5,11 @@ use sedge_pal::file::poll::{PollTimeout, Watch, poll};
 use sedge_pal::file::transfer;
 use sedge_pal::guest::Sink;
 
-use super::{Outcome, refuse};
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, refuse};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Pipe {
+pub(crate) struct Pipe {
     /// A FIFO's object.
     pub fifo: Option<u32>,
     capacity: u64,
@@ -86,7 +86,7 @@ fn resize(end: &HostFd, capacity: u64) -> Outcome<()> {
 }
 
 /// The reading end of a new pipe and any writing end, and whether each has been given out.
-pub(super) struct Ends(Vec<(HostFd, bool)>);
+pub(crate) struct Ends(Vec<(HostFd, bool)>);
 
 impl Ends {
     /// An open file of its own with this access mode.

@@ -1,8 +1,9 @@
 //! One process's part: what it tells the leader, and how it comes back to life.
 
+use alloc::collections::{BTreeMap, BTreeSet};
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::fd::{Inherited, duplicate_number};
+use sedge_pal::fd::duplicate_number;
 use sedge_pal::process::Limit;
 use sedge_pal::process::prctl::Request;
 use sedge_pal::socket::channel::Channel;
@@ -12,26 +13,24 @@ use sedge_pal::time::clock::Timeval;
 use sedge_pal::time::timer::{self, Itimerval};
 
 use super::descriptions::{Holding, Slot};
-use super::freeze::{Chief, Signals};
-use super::objects::{self, Ledger};
+use super::freeze::{Chief, Freezer, Signals};
+use super::objects::Ledger;
 use super::restore::Barrier;
-use super::thread::{Halt, SavedThread};
+use super::thread::SavedThread;
 use super::ties::Ties;
-use super::wire::{self, Frame};
-use super::{About, Outcome, encode, random, refuse};
-use crate::checkpoint::ProcessImage;
-use crate::fd::Kind;
-use crate::memory::AddressSpace;
+use super::wire::Frame;
+use super::{objects, wire};
+use crate::base::abi::signal::SigSet;
+use crate::base::prelude::*;
+use crate::base::registry::{Member, Record};
+use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::{self, Mapping, PageWriter, Region};
-use crate::prelude::*;
-use crate::process::attributes::Attributes;
-use crate::registry::{Member, Record};
-use crate::signal::{self, SigSet};
-use crate::time::posix::saved::SavedTimers;
-use crate::vfs::Node;
+use crate::process::checkpoint::Start;
+use crate::process::{Halt, Task, random};
+use crate::signal::timers::saved::SavedTimers;
 
 /// What the host says about a process.
-pub(super) struct HostState {
+pub(crate) struct HostState {
     pub is_stopped: bool,
     /// As `wait` reports it, if it is a zombie.
     pub status: Option<i32>,
@@ -52,7 +51,7 @@ impl HostState {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SavedProcess {
+pub(crate) struct SavedProcess {
     pub pid: Pid,
     /// `None` for the reaper.
     pub parent: Option<Pid>,
@@ -69,7 +68,7 @@ pub(super) struct SavedProcess {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Life {
+pub(crate) enum Life {
     Zombie(i32),
     Running(Box<Running>, Vec<(i32, Slot)>),
 }
@@ -108,7 +107,7 @@ impl SavedProcess {
 
 /// What the host keeps for a process.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     limits: Vec<Limit>,
     umask: u32,
     is_subreaper: bool,
@@ -152,12 +151,9 @@ impl Settings {
 /// The time left and the interval of each interval timer.
 type IntervalTimers = [(Timeval, Timeval); 3];
 
-/// It names host fds by number, so it is decoded only in the process that holds them.
-pub(super) type Image = (ProcessImage, AddressSpace);
-
 #[derive(Serialize, Deserialize)]
-pub(super) struct Running {
-    /// An [`Image`].
+pub(crate) struct Running {
+    /// An encoded [`schema::Process`], or in version 1 a [`schema::v1::Checkpoint`].
     pub checkpoint: Vec<u8>,
     pub name: String,
     /// The first is the one whose id is the process's.
@@ -173,7 +169,7 @@ pub(super) struct Running {
 
 /// A process that has halted, before its memory is saved.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub running: Running,
     pub directory: Vec<u8>,
     pub holdings: Vec<Holding>,
@@ -204,35 +200,18 @@ fn settle(chief: &Chief<'_>) -> Outcome<IntervalTimers> {
     }
 }
 
-/// Every kind is named here, so that a new one must say whether it can be saved.
-fn check_kind(kind: &Kind) -> Outcome<()> {
-    match kind {
-        Kind::Plain
-        | Kind::Random
-        | Kind::Trusted(_)
-        | Kind::Pseudo(_)
-        | Kind::Signals(_)
-        | Kind::OwnCounter(_) => Ok(()),
-        Kind::Netlink => refuse("a netlink socket cannot be saved"),
-        Kind::Queue(_) => refuse("a POSIX message queue cannot be saved"),
-        Kind::Encrypted(_) | Kind::Ciphertext(_) => refuse("an encrypted file cannot be saved"),
-    }
-}
-
 impl Report {
     /// Every process of the instance has halted.
     pub fn of(chief: &Chief<'_>) -> Outcome<Self> {
-        let (task, process, interval_timers) = (chief.task, &chief.task.process, settle(chief)?);
-        if process.borrowers.load(SeqCst) != 0 {
+        let (task, interval_timers) = (chief.task, settle(chief)?);
+        if task.lends_memory() {
             return refuse("it shares its memory with another process (CLONE_VM)");
-        } else if !process.aio.is_empty() {
-            return refuse("an AIO context cannot be saved");
         }
         let mut threads = Vec::new();
-        for thread in process.threads.lock().values() {
+        for thread in task.threads().values() {
             let (_, mut saved) =
-                process.freezer.threads.lock().remove(&thread.tid).ok_or(ESRCH)??;
-            saved.image.pending = thread.signals.pending.list();
+                task.subsystem::<Freezer>().threads.lock().remove(&thread.tid()).ok_or(ESRCH)??;
+            saved.image.pending = thread.signals().pending.list();
             threads.push(saved);
         }
         threads.sort_by_key(|thread| thread.tid != task.pid());
@@ -240,25 +219,15 @@ impl Report {
             return refuse("its first thread has ended");
         }
 
-        let mut image =
-            ProcessImage { pending: process.signals.pending.list(), ..ProcessImage::of(task) };
-        let Attributes { used, used_by_children, .. } = &mut image.attributes;
-        *used = used.until_now(libc::RUSAGE_SELF)?;
-        *used_by_children = used_by_children.until_now(libc::RUSAGE_CHILDREN)?;
-        let (checkpoint, fds) = Inherited::record(|| encode(&(&image, &*process.memory.lock())));
-        let mut numbers = fds.numbers().to_vec();
-        numbers.dedup();
-        let open = image
-            .files
-            .iter()
-            .map(|open| (open.file.host.number(), open))
-            .collect::<alloc::collections::BTreeMap<_, _>>();
+        let saved = task.save()?;
+        let (checkpoint, numbers) = (encode(&saved), BTreeSet::from_iter(saved.host_fds()));
+        let fds = task.files().list();
+        let open = BTreeMap::from_iter(fds.iter().map(|open| (open.file.host.number(), open)));
         let (mut holdings, mut ties) = (Vec::new(), Vec::new());
         for number in numbers {
             let (open, info) = (open.get(&number), super::fd_info(number)?);
             if let Some(open) = open {
-                let saved = check_kind(&open.file.kind)
-                    .and_then(|()| Ties::save(task, open.fd, &open.file, &info));
+                let saved = Ties::save(task, open.fd, &open.file, &info);
                 ties.extend(saved.about(format_args!("fd {}", open.fd.0))?);
             }
             let is_unplaced = open.is_some_and(|open| open.file.origin.mount.is_none());
@@ -266,29 +235,29 @@ impl Report {
         }
         let running = Running {
             checkpoint,
-            name: String::from(&*task.program_name),
+            name: String::from(task.program_name()),
             threads,
             regions: Vec::new(),
             settings: Settings::save()?,
             interval_timers,
-            timers: process.timers.lock().save().or_else(refuse)?,
+            timers: task.timers().save().or_else(refuse)?,
             ties,
-            memory_locks: { process.memory.lock().locks.0 },
+            memory_locks: { task.memory().lock().locks.0 },
         };
-        let directory = image.directory.as_ref().map(|node: &Node| node.name(task)).transpose()?;
+        let directory = crate::vfs::start(task, Fd::AT_FDCWD)?.name(task)?;
         let shared_seeder = random::shared_seeder(task)?;
-        Ok(Self { running, directory: directory.unwrap_or_default(), holdings, shared_seeder })
+        Ok(Self { running, directory, holdings, shared_seeder })
     }
 }
 
 /// Sends this process's pages to the recorder. Call it [`pal::thread::with_unshared_fds`].
-pub(super) fn save_memory(
+pub(crate) fn save_memory(
     task: &Task,
     recorder: &Channel,
     mut ledger: Ledger,
 ) -> Outcome<(Ledger, Vec<Region>)> {
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
-    let (space, mut pages) = (task.process.memory.lock(), PageWriter::new(ledger.len, &append));
+    let (space, mut pages) = (task.memory().lock(), PageWriter::new(ledger.len, &append));
     let file_of = |mapping: &_, pages: &mut PageWriter<'_>| ledger.of_mapping(task, mapping, pages);
     let mut mappings = image::mappings(true)?;
     mappings.iter_mut().for_each(Mapping::wipe);
@@ -298,7 +267,7 @@ pub(super) fn save_memory(
 }
 
 /// Does as the leader says, until it hangs up.
-pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
+pub(crate) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
     let task = chief.task;
     let halted = chief.gather(Signals::Arrived);
     if matches!(halted, Ok(false)) {
@@ -325,16 +294,18 @@ pub(super) fn follow(chief: &Chief<'_>, leader: &Channel) -> Outcome<()> {
 /// What is left to do in a restored process once its LibOS state has been built.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Revival {
-    pub(super) running: Running,
-    pub(super) pages: HostFd,
-    pub(super) objects: Vec<HostFd>,
-    pub(super) open_files: u64,
+    pub(crate) running: Running,
+    pub(crate) pages: HostFd,
+    pub(crate) objects: Vec<HostFd>,
+    pub(crate) open_files: u64,
     /// No process runs before all can.
-    pub(super) barrier: Barrier,
+    pub(crate) barrier: Barrier,
 }
 
-impl Revival {
-    pub fn run(self, task: &Task) {
+impl Start for Revival {
+    const NAME: &str = "restored";
+
+    fn run(self, task: &Task) {
         let Self { running, pages, objects, open_files, barrier } = self;
         let chief = Chief::claim(task, Halt::BetweenCalls);
         let round = chief.as_ref().map_or(0, Chief::round);
@@ -363,11 +334,7 @@ impl Running {
         round: u32,
     ) -> Outcome<()> {
         let open = |index: u32, mode| objects::open(objects.get(index as usize).ok_or(EIO)?, mode);
-        task.process
-            .memory
-            .lock()
-            .load_image(&self.regions, &pages, true, open)
-            .about("its memory")?;
+        task.memory().lock().load_image(&self.regions, &pages, true, open).about("its memory")?;
         // Closing a file drops the POSIX locks on it.
         drop((pages, objects));
         pal::process::prlimit(
@@ -375,14 +342,14 @@ impl Running {
             libc::RLIMIT_NOFILE,
             Some(&Limit { soft: open_files, hard: open_files }),
         )?;
-        task.process.memory.lock().locks.0 = self.memory_locks;
+        task.memory().lock().locks.0 = self.memory_locks;
         let mut threads = self.threads.into_iter();
         let first = threads.next().ok_or(EIO)?;
         threads.try_for_each(|thread| thread.spawn(task, round)).about("a thread")?;
         first.take_up(task)?;
         self.ties.iter().try_for_each(|ties| ties.restore(task))?;
-        self.timers.restore(task).about("a timer")?;
-        signal::file::update(task, SigSet(!0));
+        self.timers.restore(&mut task.timers(), task.registry()).about("a timer")?;
+        task.signals_changed(SigSet(!0));
         Ok(self.settings.restore()?)
     }
 }

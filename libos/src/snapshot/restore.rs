@@ -10,15 +10,17 @@ use sedge_pal::time::clock::{self, Offsets};
 
 use super::descriptions::Slot;
 use super::objects::Object;
-use super::process::{Image, Life, Revival, SavedProcess};
-use super::stamps::{self, Past};
-use super::{About, GIVEN, Outcome, Refusal, State, cpu, decode, refuse};
-use crate::checkpoint::{self, Checkpoint};
+use super::process::{Life, Revival, SavedProcess};
+use super::stamps::Past;
+use super::{GIVEN, State, cpu, stamps};
+use crate::base::prelude::*;
+use crate::base::registry::Member;
+use crate::base::schema;
+use crate::base::state::{About, HostFds, Outcome, Refusal, decode, refuse};
+use crate::memory::AddressSpace;
 use crate::memory::image::Region;
-use crate::notes;
-use crate::prelude::*;
-use crate::registry::Member;
-use crate::start::Beginning;
+use crate::process::checkpoint::{self, Checkpoint, Start};
+use crate::process::{Task, ThreadImage};
 
 /// A snapshot to restore. No host fd below its ceiling is open in the first process, other than
 /// those that the guest inherits.
@@ -39,7 +41,7 @@ pub struct Snapshot {
 
 /// A pipe that holds processes back until all have closed it. A byte in it says that one has failed.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Barrier(HostFd, HostFd);
+pub(crate) struct Barrier(HostFd, HostFd);
 
 impl Barrier {
     fn new() -> Result<Self> {
@@ -99,11 +101,19 @@ struct Stock {
     offsets: Offsets,
 }
 
+impl Start for Snapshot {
+    const NAME: &str = "snapshot";
+
+    fn run(self, task: &Task) {
+        self.restore(task)
+    }
+}
+
 impl Snapshot {
-    pub(crate) fn restore(self, task: &Task) -> ! {
+    fn restore(self, task: &Task) -> ! {
         let mut state = self.read_state().unwrap_or_else(|refusal| fail(refusal));
         if !state.fits() {
-            Checkpoint::of(task, Beginning::Snapshot(self)).start_elsewhere(task.world());
+            Checkpoint::of(task).start_elsewhere(&self);
         }
         let prepare = || -> Outcome<_> {
             let stock = self.build_stock(task, &state)?;
@@ -134,7 +144,7 @@ impl Snapshot {
         }
         grouped.pass(Ok(()));
         if let Some(terminal) = &state.descriptions.terminal
-            && pal::process::host_pid() == task.process.member.host
+            && pal::process::host_pid() == task.member().host
         {
             let _ = stock
                 .inherited_fds
@@ -217,13 +227,13 @@ impl Snapshot {
                 );
             }
         }
-        for open in task.process.files.list() {
-            task.process.files.remove(open.fd)?;
+        for open in task.files().list() {
+            task.files().remove(open.fd)?;
         }
         fill()?;
         state.trees.iter().try_for_each(|tree| tree.fill(task, &self.file))?;
         for (note, text) in GIVEN.iter().zip([&self.arguments, &self.environment]) {
-            notes::write(task, note.as_bytes(), text)?;
+            task.rundir().write(note.as_bytes(), text)?;
         }
         let objects = self.find_objects(task, state)?;
 
@@ -247,9 +257,9 @@ fn enrol(task: &Task, state: &State) -> Outcome<Vec<Member>> {
         let next_is = |id: Pid| registry.set_id_count((id.max(1) - 1) as u64);
         next_is(saved.pid);
         let member = if saved.pid == task.pid() {
-            task.process.member
+            task.member()
         } else {
-            registry.add_process(None)?
+            registry.add_process(task.member().host, None)?
         };
         saved.publish(member.record);
         if let Life::Running(running, _) = &saved.life {
@@ -268,7 +278,7 @@ fn enrol(task: &Task, state: &State) -> Outcome<Vec<Member>> {
 /// Forks the tree. Returns in each process, with its index, and with `None` in a first process that
 /// the snapshot does not have. Those that do not found their group have yet to join it.
 fn fork_all(task: &Task, all: &[SavedProcess], members: &[Member]) -> Outcome<Option<usize>> {
-    let first = task.process.member.record;
+    let first = task.member().record;
     let (first_group, mut session) = (first.group.get(), first.session.get());
     let mut own = all.iter().position(|saved| saved.pid == task.pid());
     let mut is_first = true;
@@ -323,7 +333,7 @@ fn become_process(
     task: &Task,
     saved: SavedProcess,
     member: &Member,
-    Snapshot { file: pages, open_files, .. }: Snapshot,
+    Snapshot { file: pages, open_files, state_version, .. }: Snapshot,
     mut stock: Stock,
     barrier: Barrier,
 ) -> Outcome<Infallible> {
@@ -338,7 +348,7 @@ fn become_process(
         }
     };
     let mut prepare = || -> Outcome<_> {
-        let mut fds = Vec::new();
+        let mut fds = HostFds::new();
         for (number, slot) in &slots {
             let fd = stock.fillers.remove(number).ok_or(EBADF)?;
             match *slot {
@@ -348,27 +358,25 @@ fn become_process(
                 }
                 _ => fd.replace_with(slot.find(&stock.descriptions, &stock.inherited_fds)?)?,
             }
-            fds.push((*number, fd));
+            fds.insert(*number, fd);
         }
         let checkpoint = core::mem::take(&mut running.checkpoint);
-        let image: Image = pal::fd::decode_with(fds, || decode(&checkpoint))?;
-        Ok((image, core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image)))
+        let migrated = (state_version == 1).then(|| schema::v1::migrate(&checkpoint)).flatten();
+        let mut process: schema::Process = migrated.map_or_else(|| decode(&checkpoint), Ok)?;
+        let memory = AddressSpace::load(core::mem::take(&mut process.memory))?;
+        let thread = core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image);
+        Ok(((process, fds), memory, ThreadImage::load(thread)))
     };
-    let ((mut process, memory), thread) = match prepare() {
+    let (process, memory, thread) = match prepare() {
         Ok(prepared) => prepared,
         Err(refusal) => return barrier.pass(Err(refusal)),
     };
-    (process.index, process.attributes.clock_offsets) = (member.index, stock.offsets);
-    process.attributes.snapshot_file = pages.stat()?.identity();
-    let beginning = Beginning::Restored(Box::new(Revival {
-        running,
-        pages,
-        objects: stock.objects,
-        open_files,
-        barrier,
-    }));
-    let checkpoint =
-        Checkpoint { world: task.world(), memory: Some(memory), process, thread, beginning };
-    let (bytes, fds) = checkpoint.to_bytes();
-    pal::process::restart(bytes, fds, checkpoint::restore)
+    let source = (pages.stat()?.identity(), stock.offsets);
+    let checkpoint = match Checkpoint::load(task, member, process, (&memory, thread), source) {
+        Ok(checkpoint) => checkpoint,
+        Err(refusal) => return barrier.pass(Err(refusal)),
+    };
+    let start = Revival { running, pages, objects: stock.objects, open_files, barrier };
+    let (bytes, fds) = checkpoint.to_bytes(&start);
+    pal::process::restart(bytes, fds, checkpoint::restore::<Revival>)
 }

@@ -5,11 +5,12 @@ use sedge_pal::process::prctl::Request;
 use sedge_pal::thread::schedule::Scheduled;
 use zerocopy::IntoBytes;
 
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::process::Task;
 
 /// What the guest has changed. The rest is the restorer's to choose, as with `nice` or `taskset`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     /// With the real-time priority.
     policy: Option<(i32, i32)>,
     nice: Option<i32>,

@@ -13,9 +13,10 @@ use sha2::{Digest, Sha256};
 
 use super::objects::Object;
 use super::process::Life;
-use super::{About, Outcome, State, freeze, quoted, refuse};
+use super::{State, freeze};
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, quoted, refuse};
 use crate::memory::PAGE;
-use crate::prelude::*;
 
 /// A longer file is sampled.
 const READ_WHOLE: u64 = 16 << 20;
@@ -24,7 +25,7 @@ const READ_OF_A_PROGRAM: u64 = 4 * PAGE;
 
 /// What all processes together do with a file.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     reads: bool,
     appends: bool,
     /// It is open for writing at an offset.
@@ -53,7 +54,7 @@ impl Usage {
 
 impl State {
     /// By object.
-    pub(super) fn usages(&self) -> BTreeMap<u32, Usage> {
+    pub(crate) fn usages(&self) -> BTreeMap<u32, Usage> {
         let mut all = BTreeMap::<u32, Usage>::new();
         for (object, flags, offset) in self.descriptions.files() {
             if flags & libc::O_PATH != 0 {
@@ -84,7 +85,7 @@ impl State {
 
 /// A regular file, as the snapshot left it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     identity: (u64, u64),
     links: u64,
     size: i64,
@@ -180,7 +181,7 @@ impl Stamp {
 
 /// What a restore knows of a file's past.
 #[derive(Clone, Copy)]
-pub(super) enum Past<'a> {
+pub(crate) enum Past<'a> {
     Stamped(Option<&'a Stamp>),
     /// State version 1 has no stamps. This is when its file was written.
     Before(Timespec),
@@ -188,7 +189,7 @@ pub(super) enum Past<'a> {
 
 /// Refuses a file that has changed, or that a copy must not write. Gives it back, and then open
 /// for writing if a copy will write it. `claimed` has those files, since one may have two names.
-pub(super) fn check(
+pub(crate) fn check(
     file: HostFd,
     usage: Usage,
     past: Past<'_>,

@@ -1,10 +1,10 @@
 //! What a guest has done to the terminal that the launcher gave it.
 
-use crate::prelude::*;
-use crate::process::groups;
+use crate::base::prelude::*;
+use crate::process::{Task, groups};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Terminal {
+pub(crate) struct Terminal {
     pub inherited_fd: i32,
     /// The kernel's `struct termios`.
     modes: [u32; 9],

@@ -3,12 +3,14 @@
 use sedge_pal::file::fcntl::{Control, LockCommand};
 
 use super::descriptions::Lock;
-use super::{Outcome, refuse};
-use crate::file::owner::{self, Owner};
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, refuse};
+use crate::objects::host::owner::{self, Owner};
+use crate::process::Task;
+use crate::vfs::File;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ties {
+pub(crate) struct Ties {
     fd: Fd,
     /// The process's POSIX locks.
     locks: Vec<Lock>,

@@ -8,10 +8,11 @@ use sedge_pal::guest::{Sink, Source};
 use sedge_pal::time::clock::Timespec;
 
 use super::objects::{Content, Ledger, Root, roots};
-use super::{About, Outcome, quoted, refuse};
+use crate::base::path::join;
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, quoted, refuse};
 use crate::memory::image::PageWriter;
-use crate::prelude::*;
-use crate::vfs::join;
+use crate::process::Task;
 
 #[derive(Serialize, Deserialize)]
 enum Body {
@@ -36,7 +37,7 @@ struct Entry {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Tree {
+pub(crate) struct Tree {
     pub root: Root,
     /// A directory comes before what is in it.
     entries: Vec<Entry>,

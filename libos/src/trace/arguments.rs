@@ -5,12 +5,13 @@ use core::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::abi::{Arg, Call, Hex, JsonArguments, Quoted, StringList};
-use crate::config::LogFormat;
-use crate::fd::Kind;
-use crate::prelude::*;
-use crate::syscall::{self, Parameter, Parameters, Support, Syscall};
+use crate::base::abi::{Arg, Call, Hex, JsonArguments, Quoted, StringList};
+use crate::base::config::LogFormat;
+use crate::base::prelude::*;
+use crate::process::Task;
+use crate::process::syscall::{Parameter, Parameters, Support, Syscall};
 use crate::vfs;
+use crate::vfs::{File, Location};
 
 /// How many bytes of a line all arguments may take, how many one may, and how many each still gets
 /// when the room is used up.
@@ -22,7 +23,7 @@ const LEAST: usize = 80;
 pub const DIRECTORY_KEYS: [&str; 2] = ["in", "second_in"];
 
 /// Inputs are read before the call can change or unmap them.
-pub(super) struct Arguments<'a> {
+pub(crate) struct Arguments<'a> {
     registers: &'a [u64; 6],
     parameters: Parameters,
     text: Text,
@@ -104,7 +105,7 @@ fn cut(text: &mut String, kept: Range<usize>) {
 
 /// Whether it is `/proc/PID/environ` or `/dev/sedge/environment`.
 fn is_environment(file: &File) -> bool {
-    let Kind::Pseudo(node) = &file.kind else { return false };
+    let Location::Virtual(node) = file.operations().location() else { return false };
     node.path.ends_with(b"/environ") || node.path.ends_with(b"/sedge/environment")
 }
 
@@ -117,7 +118,7 @@ fn parameters_of(call: Option<&Syscall>) -> Parameters {
 
 /// The keys that a call's arguments have in the JSON trace, in order.
 pub fn parameter_names(number: u64) -> Vec<&'static str> {
-    parameters_of(syscall::find(number)).0.iter().map(|parameter| parameter.name).collect()
+    parameters_of(crate::dispatch::find(number)).0.iter().map(|parameter| parameter.name).collect()
 }
 
 impl<'a> Arguments<'a> {

@@ -4,36 +4,34 @@ mod arguments;
 mod selection;
 
 use core::fmt;
-use core::sync::atomic::Ordering::Relaxed;
 
-use arguments::Arguments;
-pub use arguments::{DIRECTORY_KEYS, parameter_names};
-use sedge_pal::signal::SigInfo;
 use sedge_pal::thread::Reply;
-pub use selection::{Selection, SelectionError};
 
-use crate::abi::{Arg, Quoted, Shown};
-use crate::config::{LogFormat, MountSource};
-use crate::prelude::*;
-use crate::signal::Signal;
-use crate::syscall;
+use self::arguments::Arguments;
+pub use self::arguments::{DIRECTORY_KEYS, parameter_names};
+pub use self::selection::SelectionError;
+use crate::base::abi::{Quoted, syscall_name};
+use crate::base::config::LogFormat;
+use crate::base::prelude::*;
+use crate::dispatch;
+use crate::process::Task;
 
 /// Dispatches a call in an instance that traces or mocks some.
 #[cold]
 #[inline(never)]
 pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
-    task.process.syscalls.fetch_add(1, Relaxed);
+    task.log_state().count_call();
     let config = task.config();
     let mock = config.mocked_syscalls.iter().find(|(mocked, _)| *mocked == number);
     let run = || match mock {
         Some(&(_, result)) => Errno::check(result as u64),
-        None => syscall::dispatch(task, number, registers).result(),
+        None => dispatch::dispatch(task, number, registers).result(),
     };
     if !tracing::enabled!(tracing::Level::TRACE) || !config.trace.shows(number) {
         return run().into();
     }
 
-    let (call, name) = (syscall::find(number), syscall::name(number));
+    let (call, name) = (dispatch::find(number), syscall_name(number));
     let mut arguments = Arguments::before(task, call, registers);
     let is_split = call.is_some_and(|call| call.may_block(registers)) && !config.trace.failed_only;
     if is_split {
@@ -43,7 +41,12 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
     let now =
         || if config.log_format == LogFormat::Json { pal::time::clock::monotonic() } else { 0 };
     let start = now();
+    task.call().reason.take();
     let result = run();
+    let is_its = |(errno, _): &(i32, _)| result.is_err_and(|error| error.number() == *errno);
+    // A reader of the line would take those words for the start of its directories.
+    let reason =
+        task.call().reason.take().filter(is_its).map(|(_, it)| it.replace(" (in ", " in "));
     let duration_ns = now() - start;
     if result.is_ok() && config.trace.failed_only || task.is_exiting() {
         return result.into();
@@ -54,7 +57,10 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
     let outcome = fmt::from_fn(|f| match result {
         Ok(value) if call.is_some_and(|call| call.is_address) => write!(f, "{value:#x}"),
         Ok(value) => write!(f, "{}", value as i64),
-        Err(error) => write!(f, "-{} {error}", error.number()),
+        Err(error) => {
+            write!(f, "-{} {error}", error.number())?;
+            reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
+        }
     });
     tracing::trace!(
         event = if is_split { "return" } else { "call" },
@@ -62,6 +68,7 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
         json_args = %arguments.json(),
         result = result.unwrap_or_else(Errno::to_register) as i64,
         errno = result.err().and_then(Errno::name),
+        reason = reason.as_deref(),
         duration_ns,
         "---- {}{name}({arguments}) = {outcome}{}{}",
         if is_split { "return from " } else { "" },
@@ -71,52 +78,19 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
     result.into()
 }
 
-/// Logs a signal that a thread takes, and what becomes of it.
-#[inline]
-pub(crate) fn signal(task: &Task, info: &SigInfo, action: &str) {
-    if task.is_observed && task.config().trace.takes_signal() {
-        let (signal, info) = (Signal::from_register(info.signal as u64), Shown(info));
-        tracing::trace!(event = "signal", %signal, %info, action, "---- signal {signal} {info}: {action}");
-    }
-}
-
-/// How a process ends.
-#[derive(Clone, Copy)]
-pub(crate) enum Ending {
-    Exited(u8),
-    Killed(Signal),
-}
-
-#[inline]
-pub(crate) fn exit(task: &Task, ending: Ending) {
-    match ending {
-        Ending::Exited(status) => {
-            tracing::debug!(
-                event = "exit",
-                status,
-                "process {} exited with status {status}",
-                task.pid()
-            )
-        }
-        Ending::Killed(signal) => {
-            tracing::debug!(event = "exit", %signal, "process {} was killed by {signal}", task.pid())
-        }
-    }
-}
-
 /// Logs the guest's tree, against which `sedge explain` reads the paths that follow.
 pub(crate) fn mounts(task: &Task) {
     for mount in &task.config().mounts {
         let (path, read_only) = (Quoted(&mount.path), mount.read_only);
         let suffix = if read_only { ", read-only" } else { "" };
-        match (&mount.source, mount.source.host_path().map(Quoted)) {
-            (MountSource::Tmpfs(_), _) => {
+        match mount.host_path().map(Quoted) {
+            _ if mount.is_temporary => {
                 tracing::debug!(event = "mount", %path, read_only, "mount {path} as tmpfs{suffix}")
             }
-            (_, Some(source)) => {
+            Some(source) => {
                 tracing::debug!(event = "mount", %path, %source, read_only, "mount {path} from {source}{suffix}")
             }
-            (_, None) => {
+            None => {
                 tracing::debug!(event = "mount", %path, read_only, "mount {path} as built in")
             }
         }

@@ -1,51 +1,18 @@
 //! The mount tree. It is built once, by the first process, and never changes.
 
-use sedge_pal::file::path::{self, OpenHow};
-
-use super::{Node, join, links};
-use crate::config::{MountSource, MountSpec};
-use crate::fd::Kind;
-use crate::prelude::*;
-use crate::pseudo::{PseudoNode, Tree};
-
-/// Where in the guest's tree a file was found.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    /// An index into the configuration's mounts.
-    pub mount: Option<u32>,
-    /// Set if the file is an anchor. A directory that is none has no mount anywhere below it.
-    anchor: Option<u32>,
-}
-
-impl Origin {
-    /// As one word, for other processes to read.
-    #[inline]
-    pub fn pack(self) -> u64 {
-        let half = |index: Option<u32>| index.map_or(0, |index| u64::from(index) + 1);
-        half(self.mount) << 32 | half(self.anchor)
-    }
-
-    pub fn unpack(word: u64) -> Self {
-        Self { mount: ((word >> 32) as u32).checked_sub(1), anchor: (word as u32).checked_sub(1) }
-    }
-
-    /// The origin of something found inside this, other than an anchor.
-    #[inline]
-    pub fn below(self) -> Self {
-        Self { anchor: None, ..self }
-    }
-
-    #[inline]
-    pub fn mount(self, mounts: &[MountSpec]) -> Option<&MountSpec> {
-        mounts.get(self.mount? as usize)
-    }
-}
+use super::dentry::{Dentry, Handle};
+use super::filesystem;
+use super::filesystem::FileSystem;
+use super::origin::Origin;
+use crate::base::config::MountSpec;
+use crate::base::path::join;
+use crate::base::prelude::*;
 
 /// A mount point, or a directory on the way to one.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Anchor {
     pub path: Vec<u8>,
-    pub node: Node,
+    pub dentry: Dentry,
     pub is_directory: bool,
     /// The host's device and inode, by which `..` recognises it.
     identity: Option<(u64, u64)>,
@@ -68,70 +35,74 @@ impl Anchor {
 }
 
 #[derive(Serialize, Deserialize)]
+struct Mount {
+    /// Indexes among the registered file systems: its own, and that of the host's files in it.
+    filesystem: usize,
+    of_host_files: usize,
+    is_transparent: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Mounts {
+    /// As in the configuration.
+    mounts: Vec<Mount>,
     /// The root comes first.
     anchors: Vec<Anchor>,
+}
+
+fn index_of(name: &str) -> Result<usize> {
+    filesystem::registered().iter().position(|known| known.name() == name).ok_or(ENODEV)
+}
+
+impl Mount {
+    fn new(name: &str) -> Result<Self> {
+        let (all, filesystem) = (filesystem::registered(), index_of(name)?);
+        let other = all[filesystem].of_host_files();
+        let of_host_files = other.map_or(Ok(filesystem), |other| index_of(other.name()))?;
+        Ok(Self { filesystem, of_host_files, is_transparent: all[of_host_files].is_transparent() })
+    }
 }
 
 impl Mounts {
     /// Opens every mount's source. A failure comes with the index of its mount.
     pub fn new(specs: &[MountSpec]) -> core::result::Result<Self, (usize, Errno)> {
-        let mut mounts = Self { anchors: Vec::new() };
-        for (index, spec) in specs.iter().enumerate().filter(|(_, spec)| !spec.is_covered) {
-            mounts.add(index as u32, spec).map_err(|error| (index, error))?;
+        let mut mounts = Self { mounts: Vec::new(), anchors: Vec::new() };
+        for (index, spec) in specs.iter().enumerate() {
+            mounts.add(spec).map_err(|error| (index, error))?;
         }
         Ok(mounts)
     }
 
-    fn add(&mut self, mount: u32, spec: &MountSpec) -> Result<()> {
+    fn add(&mut self, spec: &MountSpec) -> Result<()> {
+        let (index, mount) = (self.mounts.len() as u32, Mount::new(&spec.filesystem)?);
+        let filesystem = filesystem::registered()[mount.filesystem];
+        self.mounts.push(mount);
+        if spec.is_covered {
+            return Ok(());
+        }
         let mut names = spec.path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-        let last = names.next_back().unwrap_or_default();
-        let mut parent = 0;
+        let (last, mut parent) = (names.next_back().unwrap_or_default(), 0);
         for name in names {
-            parent = match self.find_child(&self.anchors[parent as usize], name) {
-                Ok(at) => self.anchors[parent as usize].children[at],
-                Err(_) => self.add_passage(parent, name)?,
+            let above = self.anchors.get(parent as usize).ok_or(ENOENT)?;
+            parent = match self.find_child(above, name) {
+                Ok(at) => above.children[at],
+                Err(_) => {
+                    let (path, origin) = (join(&above.path, name), above.dentry.origin());
+                    let (owner, origin) = (self.filesystem(&above.dentry), self.next(origin.mount));
+                    self.push(parent, name, owner.mount_path(&above.dentry, &path, origin)?)?
+                }
             };
         }
-        let source = match &spec.source {
-            MountSource::Host(path) | MountSource::Tmpfs(path) => {
-                Ok(path::open_host(path, libc::O_PATH)?)
-            }
-            MountSource::Proc => Err(Tree::Proc),
-            MountSource::Dev => Err(Tree::Dev),
-            MountSource::Sys => Err(Tree::Sys),
-        };
-        self.push(parent, last, Some(mount), source).map(drop)
+        self.push(parent, last, filesystem.mount(spec, self.next(Some(index)))?).map(drop)
     }
 
-    /// Adds a directory on the way to a mount: the one that is there, or else an invented one.
-    fn add_passage(&mut self, parent: u32, name: &[u8]) -> Result<u32> {
-        let above = &self.anchors[parent as usize].node;
-        let source = match above {
-            Node::Pseudo(node) => Err(node.tree),
-            Node::Host(directory) => {
-                let how = OpenHow::new(libc::O_PATH | libc::O_DIRECTORY);
-                let how = OpenHow { resolve: libc::RESOLVE_NO_SYMLINKS, ..how };
-                match path::open_own_at(&directory.host, name, how) {
-                    Err(ELOOP) => links::follow_on_host(&directory.host, name, false)
-                        .and_then(|target| path::open_own_at(&target, b".", how)),
-                    found => found,
-                }
-                .map_err(|_| Tree::Invented)
-            }
-        };
-        self.push(parent, name, above.origin().mount, source)
+    /// The origin of the anchor that is added next.
+    fn next(&self, mount: Option<u32>) -> Origin {
+        Origin { mount, anchor: Some(self.anchors.len() as u32) }
     }
 
-    fn push(
-        &mut self,
-        parent: u32,
-        name: &[u8],
-        mount: Option<u32>,
-        source: core::result::Result<HostFd, Tree>,
-    ) -> Result<u32> {
+    fn push(&mut self, parent: u32, name: &[u8], dentry: Dentry) -> Result<u32> {
         let index = self.anchors.len() as u32;
-        let origin = Origin { mount, anchor: Some(index) };
         let mut path = b"/".to_vec();
         if let Some(above) = self.anchors.get(parent as usize) {
             if !above.is_directory {
@@ -141,12 +112,9 @@ impl Mounts {
             let (Ok(at) | Err(at)) = self.find_child(above, name);
             self.anchors[parent as usize].children.insert(at, index);
         }
-        let stat = source.as_ref().ok().map(HostFd::stat).transpose()?;
+        let stat = dentry.host_file().map(|file| file.host.stat()).transpose()?;
         self.anchors.push(Anchor {
-            node: match source {
-                Ok(host) => Node::Host(Arc::new(File { host, kind: Kind::Plain, origin })),
-                Err(tree) => Node::Pseudo(PseudoNode::directory(tree, path.clone(), origin)),
-            },
+            dentry,
             is_directory: stat.is_none_or(|stat| stat.file_type() == libc::S_IFDIR),
             identity: stat.map(|stat| stat.identity()),
             parent,
@@ -155,6 +123,31 @@ impl Mounts {
             path,
         });
         Ok(index)
+    }
+
+    #[inline]
+    fn mount(&self, origin: Origin) -> Option<&Mount> {
+        self.mounts.get(origin.mount? as usize)
+    }
+
+    #[inline]
+    pub fn filesystem(&self, dentry: &Dentry) -> &'static dyn FileSystem {
+        let index = match &dentry.0 {
+            Handle::Host(file) => self.mount(file.origin).map(|mount| mount.of_host_files),
+            Handle::Virtual(path) => index_of(&path.filesystem).ok(),
+        };
+        filesystem::registered()[index.unwrap_or(0)]
+    }
+
+    /// The file system of each mount, with repetitions.
+    pub fn filesystems(&self) -> impl Iterator<Item = &'static dyn FileSystem> {
+        self.mounts.iter().map(|mount| filesystem::registered()[mount.filesystem])
+    }
+
+    /// See [`FileSystem::is_transparent`].
+    #[inline]
+    pub(super) fn is_transparent(&self, origin: Origin) -> bool {
+        self.mount(origin).is_none_or(|mount| mount.is_transparent)
     }
 
     #[inline]
@@ -189,9 +182,9 @@ impl Mounts {
     }
 
     /// The anchor in `origin`'s mount that is this host directory.
-    pub fn recognise(&self, origin: Origin, identity: (u64, u64)) -> Option<&Anchor> {
+    pub fn recognize(&self, origin: Origin, identity: (u64, u64)) -> Option<&Anchor> {
         let is_it = |anchor: &&Anchor| {
-            anchor.identity == Some(identity) && anchor.node.origin().mount == origin.mount
+            anchor.identity == Some(identity) && anchor.dentry.origin().mount == origin.mount
         };
         self.anchors.iter().find(is_it)
     }

@@ -93,17 +93,33 @@ pub(crate) fn receive(
     bytes: &mut [u8],
     flags: i32,
 ) -> Result<(usize, Option<HostFd>)> {
-    let (data, mut control) = (Sink::own(bytes), [0; HEADER + size_of::<i32>()]);
-    let room = (
-        control.as_mut_ptr().cast_const(),
-        if flags & libc::MSG_PEEK == 0 { control.len() } else { 0 },
-    );
+    let most = usize::from(flags & libc::MSG_PEEK == 0);
+    receive_many(socket, bytes, most, flags).map(|(len, mut fds)| (len, fds.pop()))
+}
+
+/// How many fds [`peek`] takes.
+pub(crate) const MOST: usize = 8;
+
+/// The next message with copies of its fds. It does not wait.
+pub(crate) fn peek(socket: &HostFd, bytes: &mut [u8]) -> Result<(usize, Vec<HostFd>)> {
+    receive_many(socket, bytes, MOST, libc::MSG_PEEK | libc::MSG_DONTWAIT)
+}
+
+fn receive_many(
+    socket: &HostFd,
+    bytes: &mut [u8],
+    most: usize,
+    flags: i32,
+) -> Result<(usize, Vec<HostFd>)> {
+    let (data, mut control) = (Sink::own(bytes), [0; HEADER + MOST * size_of::<i32>()]);
+    let len = if most == 0 { 0 } else { HEADER + most.min(MOST) * size_of::<i32>() };
+    let room = (control.as_mut_ptr().cast_const(), len);
     let mut header = MessageHeader::new(Default::default(), (&raw const data as u64, 1), room);
     let flags = flags | libc::MSG_CMSG_CLOEXEC;
     // SAFETY: the header's buffers may be written for their lengths, and the host has filled `control`.
     unsafe {
         let len = retry(|| host!(SYS_recvmsg, socket, &raw mut header, flags))?;
-        Ok((len as usize, arrived(&control[..header.control_len.min(control.len())]).pop()))
+        Ok((len as usize, arrived(&control[..header.control_len.min(control.len())])))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Host sockets.
 
 pub mod channel;
+pub mod envelope;
 mod options;
 
 use alloc::vec::Vec;

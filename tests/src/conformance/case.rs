@@ -32,7 +32,7 @@ pub enum Standard {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Mode {
     Default,
-    /// SEDGE_NO_PATCH=1: every syscall traps
+    /// Without the short cuts: every syscall traps, and every fork takes a checkpoint
     NoPatch,
     /// sedge.fork_memory = "copy"
     ForkCopy,

@@ -126,7 +126,7 @@ impl<'a> Launcher<'a> {
         };
         command.args(&words[1..]).args(&case.args).current_dir(scratch).envs(environment);
         if mode == Some(Mode::NoPatch) {
-            command.env("SEDGE_NO_PATCH", "1");
+            command.env("SEDGE_NO_PATCH", "1").env("SEDGE_NO_FAST_FORK", "1");
         }
         Ok(command)
     }

@@ -8,8 +8,8 @@ use sedge_pal::system::procfs::Source;
 use zerocopy::IntoBytes;
 
 use super::{Mapping, Region, Run, Traits};
+use crate::base::prelude::*;
 use crate::memory::{AddressSpace, Content, GuestPages, PAGE, Protection, page_floor};
-use crate::prelude::*;
 
 const CHUNK: usize = 256 << 10;
 
@@ -21,7 +21,7 @@ pub(crate) struct PageWriter<'a> {
     buffer: Vec<u8>,
 }
 
-pub(super) fn is_zero(page: &[u8]) -> bool {
+pub(crate) fn is_zero(page: &[u8]) -> bool {
     page.as_chunks().0.iter().all(|&word| u128::from_ne_bytes(word) == 0)
 }
 

@@ -7,9 +7,9 @@
 use core::ops::Range;
 
 use super::capture::is_zero;
+use crate::base::prelude::*;
 use crate::memory::flags::Advice;
 use crate::memory::{AddressSpace, Area, Content, GuestPages, PAGE, Placement, Protection};
-use crate::prelude::*;
 
 const ZEROS: u32 = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u32;
 
@@ -27,11 +27,7 @@ impl AddressSpace {
 
     /// Makes `advice` mean for `range` what it means for anonymous memory.
     #[inline]
-    pub(in crate::memory) fn before_advice(
-        &mut self,
-        range: &Range<u64>,
-        advice: Advice,
-    ) -> Result<()> {
+    pub(crate) fn before_advice(&mut self, range: &Range<u64>, advice: Advice) -> Result<()> {
         use Advice as A;
         match advice {
             _ if !self.has_restored => Ok(()),
@@ -48,7 +44,7 @@ impl AddressSpace {
     }
 
     /// Turns each restored area in `range` into one anonymous mapping with the same bytes.
-    pub(in crate::memory) fn make_anonymous(&mut self, range: &Range<u64>) -> Result<()> {
+    pub(crate) fn make_anonymous(&mut self, range: &Range<u64>) -> Result<()> {
         let wanted = self.areas_in(range).any(|(_, area)| area.is_restored);
         // A part that was added since must become one mapping with the rest.
         let alike = |one: &Area, other: &Area| {

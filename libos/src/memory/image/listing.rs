@@ -4,9 +4,9 @@ use core::ops::Range;
 
 use sedge_pal::system::procfs::{HostTask, Source};
 
-use crate::memory::noexec::Original;
+use crate::base::prelude::*;
+use crate::memory::copies::Original;
 use crate::memory::{GuestPages, Protection};
-use crate::prelude::*;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ const TRAITS: [(Traits, &str, Option<i32>); 13] = [
 ];
 
 impl Traits {
-    pub(in crate::memory) fn advise(self, pages: &GuestPages) -> Result<()> {
+    pub(crate) fn advise(self, pages: &GuestPages) -> Result<()> {
         for (has, _, advice) in TRAITS.into_iter().filter(|&(has, ..)| self.contains(has)) {
             match advice.map(|advice| pages.advise(advice)) {
                 // A host without huge pages knows no advice about them.

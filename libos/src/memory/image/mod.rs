@@ -10,12 +10,12 @@ mod listing;
 use alloc::collections::BTreeSet;
 use core::ops::Range;
 
-pub(crate) use capture::{PageWriter, add_page, backed_part, capture, own_pages};
-pub(crate) use listing::{Mapping, Traits, mappings};
 use sedge_pal::guest::Sink;
 
+pub(crate) use self::capture::{PageWriter, add_page, backed_part, capture, own_pages};
+pub(crate) use self::listing::{Mapping, Traits, mappings};
 use super::{AddressSpace, GuestPages, MapFlags, Protection};
-use crate::prelude::*;
+use crate::base::prelude::*;
 
 /// Bytes that lie in the file of pages.
 #[derive(Clone, Copy, Serialize, Deserialize)]

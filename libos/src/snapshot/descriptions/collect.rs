@@ -11,17 +11,19 @@ use sedge_pal::time::timer::Itimerspec;
 use zerocopy::IntoBytes;
 
 use super::{Description, Holding, Lock, Slot, Table, What};
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, quoted, refuse};
 use crate::memory::image::PageWriter;
-use crate::prelude::*;
+use crate::process::Task;
 use crate::snapshot::objects::{Ledger, Object};
 use crate::snapshot::pipes::Pipe;
 use crate::snapshot::sockets::SavedSocket;
 use crate::snapshot::terminal::Terminal;
 use crate::snapshot::wire::InheritedFd;
-use crate::snapshot::{About, Outcome, fd_info, field, number, quoted, refuse};
+use crate::snapshot::{fd_info, field, number};
 
 /// Fills a [`Table`] from the fds of every process.
-pub(in crate::snapshot) struct Collector<'a> {
+pub(crate) struct Collector<'a> {
     task: &'a Task,
     inherited_fds: &'a [InheritedFd],
     table: Table,

@@ -6,20 +6,20 @@ mod rebuild;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 
-pub(super) use collect::Collector;
 use sedge_pal::file::fcntl::{LockCommand, RecordLock};
 use sedge_pal::time::clock::Timespec;
 use zerocopy::FromZeros;
 
+pub(crate) use self::collect::Collector;
 use super::pipes::Pipe;
 use super::sockets::SavedSocket;
 use super::terminal::Terminal;
-use super::{About, Outcome, quoted};
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, quoted};
 
 /// What a process says about one of its host fds.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Holding {
+pub(crate) struct Holding {
     pub number: i32,
     /// The guest's number, unless it is the working directory or the program.
     pub fd: Option<i32>,
@@ -31,7 +31,7 @@ pub(super) struct Holding {
 
 /// What a host fd of a process stands for.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Slot {
+pub(crate) enum Slot {
     /// Whatever the launcher passes in under this number.
     InheritedFd(i32),
     Description(u32),
@@ -40,7 +40,7 @@ pub(super) enum Slot {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Lock {
+pub(crate) struct Lock {
     is_exclusive: bool,
     /// The start and length, or `None` for `flock`.
     range: Option<(i64, i64)>,
@@ -110,7 +110,7 @@ struct Description {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Table {
+pub(crate) struct Table {
     descriptions: Vec<Description>,
     pipes: Vec<Pipe>,
     /// The inherited fds that the guest expects never to block.

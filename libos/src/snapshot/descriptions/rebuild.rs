@@ -9,8 +9,9 @@ use sedge_pal::time::timer::Itimerspec;
 use zerocopy::IntoBytes;
 
 use super::{Description, Slot, Table, What};
-use crate::prelude::*;
-use crate::snapshot::{About, Outcome, quoted};
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome, quoted};
+use crate::process::Task;
 
 impl Table {
     /// Opens every description, in order. The clocks have their offsets, and the host fds in

@@ -6,8 +6,8 @@ mod save;
 use libc::AF_UNIX;
 use sedge_pal::socket;
 
-use super::quoted;
-use crate::prelude::*;
+use crate::base::prelude::*;
+use crate::base::state::quoted;
 
 #[derive(Serialize, Deserialize)]
 enum Link {
@@ -27,7 +27,7 @@ enum Link {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SavedSocket {
+pub(crate) struct SavedSocket {
     family: i32,
     kind: i32,
     /// An address without its family, or empty. A Unix socket's is the guest's.

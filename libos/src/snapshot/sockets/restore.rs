@@ -6,10 +6,12 @@ use sedge_pal::socket::{self, Address, Socket};
 use zerocopy::IntoBytes;
 
 use super::{Link, SavedSocket};
-use crate::net::unix;
-use crate::prelude::*;
-use crate::snapshot::{About, Outcome};
-use crate::vfs::{self, Node};
+use crate::base::path::before_nul;
+use crate::base::prelude::*;
+use crate::base::state::{About, Outcome};
+use crate::objects::socket::unix;
+use crate::process::Task;
+use crate::vfs;
 
 impl SavedSocket {
     fn address(&self, body: &[u8]) -> Result<Address> {
@@ -67,20 +69,21 @@ impl SavedSocket {
             return name(task, Socket(fd), &self.name);
         };
         // The file of a socket outlives it, and is in the way unless somebody still uses it.
-        if let Ok(Node::Host(old)) = vfs::lookup(task, Fd::AT_FDCWD, path, false)
+        if let Ok(found) = vfs::lookup(task, Fd::AT_FDCWD, path, false)
+            && let Some(old) = found.host_file()
             && old.host.stat()?.file_type() == libc::S_IFSOCK
         {
             let probe = socket::new(AF_UNIX as u16, (self.kind | libc::SOCK_NONBLOCK) as u32, 0)?;
             let address = self.address(old.host.magic_path().as_bytes())?;
             let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
-            if let (Err(ECONNREFUSED), Node::Host(directory)) =
-                (Socket(&probe).connect(&address), &entry.directory)
+            if let (Err(ECONNREFUSED), Some(directory)) =
+                (Socket(&probe).connect(&address), entry.directory.host_file())
             {
                 Name { directory: &directory.host, name: entry.name }.remove(false)?;
             }
         }
         let umask = pal::process::set_umask(!mode & 0o777);
-        let bound = unix::bind_path(task, Socket(fd), path, unix::path_in(&self.name));
+        let bound = unix::bind_path(task, Socket(fd), path, before_nul(&self.name));
         pal::process::set_umask(umask);
         bound.map_err(|error| if error == EEXIST { EADDRINUSE } else { error })
     }

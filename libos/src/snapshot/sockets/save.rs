@@ -6,9 +6,12 @@ use sedge_pal::socket::{Address, Socket};
 use zerocopy::IntoBytes;
 
 use super::{Link, SavedSocket};
-use crate::net::unix;
-use crate::prelude::*;
-use crate::snapshot::{Outcome, number, quoted, refuse};
+use crate::base::path::{before_nul, join};
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, quoted, refuse};
+use crate::objects::socket::unix;
+use crate::process::Task;
+use crate::snapshot::number;
 use crate::vfs;
 
 /// The options that are kept. The host refuses those that a kind of socket does not have.
@@ -229,8 +232,8 @@ impl SavedSocket {
 
     /// A socket whose file has been removed keeps its name, and cannot be reached.
     fn find_file(&mut self, task: &Task, directory: &[u8]) -> Outcome<()> {
-        let name = unix::path_in(&self.name);
-        let path = if name.starts_with(b"/") { name.to_vec() } else { vfs::join(directory, name) };
+        let name = before_nul(&self.name);
+        let path = if name.starts_with(b"/") { name.to_vec() } else { join(directory, name) };
         match vfs::lookup(task, Fd::AT_FDCWD, &path, false).and_then(|file| file.stat(task)) {
             Ok(stat) if stat.file_type() == libc::S_IFSOCK => self.file = Some((path, stat.mode)),
             _ if name.is_empty() || name.starts_with(b"/") => {}

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sedge_libos::config::{self, Config, Entrypoint, Guard, MountSource, MountSpec};
+use sedge_libos::config::{self, Config, Entrypoint, MountSpec};
 use sedge_manifest::path::{mount_holding, quote};
 use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
 
@@ -60,8 +60,8 @@ pub fn build(
         },
         trace: trace.map_err(|error| Error::TraceSelector(error.to_string()))?.unwrap_or_default(),
         randomize_addresses: !manifest.disable_aslr,
-        patch_syscalls: std::env::var_os("SEDGE_NO_PATCH")
-            .is_none_or(|value| value.is_empty() || value == "0"),
+        patch_syscalls: !is_set("SEDGE_NO_PATCH"),
+        fork_in_place: !is_set("SEDGE_NO_FAST_FORK"),
         fork_memory: match manifest.sedge.fork_memory {
             ForkMemory::Cow => config::ForkMemory::CopyOnWrite,
             ForkMemory::Copy => config::ForkMemory::Copy,
@@ -88,6 +88,11 @@ pub fn build(
     Ok((config, entrypoint))
 }
 
+/// For the switches that turn a short cut off, and change nothing but speed.
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
 fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
     let known = sedge_libos::syscalls().find(|known| known.name == call.name.value);
     known.map(|known| (known.number, call.result)).ok_or_else(|| {
@@ -103,42 +108,27 @@ fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
 
 /// The root, the built-in mounts, and then the manifest's others and what its keys add.
 fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Result<Vec<MountSpec>> {
-    let tmpfs =
-        |index| directory.make_tmpfs(index).map(|path| MountSource::Tmpfs(path_bytes(&path)));
-    let built_in = |path: &str, source| MountSpec {
-        path: path.into(),
-        source,
-        read_only: false,
-        immutable: false,
-        guard: Guard::None,
-        is_covered: false,
+    let tmpfs = |path: &Path, index| {
+        let source = directory.make_tmpfs(index)?;
+        Ok::<_, Error>(MountSpec::tmpfs(path_bytes(path), path_bytes(&source)))
     };
     let (mut specs, mut mistakes) = (Vec::new(), Vec::new());
     for mount in manifest.fs.all_mounts() {
-        let source = match host_source(mount) {
-            Ok(Some(source)) => source,
-            Ok(None) => tmpfs(specs.len())?,
+        let spec = match host_source(mount) {
+            Ok(Some(source)) => file_policy::mount_of(manifest, mount, source),
+            Ok(None) => tmpfs(&mount.path, specs.len())?,
             Err(mistake) => {
                 mistakes.push(mistake);
                 continue;
             }
         };
-        specs.push(MountSpec {
-            path: path_bytes(&mount.path),
-            source,
-            read_only: mount.read_only,
-            immutable: mount.immutable,
-            guard: file_policy::guard_of(manifest, mount),
-            is_covered: false,
-        });
+        specs.push(MountSpec { read_only: mount.read_only, immutable: mount.immutable, ..spec });
         if specs.len() == 1 {
-            specs.extend([
-                built_in("/proc", MountSource::Proc),
-                built_in("/dev", MountSource::Dev),
-                built_in("/sys", MountSource::Sys),
-            ]);
+            specs.extend(
+                ["proc", "dev", "sys"].map(|it| MountSpec::new(format!("/{it}"), it, None)),
+            );
             if manifest.fs.mount_of("/dev/shm".as_ref()) == &manifest.fs.root {
-                specs.push(built_in("/dev/shm", tmpfs(specs.len())?));
+                specs.push(tmpfs("/dev/shm".as_ref(), specs.len())?);
             }
         }
     }
@@ -155,7 +145,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Result<Vec<Moun
 }
 
 /// `None` for a mount that has no source on the host.
-fn host_source(mount: &Mount) -> Result<Option<MountSource>, Diagnostic> {
+fn host_source(mount: &Mount) -> Result<Option<Vec<u8>>, Diagnostic> {
     let key = if mount.path == Path::new("/") { "fs.root" } else { "fs.mounts" };
     let mistake = |message, fix| Diagnostic::error(&mount.location, key, message, fix);
     file_policy::prepare_encrypted(mount).map_err(|(message, fix)| mistake(message, fix))?;
@@ -164,7 +154,7 @@ fn host_source(mount: &Mount) -> Result<Option<MountSource>, Diagnostic> {
             format!("{} is not a directory", quote(source)),
             "give the root a directory",
         )),
-        Ok(path) => Ok(MountSource::Host(path.into_os_string().into_vec())),
+        Ok(path) => Ok(path.into_os_string().into_vec()),
         Err(error) => Err(mistake(
             format!("cannot mount the host's {}: {error}", quote(source)),
             "correct the uri, or create the path; a relative one starts at the working directory",

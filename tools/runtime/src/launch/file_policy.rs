@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sedge_libos::config::{Encryption, Guard, MountSource, MountSpec};
+use sedge_libos::config::MountSpec;
 use sedge_libos::encrypted_format::Key;
 use sedge_libos::policy_table::{self, Listing};
 use sedge_manifest::path::{clean, quote};
@@ -15,14 +15,19 @@ use crate::guest_tree::GuestTree;
 use crate::host::{as_path, path_bytes};
 use crate::instance::InstanceDirectory;
 
-pub fn guard_of(manifest: &Manifest, mount: &Mount) -> Guard {
+/// The mount of a source on the host, with the file system that stands before its files.
+pub fn mount_of(manifest: &Manifest, mount: &Mount, source: Vec<u8>) -> MountSpec {
+    let of = |filesystem| MountSpec::new(path_bytes(&mount.path), filesystem, Some(source));
     match &mount.kind {
-        MountKind::Chroot { .. } if manifest.file_policy.is_some() => Guard::Policy,
-        MountKind::Encrypted { source, key_name, .. } => Guard::Encryption(Encryption {
-            uri_path: path_bytes(&clean(source)),
-            key_name: key_name.clone(),
-        }),
-        _ => Guard::None,
+        MountKind::Encrypted { source, key_name, .. } => MountSpec {
+            options: BTreeMap::from([
+                ("uri_path".into(), path_bytes(&clean(source))),
+                ("key_name".into(), key_name.clone().into()),
+            ]),
+            ..of("encrypted")
+        },
+        MountKind::Chroot { .. } if manifest.file_policy.is_some() => of("trusted"),
+        _ => of("host"),
     }
 }
 
@@ -114,7 +119,7 @@ fn mounts_for_links(
 ) -> Vec<MountSpec> {
     let sources: Vec<_> = mounts
         .iter()
-        .filter_map(|mount| Some((as_path(mount.source.host_path()?), as_path(&mount.path))))
+        .filter_map(|mount| Some((as_path(mount.host_path()?), as_path(&mount.path))))
         .collect();
     let is_outside = |path: &PathBuf| !sources.iter().any(|(source, _)| path.starts_with(source));
     let (tree, mut added) = (GuestTree::new(manifest), BTreeMap::new());
@@ -132,12 +137,8 @@ fn mounts_for_links(
         }
     }
     let mount = |(guest, target): (PathBuf, PathBuf)| MountSpec {
-        path: path_bytes(&guest),
-        source: MountSource::Host(path_bytes(&target)),
         read_only: true,
-        immutable: false,
-        guard: Guard::Policy,
-        is_covered: false,
+        ..MountSpec::new(path_bytes(&guest), "trusted", Some(path_bytes(&target)))
     };
     added.into_iter().map(mount).collect()
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::{fs, io};
 
-use sedge_libos::config::{Guard, MountSource, MountSpec};
+use sedge_libos::config::MountSpec;
 use sedge_manifest::Manifest;
 
 use crate::error::{Result, cannot};
@@ -30,12 +30,9 @@ pub fn mount(
     fs::write(&file, filter(&String::from_utf8_lossy(&host)))
         .map_err(|error| cannot("write", &file, error))?;
     Ok(Some(MountSpec {
-        path: PATH.into(),
-        source: MountSource::Tmpfs(path_bytes(&file)),
         read_only: true,
         immutable: true,
-        guard: Guard::None,
-        is_covered: false,
+        ..MountSpec::tmpfs(PATH, path_bytes(&file))
     }))
 }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::{Pid, Signal};
-use sedge_libos::config::{Config, MountSource};
+use sedge_libos::config::Config;
 use sedge_libos::snapshot::wire::InheritedFd;
 use sedge_manifest::path::quote;
 use sedge_manifest::{LogLevel, Manifest, MountKind};
@@ -66,10 +66,10 @@ pub struct InstanceInfo {
 
 pub fn sources(config: &Config) -> Vec<Source> {
     let source = |mount: &sedge_libos::config::MountSpec| Source {
-        path: match &mount.source {
-            MountSource::Host(path) => Some(crate::host::as_path(path).into()),
-            _ => None,
-        },
+        path: mount
+            .host_path()
+            .filter(|_| !mount.is_temporary)
+            .map(|path| crate::host::as_path(path).into()),
         is_writable: !mount.read_only,
     };
     config.mounts.iter().map(source).collect()

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use sedge_libos::config::{Config, MountSource, MountSpec};
+use sedge_libos::config::{Config, MountSpec};
 use sedge_manifest::path::mount_holding;
 use sedge_manifest::{Manifest, MountKind};
 use sedge_pal::system::procfs::{DEVICES, HARDWARE};
@@ -121,7 +121,7 @@ fn is_shown(mounts: &[MountSpec], index: usize, guest: &Path) -> bool {
 fn shows_any(mounts: &[MountSpec], kernel: &[AllowedPath]) -> bool {
     let kernel = || kernel.iter().filter(|allowed| allowed.access == Access::Kernel);
     mounts.iter().enumerate().any(|(index, mount)| {
-        let Some(host) = mount.source.host_path().map(as_path) else { return false };
+        let Some(host) = mount.host_path().map(as_path) else { return false };
         kernel().any(|AllowedPath { path, .. }| match path.strip_prefix(host) {
             Ok(rest) => is_shown(mounts, index, &as_path(&mount.path).join(rest)),
             Err(_) => host.starts_with(path),
@@ -137,7 +137,7 @@ fn of_mounts(
 ) -> Vec<AllowedPath> {
     let is_shown = |index, guest: &Path| is_shown(mounts, index, guest);
     let sources = mounts.iter().enumerate().filter_map(|(index, mount)| {
-        let (guest, host) = (as_path(&mount.path), as_path(mount.source.host_path()?));
+        let (guest, host) = (as_path(&mount.path), as_path(mount.host_path()?));
         is_shown(index, guest).then_some((index, guest, host))
     });
     let sources: Vec<_> = sources.collect();
@@ -149,9 +149,9 @@ fn of_mounts(
     };
     let allowed = |&(index, guest, host): &(usize, &Path, &Path)| AllowedPath {
         path: host.into(),
-        access: match (&mounts[index].source, mounts[index].read_only) {
-            (MountSource::Tmpfs(_), false) => Access::Tmpfs(size(guest)),
-            (MountSource::Tmpfs(_), true) if host.is_dir() => Access::Empty,
+        access: match (mounts[index].is_temporary, mounts[index].read_only) {
+            (true, false) => Access::Tmpfs(size(guest)),
+            (true, true) if host.is_dir() => Access::Empty,
             _ if is_writable(host) => Access::Write,
             _ => Access::Read,
         },
@@ -166,12 +166,8 @@ mod tests {
 
     fn accesses(mounts: &[(&str, &str, bool)]) -> Vec<Access> {
         let spec = |&(path, host, read_only): &(&str, &str, bool)| MountSpec {
-            path: path.into(),
-            source: MountSource::Host(host.into()),
             read_only,
-            immutable: false,
-            guard: sedge_libos::config::Guard::None,
-            is_covered: false,
+            ..MountSpec::new(path, "host", Some(host.into()))
         };
         let mounts: Vec<_> = mounts.iter().map(spec).collect();
         of_mounts(&mounts, |_| None, false).iter().map(|allowed| allowed.access).collect()

@@ -1,0 +1,151 @@
+//! What the launcher decides for an instance. It never changes afterwards.
+
+use alloc::collections::BTreeMap;
+
+use super::prelude::*;
+use super::selection::Selection;
+use super::text::digest;
+
+/// What the host shows for a user or group that a user namespace does not map.
+pub const UNMAPPED_ID: u32 = 65534;
+
+pub type Key = [u8; 16];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Config {
+    /// The root first, and each before those that lie in it.
+    pub mounts: Vec<MountSpec>,
+    /// The guest's first user and group, who own what the host's own.
+    pub uid: u32,
+    pub gid: u32,
+    pub host_uid: u32,
+    pub host_gid: u32,
+    /// The instance is in a user namespace, where all owners but those two look alike.
+    pub has_unmapped_owners: bool,
+    /// The mounts' sources are mounted `nosymfollow` in the instance's namespace.
+    pub has_nosymfollow_sources: bool,
+    /// Whether the first process is pid 1, and not a child of the reaper with that id.
+    pub as_pid_1: bool,
+    pub hostname: Vec<u8>,
+    /// Tells this instance from every other.
+    pub instance_id: [u8; 16],
+    pub log_level: LogLevel,
+    pub log_format: LogFormat,
+    pub trace: Selection,
+    pub randomize_addresses: bool,
+    pub patch_syscalls: bool,
+    pub fork_memory: ForkMemory,
+    /// Whether a process with one thread may fork without a checkpoint.
+    pub fork_in_place: bool,
+    pub allow_subprocesses: bool,
+    pub allow_flock: bool,
+    /// Whether an eventfd works in other processes than the one that made it.
+    pub share_eventfds: bool,
+    /// Whether the file policy only warns of a file that it does not list.
+    pub allow_unlisted_files: bool,
+    /// Every key that the manifest gives or that a mount names, by its name.
+    pub keys: BTreeMap<String, Option<Key>>,
+    pub max_processes: Option<u32>,
+    pub max_brk: Option<u64>,
+    /// Syscall numbers that do nothing, with what they return.
+    pub mocked_syscalls: Vec<(u64, i64)>,
+    /// Requests that reach devices and sockets beyond the built-in ones.
+    pub allowed_ioctls: Vec<u32>,
+    pub allow_perf_events: bool,
+    /// Whether a snapshot may hold a seeded generator that its copies would go on using.
+    pub share_random_state: bool,
+}
+
+impl Config {
+    /// The owner that the guest sees for something that `host` owns.
+    pub(crate) fn guest_uid(&self, host: u32) -> u32 {
+        if host == self.host_uid { self.uid } else { self.other_owner(host) }
+    }
+
+    pub(crate) fn guest_gid(&self, host: u32) -> u32 {
+        if host == self.host_gid { self.gid } else { self.other_owner(host) }
+    }
+
+    /// An owner that a user namespace hides is most often root, and programs check for that.
+    fn other_owner(&self, host: u32) -> u32 {
+        if self.has_unmapped_owners && host == UNMAPPED_ID { 0 } else { host }
+    }
+
+    /// What every abstract name of this instance's Unix sockets begins with on the host.
+    pub fn abstract_prefix(&self) -> Vec<u8> {
+        format!("\0sedge-{:016x}", digest(&self.instance_id)).into_bytes()
+    }
+
+    /// Whether a path in this mount that has a link on its way fails on the host, with `ELOOP`.
+    #[inline]
+    pub(crate) fn host_follows_no_link(&self, mount: Option<&MountSpec>) -> bool {
+        self.has_nosymfollow_sources && mount.is_some_and(|it| it.host_path().is_some())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MountSpec {
+    /// Absolute, without `.`, `..` or doubled slashes.
+    pub path: Vec<u8>,
+    /// The name that its file system is registered by.
+    pub filesystem: String,
+    /// The canonical host path of the file or directory that holds its content, if one does.
+    pub source: Option<Vec<u8>>,
+    /// The launcher has made the source for this instance, so a snapshot holds its content.
+    pub is_temporary: bool,
+    /// What only its file system understands, as the last argument of `mount`.
+    pub options: BTreeMap<String, Vec<u8>>,
+    pub read_only: bool,
+    /// The user's promise that nothing in it changes.
+    pub immutable: bool,
+    /// A later mount hides all of it. It stays in the list, since snapshots name mounts by index.
+    pub is_covered: bool,
+}
+
+impl MountSpec {
+    pub fn new(path: impl Into<Vec<u8>>, filesystem: &str, source: Option<Vec<u8>>) -> Self {
+        Self { path: path.into(), filesystem: filesystem.into(), source, ..Self::default() }
+    }
+
+    /// `source` is a directory or file that the launcher has made.
+    pub fn tmpfs(path: impl Into<Vec<u8>>, source: Vec<u8>) -> Self {
+        Self { is_temporary: true, ..Self::new(path, "tmpfs", Some(source)) }
+    }
+
+    #[inline]
+    pub fn host_path(&self) -> Option<&[u8]> {
+        self.source.as_deref()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LogLevel {
+    None,
+    Error,
+    Warning,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ForkMemory {
+    CopyOnWrite,
+    Copy,
+}
+
+/// The first program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entrypoint {
+    pub path: Vec<u8>,
+    pub arguments: Vec<Vec<u8>>,
+    pub environment: Vec<Vec<u8>>,
+    pub directory: Vec<u8>,
+    /// The soft and hard `RLIMIT_NOFILE`.
+    pub open_files: (u64, u64),
+}

@@ -1,0 +1,20 @@
+//! The lowest layer: Linux's ABI, errors, ids, and what is the same for a whole instance.
+
+#[macro_use]
+pub(crate) mod abi;
+#[macro_use]
+pub(crate) mod state;
+pub(crate) mod caller;
+pub mod config;
+pub(crate) mod credentials;
+pub(crate) mod deadline;
+pub(crate) mod error;
+pub(crate) mod instance;
+pub(crate) mod path;
+pub(crate) mod prelude;
+pub(crate) mod registry;
+pub(crate) mod rundir;
+pub(crate) mod schema;
+pub(crate) mod selection;
+pub(crate) mod span;
+pub(crate) mod text;

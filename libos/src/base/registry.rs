@@ -1,0 +1,481 @@
+//! The instance's processes and threads, in memory that all of them share.
+//!
+//! There is no lock. Each change is one atomic store, so a process that is killed halfway leaves at
+//! worst an entry that nobody uses, which is taken back when the table fills up. A guest can write
+//! anything here, so every index that is read from it is checked.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+
+use sedge_pal::AtomicHostPid;
+use sedge_pal::process::Limit;
+use zerocopy::FromBytes;
+
+use super::prelude::*;
+
+/// The parent of orphans.
+pub(crate) const INIT: Pid = 1;
+/// One more than the highest id, as in `/proc/sys/kernel/pid_max`.
+pub(crate) const PID_MAX: Pid = 32768;
+/// Where ids start again after `PID_MAX`, as on Linux.
+const FIRST_REUSED: Pid = 300;
+const MAX_PROCESSES: usize = 8192;
+/// The ids in a record that no process has.
+const FREE: (Pid, HostPid) = (0, HostPid::NONE);
+/// Stands for the host id of a thread that has yet to start.
+const NOT_STARTED: HostPid = HostPid::from_raw(-1);
+
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct Registry {
+    /// How many ids have been tried.
+    counter: AtomicU64,
+    /// Forks wait until this time on the monotonic clock, or until it is cleared.
+    forks_held_until: AtomicI64,
+    /// No record at or above this index has been used.
+    records_used: AtomicU32,
+    /// The host process that adopts the instance's orphans.
+    reaper: AtomicHostPid,
+    /// The first process's id, and the host's for the group that the instance was started in.
+    pub(crate) first_group: IdPair,
+    /// What guests see of the reaper, unless the first process is [`INIT`]. It is no member.
+    pub(crate) init: Record,
+    /// Futexes on which IPC objects announce their changes.
+    pub(crate) ipc_futexes: [AtomicU32; 256],
+    /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
+    departed: [IdPair; 4096],
+    records: [Record; MAX_PROCESSES],
+    ids: [AtomicU64; PID_MAX as usize],
+}
+
+sedge_pal::shareable!(Registry {
+    counter,
+    forks_held_until,
+    records_used,
+    reaper,
+    first_group,
+    init,
+    ipc_futexes,
+    departed,
+    records,
+    ids
+});
+sedge_pal::shareable!(IdPair { 0 });
+sedge_pal::shareable!(Record {
+    ids,
+    group,
+    session,
+    parent,
+    has_executed,
+    uids,
+    gids,
+    capabilities,
+    is_undumpable,
+    open_files,
+    proc_info
+});
+
+/// A process, group or session, by the guest's id and the host's.
+#[derive(FromBytes)]
+#[repr(transparent)]
+pub(crate) struct IdPair(AtomicU64);
+
+fn pack(guest: Pid, host: HostPid) -> u64 {
+    u64::from(guest as u32) << 32 | u64::from(host.raw() as u32)
+}
+
+impl IdPair {
+    #[inline]
+    pub fn get(&self) -> (Pid, HostPid) {
+        let both = self.0.load(Acquire);
+        ((both >> 32) as Pid, HostPid::from_raw(both as i32))
+    }
+
+    pub fn set(&self, (guest, host): (Pid, HostPid)) {
+        self.0.store(pack(guest, host), Release);
+    }
+
+    fn replace(&self, old: (Pid, HostPid), new: (Pid, HostPid)) -> bool {
+        self.0.compare_exchange(pack(old.0, old.1), pack(new.0, new.1), SeqCst, Relaxed).is_ok()
+    }
+}
+
+/// What other processes need to know about a process, from its fork until it is reaped.
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct Record {
+    /// Zero if the record is free. Until the fork has happened, the host's id is its creator's, negated.
+    ids: IdPair,
+    pub group: IdPair,
+    pub session: IdPair,
+    pub parent: IdPair,
+    /// Not zero once it has executed a program.
+    pub has_executed: AtomicU32,
+    /// Real, effective and saved.
+    pub uids: [AtomicU32; 3],
+    pub gids: [AtomicU32; 3],
+    /// Effective, permitted and inheritable.
+    pub capabilities: [AtomicU64; 3],
+    pub is_undumpable: AtomicU32,
+    /// The soft and hard `RLIMIT_NOFILE`.
+    pub open_files: [AtomicU64; 2],
+    /// The address of its `ProcInfo`, in its own memory.
+    pub proc_info: AtomicU64,
+}
+
+/// A process of the instance, as it was when it was looked up.
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    pub pid: Pid,
+    pub host: HostPid,
+    pub index: usize,
+    pub record: &'static Record,
+}
+
+impl Member {
+    /// Whether it is pid 1 and runs no guest. Like a kernel thread, it has no memory and no files.
+    pub fn is_reaper(&self) -> bool {
+        self.index == MAX_PROCESSES
+    }
+}
+
+/// Who has an id. It is void once the record holds another process, so nobody need clear it.
+struct Holder {
+    /// Zero for a process's first thread, whose host id is the process's.
+    host_tid: HostPid,
+    index: usize,
+    pid: Pid,
+}
+
+impl Holder {
+    fn pack(&self) -> u64 {
+        pack(self.pid << 16 | self.index as i32, self.host_tid)
+    }
+
+    fn unpack(word: u64) -> Self {
+        Self {
+            host_tid: HostPid::from_raw(word as i32),
+            index: usize::from((word >> 32) as u16),
+            pid: (word >> 48) as Pid,
+        }
+    }
+}
+
+/// The id to try at this count.
+fn nth_id(count: u64) -> Pid {
+    let reused = |count| FIRST_REUSED + (count % (PID_MAX - FIRST_REUSED) as u64) as Pid;
+    count.checked_sub(PID_MAX as u64).map_or(count as Pid, reused)
+}
+
+impl Registry {
+    /// The size of the file that holds one. A file of zeros is an empty registry.
+    pub const SIZE: usize = size_of::<Self>();
+
+    /// Enters the first process. It leads a group in pid 1's session, and both are the host's
+    /// `group` and `session`, which the instance was started in.
+    pub(crate) fn add_first_process(
+        &'static self,
+        as_pid_1: bool,
+        reaper: HostPid,
+        (group, session): (HostPid, HostPid),
+    ) -> Result<Member> {
+        self.reaper.store(reaper, Relaxed);
+        if !as_pid_1 {
+            self.set_id_count(INIT as u64);
+            self.init.ids.set((INIT, reaper));
+            self.init.group.set((INIT, reaper));
+            self.init.session.set((INIT, session));
+            self.init.has_executed.store(1, Relaxed);
+        }
+        let first = self.add_process(pal::process::host_pid(), None)?;
+        self.first_group.set((first.pid, group));
+        first.record.parent.set((if as_pid_1 { 0 } else { INIT }, reaper));
+        first.record.group.set((first.pid, group));
+        first.record.session.set((INIT, session));
+        Ok(first)
+    }
+
+    pub(crate) fn reaper(&self) -> HostPid {
+        self.reaper.load(Relaxed)
+    }
+
+    /// Pid 1, unless that is the first process.
+    pub(crate) fn shown_reaper(&'static self) -> Option<Member> {
+        let (pid, host) = self.init.ids.get();
+        (pid == INIT).then_some(Member { pid, host, index: MAX_PROCESSES, record: &self.init })
+    }
+
+    /// Has the host process `deputy` count as the process `host`, where it shows as a socket's peer.
+    pub fn add_deputy(&'static self, deputy: HostPid, host: HostPid) {
+        self.departed[deputy.raw() as usize % self.departed.len()]
+            .set((self.guest_pid(host), deputy));
+    }
+
+    /// Forgets the process that the caller has reaped.
+    pub fn reaped(&'static self, host: HostPid) {
+        if let Some(member) = self.by_host(host) {
+            self.remove(&member);
+        }
+    }
+
+    /// The guest and host id of every process.
+    pub fn process_ids(&'static self) -> impl Iterator<Item = (Pid, HostPid)> {
+        self.members().map(|member| (member.pid, member.host))
+    }
+
+    /// The id that a host process had until it was reaped, or 0 if that is not known.
+    pub(crate) fn departed_pid(&self, host: HostPid) -> Pid {
+        let (pid, was) = self.departed[host.raw() as usize % self.departed.len()].get();
+        if was == host { pid } else { 0 }
+    }
+
+    /// No record at or above this index has a process. One more may be being claimed.
+    fn used(&self) -> usize {
+        (self.records_used.load(SeqCst) as usize + 1).min(MAX_PROCESSES)
+    }
+
+    /// Every process that exists on the host, zombies included.
+    pub(crate) fn members(&'static self) -> impl Iterator<Item = Member> {
+        (0..self.used())
+            .filter_map(|index| self.member_at(index))
+            .filter(|member| member.host.is_some())
+    }
+
+    pub(crate) fn by_host(&'static self, host: HostPid) -> Option<Member> {
+        self.members().find(|member| member.host == host)
+    }
+
+    /// The guest's id for a host process, or 0 for one outside the instance.
+    pub(crate) fn guest_pid(&'static self, host: HostPid) -> Pid {
+        self.by_host(host).map_or(0, |member| member.pid)
+    }
+
+    fn holder(&'static self, word: u64) -> Option<(Member, HostPid)> {
+        let holder = Holder::unpack(word);
+        let member = self.member_at(holder.index).filter(|member| member.pid == holder.pid)?;
+        Some((member, if holder.host_tid == HostPid::NONE { member.host } else { holder.host_tid }))
+    }
+
+    /// The process that a thread belongs to, and the thread's host id.
+    pub(crate) fn thread(&'static self, tid: Pid) -> Result<(Member, HostPid)> {
+        let word = self.ids.get(tid as usize).ok_or(ESRCH)?.load(Acquire);
+        let reaper = || self.shown_reaper().filter(|_| tid == INIT).map(|init| (init, init.host));
+        let found = self.holder(word).or_else(reaper);
+        found.filter(|(member, host_tid)| member.host.is_some() && host_tid.is_some()).ok_or(ESRCH)
+    }
+
+    /// The process with this id, or the one that has a thread with this id.
+    pub(crate) fn process(&'static self, pid: Pid) -> Result<Member> {
+        self.thread(pid).map(|(member, _)| member)
+    }
+
+    /// The ids of a process's threads.
+    pub(crate) fn threads(&'static self, pid: Pid) -> impl Iterator<Item = Pid> {
+        let highest = self.counter.load(Relaxed).min(PID_MAX as u64 - 1) as Pid;
+        (1..=highest).filter(move |&tid| self.process(tid).is_ok_and(|member| member.pid == pid))
+    }
+
+    /// The id that was handed out last.
+    pub(crate) fn last_id(&self) -> Pid {
+        nth_id(self.counter.load(Relaxed))
+    }
+
+    /// The processes of a group.
+    pub(crate) fn group(&'static self, group: Pid) -> impl Iterator<Item = Member> {
+        self.members().filter(move |member| member.record.group.get().0 == group)
+    }
+
+    /// Runs `send` while no fork is under way, so that a signal to many processes misses no child.
+    /// Every wait here and in [`Self::are_forks_held`] is bounded, since either side may be killed.
+    pub(crate) fn without_forks<T>(&'static self, send: impl FnOnce() -> T) -> T {
+        const PATIENCE_NANOSECONDS: i64 = 500_000_000;
+        let start = pal::time::clock::monotonic();
+        let until = start + 2 * PATIENCE_NANOSECONDS;
+        self.forks_held_until.store(until, SeqCst);
+        let is_being_forked = |member: Member| {
+            member.record.creator().is_some_and(|it| !pal::process::remote::has_ended(it))
+        };
+        for index in 0..self.used() {
+            while self.member_at(index).is_some_and(is_being_forked)
+                && pal::time::clock::monotonic() < start + PATIENCE_NANOSECONDS
+            {
+                pal::thread::yield_now();
+            }
+        }
+        let result = send();
+        let _ = self.forks_held_until.compare_exchange(until, 0, SeqCst, Relaxed);
+        result
+    }
+
+    /// A fork asks this after it has made the child's record, and gives up if so.
+    pub(crate) fn are_forks_held(&self) -> bool {
+        core::sync::atomic::fence(SeqCst);
+        let until = self.forks_held_until.load(SeqCst);
+        until != 0 && pal::time::clock::monotonic() < until
+    }
+
+    /// Takes the next free id for `holder`, which is given the id to describe itself.
+    fn allocate(&'static self, holder: impl Fn(Pid) -> Holder) -> Result<Pid> {
+        for _ in 0..PID_MAX {
+            let count = self.counter.fetch_add(1, Relaxed).saturating_add(1);
+            let id = nth_id(count);
+            let names_a_group = |member: Member| {
+                member.record.group.get().0 == id || member.record.session.get().0 == id
+            };
+            let entry = &self.ids[id as usize];
+            let old = entry.load(Acquire);
+            if self.holder(old).is_none()
+                && !(count >= PID_MAX as u64 && self.members().any(names_a_group))
+                && entry.compare_exchange(old, holder(id).pack(), SeqCst, Relaxed).is_ok()
+            {
+                return Ok(id);
+            }
+        }
+        Err(EAGAIN)
+    }
+
+    pub(crate) fn member_at(&'static self, index: usize) -> Option<Member> {
+        let record = self.records.get(index)?;
+        let (pid, host) = record.ids.get();
+        let host = if host.raw() < 0 { HostPid::NONE } else { host };
+        (pid > 0).then_some(Member { pid, host, index, record })
+    }
+
+    /// Makes room for a process that `creator` is about to fork. It is invisible until
+    /// [`Self::started`].
+    pub(crate) fn add_process(
+        &'static self,
+        creator: HostPid,
+        limit: Option<u32>,
+    ) -> Result<Member> {
+        let unborn = HostPid::from_raw(-creator.raw());
+        let limit = limit.map_or(MAX_PROCESSES, |limit| MAX_PROCESSES.min(limit as usize));
+        let claim = || {
+            let is_claimed = |record: &Record| {
+                record.ids.get() == FREE && record.ids.replace(FREE, (-1, unborn))
+            };
+            self.records[..limit].iter().position(is_claimed)
+        };
+        let index = claim().or_else(|| self.remove_vanished().then(claim)?);
+        let index =
+            index.ok_or_else(|| EAGAIN.because("the instance has as many processes as it may"))?;
+        self.records_used.fetch_max(index as u32 + 1, SeqCst);
+        let record = &self.records[index];
+        let pid = self.allocate(|pid| Holder { host_tid: HostPid::NONE, index, pid });
+        record.ids.set(pid.map_or(FREE, |pid| (pid, unborn)));
+        Ok(Member { pid: pid?, host: HostPid::NONE, index, record })
+    }
+
+    /// Both the parent and the child say this, since either may run first. The child's record is
+    /// gone only if its parent was killed, and another fork found the table full meanwhile.
+    pub(crate) fn started(&self, member: &Member, host: HostPid) -> Option<Member> {
+        let old @ (pid, was) = member.record.ids.get();
+        if pid == member.pid && was.raw() < 0 {
+            member.record.ids.replace(old, (pid, host));
+        }
+        (member.record.ids.get() == (member.pid, host)).then_some(Member { host, ..*member })
+    }
+
+    pub(crate) fn remove(&self, member: &Member) {
+        let old @ (pid, host) = member.record.ids.get();
+        if member.host.is_some() {
+            self.departed[member.host.raw() as usize % self.departed.len()]
+                .set((member.pid, member.host));
+        }
+        if pid == member.pid && (host == member.host || host.raw() < 0) {
+            member.record.ids.replace(old, FREE);
+        }
+    }
+
+    /// Frees the records of processes whose parent was killed before it could fork them, or could
+    /// say that it had reaped them.
+    fn remove_vanished(&'static self) -> bool {
+        let is_freed = |record: &&Record| {
+            let old @ (_, host) = record.ids.get();
+            let is_abandoned = record.creator().is_some_and(pal::process::remote::has_ended);
+            let is_gone = host.raw() > 0 && pal::process::group_of(host) == Err(ESRCH);
+            (is_abandoned || is_gone) && record.ids.replace(old, FREE)
+        };
+        self.records[..self.used()].iter().filter(is_freed).count() > 0
+    }
+
+    /// Gives a thread of `process` an id. It is invisible until [`Self::thread_started`].
+    pub(crate) fn add_thread(&'static self, process: &Member) -> Result<Pid> {
+        self.allocate(|_| Holder { host_tid: NOT_STARTED, index: process.index, pid: process.pid })
+    }
+
+    /// Both the thread and its creator say this, since either may run first.
+    pub(crate) fn thread_started(&self, process: &Member, tid: Pid, host_tid: HostPid) {
+        let holder = |host_tid| Holder { host_tid, index: process.index, pid: process.pid }.pack();
+        let _ = self.ids[tid as usize].compare_exchange(
+            holder(NOT_STARTED),
+            holder(host_tid),
+            SeqCst,
+            Relaxed,
+        );
+    }
+
+    pub(crate) fn remove_thread(&self, tid: Pid) {
+        self.ids[tid as usize].store(0, Release);
+    }
+
+    pub(crate) fn id_count(&self) -> u64 {
+        self.counter.load(Relaxed)
+    }
+
+    /// The next id to be tried is the one after this count.
+    pub(crate) fn set_id_count(&self, count: u64) {
+        self.counter.store(count, Relaxed);
+    }
+}
+
+impl Record {
+    /// The process that is forking it, if that has yet to happen.
+    fn creator(&self) -> Option<HostPid> {
+        let host = self.ids.get().1.raw();
+        (host < 0).then(|| HostPid::from_raw(host.wrapping_neg()))
+    }
+
+    /// `RLIMIT_NOFILE`.
+    pub fn open_files_limit(&self) -> Limit {
+        let [soft, hard] = self.open_files.each_ref().map(|bound| bound.load(Relaxed));
+        Limit { soft, hard }
+    }
+
+    pub fn set_open_files_limit(&self, limit: Limit) {
+        let [soft, hard] = &self.open_files;
+        soft.store(limit.soft, Relaxed);
+        hard.store(limit.hard, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    /// Above any `pid_max`.
+    const KILLED: HostPid = HostPid::from_raw(i32::MAX);
+
+    fn empty() -> &'static Registry {
+        Box::leak(Registry::new_box_zeroed().unwrap())
+    }
+
+    #[test]
+    fn the_record_of_a_fork_whose_parent_was_killed_is_taken_back() {
+        let (registry, own) = (empty(), pal::process::host_pid());
+        let abandoned = registry.add_process(KILLED, Some(1)).unwrap();
+        let next = registry.add_process(own, Some(1)).unwrap();
+        assert_eq!(registry.add_process(own, Some(1)).err(), Some(EAGAIN));
+        assert!(registry.started(&abandoned, own).is_none());
+        assert_eq!(registry.started(&next, own).map(|member| member.pid), Some(2));
+        assert_eq!(registry.guest_pid(own), 2);
+    }
+
+    #[test]
+    fn ids_start_again_above_the_reserved_ones() {
+        let counts = [1, PID_MAX - 1, PID_MAX].map(|count| nth_id(count as u64));
+        assert_eq!(counts, [1, PID_MAX - 1, FIRST_REUSED]);
+    }
+}

@@ -1,0 +1,59 @@
+//! Where a guest's thread enters the LibOS.
+
+use sedge_pal::signal::Fault;
+use sedge_pal::thread::{Guest, Reply};
+
+use crate::base::error::unsupported;
+use crate::base::prelude::*;
+use crate::memory::patch;
+use crate::process::signal::deliver;
+use crate::process::{Halt, Task, thread_exit};
+use crate::{dispatch, trace};
+
+impl Guest for Task {
+    fn started(&self) {
+        self.run_work();
+        // Signals may be pending already.
+        pal::thread::want_attention();
+    }
+
+    fn syscall(&self, number: u64, registers: &[u64; 6]) -> Reply {
+        if self.is_observed() {
+            trace::observe(self, number, registers)
+        } else {
+            dispatch::dispatch(self, number, registers)
+        }
+    }
+
+    fn interrupted(&self, number: u64, cause: Errno) {
+        self.own_signals().note_interruption(number, cause);
+    }
+
+    fn foreign_syscall(&self, number: u64) -> u64 {
+        unsupported(format_args!("32-bit system call {}", number as u32), ENOSYS).to_register()
+    }
+
+    fn trapped(&self, site: GuestAddr) {
+        self.log_state().count_trap();
+        let is_last =
+            matches!(pal::cpu::registers().rax as i64, libc::SYS_exit_group | libc::SYS_execve);
+        if self.config().patch_syscalls && !is_last {
+            patch::trapped(self.memory(), site.0);
+        }
+    }
+
+    fn fault(&self, fault: &Fault) {
+        if !patch::explains(self.memory(), &self.call().retried_at, fault) {
+            deliver::fault(self, fault);
+        }
+    }
+
+    fn attention(&self) {
+        self.run_work();
+        if deliver::deliver(self).is_break() {
+            thread_exit::exit_thread(self, 0);
+        }
+        self.pause(Halt::BetweenCalls);
+        self.wait_until_copied();
+    }
+}

@@ -1,0 +1,74 @@
+//! AES-128-GCM with an all-zero IV, which is sound only because no key seals twice.
+
+use aes_gcm::aes::Aes128;
+use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
+use cmac::{Cmac, Mac};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::{Key, NODE, Node, Result, Storage};
+
+pub(crate) type Nonce = [u8; 32];
+
+/// What opens one node and proves it unchanged.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Slot {
+    pub key: Key,
+    pub tag: [u8; 16],
+}
+
+impl Slot {
+    pub fn within(tree: &mut Node, index: u64) -> &mut Self {
+        let slots: &mut [Self; NODE / size_of::<Self>()] = zerocopy::transmute_mut!(tree);
+        &mut slots[index as usize]
+    }
+
+    /// Encrypts `bytes` in place, with a key that has never been used.
+    pub fn seal(key: Key, bytes: &mut [u8]) -> Self {
+        let tag = Aes128Gcm::new(&key.into())
+            .encrypt_inout_detached(&Default::default(), &[], bytes.into())
+            .expect("a node is far below the cipher's limit");
+        Self { key, tag: tag.into() }
+    }
+
+    /// Decrypts `bytes` in place, and returns whether they are what was sealed.
+    #[must_use]
+    pub fn unseal(&self, bytes: &mut [u8]) -> bool {
+        Aes128Gcm::new(&self.key.into())
+            .decrypt_inout_detached(&Default::default(), &[], bytes.into(), &self.tag.into())
+            .is_ok()
+    }
+}
+
+/// The key of a header: one round of NIST SP 800-108 in counter mode.
+pub(crate) fn derive(key: &Key, nonce: &Nonce) -> Key {
+    const LABEL: &[u8] = b"SGX-PROTECTED-FS-METADATA-KEY";
+    const PADDING: [u8; 64 - LABEL.len()] = [0; _];
+    let mut mac = <Cmac<Aes128> as KeyInit>::new(key.into());
+    for part in [&1u32.to_le_bytes(), LABEL, &PADDING, nonce, &128u32.to_le_bytes()] {
+        mac.update(part);
+    }
+    mac.finalize().into_bytes().into()
+}
+
+/// Random keys, fetched several at a time.
+pub(crate) struct FreshKeys<'a> {
+    storage: &'a dyn Storage,
+    keys: [Key; 8],
+    left: usize,
+}
+
+impl<'a> FreshKeys<'a> {
+    pub fn new(storage: &'a dyn Storage) -> Self {
+        Self { storage, keys: Default::default(), left: 0 }
+    }
+
+    pub fn take(&mut self) -> Result<Key> {
+        if self.left == 0 {
+            self.storage.random(self.keys.as_flattened_mut())?;
+            self.left = self.keys.len();
+        }
+        self.left -= 1;
+        Ok(self.keys[self.left])
+    }
+}

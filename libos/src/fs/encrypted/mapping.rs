@@ -1,0 +1,161 @@
+//! Mapping and executing encrypted files. The host maps a plain copy that is only in memory.
+
+use core::ops::Range;
+
+use sedge_pal::file::transfer::Flush;
+
+use super::format::BATCH;
+use super::io::flags_if_open_for;
+use super::session::with_session;
+use super::state::EncryptedState;
+use super::stored::Outcome;
+use super::sync;
+use super::view::View;
+use crate::base::prelude::*;
+use crate::objects::host::HostFile;
+use crate::process::Task;
+use crate::vfs;
+use crate::vfs::{Dentry, File};
+
+/// A process's part in a [`View`], with a range that holds all the pages it was mapped at.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SharedMapping {
+    mapped: Arc<MappedFile>,
+    /// That of the ciphertext.
+    identity: (u64, u64),
+    pages: Range<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MappedFile {
+    ciphertext: File,
+    view: View,
+    is_writable: bool,
+}
+
+/// Gives `to` the bytes of `range`, at the same offsets, and ends it there.
+pub(crate) fn decrypt_into(
+    to: &HostFd,
+    range: Range<u64>,
+    mut read: impl FnMut(u64, &mut [u8]) -> Outcome<usize>,
+) -> Outcome<()> {
+    for offset in range.clone().step_by(BATCH) {
+        let mut bytes = vec![0; (range.end - offset).min(BATCH as u64) as usize];
+        read(offset, &mut bytes)?;
+        to.write_all_at(&bytes, offset)?;
+    }
+    Ok(to.set_len(range.end as i64)?)
+}
+
+/// A sealed file in memory that holds `range` of the content.
+pub(crate) fn private_copy(
+    task: &Task,
+    ciphertext: &Arc<File>,
+    range: Range<u64>,
+) -> Result<HostFd> {
+    let name = [vfs::copy::IN_PLACE_OF, &Dentry::from(ciphertext.clone()).name(task)?].concat();
+    vfs::copy::make(&name, |copy| {
+        with_session(task, ciphertext, |session| {
+            let range = range.start..range.end.min(session.size());
+            decrypt_into(copy, range, |offset, bytes| session.read(offset, bytes))
+        })
+    })
+}
+
+/// What the loader reads and maps in place of the encrypted program.
+#[cold]
+pub(crate) fn copy_for_execution(task: &Task, ciphertext: &Arc<File>) -> Result<File> {
+    Ok(File::new(private_copy(task, ciphertext, 0..u64::MAX)?, HostFile))
+}
+
+/// `mmap` of `range` of `file`. `map` maps the fd that it is given, and returns the address.
+#[cold]
+pub(crate) fn map(
+    task: &Task,
+    file: &File,
+    range: Range<u64>,
+    is_shared: bool,
+    map: impl FnOnce(&HostFd) -> Result<u64>,
+) -> Result<u64> {
+    let access = flags_if_open_for(file, libc::O_RDONLY).or(Err(EACCES))? & libc::O_ACCMODE;
+    let ciphertext = super::ciphertext(file).ok_or(EBADF)?;
+    if !is_shared {
+        return map(&private_copy(task, ciphertext, range)?);
+    }
+    let (view, for_mapping, identity) = with_session(task, ciphertext, |session| {
+        let view = match session.view.take() {
+            Some(view) => view,
+            None => View::make(task, session.stat, &mut session.contents)?,
+        };
+        Ok(view.hold(access).map(|for_mapping| (view, for_mapping, session.stat.identity()))?)
+    })?;
+    let is_writable = access == libc::O_RDWR;
+    let mapped = Arc::new(MappedFile { ciphertext: ciphertext.duplicate()?, view, is_writable });
+    let start = map(&for_mapping)?;
+    let pages = start..start + (range.end - range.start);
+    let mappings = &mut task.subsystem::<EncryptedState>().mappings.lock();
+    let is_alike = |old: &&mut SharedMapping| {
+        old.identity == identity && old.mapped.is_writable == is_writable
+    };
+    match mappings.iter_mut().find(is_alike) {
+        Some(old) => old.pages = old.pages.start.min(pages.start)..old.pages.end.max(pages.end),
+        None => mappings.push(SharedMapping { mapped, identity, pages }),
+    }
+    Ok(start)
+}
+
+impl MappedFile {
+    fn write_back(&self, task: &Task) -> Result<()> {
+        match self.is_writable {
+            true => with_session(task, &self.ciphertext, |session| session.write_back()),
+            false => Ok(()),
+        }
+    }
+}
+
+/// `msync`. It covers every mapping of the process, since `mremap` may have moved one.
+pub(crate) fn sync_mappings(task: &Task, waits: bool) -> Result<()> {
+    let mappings = task.subsystem::<EncryptedState>().mappings.lock().clone();
+    mappings.iter().try_for_each(|SharedMapping { mapped, .. }| match waits {
+        true => sync::flush(task, &mapped.ciphertext, Flush::Data),
+        false => mapped.write_back(task),
+    })
+}
+
+/// Stores what was changed through `pages`, which have just been unmapped.
+pub(crate) fn unmapped(task: &Task, pages: &Range<u64>) {
+    release(task, |mapping| mapping.start < pages.end && pages.start < mapping.end, false);
+}
+
+/// The process is about to end, or to execute a program.
+pub(crate) fn leave_mappings(task: &Task) {
+    release(task, |_| true, true);
+}
+
+#[inline(never)]
+fn release(task: &Task, is_chosen: impl Fn(&Range<u64>) -> bool, is_leaving: bool) {
+    let list = || task.subsystem::<EncryptedState>().mappings.lock();
+    let chosen: Vec<_> =
+        list().iter().filter(|mapping| is_chosen(&mapping.pages)).cloned().collect();
+    for SharedMapping { mapped, .. } in chosen {
+        // Under the list's lock, so that a mapping which is being made is either seen or listed anew.
+        let mut mappings = list();
+        let is_over = is_leaving || mapped.view.is_mapped() == Ok(false);
+        if is_over {
+            mappings.retain(|other| !Arc::ptr_eq(&other.mapped, &mapped));
+        }
+        drop(mappings);
+        let stored = mapped.write_back(task).and_then(|()| match is_over {
+            true => sync::let_go(task, &mapped.ciphertext),
+            false => Ok(()),
+        });
+        if let Err(error) = stored {
+            tracing::error!("cannot store a shared mapping of an encrypted file: {error}");
+        }
+        // The next session finds the view unheld, and removes it.
+        if let Some(MappedFile { ciphertext, view, .. }) = Arc::into_inner(mapped) {
+            drop(view);
+            let _ = with_session(task, &ciphertext, |_| Ok(()));
+        }
+    }
+}

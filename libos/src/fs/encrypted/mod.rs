@@ -1,0 +1,93 @@
+//! Mounts of `type = "encrypted"`.
+//!
+//! An open file is two host fds. The guest's own is on an empty *stand-in* in the instance's
+//! directory, and holds the offset, the status flags and the guest's locks. The other is on the
+//! ciphertext, which is thus out of reach of any call that does not come through this module.
+//!
+//! Nothing is cached between calls. Each takes its turn on the file, checks the header, and has
+//! stored its change when it returns, so threads and processes need no other agreement.
+
+mod exclusion;
+pub(crate) mod file;
+pub(crate) mod filesystem;
+pub mod format;
+mod gate;
+mod io;
+pub(crate) mod keys;
+mod mapping;
+mod open;
+mod rename;
+mod session;
+pub(crate) mod state;
+mod stored;
+mod sync;
+mod view;
+
+pub(crate) use self::filesystem::EncryptedFs;
+use self::format::{Key, RECOVERY_SUFFIX};
+pub(crate) use self::keys::attestation;
+pub(crate) use self::state::EncryptedState;
+use crate::base::config::Config;
+use crate::base::error::unsupported;
+use crate::base::prelude::*;
+use crate::vfs::{File, FileSystem, Origin};
+
+/// The guest's open file, on the stand-in.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct EncryptedFile(#[serde(with = "flat")] Arc<File>);
+
+/// What is behind that, with its key. It is never in an fd table.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Ciphertext(Key);
+
+/// The ciphertext is written without its kind. Damaged bytes could otherwise nest files until the
+/// reader ran out of stack.
+mod flat {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(file: &File, to: S) -> core::result::Result<S::Ok, S::Error> {
+        (&file.host, file.origin, file.downcast::<Ciphertext>()).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(
+        from: D,
+    ) -> core::result::Result<Arc<File>, D::Error> {
+        let (host, origin, kind): (_, _, Option<Ciphertext>) = Deserialize::deserialize(from)?;
+        Ok(Arc::new(File::at(
+            host,
+            origin,
+            kind.ok_or_else(|| serde::de::Error::custom("no key"))?,
+        )))
+    }
+}
+
+/// The options of an encrypted mount.
+#[derive(Clone, Copy)]
+struct Encryption {
+    /// The path in the mount's URI, lexically clean. Files are bound to it.
+    uri_path: &'static [u8],
+    key_name: &'static str,
+}
+
+/// Those of the mount that `origin` lies in, if it is encrypted.
+fn settings(config: &'static Config, origin: Origin) -> Option<Encryption> {
+    let options = &origin.spec(config).filter(|it| it.filesystem == EncryptedFs.name())?.options;
+    let key_name = core::str::from_utf8(options.get("key_name")?).ok()?;
+    Some(Encryption { uri_path: options.get("uri_path")?, key_name })
+}
+
+/// The ciphertext behind an open file, if it is encrypted.
+fn ciphertext(file: &File) -> Option<&Arc<File>> {
+    file.downcast().map(|EncryptedFile(ciphertext)| ciphertext)
+}
+
+/// Such names are the format's, and not the guest's.
+fn is_reserved(name: &[u8]) -> bool {
+    name.ends_with(RECOVERY_SUFFIX.as_bytes())
+}
+
+fn refuse_here(what: &str, error: Errno) -> Errno {
+    unsupported(format_args!("{what} in an encrypted mount"), error)
+}

@@ -1,0 +1,70 @@
+//! Lookups for a file system that must see a file before the host opens it.
+
+use libc::{O_CREAT, O_EXCL, O_PATH};
+use sedge_pal::file::path::{self, OpenHow};
+
+use super::file_of;
+use super::lookup::{leap, leap_to_parent, open_name, or_link};
+use crate::base::config::Config;
+use crate::base::prelude::*;
+use crate::objects::host::HostFile;
+use crate::vfs::{Component, Dentry, File, Leap, LeapLimits, Step, has, read_only};
+
+/// [`FileSystem::lookup`] that reaches the last name without opening it, or else has `create` make
+/// it. That is given the directory, the name and how to open it.
+pub(crate) fn lookup(
+    config: &Config,
+    directory: &Dentry,
+    name: Component<'_>,
+    how: OpenHow,
+    create: impl Fn(&File, &[u8], OpenHow) -> Result<File>,
+) -> Result<Step> {
+    let directory = file_of(directory)?;
+    let Some(last) = name.as_last.filter(|_| !has(how, O_PATH)) else {
+        return open_name(config, directory, name, how);
+    };
+    let (origin, resolve) =
+        (directory.origin.below(), libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS);
+    let flags = O_PATH as u64 | how.flags & libc::O_DIRECTORY as u64;
+    loop {
+        match path::open_at(&directory.host, last, OpenHow { flags, mode: 0, resolve }) {
+            Err(ELOOP) if has(how, O_CREAT | O_EXCL) => return Err(EEXIST),
+            Err(ENOENT) if has(how, O_CREAT) => {}
+            found => {
+                let reached =
+                    found.map(|host| Step::Reached(File::at(host, origin, HostFile).into()));
+                return or_link(reached, directory, name);
+            }
+        }
+        let created = match origin.spec(config) {
+            _ if last.ends_with(b"/") => Err(EISDIR),
+            Some(mount) if mount.read_only => Err(read_only()),
+            _ => create(
+                directory,
+                last,
+                OpenHow { flags: how.flags | O_EXCL as u64, resolve, ..how },
+            ),
+        };
+        if !matches!(created, Err(EEXIST)) || has(how, O_EXCL) {
+            return created.map(Step::Opened);
+        }
+    }
+}
+
+/// [`FileSystem::lookup_many`] that stops before the last name, and at each link.
+pub(crate) fn lookup_many(
+    config: &Config,
+    directory: &Dentry,
+    path: &[u8],
+    limits: LeapLimits,
+) -> Result<Option<Leap>> {
+    match has(limits.how, O_PATH) {
+        true => leap(config, file_of(directory)?, path, limits),
+        false => leap_to_parent(
+            config,
+            file_of(directory)?,
+            path,
+            LeapLimits { has_mounts: true, ..limits },
+        ),
+    }
+}

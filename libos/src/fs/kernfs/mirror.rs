@@ -1,0 +1,69 @@
+//! Read-only views of chosen parts of a host tree.
+
+use alloc::collections::BTreeSet;
+
+use sedge_pal::system::procfs::{Names, Source};
+
+use super::item::Item;
+use crate::base::prelude::*;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Mirror {
+    /// The files and whole directories that the host supplies.
+    pub shown: Names,
+    /// Further paths to list. One that is looked up here is an empty directory.
+    pub added: Names,
+    pub source: fn(&str) -> Source<'_>,
+}
+
+impl Mirror {
+    pub fn find<'a>(self, path: String) -> Result<Item<'a>> {
+        let stat = match (self.source)(&path).stat() {
+            Err(ENOENT) if !self.shown.contains(&path) => return self.passage(&path),
+            stat => stat?,
+        };
+        let item = match stat.file_type() {
+            libc::S_IFDIR => Item::directory(move || (self.source)(&path).list()),
+            libc::S_IFLNK => {
+                let target = (self.source)(&path).read_link()?;
+                // A link to something that is not shown is not shown either.
+                (self.source)(&resolve(&path, &target).ok_or(ENOENT)?).stat()?;
+                Item::link_to(target)
+            }
+            _ if stat.mode & libc::S_IROTH == 0 => return Err(ENOENT),
+            _ => Item::text(move || (self.source)(&path).read()),
+        };
+        Ok(Item { size: stat.size, subdirectories: stat.links.saturating_sub(2), ..item })
+    }
+
+    /// A directory on the way to what is shown.
+    fn passage<'a>(self, path: &str) -> Result<Item<'a>> {
+        let next_name = |known: &'static str| {
+            let rest = if path.is_empty() {
+                known
+            } else {
+                known.strip_prefix(path)?.strip_prefix('/')?
+            };
+            rest.split('/').next()
+        };
+        let names: BTreeSet<_> =
+            self.shown.iter().chain(self.added.iter()).filter_map(next_name).collect();
+        if names.is_empty() && !self.added.contains(path) {
+            return Err(ENOENT);
+        }
+        Ok(Item::directory(|| Ok(names.into_iter().map(String::from).collect())))
+    }
+}
+
+/// Where the relative link at `path` leads.
+fn resolve(path: &str, target: &[u8]) -> Option<String> {
+    let mut names: Vec<_> = path.split('/').collect();
+    names.pop();
+    for name in str::from_utf8(target).ok()?.split('/') {
+        match name {
+            ".." => drop(names.pop()?),
+            _ => names.push(name),
+        }
+    }
+    Some(names.join("/"))
+}

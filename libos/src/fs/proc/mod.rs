@@ -1,0 +1,84 @@
+//! `/proc`. It shows the instance's processes only, by the guest's ids and paths.
+
+mod fds;
+pub(crate) mod locks;
+mod maps;
+mod mounts;
+pub(crate) mod namespaces;
+mod net;
+mod process;
+pub(crate) mod status;
+mod subject;
+pub(crate) mod sysctl;
+
+use alloc::string::ToString;
+
+use sedge_pal::system::procfs::{Names, SYSTEM_FILES, Source};
+
+use self::subject::Subject;
+use super::kernfs::{Item, Kernfs};
+use crate::base::prelude::*;
+use crate::base::text::{self, Text};
+use crate::objects::ipc;
+use crate::process::Task;
+
+const OWN_FILES: Names = Names("cmdline mounts net self sys sysvipc thread-self");
+
+/// The caller's `/proc/self/maps`, whatever is mounted at `/proc`.
+pub(crate) fn own_maps(task: &Task) -> Result<Vec<u8>> {
+    maps::list(Subject::process(task, task.tid())?, "maps").map(|text| text.0)
+}
+
+pub(crate) static PROCFS: Kernfs = Kernfs {
+    refusal: ENOENT,
+    is_proc: true,
+    ..Kernfs::new("proc", "proc", libc::PROC_SUPER_MAGIC, 0, Some(find))
+};
+
+fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
+    Ok(match *names {
+        [] => Item { fixed_inode: Some(1), ..Item::directory(|| Ok(list(task))) },
+        ["self"] => Item::link_to(task.pid().to_string()),
+        ["thread-self"] => Item::link_to(format!("{}/task/{}", task.pid(), task.tid())),
+        ["mounts"] => Item::link_to("self/mounts"),
+        ["net"] => Item::link_to("self/net"),
+        // The host's would name its disks.
+        ["cmdline"] => Item::text(|| Ok("\n")),
+        ["swaps"] => Item::text(swaps),
+        ["loadavg"] => Item::text(|| load_average(task)),
+        ["locks"] => Item::text(|| locks::list(task)),
+        ["sys", ref rest @ ..] => sysctl::find(task, rest)?,
+        ["sysvipc"] => Item::directory_of("msg sem shm"),
+        ["sysvipc", "msg"] => Item::text(|| ipc::msg::listing(task)),
+        ["sysvipc", "sem"] => Item::text(|| ipc::sem::listing(task)),
+        ["sysvipc", "shm"] => Item::text(|| ipc::shm::listing(task)),
+        [name, ref rest @ ..] if name.starts_with(|first: char| first.is_ascii_digit()) => {
+            process::find(Subject::process(task, text::numbered(name)?)?, rest)?
+        }
+        [name] => Source::System(name).stat().map(|_| Item::copy_of(Source::System(name)))?,
+        _ => return Err(ENOENT),
+    })
+}
+
+fn list(task: &Task) -> Vec<String> {
+    let members = task.registry().members().chain(task.registry().shown_reaper());
+    let mut pids: Vec<_> = members.map(|member| member.pid).collect();
+    pids.sort_unstable();
+    let files = SYSTEM_FILES.iter().chain(OWN_FILES.iter()).map(String::from);
+    files.chain(pids.iter().map(Pid::to_string)).collect()
+}
+
+fn swaps() -> Result<Text> {
+    let mut out = Text::default();
+    for (index, line) in text::lines(&Source::System("swaps").read()?).enumerate() {
+        if index == 0 { out.push_line(line) } else { out.push_replacing(line, 0, "none") }
+    }
+    Ok(out)
+}
+
+fn load_average(task: &Task) -> Result<Text> {
+    let mut out = Text::default();
+    let host = Source::System("loadavg").read()?;
+    out.push_replacing(host.trim_ascii_end(), 4, task.registry().last_id());
+    Ok(out)
+}

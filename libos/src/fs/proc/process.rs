@@ -1,0 +1,153 @@
+//! `/proc/PID` and `/proc/PID/task/TID`.
+
+use alloc::string::ToString;
+
+use sedge_pal::system::procfs::{self, Names};
+
+use super::subject::Subject;
+use super::{fds, maps, mounts, namespaces, net, status};
+use crate::base::prelude::*;
+use crate::base::text::{self, Text};
+use crate::fs::kernfs::Item;
+use crate::vfs::{Dentry, Link};
+
+const ENTRIES: &str = "auxv cgroup children cmdline comm coredump_filter cwd environ exe fd fdinfo io limits maps \
+    mountinfo mounts net ns oom_adj oom_score oom_score_adj root schedstat smaps smaps_rollup stat statm status \
+    task timerslack_ns wchan";
+/// The host's are right as they are.
+const COPIED: Names = Names("oom_score schedstat wchan");
+const COPIED_AND_WRITABLE: Names = Names("coredump_filter oom_adj oom_score_adj timerslack_ns");
+
+pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'a>> {
+    let task = subject.task;
+    let private = |item: Item<'a>, permissions| Item {
+        is_forbidden: !subject.may_inspect(),
+        ..item.with_permissions(permissions)
+    };
+    let jump = |to: fn(Subject<'a>) -> Result<Dentry>| {
+        Item::link(move || to(subject.inspected()?).map(Link::Jump))
+    };
+    let item = match *names {
+        [] => Item::directory_of(ENTRIES),
+        ["task"] if !subject.is_thread => Item {
+            subdirectories: subject.threads().count() as u64,
+            ..Item::directory(move || Ok(subject.threads().map(|tid| tid.to_string()).collect()))
+        },
+        ["task", tid, ref rest @ ..] if !subject.is_thread => {
+            return find(subject.thread(text::numbered(tid)?)?, rest);
+        }
+        ["net", ref rest @ ..] => return net::find(task, rest),
+
+        ["exe"] => jump(Subject::executable),
+        ["cwd"] => jump(Subject::directory),
+        ["root"] => jump(|subject| Ok(subject.task.mounts().root().dentry.clone())),
+        ["ns"] => Item::directory_of(namespaces::LINKS.0).with_permissions(0o511),
+        ["ns", name] if namespaces::LINKS.contains(name) => {
+            Item::link(move || Ok(Link::Jump(namespaces::target(task, name))))
+        }
+        ["fd"] => private(Item::directory(move || fds::list(subject)), 0o500),
+        ["fdinfo"] => private(Item::directory(move || fds::list(subject)), 0o555),
+        ["fd", fd] => fds::link(subject.inspected()?, Fd(text::numbered(fd)?))?,
+        ["fdinfo", fd] => fds::info(subject.inspected()?, Fd(text::numbered(fd)?))?,
+
+        ["cmdline"] if subject.member.is_reaper() => Item::text(|| Ok("sedge\0")),
+        ["cmdline"] => Item::text(move || Ok(command_line(subject))),
+        ["environ"] => private(
+            Item::text(move || Ok(subject.items::<u8>(subject.proc_info().environment))),
+            0o400,
+        ),
+        ["auxv"] => private(
+            Item::text(move || Ok(subject.items::<u8>(subject.proc_info().auxiliary))),
+            0o400,
+        ),
+        ["stat"] => Item::text(move || status::stat(subject)),
+        ["statm"] => Item::text(move || status::statm(subject)),
+        ["status"] => Item::text(move || status::status(subject)),
+        ["limits"] => Item::text(move || limits(subject)),
+        ["maps"] => private(Item::text(move || maps::list(subject, "maps")), 0o444),
+        ["smaps"] => private(Item::text(move || maps::list(subject, "smaps")), 0o444),
+        ["smaps_rollup"] => private(Item::text(move || maps::rollup(subject)), 0o444),
+        ["children"] if subject.is_thread => Item::text(move || children(subject)),
+        ["mounts"] => Item::text(move || mounts::mounts(task)),
+        ["mountinfo"] => Item::text(move || mounts::mountinfo(task)),
+        // As in a cgroup namespace of its own.
+        ["cgroup"] => Item::text(|| Ok("0::/\n")),
+
+        ["comm"] => thread_name(subject)?.with_writer(move |name| rename(subject, name)),
+        ["io"] => private(copy(subject, "io")?, 0o400),
+        [name] if COPIED.contains(name) => copy(subject, name)?,
+        [name] if COPIED_AND_WRITABLE.contains(name) => {
+            let write = move |bytes: &[u8]| {
+                procfs::write_task_file(subject.inspected()?.host(), name, bytes)
+            };
+            copy(subject, name)?.with_writer(write)
+        }
+        _ => return Err(ENOENT),
+    };
+    Ok(Item { owner: (subject.uids()[1], subject.gids()[1]), ..item })
+}
+
+fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {
+    subject.file(name).stat().map(|_| Item::copy_of(subject.file(name)))
+}
+
+/// The host's copy is stale if the wall kept [`rename`] from changing it.
+fn thread_name(subject: Subject<'_>) -> Result<Item<'_>> {
+    let Some(thread) = subject.own_thread() else { return copy(subject, "comm") };
+    Ok(Item::text(move || {
+        let name = thread.name();
+        Ok([text::split(&name, 0).map_or(&name[..], |(name, _)| name), b"\n"].concat())
+    }))
+}
+
+/// The host refuses unless the thread is one of the caller's process.
+fn rename(subject: Subject<'_>, name: &[u8]) -> Result<usize> {
+    let len = match procfs::write_task_file(subject.host(), "comm", name) {
+        // The wall lets only the first process write the host's file.
+        Err(EACCES | EROFS) => subject.own_thread().map(|_| name.len()).ok_or(EINVAL),
+        written => written,
+    }?;
+    if let Some(thread) = subject.own_thread() {
+        thread.rename(text::split(name, 0).map_or(name, |(name, _)| name));
+    }
+    Ok(len)
+}
+
+/// A program that has overwritten the last NUL has set a title, which may reach into the environment.
+fn command_line(subject: Subject<'_>) -> Vec<u8> {
+    let layout = subject.proc_info();
+    let mut text = subject.items::<u8>(layout.arguments);
+    if text.last().is_some_and(|&last| last != 0) {
+        if layout.environment.start == layout.arguments.end {
+            text.extend(subject.items::<u8>(layout.environment));
+        }
+        let len = text.iter().position(|&byte| byte == 0).map_or(text.len(), |nul| nul + 1);
+        text.truncate(len.min(pal::memory::PAGE as usize));
+    }
+    text
+}
+
+fn limits(subject: Subject<'_>) -> Result<Text> {
+    const OPEN_FILES: &str = "Max open files";
+    let mut out = Text::default();
+    for line in text::lines(&subject.file("limits").read()?) {
+        match line
+            .starts_with(OPEN_FILES.as_bytes())
+            .then(|| subject.member.record.open_files_limit())
+        {
+            Some(pal::process::Limit { soft, hard }) => {
+                writeln!(out, "{OPEN_FILES:<25} {soft:<20} {hard:<20} {:<10}", "files")
+            }
+            _ => out.push_line(line),
+        }
+    }
+    Ok(out)
+}
+
+fn children(subject: Subject<'_>) -> Result<Text> {
+    let (host, mut out) = (subject.file("children").read()?, Text::default());
+    let members =
+        text::words(&host).filter_map(|word| subject.task.registry().by_host(text::decimal(word)?));
+    members.for_each(|member| write!(out, "{} ", member.pid));
+    Ok(out)
+}

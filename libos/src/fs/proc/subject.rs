@@ -1,0 +1,258 @@
+//! The process or thread that a directory of `/proc` is about, and how to look into it.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use sedge_pal::memory::PAGE;
+use sedge_pal::system::procfs::{HostTask, Source};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::base::abi::signal::{Action, Handler};
+use crate::base::prelude::*;
+use crate::base::registry::Member;
+use crate::base::span::Span;
+use crate::base::text;
+use crate::memory::MemoryInfo;
+use crate::process::proc_info::ProcInfo;
+use crate::process::{Task, Thread};
+use crate::vfs;
+use crate::vfs::{Dentry, FdTable, Label};
+
+/// More than any list or command line holds. It bounds what a stale proc_info makes us allocate.
+const LONGEST_SPAN: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    /// Who is looking.
+    pub task: &'a Task,
+    pub member: Member,
+    pub tid: Pid,
+    host_tid: HostPid,
+    /// Whether it is under `task/`, where the counts are the thread's alone.
+    pub is_thread: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub pending: u64,
+    pub shared_pending: u64,
+    pub blocked: u64,
+    pub ignored: u64,
+    pub caught: u64,
+}
+
+/// What the host's list of mappings does not tell.
+pub(crate) struct Landmarks {
+    /// Sedge's own, in order.
+    pub hidden: Vec<Range<u64>>,
+    pub heap: Range<u64>,
+    pub vdso: Range<u64>,
+    pub stack: u64,
+}
+
+impl<'a> Subject<'a> {
+    pub fn process(task: &'a Task, tid: Pid) -> Result<Self> {
+        let (member, host_tid) = task.registry().thread(tid).or(Err(ENOENT))?;
+        Ok(Self { task, member, tid, host_tid, is_thread: false })
+    }
+
+    pub fn thread(self, tid: Pid) -> Result<Self> {
+        let thread = Self { is_thread: true, ..Self::process(self.task, tid)? };
+        if thread.member.pid == self.member.pid { Ok(thread) } else { Err(ENOENT) }
+    }
+
+    pub fn threads(self) -> impl Iterator<Item = Pid> {
+        self.task.registry().threads(self.member.pid)
+    }
+
+    fn is_own(self) -> bool {
+        self.member.pid == self.task.pid()
+    }
+
+    pub fn own_thread(self) -> Option<Arc<Thread>> {
+        self.task.threads().get(&self.tid).cloned()
+    }
+
+    pub fn host(self) -> HostTask {
+        let process = if self.is_own() { HostPid::CURRENT } else { self.member.host };
+        let is_process = !self.is_thread && self.tid == self.member.pid;
+        HostTask { process, thread: (!is_process).then_some(self.host_tid) }
+    }
+
+    pub fn file(self, name: &str) -> Source<'_> {
+        Source::Task(self.host(), name)
+    }
+
+    /// Real, effective and saved.
+    pub fn uids(self) -> [u32; 3] {
+        self.member.record.uids.each_ref().map(|id| id.load(Relaxed))
+    }
+
+    pub fn gids(self) -> [u32; 3] {
+        self.member.record.gids.each_ref().map(|id| id.load(Relaxed))
+    }
+
+    pub fn groups(self) -> Vec<u32> {
+        self.items(self.proc_info().groups)
+    }
+
+    /// A stopped process or a zombie has not noticed that its parent has ended.
+    pub fn parent(self, host_parent: HostPid) -> Pid {
+        match self.member.record.parent.get() {
+            _ if self.member.is_reaper() => 0,
+            (parent, host) if host == host_parent => parent,
+            (lost, _) => self
+                .task
+                .registry()
+                .by_host(host_parent)
+                .map_or(Pid::from(lost != 1), |adopter| adopter.pid),
+        }
+    }
+
+    pub fn may_inspect(self) -> bool {
+        self.is_own() || self.task.with_credentials(|own| own.may_inspect(self.member.record))
+    }
+
+    pub fn inspected(self) -> Result<Self> {
+        if self.may_inspect() { Ok(self) } else { Err(EACCES) }
+    }
+
+    /// Gives `ENOENT` if the process has no memory any more.
+    fn peek_into(self, address: u64, to: &mut [u8]) -> Result<()> {
+        let copied = match self.is_own() {
+            _ if self.member.is_reaper() => Err(ESRCH),
+            true => pal::guest::read(GuestAddr(address), to),
+            false => pal::process::remote::peek(self.host_tid, address, to),
+        };
+        copied.map_err(|error| if error == EPERM { EACCES } else { ENOENT })
+    }
+
+    fn peek<T: FromBytes + IntoBytes>(self, address: u64) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.peek_into(address, value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// The items in `span`, or none if they cannot be read.
+    pub fn items<T: FromBytes + IntoBytes + Clone>(self, span: Span) -> Vec<T> {
+        let len = span.end.saturating_sub(span.start).min(LONGEST_SPAN) as usize;
+        let mut items = vec![T::new_zeroed(); len / size_of::<T>()];
+        self.peek_into(span.start, items.as_mut_bytes()).map(|()| items).unwrap_or_default()
+    }
+
+    pub fn try_proc_info(self) -> Result<ProcInfo> {
+        self.peek(self.member.record.proc_info.load(Acquire))
+    }
+
+    /// All zero for a zombie.
+    pub fn proc_info(self) -> ProcInfo {
+        self.try_proc_info().unwrap_or_default()
+    }
+
+    /// Of another process, only the first thread's own sets can be seen.
+    pub fn signals(self) -> Signals {
+        let ProcInfo { process_signals: [actions, shared], thread_signals, .. } = self.proc_info();
+        let Ok(actions) = self.peek::<[Action; 64]>(actions) else { return Signals::default() };
+        let set = |is_in: fn(Handler) -> bool| {
+            (0..64).filter(|&bit| is_in(actions[bit].handler)).map(|bit| 1 << bit).sum()
+        };
+        let word = |address| self.peek(address).unwrap_or(0);
+        let [blocked, pending] = if self.is_own() {
+            self.own_thread().map_or([0; 2], |thread| {
+                [thread.signals().mask().0, thread.signals().pending.set().0]
+            })
+        } else if self.tid == self.member.pid {
+            thread_signals.map(word)
+        } else {
+            [0; 2]
+        };
+        Signals {
+            pending,
+            shared_pending: word(shared),
+            blocked,
+            ignored: set(|handler| handler == Handler::IGNORE),
+            caught: set(|handler| handler != Handler::IGNORE && handler != Handler::DEFAULT),
+        }
+    }
+
+    /// The host's `maps` or `smaps`, and what is needed to make the guest's of it.
+    pub fn memory_map(self, file: &str) -> Result<(Vec<u8>, Landmarks)> {
+        // Pools only ever come, so one that is in the text is also in the list that is read after it.
+        let host = if self.member.is_reaper() { Vec::new() } else { self.file(file).read()? };
+        let proc_info = if host.is_empty() { self.proc_info() } else { self.try_proc_info()? };
+        let memory: MemoryInfo = match self.is_own() {
+            true => self.task.memory().lock().info,
+            false => self.peek(proc_info.memory).unwrap_or_default(),
+        };
+        let pools = self
+            .items::<u64>(memory.pools)
+            .into_iter()
+            .map(|pool| pool..pool.saturating_add(crate::memory::patch::POOL));
+        let mut hidden: Vec<_> =
+            proc_info.reserved.map(Span::range).into_iter().chain(pools).collect();
+        hidden.sort_unstable_by_key(|range| range.start);
+        let vdso = self
+            .items::<[u64; 2]>(proc_info.auxiliary)
+            .into_iter()
+            .find(|[key, _]| *key == libc::AT_SYSINFO_EHDR);
+        let vdso = vdso.map_or(0..0, |[_, start]| start..start.saturating_add(PAGE));
+        Ok((
+            host,
+            Landmarks { hidden, heap: memory.heap.range(), vdso, stack: proc_info.stack_start },
+        ))
+    }
+
+    /// The open fds, in order.
+    pub fn fds(self) -> Result<Vec<(Fd, Label)>> {
+        match self.try_proc_info() {
+            Err(ENOENT) => Ok(Vec::new()),
+            proc_info => FdTable::read_labels(proc_info?.fd_labels, |address, to| {
+                self.peek_into(address, to)
+            }),
+        }
+    }
+
+    pub fn fd(self, fd: Fd) -> Result<Label> {
+        FdTable::read_label(self.try_proc_info()?.fd_labels, fd, |address, to| {
+            self.peek_into(address, to)
+        })
+    }
+
+    pub fn status_flags(self, fd: Fd) -> Result<u32> {
+        if self.is_own() {
+            return self.task.file(fd).or(Err(ENOENT))?.host.status_flags();
+        }
+        let info = Source::FdInfo(self.host(), self.fd(fd)?.host_fd()).read()?;
+        let flags = text::lines(&info)
+            .find_map(|line| str::from_utf8(line.strip_prefix(b"flags:\t")?).ok());
+        flags.and_then(|flags| u32::from_str_radix(flags, 8).ok()).ok_or(EIO)
+    }
+
+    pub fn fd_node(self, fd: Fd) -> Result<Dentry> {
+        if self.is_own() {
+            self.task.file(fd).or(Err(ENOENT)).map(Dentry::from)
+        } else {
+            self.reach(self.fd(fd)?)
+        }
+    }
+
+    pub fn directory(self) -> Result<Dentry> {
+        if self.is_own() {
+            vfs::start(self.task, Fd::AT_FDCWD)
+        } else {
+            self.reach(self.try_proc_info()?.directory)
+        }
+    }
+
+    pub fn executable(self) -> Result<Dentry> {
+        match self.is_own() {
+            true => self.task.executable().cloned().map(Dentry::from).ok_or(ENOENT),
+            false => self.reach(self.try_proc_info()?.executable),
+        }
+    }
+
+    /// One of another process's files.
+    fn reach(self, label: Label) -> Result<Dentry> {
+        let host = || Source::Fd(self.host(), label.host_fd()).open(libc::O_PATH);
+        label.dentry(&self.items(label.description), host)
+    }
+}

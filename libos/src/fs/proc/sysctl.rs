@@ -1,0 +1,44 @@
+//! `/proc/sys`. Nothing in it can be changed.
+
+use alloc::string::ToString;
+
+use sedge_pal::system::procfs::{Names, SETTINGS, Source};
+
+use crate::base::prelude::*;
+use crate::base::registry::PID_MAX;
+use crate::fs::kernfs::Item;
+use crate::fs::kernfs::mirror::Mirror;
+use crate::process::Task;
+
+const OWN: Names = Names(
+    "fs/mqueue/msg_default fs/mqueue/msg_max fs/mqueue/msgsize_default fs/mqueue/msgsize_max \
+     fs/mqueue/queues_max kernel/core_pattern kernel/domainname kernel/hostname kernel/msgmax \
+     kernel/msgmnb kernel/msgmni kernel/pid_max kernel/random/boot_id kernel/sem kernel/shmall \
+     kernel/shmmax kernel/shmmni",
+);
+
+pub(crate) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
+    let path = names.join("/");
+    if let Some(numbers) = crate::objects::ipc::limits(&path) {
+        let words = numbers.iter().map(u64::to_string);
+        return Ok(Item::text(|| Ok(words.collect::<Vec<_>>().join("\t") + "\n")));
+    }
+    Ok(match names {
+        // The host's may name a path or a program.
+        ["kernel", "core_pattern"] => Item::text(|| Ok("core\n")),
+        ["kernel", "domainname"] => Item::text(|| Ok("(none)\n")),
+        ["kernel", "hostname"] => Item::text(|| Ok([&task.config().hostname[..], b"\n"].concat())),
+        ["kernel", "pid_max"] => Item::text(|| Ok(format!("{PID_MAX}\n"))),
+        ["kernel", "random", "boot_id"] => Item::text(|| Ok(uuid(task.config().instance_id))),
+        _ => Mirror { shown: SETTINGS, added: OWN, source: |path| Source::Setting(path) }
+            .find(path)?,
+    })
+}
+
+/// Random bytes as a UUID of version 4.
+fn uuid(mut bytes: [u8; 16]) -> String {
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
+    let digits = format!("{:032x}", u128::from_be_bytes(bytes));
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-") + "\n"
+}

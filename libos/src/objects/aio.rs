@@ -1,0 +1,248 @@
+//! Native asynchronous I/O. The host does the work, on copies of the requests that hold its fds.
+
+use alloc::collections::BTreeMap;
+
+use sedge_pal::file::aio::{self, Extent, Operation, Request};
+use sedge_pal::time::clock::{self, Timespec};
+
+use crate::base::abi::signal::SigSet;
+use crate::base::abi::{Buffers, Hex, TransferFlags};
+use crate::base::prelude::*;
+use crate::base::schema;
+use crate::base::state::{HostFds, Outcome, State, refuse};
+use crate::process::signal::mask::with_mask;
+use crate::process::{Subsystem, Task};
+use crate::vfs;
+use crate::vfs::File;
+
+syscalls! { Desc:
+    io_setup(capacity: u32, context: InOut<GuestAddr>), partial("events come only through io_getevents, not a ring");
+    io_destroy(context: Hex);
+    io_submit(context: Hex, count: i64, requests: In<GuestAddr>);
+    io_cancel(context: Hex, request: In<ControlBlock>, unused: GuestAddr);
+    io_getevents(context: Hex, least: i64, most: i64, events: GuestAddr, timeout: Option<In<Timespec>>), blocking;
+    io_pgetevents(context: Hex, least: i64, most: i64, events: GuestAddr, timeout: Option<In<Timespec>>,
+        mask: Option<In<MaskArgument>>), blocking;
+}
+
+constants! {
+    Opcode: u16 {
+        IOCB_CMD_PREAD = 0, IOCB_CMD_PWRITE = 1, IOCB_CMD_FSYNC = 2, IOCB_CMD_FDSYNC = 3, IOCB_CMD_POLL = 5,
+        IOCB_CMD_NOOP = 6, IOCB_CMD_PREADV = 7, IOCB_CMD_PWRITEV = 8,
+    }
+}
+
+flags! { RequestFlags: u32 { IOCB_FLAG_RESFD = 1, IOCB_FLAG_IOPRIO = 2 } }
+
+abi_struct! {
+    ControlBlock {
+        aio_data: u64, _key: u32, aio_rw_flags: TransferFlags, aio_lio_opcode: Opcode, aio_reqprio: i16,
+        aio_fildes: Fd, aio_buf: GuestAddr, aio_nbytes: u64, aio_offset: i64, _reserved: u64,
+        aio_flags: RequestFlags, aio_resfd: Fd,
+    }
+}
+
+abi_struct! { Event { data: u64, obj: u64, res: i64, res2: i64 } }
+abi_struct! { MaskArgument { sigmask: GuestAddr, sigsetsize: usize } }
+
+/// A process's contexts, by the id that the guest knows.
+#[derive(Default)]
+pub(crate) struct Contexts(Mutex<BTreeMap<u64, Arc<Context>>>);
+
+impl Subsystem for Contexts {
+    fn name() -> &'static str {
+        "aio"
+    }
+}
+
+impl State for Contexts {
+    type Image = ();
+
+    fn checkpoint(&self) {}
+
+    fn restore((): ()) -> Self {
+        Self::default()
+    }
+
+    fn forked(&self) {
+        self.0.lock().clear();
+    }
+
+    /// The host may not see the `execve`, and a read under way would land in the next program.
+    fn executed(&self) {
+        for context in core::mem::take(&mut *self.0.lock()).into_values() {
+            let _ = context.host.destroy();
+        }
+    }
+
+    fn save(&self, _: &mut schema::Process) -> Outcome<()> {
+        if self.0.lock().is_empty() { Ok(()) } else { refuse("an AIO context cannot be saved") }
+    }
+
+    fn load(_: &mut schema::Process, _: &mut HostFds) -> Outcome<()> {
+        Ok(())
+    }
+}
+
+struct Context {
+    host: aio::Context,
+    /// Its address is the guest's id. libaio looks there for a ring, and finding none makes the call.
+    not_a_ring: [u64; 4],
+    /// Each request under way, by its identity, with where the guest has the original.
+    requests: Mutex<BTreeMap<u64, (Arc<Request>, GuestAddr)>>,
+}
+
+fn find(task: &Task, id: Hex) -> Result<Arc<Context>> {
+    task.subsystem::<Contexts>().0.lock().get(&id.0).cloned().ok_or(EINVAL)
+}
+
+fn io_setup(task: &Task, capacity: u32, pointer: InOut<GuestAddr>) -> Result<()> {
+    if !pointer.read()?.is_null() {
+        return Err(EINVAL);
+    }
+    let context = Arc::new(Context {
+        host: aio::Context::new(capacity)?,
+        not_a_ring: [0; _],
+        requests: Mutex::default(),
+    });
+    let id = context.not_a_ring.as_ptr() as u64;
+    if let Err(error) = pointer.write(&GuestAddr(id)) {
+        return context.host.destroy().and(Err(error));
+    }
+    task.subsystem::<Contexts>().0.lock().insert(id, context);
+    Ok(())
+}
+
+fn io_destroy(task: &Task, id: Hex) -> Result<()> {
+    let context = task.subsystem::<Contexts>().0.lock().remove(&id.0);
+    context.ok_or(EINVAL)?.host.destroy()
+}
+
+fn io_submit(task: &Task, id: Hex, count: i64, requests: In<GuestAddr>) -> Result<usize> {
+    let (count, context) = (usize::try_from(count).map_err(|_| EINVAL)?, find(task, id)?);
+    for done in 0..count {
+        if let Err(error) =
+            requests.at(done).read().and_then(|original| submit(task, &context, original))
+        {
+            return if done == 0 { Err(error) } else { Ok(done) };
+        }
+    }
+    Ok(count)
+}
+
+/// What the host reads in the place of a file that it cannot be given.
+fn staged(task: &Task, file: &File, block: &ControlBlock) -> Result<Option<HostFd>> {
+    let Err(refusal) = file.delegate(vfs::Operation::Aio) else { return Ok(None) };
+    let buffers = match block.aio_lio_opcode {
+        Opcode::IOCB_CMD_POLL => return Ok(None),
+        Opcode::IOCB_CMD_PREAD => Buffers::One(block.aio_buf, block.aio_nbytes as usize),
+        Opcode::IOCB_CMD_PREADV => Buffers::Many(block.aio_buf, block.aio_nbytes as usize),
+        _ => return Err(refusal),
+    };
+    if !file.is_readable()? {
+        return Err(EBADF);
+    }
+    let start = u64::try_from(block.aio_offset).or(Err(EINVAL))?;
+    let len: usize = buffers.after(0)?.iter().map(|part| part.iov_len).sum();
+    file.operations().stage(task, file, start..start + len as u64).map(Some)
+}
+
+fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
+    let block = In::<ControlBlock>::new(original).read()?;
+    if block._reserved != 0 {
+        return Err(EINVAL);
+    }
+    let file = task.file(block.aio_fildes)?;
+    let notifies = block.aio_flags.contains(RequestFlags::IOCB_FLAG_RESFD);
+    let notified = notifies.then(|| task.file(block.aio_resfd)).transpose()?;
+    let copy = staged(task, &file, &block)?;
+    Out::<u32>::new(original + memoffset::offset_of!(ControlBlock, _key)).write(&0)?;
+
+    let operation = Operation {
+        transfer_flags: block.aio_rw_flags.0,
+        opcode: block.aio_lio_opcode.0,
+        priority: block.aio_reqprio,
+    };
+    let extent = Extent { buffer: block.aio_buf, len: block.aio_nbytes, offset: block.aio_offset };
+    let notified = notified.as_ref().map(|file| &file.host);
+    let request = Arc::new(Request::new(
+        block.aio_data,
+        operation,
+        extent,
+        block.aio_flags.0,
+        copy.as_ref().unwrap_or(&file.host),
+        notified,
+    ));
+    // Another thread may take the event before the host call returns.
+    context.requests.lock().insert(request.identity(), (request.clone(), original));
+    context
+        .host
+        .submit(&request)
+        .inspect_err(|_| drop(context.requests.lock().remove(&request.identity())))
+}
+
+fn io_cancel(task: &Task, id: Hex, original: In<ControlBlock>, _: GuestAddr) -> Result<()> {
+    if original.read()?._key != 0 {
+        return Err(EINVAL);
+    }
+    let context = find(task, id)?;
+    let request = context.requests.lock().values().find(|(_, at)| *at == original.0).cloned();
+    context.host.cancel(&request.ok_or(EINVAL)?.0)
+}
+
+fn io_getevents(
+    task: &Task,
+    id: Hex,
+    least: i64,
+    most: i64,
+    events: GuestAddr,
+    timeout: Option<In<Timespec>>,
+) -> Result<i64> {
+    let timeout = timeout.map(In::read).transpose()?;
+    let deadline =
+        timeout.map(|timeout| clock::monotonic().saturating_add(timeout.as_nanoseconds()));
+    let (context, events) = (find(task, id)?, InOut::<Event>::new(events));
+    let mut taken = 0;
+    loop {
+        let room = events.at(taken as usize);
+        let result = task.block(|| {
+            let left = deadline.map(|deadline| {
+                Timespec::from_nanoseconds(deadline.saturating_sub(clock::monotonic()).max(0))
+            });
+            context.host.take_events(least - taken, most - taken, room.0, left.as_ref())
+        });
+        let count = match result {
+            Err(error) if taken == 0 => return Err(error),
+            result => result.unwrap_or(0),
+        };
+        (0..count).try_for_each(|index| restore_original(&context, room.at(index)))?;
+        taken += count as i64;
+        // Any host signal ends the wait with the events so far.
+        if count == 0 || taken >= least || !pal::thread::wants_attention() || task.is_interrupted()
+        {
+            return Ok(taken);
+        }
+    }
+}
+
+fn restore_original(context: &Context, pointer: InOut<Event>) -> Result<()> {
+    let event = pointer.read()?;
+    let request = context.requests.lock().remove(&event.obj);
+    pointer.write(&Event { obj: request.map_or(0, |(_, original)| original.0), ..event })
+}
+
+fn io_pgetevents(
+    task: &Task,
+    id: Hex,
+    least: i64,
+    most: i64,
+    events: GuestAddr,
+    timeout: Option<In<Timespec>>,
+    mask: Option<In<MaskArgument>>,
+) -> Result<i64> {
+    let mask = match mask.map(In::read).transpose()?.filter(|mask| !mask.sigmask.is_null()) {
+        Some(mask) if mask.sigsetsize != size_of::<SigSet>() => return Err(EINVAL),
+        mask => mask.map(|mask| In::<SigSet>::new(mask.sigmask).read()).transpose()?,
+    };
+    with_mask(task, mask, || io_getevents(task, id, least, most, events, timeout))
+}

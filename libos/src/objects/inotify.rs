@@ -1,0 +1,71 @@
+//! Watching files. An instance is the host's, and its events name no path.
+
+use super::host::HostObject;
+use crate::base::error::unsupported;
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, refuse};
+use crate::process::Task;
+use crate::vfs;
+use crate::vfs::{Appearance, File};
+
+syscalls! { File:
+    inotify_init();
+    inotify_init1(flags: WatcherFlags);
+    inotify_add_watch(fd: Fd, path: PathArg, mask: WatchMask), partial("cannot watch the files that Sedge makes up");
+    inotify_rm_watch(fd: Fd, watch: i32);
+}
+
+flags! { WatcherFlags: u32 { IN_NONBLOCK, IN_CLOEXEC } }
+
+flags! {
+    WatchMask: u32 {
+        IN_ACCESS, IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE, IN_CLOSE_NOWRITE, IN_OPEN, IN_MOVED_FROM,
+        IN_MOVED_TO, IN_CREATE, IN_DELETE, IN_DELETE_SELF, IN_MOVE_SELF, IN_UNMOUNT, IN_Q_OVERFLOW,
+        IN_IGNORED, IN_ONLYDIR, IN_DONT_FOLLOW, IN_EXCL_UNLINK, IN_MASK_CREATE, IN_MASK_ADD, IN_ISDIR,
+        IN_ONESHOT,
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Inotify;
+
+impl HostObject for Inotify {
+    const NAME: &str = "inotify instance";
+
+    fn recognize(host: &Appearance<'_>) -> Option<Self> {
+        (host.anon_inode == b"inotify").then_some(Self)
+    }
+
+    fn check_saving(&self) -> Outcome<()> {
+        refuse("an inotify instance cannot be saved")
+    }
+}
+
+fn inotify_init(task: &Task) -> Result<Fd> {
+    inotify_init1(task, WatcherFlags::empty())
+}
+
+fn inotify_init1(task: &Task, flags: WatcherFlags) -> Result<Fd> {
+    let host = pal::file::directory::inotify(flags.known()?.0)?;
+    task.files().install(File::new(host, Inotify), flags.contains(WatcherFlags::IN_CLOEXEC))
+}
+
+fn inotify_add_watch(task: &Task, fd: Fd, path: PathArg, mask: WatchMask) -> Result<i32> {
+    if mask.known()?.is_empty() {
+        return Err(EINVAL);
+    }
+    let watcher = task.file(fd)?;
+    watcher.require::<Inotify>(EINVAL)?;
+    let follows = !mask.contains(WatchMask::IN_DONT_FOLLOW);
+    match vfs::lookup(task, Fd::AT_FDCWD, &path.read()?, follows)?.host_file() {
+        Some(file) => watcher.host.add_watch(&file.host, mask.0),
+        None => {
+            Err(unsupported(format_args!("inotify watch on a file that Sedge makes up"), EACCES))
+        }
+    }
+}
+
+fn inotify_rm_watch(task: &Task, fd: Fd, watch: i32) -> Result<()> {
+    let watcher = task.file(fd)?;
+    watcher.require::<Inotify>(EINVAL).and_then(|_| watcher.host.remove_watch(watch))
+}

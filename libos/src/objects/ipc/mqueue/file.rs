@@ -1,0 +1,97 @@
+//! A message queue as a file. Reading it gives one line about the queue.
+//!
+//! The FIFO has no offset, so its `O_APPEND` flag says that this open file has been read to the end.
+
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::path::OpenHow;
+
+use super::notify::Registration;
+use super::{MessageQueue, Names, Queue};
+use crate::base::abi::{Buffers, TransferFlags, Whence};
+use crate::base::caller::Caller;
+use crate::base::prelude::*;
+use crate::base::state::{Outcome, refuse};
+use crate::objects::ipc::permissions::{READ, WRITE};
+use crate::process::Task;
+use crate::vfs::{File, FileOperations, Operation, Transfer};
+
+const AT_END: u32 = libc::O_APPEND as u32;
+/// The size that Linux gives every queue.
+const SIZE: i64 = 80;
+
+fn describe(task: &Task, file: &File) -> Result<String> {
+    let queue = Queue::lock(task, file, READ)?;
+    let size: usize = queue.messages.iter().map(|(_, text)| text.len()).sum();
+    let registration = queue.registration.as_ref().filter(|it| it.stands(file));
+    let [method, signal, pid] = registration.map_or([0; 3], Registration::summary);
+    Ok(format!("QSIZE:{size:<10} NOTIFY:{method:<5} SIGNO:{signal:<5} NOTIFY_PID:{pid:<6}\n"))
+}
+
+impl MessageQueue {
+    fn check_writable(&self) -> Result<()> {
+        if self.rights & WRITE == 0 { Err(EBADF) } else { Ok(()) }
+    }
+}
+
+impl FileOperations for MessageQueue {
+    fn name() -> &'static str {
+        "message queue"
+    }
+
+    fn save(&self) -> Outcome<Option<Vec<u8>>> {
+        refuse("a POSIX message queue cannot be saved")
+    }
+
+    fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
+        let (line, flags) = (describe(Task::of(caller), file)?, file.host.status_flags()?);
+        if !TransferFlags::RWF_HIPRI.contains(how.flags) {
+            return Err(EOPNOTSUPP.because("a message queue takes no flag but RWF_HIPRI"));
+        }
+        let own = if flags & AT_END == 0 { 0 } else { line.len() };
+        let start = how.offset.map_or(own, |offset| offset as usize);
+        let done = to.scatter(line.as_bytes().get(start..).unwrap_or_default())?;
+        if how.offset.is_none() && done > 0 {
+            file.host.control(Control::SetStatusFlags, (flags | AT_END).into())?;
+        }
+        Ok(done)
+    }
+
+    fn write(&self, _: &dyn Caller, file: &File, _: Buffers, _: Transfer) -> Result<usize> {
+        self.check_writable().and_then(|()| Err(file.refusal(EINVAL, "cannot be written")))
+    }
+
+    /// It can go back to its start, and to nowhere else.
+    fn seek(&self, _: &dyn Caller, file: &File, offset: i64, whence: Whence) -> Result<u64> {
+        let flags = file.host.status_flags()?;
+        match (offset, whence) {
+            (0, Whence::SEEK_SET) => {
+                file.host.control(Control::SetStatusFlags, (flags & !AT_END).into())
+            }
+            (0, Whence::SEEK_CUR) if flags & AT_END == 0 => Ok(0),
+            _ => Err(file.refusal(ESPIPE, "can only be rewound")),
+        }
+    }
+
+    fn size(&self, _: &dyn Caller, _: &File) -> Result<Option<i64>> {
+        Ok(Some(SIZE))
+    }
+
+    fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
+        match operation {
+            Operation::Allocate => self.check_writable().and(Err(EOPNOTSUPP)),
+            _ => operation.refuse(file),
+        }
+    }
+
+    fn reopen(&self, file: &File, how: OpenHow) -> Result<Option<File>> {
+        let rights = [READ, WRITE, READ | WRITE, 0][how.flags as usize & 3];
+        let host = file.host.reopen_own(libc::O_RDWR | how.flags as i32 & libc::O_NONBLOCK)?;
+        Ok(Some(File::new(host, Self { rights, ..*self })))
+    }
+
+    fn link_text(&self, caller: &dyn Caller) -> Option<Vec<u8>> {
+        let names = Names::lock(Task::of(caller)).ok()?;
+        let name = names.ids.iter().find(|(_, id)| **id == self.id).map(|(name, _)| &name[..]);
+        Some([b"/", name.unwrap_or(b"mqueue (deleted)")].concat())
+    }
+}

@@ -1,0 +1,284 @@
+//! System V message queues.
+
+use core::fmt::{self, Formatter};
+
+use super::permissions::{Permissions, READ, WRITE};
+use super::sysv::{Body, ControlArg, GetFlags, Object};
+use super::table::Key;
+use super::{now, without_restart};
+use crate::base::abi::{Arg, Call, InBytes, Show};
+use crate::base::credentials::capabilities::Capability;
+use crate::base::prelude::*;
+use crate::process::Task;
+
+syscalls! { Ipc:
+    msgget(key: Key, flags: GetFlags);
+    msgsnd(id: i32, message: MessageArg<false>, len: usize, flags: MessageFlags), blocking;
+    msgrcv(id: i32, message: MessageArg<true>, room: usize, kind: i64, flags: MessageFlags), blocking;
+    msgctl(id: i32, command: Command, argument: Control);
+}
+
+/// Linux's defaults for `kernel.msgmax` and `kernel.msgmnb`.
+const LONGEST_MESSAGE: usize = 8192;
+const DEFAULT_CAPACITY: u64 = 16384;
+pub(crate) const LIMITS: super::Limits = &[
+    ("kernel/msgmax", &[LONGEST_MESSAGE as u64]),
+    ("kernel/msgmnb", &[DEFAULT_CAPACITY]),
+    ("kernel/msgmni", &[Queue::MOST as u64]),
+];
+
+flags! { MessageFlags: u32 { IPC_NOWAIT, MSG_NOERROR, MSG_EXCEPT, MSG_COPY = 0o40000 } }
+constants! { Command: i32 { IPC_RMID, IPC_SET, IPC_STAT, IPC_INFO, MSG_STAT, MSG_INFO, MSG_STAT_ANY = 13 } }
+
+type Control = ControlArg<Status, { Command::MSG_STAT.0 }, { Command::MSG_STAT_ANY.0 }>;
+
+abi_struct! {
+    /// Linux's `struct msqid64_ds`.
+    Status {
+        permissions: Permissions,
+        sent: i64,
+        received: i64,
+        changed: i64,
+        bytes: u64,
+        count: u64,
+        capacity: u64,
+        last_sender: Pid,
+        last_receiver: Pid,
+        _unused: [u64; 2],
+    }
+}
+
+/// A `struct msgbuf`: a type, and then as many bytes as the next argument or the result says.
+#[derive(Clone, Copy)]
+struct MessageArg<const IS_OUTPUT: bool>(InOut<i64>);
+
+impl<const IS_OUTPUT: bool> MessageArg<IS_OUTPUT> {
+    fn text(self) -> GuestAddr {
+        self.0.at(1).0
+    }
+}
+
+impl<const IS_OUTPUT: bool> Arg for MessageArg<IS_OUTPUT> {
+    const IS_OUTPUT: bool = IS_OUTPUT;
+
+    fn from_register(register: u64) -> Self {
+        Self(Arg::from_register(register))
+    }
+
+    fn show_in(self, call: &Call<'_>, f: &mut Formatter<'_>) -> fmt::Result {
+        let len = if IS_OUTPUT { call.success() } else { Some(call.neighbour(1)) };
+        let Some((len, kind)) = len.zip(self.0.read().ok()) else { return self.0.0.show(f) };
+        write!(f, "{{mtype={kind}, mtext=")?;
+        InBytes(self.text())
+            .show_in(&Call { registers: &[0, len, 0, 0, 0, 0], index: 0, result: None }, f)?;
+        f.write_str("}")
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Message {
+    kind: i64,
+    text: Vec<u8>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Queue {
+    messages: Vec<Message>,
+    /// It limits both the bytes and the number of messages.
+    capacity: u64,
+    /// When, and by whom.
+    last_send: (i64, Pid),
+    last_receive: (i64, Pid),
+}
+
+impl Body for Queue {
+    const KIND: &str = "msg";
+    const MOST: usize = 32000;
+}
+
+impl Queue {
+    fn bytes(&self) -> u64 {
+        self.messages.iter().map(|message| message.text.len() as u64).sum()
+    }
+
+    pub fn has_room_for(&self, len: usize) -> bool {
+        self.bytes() + len as u64 <= self.capacity && (self.messages.len() as u64) < self.capacity
+    }
+
+    pub fn find(&self, kind: i64, flags: MessageFlags) -> Option<usize> {
+        let mut kinds = self.messages.iter().map(|message| message.kind);
+        match kind {
+            _ if flags.contains(MessageFlags::MSG_COPY) => {
+                usize::try_from(kind).ok().filter(|&at| at < kinds.len())
+            }
+            0 => kinds.next().map(|_| 0),
+            ..0 => kinds
+                .zip(0..)
+                .min()
+                .filter(|&(least, _)| least <= kind.saturating_neg())
+                .map(|(_, at)| at),
+            _ => {
+                kinds.position(|other| (other == kind) != flags.contains(MessageFlags::MSG_EXCEPT))
+            }
+        }
+    }
+}
+
+impl Object<Queue> {
+    fn status(&self) -> Status {
+        let queue = &self.body;
+        Status {
+            permissions: self.permissions,
+            sent: queue.last_send.0,
+            received: queue.last_receive.0,
+            changed: self.changed,
+            bytes: queue.bytes(),
+            count: queue.messages.len() as u64,
+            capacity: queue.capacity,
+            last_sender: queue.last_send.1,
+            last_receiver: queue.last_receive.1,
+            _unused: [0; 2],
+        }
+    }
+}
+
+fn msgget(task: &Task, key: Key, flags: GetFlags) -> Result<i32> {
+    Object::get(
+        task,
+        key,
+        flags,
+        |_| true,
+        |_| Ok(Queue { capacity: DEFAULT_CAPACITY, ..Queue::default() }),
+    )
+}
+
+fn msgsnd(
+    task: &Task,
+    id: i32,
+    message: MessageArg<false>,
+    len: usize,
+    flags: MessageFlags,
+) -> Result<()> {
+    let kind = message.0.read()?;
+    if len > LONGEST_MESSAGE || id < 0 || kind < 1 {
+        return Err(EINVAL);
+    }
+    let mut text = vec![0; len];
+    pal::guest::read(message.text(), &mut text)?;
+    let mut queue = Object::<Queue>::lock(task, id)?;
+    loop {
+        queue.permissions.check(task, WRITE)?;
+        if queue.body.has_room_for(len) {
+            queue.body.messages.push(Message { kind, text });
+            queue.body.last_send = (now(), task.pid());
+            return queue.commit();
+        }
+        if flags.contains(MessageFlags::IPC_NOWAIT) {
+            return Err(EAGAIN);
+        }
+        queue.wait_for_change(task, None).map_err(without_restart)?;
+        queue = Object::lock_again(task, id)?;
+    }
+}
+
+fn msgrcv(
+    task: &Task,
+    id: i32,
+    to: MessageArg<true>,
+    room: usize,
+    kind: i64,
+    flags: MessageFlags,
+) -> Result<usize> {
+    let (copies, waits) =
+        (flags.contains(MessageFlags::MSG_COPY), !flags.contains(MessageFlags::IPC_NOWAIT));
+    if room > isize::MAX as usize || copies && (waits || flags.contains(MessageFlags::MSG_EXCEPT)) {
+        return Err(EINVAL);
+    }
+    let mut queue = Object::<Queue>::lock(task, id)?;
+    let at = loop {
+        queue.permissions.check(task, READ)?;
+        match queue.body.find(kind, flags) {
+            Some(at) => break at,
+            None if waits => queue.wait_for_change(task, None).map_err(without_restart)?,
+            None => return Err(ENOMSG),
+        }
+        queue = Object::lock_again(task, id)?;
+    };
+    let Message { kind, text } = queue.body.messages.remove(at);
+    if text.len() > room && !flags.contains(MessageFlags::MSG_NOERROR) {
+        return Err(E2BIG);
+    }
+    if !copies {
+        queue.body.last_receive = (now(), task.pid());
+        queue.commit()?;
+    } else if text.len() > room {
+        return Err(EINVAL);
+    }
+    let text = &text[..room.min(text.len())];
+    to.0.write(&kind)?;
+    pal::guest::write(to.text(), text).map(|()| text.len())
+}
+
+fn msgctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i32> {
+    let (status, argument) = (argument.0, argument.0.0);
+    match command {
+        _ if id < 0 => Err(EINVAL),
+        Command::IPC_RMID => Object::<Queue>::remove(task, id).map(|()| 0),
+        Command::IPC_STAT => {
+            status.write(&Object::<Queue>::lock_for(task, id, READ)?.status()).map(|()| 0)
+        }
+        Command::MSG_STAT | Command::MSG_STAT_ANY => {
+            let queue = Object::<Queue>::lock_at(task, id, command == Command::MSG_STAT_ANY)?;
+            status.write(&queue.status()).map(|()| queue.id)
+        }
+        Command::IPC_SET => {
+            let (new, mut queue) = (status.read()?, Object::<Queue>::lock(task, id)?);
+            if new.capacity > DEFAULT_CAPACITY
+                && !task.with_credentials(|caller| caller.can(Capability::CAP_SYS_RESOURCE))
+            {
+                return Err(EPERM);
+            }
+            queue.change(task, &new.permissions)?;
+            queue.body.capacity = new.capacity;
+            queue.commit().map(|()| 0)
+        }
+        Command::IPC_INFO | Command::MSG_INFO => report_limits(task, Out::new(argument), command),
+        _ => Err(EINVAL),
+    }
+}
+
+/// Fills a `struct msginfo`. `MSG_INFO` puts what is in use in place of three unused limits.
+fn report_limits(task: &Task, to: Out<[u32; 8]>, command: Command) -> Result<i32> {
+    let mut used = [0; 3];
+    let highest = Object::<Queue>::survey(task, |queue| {
+        used = [
+            used[0] + 1,
+            used[1] + queue.body.messages.len() as u32,
+            used[2] + queue.body.bytes() as u32,
+        ];
+    })?;
+    let (capacity, most) = (DEFAULT_CAPACITY as u32, Queue::MOST as u32);
+    let [pool, map, total] =
+        if command == Command::MSG_INFO { used } else { [most * 16, capacity, capacity] };
+    to.write(&[pool, map, LONGEST_MESSAGE as u32, capacity, most, 16, total, 0xffff])
+        .map(|()| highest)
+}
+
+/// `/proc/sysvipc/msg`.
+pub(crate) fn listing(task: &Task) -> Result<String> {
+    const HEADING: &str = "       key      msqid perms      cbytes       qnum lspid lrpid   uid   gid  cuid  cgid      \
+        stime      rtime      ctime";
+    Object::<Queue>::listing(task, HEADING, |queue| {
+        let Status { sent, received, changed, bytes, count, last_sender, last_receiver, .. } =
+            queue.status();
+        [
+            format!(" {bytes:10} {count:10} {last_sender:5} {last_receiver:5}"),
+            format!("{sent:10} {received:10} {changed:10}"),
+        ]
+    })
+}
+
+#[cfg(test)]
+pub(crate) fn trace_layout(tracer: &mut crate::snapshot::layout::Tracer) {
+    tracer.trace::<Object<Queue>>("the value in a file msg.ID");
+}

@@ -1,0 +1,128 @@
+//! Process descriptors. Each is the host's, and the host says which process it stands for.
+
+use sedge_pal::process::remote;
+use sedge_pal::signal::SigInfo;
+
+use super::host::HostObject;
+use crate::base::abi::signal::{FullSigInfo, Signal};
+use crate::base::prelude::*;
+use crate::base::registry::{Member, PID_MAX};
+use crate::base::span::Span;
+use crate::process::Task;
+use crate::process::remote::{inspected, label_of};
+use crate::process::signal::kill;
+use crate::vfs::{Appearance, File, Location};
+
+syscalls! { Process:
+    pidfd_open(pid: Pid, flags: OpenFlags);
+    pidfd_send_signal(fd: Fd, signal: Signal, info: Option<In<FullSigInfo>>, scope: Scope);
+    pidfd_getfd(fd: Fd, target: Fd, flags: u32);
+}
+
+flags! { OpenFlags: u32 { PIDFD_NONBLOCK, PIDFD_THREAD } }
+flags! { Scope: u32 { PIDFD_SIGNAL_THREAD, PIDFD_SIGNAL_THREAD_GROUP, PIDFD_SIGNAL_PROCESS_GROUP } }
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PidFd;
+
+impl HostObject for PidFd {
+    const NAME: &str = "pidfd";
+
+    fn recognize(host: &Appearance<'_>) -> Option<Self> {
+        (host.anon_inode == b"[pidfd]").then_some(Self)
+    }
+}
+
+fn guest_tid(task: &Task, host: HostPid) -> Option<Pid> {
+    let registry = task.registry();
+    let as_thread =
+        || (1..PID_MAX).find(|&tid| registry.thread(tid).is_ok_and(|(_, found)| found == host));
+    registry.by_host(host).map(|member| member.pid).or_else(as_thread)
+}
+
+/// The process or thread that a pidfd stands for. One outside the instance counts as gone.
+fn target(task: &Task, pidfd: &File) -> Result<(Member, Pid)> {
+    pidfd.require::<PidFd>(EBADF)?;
+    let tid = guest_tid(task, pal::process::remote::pidfd_target(&pidfd.host)?).ok_or(ESRCH)?;
+    Ok((task.registry().process(tid)?, tid))
+}
+
+/// A directory `/proc/PID` serves for sending signals too.
+fn signalled(task: &Task, file: &File) -> Result<(Member, Pid)> {
+    let Location::Virtual(node) = file.operations().location() else { return target(task, file) };
+    let number =
+        node.path.strip_prefix(b"/proc/").and_then(|name| str::from_utf8(name).ok()?.parse().ok());
+    let pid = number.ok_or(EBADF)?;
+    Ok((task.registry().process(pid)?, pid))
+}
+
+fn pidfd_open(task: &Task, pid: Pid, flags: OpenFlags) -> Result<Fd> {
+    let (_, host) = if flags.known().is_ok() && pid > 0 {
+        task.registry().thread(pid)?
+    } else {
+        return Err(EINVAL);
+    };
+    task.files().install(File::new(pal::process::open_pidfd(host, flags.0)?, PidFd), true)
+}
+
+fn pidfd_send_signal(
+    task: &Task,
+    fd: Fd,
+    signal: Signal,
+    info: Option<In<FullSigInfo>>,
+    scope: Scope,
+) -> Result<()> {
+    if scope.known()?.0.count_ones() > 1 {
+        return Err(EINVAL);
+    }
+    let file = task.file(fd)?;
+    let (member, tid) = signalled(task, &file)?;
+    let is_thread = OpenFlags(file.host.status_flags()?).contains(OpenFlags::PIDFD_THREAD);
+    let scope = if scope.is_empty() && is_thread { Scope::PIDFD_SIGNAL_THREAD } else { scope };
+    let info = match info {
+        Some(info) if In::<SigInfo>::new(info.0).read()?.signal != signal.0 => return Err(EINVAL),
+        Some(info) => kill::from_guest(
+            task,
+            if scope == Scope::PIDFD_SIGNAL_PROCESS_GROUP { 0 } else { tid },
+            signal,
+            info,
+        )?,
+        None if scope == Scope::PIDFD_SIGNAL_THREAD => {
+            kill::from_caller(task, signal, libc::SI_TKILL)
+        }
+        None => kill::from_caller(task, signal, libc::SI_USER),
+    };
+    match scope {
+        Scope::PIDFD_SIGNAL_THREAD => kill::send_to_thread(task, None, tid, &info),
+        Scope::PIDFD_SIGNAL_PROCESS_GROUP => kill::send_to_group(task, tid, &info),
+        _ => kill::send_to_process(task, &member, &info),
+    }
+}
+
+fn pidfd_getfd(task: &Task, fd: Fd, wanted: Fd, flags: u32) -> Result<Fd> {
+    if flags != 0 {
+        return Err(EINVAL);
+    }
+    let pidfd = task.file(fd)?;
+    let reserved = task.files().reserve()?;
+    Ok(task.install_received(
+        reserved,
+        copy_file(task, &pidfd, target(task, &pidfd)?.1, wanted)?,
+        true,
+    ))
+}
+
+/// A duplicate of an fd of the process that `pidfd` and `tid` both stand for.
+fn copy_file(task: &Task, pidfd: &File, tid: Pid, fd: Fd) -> Result<File> {
+    const LONGEST: u64 = 2 * libc::PATH_MAX as u64;
+    let (member, thread) = inspected(task, tid)?;
+    if member.pid == task.pid() {
+        return task.file(fd)?.duplicate();
+    }
+    let label = label_of(&member, thread, fd)?;
+    let host = remote::copy_fd(&pidfd.host, label.host_fd())?;
+    let Span { start, end } = label.description;
+    let mut description = vec![0; end.saturating_sub(start).min(LONGEST) as usize];
+    remote::peek(thread, start, &mut description)?;
+    label.file(&description, host)
+}

@@ -1,0 +1,40 @@
+//! Socket addresses as they cross between guest and host.
+
+use sedge_pal::socket::Address;
+
+use super::address::{Destination, Family, split};
+use super::{netlink, unix};
+use crate::base::prelude::*;
+use crate::process::Task;
+use crate::vfs::File;
+
+/// Translates an address that `file` is to connect or send to.
+#[inline]
+pub(crate) fn destination(task: &Task, file: &File, address: Address) -> Result<Destination> {
+    match split(&address) {
+        (Family::AF_UNIX, body) if Family::of_socket(file)? == Family::AF_UNIX => {
+            unix::destination(task, file, body)
+        }
+        _ if netlink::is_netlink(file) => {
+            Ok(Destination { address: netlink::translate(task, address), _file: None })
+        }
+        _ => Ok(Destination { address, _file: None }),
+    }
+}
+
+/// Translates an address that the host has reported.
+#[inline]
+pub(crate) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
+    match split(&address) {
+        (Family::AF_UNIX, body) => Family::AF_UNIX.address(&unix::guest_name(task, body)),
+        _ if netlink::is_netlink(file) => Ok(netlink::translate(task, address)),
+        _ => Ok(address),
+    }
+}
+
+/// Like [`for_guest`], for the sender of a message. One without a name has no address at all.
+#[inline]
+pub(crate) fn of_sender(task: &Task, file: &File, address: Address) -> Result<Address> {
+    let address = for_guest(task, file, address)?;
+    Ok(if matches!(split(&address), (Family::AF_UNIX, [])) { Address::EMPTY } else { address })
+}

@@ -1,0 +1,26 @@
+//! A thread's state in the processor.
+
+use sedge_pal::cpu::{self, ExtendedState};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::base::prelude::*;
+
+/// What a thread has in the processor besides its general registers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Processor {
+    fs_base: GuestAddr,
+    extended: Vec<u8>,
+}
+
+impl Processor {
+    pub fn save() -> Self {
+        Self { fs_base: cpu::fs_base(), extended: ExtendedState::save().as_bytes().to_vec() }
+    }
+
+    pub fn load(&self) -> Result<()> {
+        let mut state = ExtendedState::read_from_bytes(&self.extended).or(Err(EINVAL))?;
+        state.in_use &= ExtendedState::layout().0;
+        state.load()?;
+        cpu::set_fs_base(self.fs_base)
+    }
+}

@@ -1,0 +1,61 @@
+//! What a process shows to the others of its instance, for `/proc`.
+//!
+//! It stays in the process's own memory, and the registry holds only its address. So showing costs
+//! a few stores, and a stopped process can be read like any other. A reader takes no lock and may
+//! see anything, so all of it is plain numbers.
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::attributes::Attributes;
+use crate::base::span::Span;
+use crate::vfs::Label;
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub(crate) struct ProcInfo {
+    pub code: Span,
+    pub data: Span,
+    pub arguments: Span,
+    pub environment: Span,
+    pub auxiliary: Span,
+    pub stack_start: u64,
+    /// The user and the group.
+    pub filesystem_ids: [u32; 2],
+    pub groups: Span,
+    /// The bounding and ambient capabilities, and whether there are no new privileges.
+    pub privileges: [u64; 3],
+
+    /// Where Sedge itself is.
+    pub reserved: [Span; 3],
+    pub directory: Label,
+    pub executable: Label,
+    // The rest are the addresses of things that change too often to be copied here.
+    /// See [`crate::vfs::file::FdTable::labels`].
+    pub fd_labels: u64,
+
+    /// A [`MemoryInfo`].
+    pub memory: u64,
+    /// The action of each signal, and the set of those that are pending.
+    pub process_signals: [u64; 2],
+    /// The first thread's sets of blocked and of pending signals.
+    pub thread_signals: [u64; 2],
+}
+
+impl ProcInfo {
+    /// It points into `attributes`, and so must follow each change of the layout or the credentials.
+    pub(super) fn show(&mut self, Attributes { layout, credentials, .. }: &Attributes) {
+        let sets = &credentials.capabilities;
+        *self = Self {
+            code: (&layout.code).into(),
+            data: (&layout.data).into(),
+            arguments: (&layout.arguments).into(),
+            environment: (&layout.environment).into(),
+            auxiliary: Span::of(&layout.auxiliary),
+            stack_start: layout.stack_start,
+            filesystem_ids: [credentials.uid.filesystem, credentials.gid.filesystem],
+            groups: Span::of(&credentials.groups),
+            privileges: [sets.bounding, sets.ambient, credentials.no_new_privileges.into()],
+            ..*self
+        };
+    }
+}

@@ -1,0 +1,139 @@
+//! Sending signals, to this process or to others.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use sedge_pal::signal::SigInfo;
+
+use super::route;
+use crate::base::abi::signal::{FullSigInfo, SigSet, Signal, plain_info, sender_field};
+use crate::base::credentials::capabilities::Capability;
+use crate::base::prelude::*;
+use crate::base::registry::Member;
+use crate::process::task::Task;
+use crate::signal::Pending;
+
+/// A signal that says that this process sent it.
+pub(crate) fn from_caller(task: &Task, signal: Signal, code: i32) -> SigInfo {
+    let uid = task.member().record.uids[0].load(Relaxed);
+    SigInfo { fields: [sender_field(task.pid(), uid), 0, 0, 0], ..plain_info(signal.0, code) }
+}
+
+/// A guest's own `siginfo`. Only to itself may it pose as the kernel or as `kill`.
+pub(crate) fn from_guest(
+    task: &Task,
+    target: Pid,
+    signal: Signal,
+    info: In<FullSigInfo>,
+) -> Result<SigInfo> {
+    let info = SigInfo { signal: signal.0, ..In::new(info.0).read()? };
+    if (info.code >= 0 || info.code == libc::SI_TKILL) && target != task.tid() {
+        Err(EPERM)
+    } else {
+        Ok(info)
+    }
+}
+
+fn check_permission(task: &Task, target: &Member, signal: Signal) -> Result<()> {
+    signal.or_none()?;
+    let (ours, theirs) = (task.member().record, target.record);
+    let [real, effective, _] = ours.uids.each_ref().map(|id| id.load(Relaxed));
+    let is_theirs = |id| id == theirs.uids[0].load(Relaxed) || id == theirs.uids[2].load(Relaxed);
+    let can_kill = ours.capabilities[0].load(Relaxed) & Capability::CAP_KILL.bit() != 0;
+    let continues_session = signal.0 == libc::SIGCONT && ours.session.get() == theirs.session.get();
+    let is_allowed =
+        target.pid == task.pid() || can_kill || is_theirs(real) || is_theirs(effective);
+    if is_allowed || continues_session { Ok(()) } else { Err(EPERM) }
+}
+
+/// Whether the LibOS queues this for its own process. The host does what no process can prevent.
+fn is_local(task: &Task, target: &Member, signal: i32) -> bool {
+    target.pid == task.pid() && signal != 0 && !SigSet::UNBLOCKABLE.has(signal)
+}
+
+/// As on Linux, a signal does nothing to a pid 1 that has no handler for it.
+fn send_to_other(target: &Member, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
+    if target.is_reaper() { Ok(()) } else { pal::signal::send(target.host, thread, info) }
+}
+
+/// `RLIMIT_SIGPENDING` bounds the real-time signals that a process queues for itself.
+fn check_room(task: &Task, queue: &Pending, info: &SigInfo) -> Result<()> {
+    if !Signal(info.signal).is_real_time() || info.code == libc::SI_USER {
+        return Ok(());
+    }
+    let shared = &task.process_signals().pending;
+    let queued = shared.len() + if core::ptr::eq(queue, shared) { 0 } else { queue.len() };
+    if queued as u64 >= pal::process::limit(libc::RLIMIT_SIGPENDING)?.soft {
+        Err(EAGAIN)
+    } else {
+        Ok(())
+    }
+}
+
+/// Sends a signal, or with signal 0 only checks that it could.
+pub(crate) fn send_to_process(task: &Task, target: &Member, info: &SigInfo) -> Result<()> {
+    check_permission(task, target, Signal(info.signal))?;
+    if !is_local(task, target, info.signal) {
+        return send_to_other(target, None, info);
+    }
+    check_room(task, &task.process_signals().pending, info)?;
+    route::to_process(task, info);
+    Ok(())
+}
+
+/// Sends to the thread `tid`, which must belong to the process `pid` if that is given.
+pub(crate) fn send_to_thread(
+    task: &Task,
+    pid: Option<Pid>,
+    tid: Pid,
+    info: &SigInfo,
+) -> Result<()> {
+    if tid <= 0 || pid.is_some_and(|pid| pid <= 0) {
+        return Err(EINVAL);
+    }
+    let (target, host_tid) = task.registry().thread(tid)?;
+    if pid.is_some_and(|pid| pid != target.pid) {
+        return Err(ESRCH);
+    }
+    check_permission(task, &target, Signal(info.signal))?;
+    if !is_local(task, &target, info.signal) {
+        return send_to_other(&target, Some(host_tid), info);
+    }
+    // A main thread that has exited is still there to be signalled, to no effect.
+    let Some(thread) = task.threads().get(&tid).cloned() else {
+        return if tid == task.pid() { Ok(()) } else { Err(ESRCH) };
+    };
+    check_room(task, &thread.signals.pending, info)?;
+    route::to_thread(task, &thread, info);
+    Ok(())
+}
+
+/// Succeeds if any of the processes takes the signal. The caller comes last, as it may die of it.
+pub(crate) fn send_to_all(
+    task: &Task,
+    is_target: impl Fn(&Member) -> bool,
+    info: &SigInfo,
+) -> Result<()> {
+    let (registry, caller) = (task.registry(), task.member());
+    let others: Vec<_> = registry.without_forks(|| {
+        let targets =
+            registry.members().filter(|member| member.pid != caller.pid && is_target(member));
+        targets.map(|target| send_to_process(task, &target, info)).collect()
+    });
+    let results =
+        others.into_iter().chain(is_target(&caller).then(|| send_to_process(task, &caller, info)));
+    results.filter(|result| *result != Err(ESRCH)).reduce(Result::or).unwrap_or(Err(ESRCH))
+}
+
+pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<()> {
+    let (registry, signal) = (task.registry(), Signal(info.signal));
+    // On the host, the first group has the launcher or the reaper in it.
+    let is_first = group == registry.first_group.get().0;
+    let is_forced = signal.is_valid() && SigSet::UNBLOCKABLE.has(signal.0) && !is_first;
+    if is_forced
+        && registry.group(group).all(|member| check_permission(task, &member, signal).is_ok())
+    {
+        let host = crate::process::groups::host_group(task, group)?;
+        return pal::signal::send_to_group(host, signal.0);
+    }
+    send_to_all(task, |member| member.record.group.get().0 == group, info)
+}

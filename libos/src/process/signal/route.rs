@@ -1,0 +1,180 @@
+//! Queues a signal for this process, and wakes a thread that can take it.
+
+use core::sync::atomic::Ordering::SeqCst;
+
+use sedge_pal::signal::{Received, SigInfo};
+
+use crate::base::abi::signal::{Handler, SigSet, Signal, plain_info, sender_field};
+use crate::base::prelude::*;
+use crate::process::task::Task;
+use crate::process::{Thread, children, groups, log};
+use crate::vfs::OpenFd;
+
+/// Queues what has reached this thread from other processes and from the host.
+pub(crate) fn collect(task: &Task) {
+    while let Some(received) = pal::signal::receive() {
+        if let Received::FromGuest(info) | Received::FromHost(info) = &received {
+            defer_if_behind(task, Signal(info.signal));
+        }
+        match received {
+            Received::FromGuest(info) if task.process.parts.subsystems.claim(task, &info) => {}
+            Received::FromGuest(info) if groups::is_move_request(&info) => groups::follow(task),
+            Received::FromGuest(info) if !Signal(info.signal).is_valid() => {}
+            Received::FromGuest(info) if info.for_thread != 0 => {
+                to_thread(task, &task.thread, &info)
+            }
+            Received::FromGuest(info) => to_process(task, &info),
+            Received::FromHost(info) if info.code == libc::SI_TIMER => from_timer(task, &info),
+            Received::FromHost(info) if log::has_raised(info.signal) => {}
+            Received::FromHost(info) => from_host(task, info),
+            Received::ParentEnded => parent_ended(task),
+        }
+    }
+}
+
+/// Without this, a sender that is faster than [`collect`] would keep the thread there for ever.
+fn defer_if_behind(task: &Task, signal: Signal) {
+    const BACKLOG: usize = 256;
+    let queued = || task.thread_signals().pending.len() + task.process_signals().pending.len();
+    if signal.is_valid() && signal.is_real_time() && queued() >= BACKLOG {
+        pal::signal::defer(signal.0);
+    }
+}
+
+/// Collects the deferred signals of which none is queued any more. Tells whether there were such.
+#[inline]
+pub(crate) fn catch_up(task: &Task) -> bool {
+    let queued = task.thread_signals().pending.set().0 | task.process_signals().pending.set().0;
+    let drained = pal::signal::deferred() & !queued;
+    if drained != 0 {
+        pal::signal::resume(drained);
+        collect(task);
+    }
+    drained != 0
+}
+
+fn from_timer(task: &Task, host: &SigInfo) {
+    let Some((info, is_for_thread)) = task.timers().fired(host) else { return };
+    // The host has chosen the thread, if the timer names one.
+    if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
+}
+
+/// Translates the host's ids in a signal, and queues it.
+fn from_host(task: &Task, mut info: SigInfo) {
+    let [first, second, ..] = info.fields;
+    let host_pid = HostPid::from_raw(first as i32);
+    let uid = task.config().guest_uid((first >> 32) as u32);
+    let mut is_for_thread = info.code == libc::SI_TKILL;
+    let is_event = (1..libc::SI_KERNEL).contains(&info.code);
+    let child = is_event.then(|| children::child_pid(task, host_pid)).flatten();
+    if is_event && (info.signal == libc::SIGCHLD || child.is_some()) {
+        info.fields[0] = sender_field(child.unwrap_or(0), uid);
+        let action = task.process_signals().action(info.signal);
+        if info.signal == libc::SIGCHLD && action.discards_children() {
+            children::forget_discarded(task);
+            if action.handler == Handler::IGNORE {
+                return;
+            }
+        }
+    } else if is_event || info.code == libc::SI_SIGIO {
+        let is_it = |open: &OpenFd| open.file.host.number() == second as i32;
+        let fd = task.files().list().into_iter().find(is_it).map_or(-1, |open| open.fd.0);
+        info.fields[1] = u64::from(fd as u32);
+    } else if info.code != libc::SI_KERNEL {
+        // The host sends SIGPIPE and SIGXFSZ to the thread that wrote, as if from its own process.
+        is_for_thread |= host_pid == task.member().host;
+        info.fields[0] = sender_field(task.registry().guest_pid(host_pid), uid);
+    }
+    if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
+}
+
+/// Does what sending a signal does at once, and says whether it is then to be queued.
+fn is_worth_queueing(task: &Task, signal: i32, is_blocked: impl FnOnce() -> bool) -> bool {
+    if signal == libc::SIGCONT {
+        task.process_signals().continues.fetch_add(1, SeqCst);
+        discard(task, SigSet::STOPPING);
+    } else if SigSet::STOPPING.has(signal) {
+        discard(task, SigSet::of(&[libc::SIGCONT]));
+    }
+    let is_wanted = !task.process_signals().action(signal).ignores(signal) || is_blocked();
+    if !is_wanted {
+        task.timers().discarded(SigSet::of(&[signal]), task.process_signals());
+    }
+    is_wanted
+}
+
+/// Drops these signals from the process and all its threads.
+pub(crate) fn discard(task: &Task, unwanted: SigSet) {
+    task.process_signals().pending.discard(unwanted);
+    for thread in task.threads().values() {
+        thread.signals.pending.discard(unwanted);
+    }
+    task.timers().discarded(unwanted, task.process_signals());
+    task.signals_changed(SigSet(0));
+}
+
+/// Sends a valid signal to a thread of this process.
+pub(crate) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
+    if is_worth_queueing(task, info.signal, || thread.signals.mask().has(info.signal)) {
+        thread.signals.pending.add(info);
+        task.signals_changed(SigSet::of(&[info.signal]));
+        if thread.signals.wanted().has(info.signal) {
+            task.wake(thread);
+        }
+    }
+}
+
+/// Sends a valid signal to this process.
+pub(crate) fn to_process(task: &Task, info: &SigInfo) {
+    let is_blocked = || {
+        let threads = task.threads();
+        threads.get(&task.pid()).unwrap_or(&task.thread).signals.mask().has(info.signal)
+    };
+    if !is_worth_queueing(task, info.signal, is_blocked) {
+        return;
+    }
+    task.process_signals().pending.add(info);
+    task.signals_changed(SigSet::of(&[info.signal]));
+    // Linux prefers the main thread, but a CPU timer's signal stays with the thread that ran.
+    let is_sample = matches!(info.signal, libc::SIGPROF | libc::SIGVTALRM);
+    let threads = task.threads();
+    let (main, this) = (threads.get(&task.pid()), threads.get(&task.tid()));
+    let preferred = if is_sample { [this, main] } else { [main, this] };
+    let mut candidates = preferred.into_iter().flatten().chain(threads.values());
+    if let Some(thread) = candidates.find(|thread| thread.signals.wanted().has(info.signal)) {
+        task.wake(thread);
+    }
+}
+
+/// Wakes other threads for pending signals of the process that this one will not take after all.
+#[cold]
+pub(crate) fn pass_on(task: &Task, signals: SigSet) {
+    let mut left = signals.0 & task.process_signals().pending.set().0;
+    if left == 0 {
+        return;
+    }
+    for thread in task.threads().values().filter(|thread| thread.tid != task.tid()) {
+        let wanted = thread.signals.wanted().0;
+        if left & wanted != 0 {
+            left &= !wanted;
+            task.wake(thread);
+        }
+    }
+}
+
+/// The thread that forked this process has ended.
+fn parent_ended(task: &Task) {
+    let (parent, _) = task.member().record.parent.get();
+    children::refresh_parent(task);
+    let (signal, uid) = (task.parent_death_signal(), task.with_credentials(|own| own.uid.real));
+    if signal != 0 {
+        let info = SigInfo {
+            fields: [sender_field(parent, uid), 0, 0, 0],
+            ..plain_info(signal, libc::SI_USER)
+        };
+        match SigSet::UNBLOCKABLE.has(signal) {
+            true => _ = pal::signal::send(task.member().host, None, &info),
+            false => to_process(task, &info),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A process, and one of its threads as that thread sees it.
+
+use alloc::collections::BTreeMap;
+use core::any::Any;
+use core::cell::Cell;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::attributes::Attributes;
+use super::call::CallState;
+use super::log_state::LogState;
+use super::proc_info::ProcInfo;
+use super::subsystem::Subsystems;
+use super::thread::{Thread, ThreadImage};
+use crate::base::caller::Caller;
+use crate::base::config::{Config, LogLevel};
+use crate::base::instance::Instance;
+use crate::base::prelude::*;
+use crate::base::registry::{Member, Registry};
+use crate::base::state::State;
+use crate::memory::{Memory, seeds};
+use crate::signal::timers::Timers;
+use crate::signal::{ProcessSignals, TaskSignals};
+use crate::vfs::{Context, FdTable, File, FsContext, Mounts, StatCache, WorkingDirectory};
+
+/// What is the same for every process of an instance.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct World {
+    pub instance: Instance,
+    pub mounts: Mounts,
+}
+
+state! {
+    /// The state that each process has for itself. A field added here is in every checkpoint and
+    /// snapshot, as its [`State`] says.
+    Parts, PartsImage {
+        files: FdTable,
+        directory: FsContext,
+        signals: ProcessSignals,
+        timers: Mutex<Timers>,
+        attributes: Mutex<Attributes>,
+        log: LogState,
+        subsystems: Subsystems,
+    }
+}
+
+/// It is built from a checkpoint, and lives until the heap is thrown away.
+pub(super) struct Process {
+    pub world: &'static World,
+    pub registry: &'static Registry,
+    pub parts: Parts,
+    pub stat_cache: StatCache,
+    /// The program's base name, as the log shows it.
+    pub name: String,
+    /// For `/proc/self/exe`. `None` only until the first program is loaded.
+    pub executable: Option<Arc<File>>,
+    pub memory: &'static Memory,
+    /// Whether the memory is another process's, as after vfork.
+    pub borrows_memory: bool,
+    /// How many children may still be using this process's memory.
+    pub borrowers: AtomicU32,
+    pub proc_info: Mutex<ProcInfo>,
+    pub threads: Mutex<BTreeMap<Pid, Arc<Thread>>>,
+    /// How many threads there are. It is a futex, which `execve` waits on.
+    pub thread_count: AtomicU32,
+    /// The thread that is ending all others in order to execute a program, or 0.
+    pub executing_thread: AtomicU32,
+}
+
+/// Linux's `task_work`.
+type Work = Box<dyn FnOnce(&Task) + Send>;
+
+/// A guest thread. Every handler is given one.
+pub(crate) struct Task {
+    pub(super) process: Arc<Process>,
+    /// The part that the process's other threads can see.
+    pub(super) thread: Arc<Thread>,
+    member: Member,
+    signals: TaskSignals,
+    call: CallState,
+    random: seeds::ThreadState,
+    is_observed: bool,
+    work: Cell<Option<Work>>,
+    directory: Cell<Option<Arc<WorkingDirectory>>>,
+    is_exiting: Cell<bool>,
+}
+
+impl Caller for Task {
+    #[inline]
+    fn config(&self) -> &'static Config {
+        Task::config(self)
+    }
+}
+
+impl Context for Task {
+    #[inline]
+    fn mounts(&self) -> &'static Mounts {
+        Task::mounts(self)
+    }
+
+    #[inline]
+    fn file(&self, fd: Fd) -> Result<Arc<File>> {
+        Task::file(self, fd)
+    }
+
+    #[inline]
+    fn working_directory(&self) -> Arc<WorkingDirectory> {
+        let directory = match self.directory.take() {
+            Some(known) if self.is_current(&known) => known,
+            _ => self
+                .process
+                .parts
+                .directory
+                .view(&self.mounts().root().dentry, self.has_other_threads()),
+        };
+        self.directory.set(Some(directory.clone()));
+        directory
+    }
+
+    #[inline]
+    fn is_current(&self, directory: &WorkingDirectory) -> bool {
+        self.process.parts.directory.is_current(directory)
+    }
+}
+
+impl Task {
+    /// A thread that the caller has yet to enter in the list of its process's.
+    pub(super) fn new(process: Arc<Process>, member: Member, tid: Pid, image: ThreadImage) -> Self {
+        let (config, signals) = (&process.world.instance.config, TaskSignals::default());
+        signals.alt_stack.set(image.alt_stack);
+        Self {
+            is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
+            process,
+            thread: Arc::new(Thread::new(tid, image)),
+            member,
+            signals,
+            call: CallState::default(),
+            random: Default::default(),
+            work: Cell::new(None),
+            directory: Cell::new(None),
+            is_exiting: Cell::new(false),
+        }
+    }
+
+    /// The one thread of a new process, which it shows to the others of its instance.
+    pub(super) fn first(process: Arc<Process>, member: Member, image: ThreadImage) -> Self {
+        let task = Self::new(process, member, member.pid, image);
+        let (process, thread) = (&task.process, &task.thread);
+        thread.host_tid.store(member.host, Relaxed);
+        let mut threads = process.threads.lock();
+        threads.pop_first();
+        threads.insert(member.pid, thread.clone());
+        drop(threads);
+        process.proc_info.lock().thread_signals = thread.signals.addresses();
+        member.record.proc_info.store(process.proc_info.data_ptr() as u64, Release);
+        pal::process::remote::allow_peeking(process.registry.reaper());
+        task
+    }
+
+    /// The task that a lower layer knows as its caller.
+    #[inline]
+    pub fn of(caller: &dyn Caller) -> &Self {
+        (caller as &dyn Any).downcast_ref().expect("only a task calls what needs one")
+    }
+
+    /// Has the thread itself run `work` before it next goes to the guest.
+    pub fn add_work(&self, work: impl FnOnce(&Task) + Send + 'static) {
+        self.work.set(Some(Box::new(work)));
+    }
+
+    #[inline]
+    pub fn run_work(&self) {
+        if let Some(work) = self.work.take() {
+            work(self);
+        }
+    }
+
+    /// Lets go of the working directory, which has just changed.
+    pub(super) fn forget_directory(&self) {
+        self.directory.set(None);
+    }
+
+    /// Ends the thread when its handler returns.
+    pub(super) fn exit_on_return(&self, status: u8) {
+        self.is_exiting.set(true);
+        pal::thread::exit_on_return(status);
+    }
+
+    pub fn is_exiting(&self) -> bool {
+        self.is_exiting.get()
+    }
+
+    /// Whether calls are traced, counted or mocked.
+    #[inline]
+    pub fn is_observed(&self) -> bool {
+        self.is_observed
+    }
+
+    #[inline]
+    pub fn call(&self) -> &CallState {
+        &self.call
+    }
+
+    #[inline]
+    pub fn random_state(&self) -> &seeds::ThreadState {
+        &self.random
+    }
+
+    /// Its process, as the registry has it.
+    #[inline]
+    pub fn member(&self) -> Member {
+        self.member
+    }
+
+    #[inline]
+    pub fn own_signals(&self) -> &TaskSignals {
+        &self.signals
+    }
+}

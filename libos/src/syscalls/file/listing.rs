@@ -1,0 +1,24 @@
+//! Reading directories.
+
+use crate::base::abi::dirent::{NAME_OFFSET, records};
+use crate::base::prelude::*;
+use crate::process::Task;
+use crate::vfs;
+
+syscalls! { Desc:
+    getdents(fd: Fd, buffer: GuestAddr, len: u32);
+    getdents64(fd: Fd, buffer: GuestAddr, len: u32);
+}
+
+/// The older record is as long as the newer, but has the type at its end.
+fn getdents(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
+    const MOST: u32 = 1 << 20;
+    let mut bytes = vec![0; getdents64(task, fd, buffer, len.min(MOST))?];
+    pal::guest::read(buffer, &mut bytes)?;
+    records(&mut bytes).for_each(|record| record[NAME_OFFSET - 1..].rotate_left(1));
+    pal::guest::write(buffer, &bytes).map(|()| bytes.len())
+}
+
+fn getdents64(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
+    vfs::read_directory(task, &task.file(fd)?, buffer, len as usize)
+}

@@ -1,0 +1,120 @@
+//! The calls that move data between two fds.
+
+use sedge_pal::file::fcntl::Control;
+use sedge_pal::file::transfer::{self, End};
+
+use crate::base::abi::{Buffers, MAX_TRANSFER, Vector};
+use crate::base::prelude::*;
+use crate::objects::host::io::finish_sending;
+use crate::objects::host::timeouts::was_cut_short;
+use crate::process::Task;
+use crate::process::signal::mask::before_terminal_call;
+use crate::vfs::Operation;
+
+type Offset = Option<InOut<i64>>;
+
+syscalls! { Desc:
+    splice(from: Fd, from_offset: Offset, to: Fd, to_offset: Offset, len: usize, flags: SpliceFlags), blocking;
+    tee(from: Fd, to: Fd, len: usize, flags: SpliceFlags), blocking;
+    vmsplice(fd: Fd, vector: Vector<false>, count: usize, flags: SpliceFlags), blocking;
+    sendfile(to: Fd, from: Fd, offset: Offset, len: usize), blocking;
+    copy_file_range(from: Fd, from_offset: Offset, to: Fd, to_offset: Offset, len: usize, flags: u32), blocking;
+}
+
+flags! { SpliceFlags: u32 { SPLICE_F_MOVE, SPLICE_F_NONBLOCK, SPLICE_F_MORE, SPLICE_F_GIFT } }
+
+fn tee(task: &Task, from: Fd, to: Fd, len: usize, flags: SpliceFlags) -> Result<usize> {
+    flags.known()?;
+    if len == 0 {
+        return Ok(0);
+    }
+    let (from, to) = (task.file(from)?, task.file(to)?);
+    let (from, to) = (from.delegate(Operation::Splice)?, to.delegate(Operation::Splice)?);
+    task.block(|| transfer::tee(from, to, len, flags.0))
+}
+
+fn vmsplice(
+    task: &Task,
+    fd: Fd,
+    vector: Vector<false>,
+    count: usize,
+    flags: SpliceFlags,
+) -> Result<usize> {
+    let (flags, file) = (flags.known()?, task.file(fd)?);
+    let pipe = file.delegate(Operation::Pipe)?;
+    task.block(|| pipe.splice_memory(vector.0, count, flags.0))
+}
+
+fn end(fd: &HostFd, offset: Offset) -> End<'_> {
+    End { fd, offset: offset.map_or(GuestAddr::NULL, |offset| offset.0) }
+}
+
+fn splice(
+    task: &Task,
+    from: Fd,
+    from_offset: Offset,
+    to: Fd,
+    to_offset: Offset,
+    len: usize,
+    flags: SpliceFlags,
+) -> Result<usize> {
+    if len == 0 {
+        return Ok(0);
+    }
+    flags.known()?;
+    let (from, to) = (task.file(from)?, task.file(to)?);
+    let check_modes = || if from.is_readable()? && to.is_writable()? { Ok(()) } else { Err(EBADF) };
+    let to = to.delegate(Operation::Splice).or_else(|error| check_modes().and(Err(error)))?;
+    let splice = |from| {
+        task.block(|| transfer::splice(&end(from, from_offset), &end(to, to_offset), len, flags.0))
+    };
+    if let Ok(host) = from.delegate(Operation::Splice) {
+        before_terminal_call(task);
+        return splice(host);
+    }
+    check_modes()?;
+    // The host splices from a copy, of no more than the pipe holds.
+    let start = match from_offset {
+        Some(offset) => offset.read()?.try_into().or(Err(EINVAL))?,
+        None => from.host.seek(0, libc::SEEK_CUR as u32).or(Err(EINVAL))?,
+    };
+    let room = to.control(Control::GetPipeSize, 0).map_or(0, |room| room as usize);
+    let copy = from.operations().stage(task, &from, start..start + len.min(room) as u64)?;
+    copy.seek(start as i64, libc::SEEK_SET as u32)?;
+    let done = splice(&copy)?;
+    let moved = if from_offset.is_none() { done as i64 } else { 0 };
+    from.host.seek(moved, libc::SEEK_CUR as u32).map(|_| done)
+}
+
+fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result<usize> {
+    offset.map(InOut::read).transpose()?;
+    let (from, to) = (task.file(from)?, task.file(to)?);
+    let (Ok(from), Ok(to)) = (from.delegate(Operation::Splice), to.delegate(Operation::Splice))
+    else {
+        return super::sendfile::relay(task, &from, offset, &to, len);
+    };
+    before_terminal_call(task);
+    let send = |len| transfer::send_file(&end(from, offset), to, len);
+    let done = task.block(|| send(len))?;
+    // A pipe takes only what fits, with or without a signal.
+    if done == len || !was_cut_short(task, to) || to.stat()?.file_type() == libc::S_IFIFO {
+        return Ok(done);
+    }
+    Ok(finish_sending(task, to, Buffers::One(GuestAddr::NULL, len), done, |done| {
+        send(len.min(MAX_TRANSFER).saturating_sub(done))
+    }))
+}
+
+fn copy_file_range(
+    task: &Task,
+    from: Fd,
+    from_offset: Offset,
+    to: Fd,
+    to_offset: Offset,
+    len: usize,
+    flags: u32,
+) -> Result<usize> {
+    let (from, to) = (task.file(from)?, task.file(to)?);
+    let (from, to) = (from.delegate(Operation::Copy)?, to.delegate(Operation::Copy)?);
+    task.block(|| transfer::copy_range(&end(from, from_offset), &end(to, to_offset), len, flags))
+}

@@ -1,0 +1,330 @@
+//! The interface that each file system implements, and the registered ones.
+//!
+//! The VFS follows mounts, links and `..`, and refuses changes to what is read-only or a mount
+//! point. A file system deals with the names inside one mount.
+
+use core::any::Any;
+
+use once_cell::race::OnceRef;
+use sedge_pal::fd::Stat;
+use sedge_pal::file::metadata::{Statfs, Statx};
+use sedge_pal::file::path::OpenHow;
+use sedge_pal::guest::{Sink, Source};
+use sedge_pal::time::clock::Timespec;
+
+use super::dentry::Dentry;
+use super::file::File;
+use super::origin::Origin;
+use crate::base::caller::Caller;
+use crate::base::config::MountSpec;
+use crate::base::prelude::*;
+
+/// What a file system does not implement goes to the one that it is stacked on. With none, it fails.
+#[allow(unused_variables, reason = "the names say what an implementation is given")]
+pub(crate) trait FileSystem: Any + Sync {
+    /// What a [`MountSpec`] asks for it by.
+    fn name(&self) -> &'static str;
+
+    /// The file system that this one is stacked on.
+    fn lower(&self) -> Option<&'static dyn FileSystem> {
+        None
+    }
+
+    /// The file system of the host's files in a mount of this one, if that is another.
+    fn of_host_files(&self) -> Option<&'static dyn FileSystem> {
+        None
+    }
+
+    /// Whether the host's own answers about a name's status and link are right. The VFS then asks
+    /// it directly, in one call for a whole path.
+    fn is_transparent(&self) -> bool {
+        false
+    }
+
+    /// Whether the names in it can change. A mount may be read-only besides.
+    fn mutability(&self) -> Mutability {
+        self.lower().map_or(Mutability::ReadOnly, |lower| lower.mutability())
+    }
+
+    /// The root of a new mount.
+    fn mount(&self, spec: &MountSpec, origin: Origin) -> Result<Dentry> {
+        self.lower().ok_or(ENODEV)?.mount(spec, origin)
+    }
+
+    /// The directory at `path`, which leads to a mount. One that is missing is made up.
+    fn mount_path(&self, parent: &Dentry, path: &[u8], origin: Origin) -> Result<Dentry> {
+        self.lower().ok_or(ENODEV)?.mount_path(parent, path, origin)
+    }
+
+    /// Its rows in `/proc/mounts`: the mount's own, and then any that seem to lie in it.
+    fn describe(&self, root: &Dentry) -> Vec<MountInfo> {
+        self.lower().map(|lower| lower.describe(root)).unwrap_or_default()
+    }
+
+    /// Takes one step of a walk. It may open the last name as the walk intends, and may sleep then.
+    fn lookup(
+        &self,
+        caller: &dyn Caller,
+        directory: &Dentry,
+        name: Component<'_>,
+        intent: Intent<'_>,
+    ) -> Result<Step> {
+        self.lower().ok_or(ENOENT)?.lookup(caller, directory, name, intent)
+    }
+
+    /// Takes several steps at once, if it can. `path` has more than one name.
+    fn lookup_many(
+        &self,
+        caller: &dyn Caller,
+        directory: &Dentry,
+        path: &[u8],
+        limits: LeapLimits,
+    ) -> Result<Option<Leap>> {
+        self.lower().map_or(Ok(None), |lower| lower.lookup_many(caller, directory, path, limits))
+    }
+
+    /// Where a link that dangles in the guest's tree leads on the host, if that is in a mount: the
+    /// guest's path for it, and its device and inode.
+    fn follow_on_host(
+        &self,
+        caller: &dyn Caller,
+        link: &Followed,
+    ) -> Option<(Vec<u8>, (u64, u64))> {
+        self.lower()?.follow_on_host(caller, link)
+    }
+
+    /// Opens what a walk has reached. May sleep.
+    fn open(&self, caller: &dyn Caller, dentry: &Dentry, intent: Intent<'_>) -> Result<File> {
+        self.lower().ok_or(ENXIO)?.open(caller, dentry, intent)
+    }
+
+    /// The directory as a process's working directory, if it may be searched.
+    fn enter(&self, directory: &Dentry) -> Result<Dentry> {
+        self.lower().ok_or(ENOTDIR)?.enter(directory)
+    }
+
+    /// With the guest's owners.
+    fn stat(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Stat> {
+        self.lower().ok_or(ENOENT)?.stat(caller, dentry)
+    }
+
+    /// `None` if it knows no more than [`Self::stat`].
+    fn statx(
+        &self,
+        caller: &dyn Caller,
+        dentry: &Dentry,
+        sync: u32,
+        mask: u32,
+    ) -> Result<Option<Statx>> {
+        self.lower().map_or(Ok(None), |lower| lower.statx(caller, dentry, sync, mask))
+    }
+
+    fn statfs(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Statfs> {
+        self.lower().ok_or(ENOSYS)?.statfs(caller, dentry)
+    }
+
+    /// Whether the caller has the `R_OK`, `W_OK` and `X_OK` rights in `mode`.
+    fn permission(&self, caller: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {
+        self.lower().ok_or(EACCES)?.permission(caller, dentry, mode)
+    }
+
+    /// `None` if it is no link.
+    fn read_link(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Option<Link>> {
+        self.lower().map_or(Ok(None), |lower| lower.read_link(caller, dentry))
+    }
+
+    /// All of a directory's entries. Those of a virtual one come without `.` and `..`.
+    fn list(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Vec<DirEntry>> {
+        self.lower().ok_or(ENOTDIR)?.list(caller, directory)
+    }
+
+    /// `getdents64` from the open file's own position, if it can do without [`Self::list`].
+    fn read_directory(&self, file: &File, buffer: GuestAddr, len: usize) -> Option<Result<usize>> {
+        self.lower()?.read_directory(file, buffer, len)
+    }
+
+    fn create(&self, caller: &dyn Caller, entry: Entry<'_>, new: New<'_>) -> Result<()> {
+        self.lower().ok_or(EACCES)?.create(caller, entry, new)
+    }
+
+    fn remove(&self, caller: &dyn Caller, entry: Entry<'_>, is_directory: bool) -> Result<()> {
+        self.lower().ok_or(EACCES)?.remove(caller, entry, is_directory)
+    }
+
+    /// Both lie in one mount.
+    fn rename(
+        &self,
+        caller: &dyn Caller,
+        from: Entry<'_>,
+        to: Entry<'_>,
+        flags: u32,
+    ) -> Result<()> {
+        self.lower().ok_or(EACCES)?.rename(caller, from, to, flags)
+    }
+
+    /// Linux's `setattr`. It may sleep for a change of size.
+    fn change(&self, caller: &dyn Caller, dentry: &Dentry, change: Change<'_>) -> Result<()> {
+        self.lower().ok_or(EPERM)?.change(caller, dentry, change)
+    }
+
+    fn get_xattr(&self, dentry: &Dentry, name: &[u8], value: Sink<'_>) -> Result<usize> {
+        self.lower().ok_or(EOPNOTSUPP)?.get_xattr(dentry, name, value)
+    }
+
+    fn list_xattrs(&self, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
+        self.lower().map_or(Ok(0), |lower| lower.list_xattrs(dentry, names))
+    }
+
+    /// Hands the host all that it holds back, before the host's `sync` or `syncfs`.
+    fn sync(&self, caller: &dyn Caller) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mutability {
+    Writable,
+    /// Its names come and go by themselves, as in `/proc`.
+    Fixed,
+    ReadOnly,
+}
+
+pub(crate) struct MountInfo {
+    /// Below the mount's own, which is empty.
+    pub path: &'static [u8],
+    pub filesystem: &'static str,
+    /// `None` for that of the mount's root.
+    pub device: Option<u64>,
+    pub is_noexec: bool,
+}
+
+impl MountInfo {
+    pub fn new(filesystem: &'static str) -> Self {
+        Self { path: b"", filesystem, device: None, is_noexec: false }
+    }
+}
+
+/// One name of a path. It is not `..` or a mount point.
+#[derive(Clone, Copy)]
+pub(crate) struct Component<'a> {
+    pub name: &'a [u8],
+    /// With the slashes that follow it, if it is the last.
+    pub as_last: Option<&'a [u8]>,
+    /// Whether a link is to be followed.
+    pub follows: bool,
+}
+
+/// What a walk is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Intent<'a> {
+    pub how: OpenHow,
+    pub followed: &'a [Followed],
+}
+
+impl Intent<'_> {
+    #[inline]
+    pub fn has(self, flags: i32) -> bool {
+        has(self.how, flags)
+    }
+}
+
+#[inline]
+pub(crate) fn has(how: OpenHow, flags: i32) -> bool {
+    how.flags & flags as u64 == flags as u64
+}
+
+/// A link that a walk has followed.
+pub(crate) struct Followed {
+    pub directory: Dentry,
+    pub name: Vec<u8>,
+    /// The rest of the path, from its slash on.
+    pub after: Vec<u8>,
+    /// Whether its target is absolute or has `..`.
+    pub may_lead_out: bool,
+}
+
+pub(crate) enum Step {
+    /// As the walk intends if it was the last name, and else as a directory.
+    Opened(File),
+    Reached(Dentry),
+    Link(Link),
+}
+
+/// Where a link leads.
+pub(crate) enum Link {
+    Path(Vec<u8>),
+    /// Straight to a file, whatever its name, as `/proc/self/fd/N` does.
+    Jump(Dentry),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LeapLimits {
+    pub how: OpenHow,
+    /// A link or `..` could lead into what a mount below the directory covers.
+    pub has_mounts: bool,
+    /// How many links the walk has followed.
+    pub links: u32,
+}
+
+pub(crate) enum Leap {
+    Opened(File),
+    /// The last name is a link with this target, and no other name is one.
+    LastLink(Vec<u8>),
+    /// The directory that holds the last name.
+    Parent(File),
+}
+
+pub(crate) struct DirEntry {
+    pub name: Vec<u8>,
+    pub inode: u64,
+    /// Only its type counts.
+    pub mode: u32,
+}
+
+/// A name in a directory.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub directory: &'a Dentry,
+    /// With any trailing slashes.
+    pub name: &'a [u8],
+}
+
+/// An entry that is to be made, other than by `open`.
+#[derive(Clone, Copy)]
+pub(crate) enum New<'a> {
+    /// With its mode.
+    Directory(u32),
+    /// With its type and mode, and its device.
+    Node(u32, u32),
+    Symlink(&'a [u8]),
+    HardLink(&'a Dentry),
+}
+
+pub(crate) enum Change<'a> {
+    Mode(u32),
+    /// The guest's user and group, of which -1 stays as it is.
+    Owners(u32, u32),
+    /// `None` is now.
+    Times(Option<&'a [Timespec; 2]>),
+    Size(i64),
+    /// With the name, the value and the flags.
+    SetXattr(&'a [u8], Source<'a>, u32),
+    RemoveXattr(&'a [u8]),
+    /// It only asks, for an `ioctl` that will change the file's flags.
+    Flags,
+}
+
+static FILESYSTEMS: OnceRef<'static, &[&dyn FileSystem]> = OnceRef::new();
+
+/// The first is that of the host's files that lie in no mount, such as pipes.
+pub(crate) fn register_filesystems(all: &'static &[&dyn FileSystem]) {
+    FILESYSTEMS.get_or_init(|| all);
+}
+
+pub(super) fn registered() -> &'static [&'static dyn FileSystem] {
+    FILESYSTEMS.get().copied().unwrap_or_default()
+}
+
+pub(crate) fn filesystem_named(name: &str) -> Result<&'static dyn FileSystem> {
+    registered().iter().copied().find(|known| known.name() == name).ok_or(ENODEV)
+}

@@ -1,0 +1,134 @@
+//! Reading directories.
+//!
+//! A file system may stream a directory that holds no mount. Any other listing is put together anew
+//! for each call, and the host fd's offset holds the position of its next entry. An entry keeps its
+//! position while others come and go.
+
+use super::context::Context;
+use super::dentry::Dentry;
+use super::file::File;
+use super::filesystem::DirEntry;
+use super::mounts::Anchor;
+use super::walk::lookup;
+use crate::base::abi::dirent::{append_record, record_len};
+use crate::base::path::join;
+use crate::base::prelude::*;
+use crate::base::text::digest;
+
+/// Every position is below this, which any file system lets a directory seek to.
+const END: u64 = 1 << 40;
+/// After those of `.` and `..`.
+const FIRST_POSITION: u64 = 2;
+
+/// `getdents64`.
+pub(crate) fn read_directory(
+    task: &impl Context,
+    file: &Arc<File>,
+    buffer: GuestAddr,
+    len: usize,
+) -> Result<usize> {
+    let directory = Dentry::from(file.clone());
+    let anchor = task.mounts().anchor(file.origin).filter(|anchor| anchor.has_children());
+    if anchor.is_none()
+        && let Some(done) = directory.filesystem(task).read_directory(file, buffer, len)
+    {
+        return done;
+    }
+    let mut position = file.host.seek(0, libc::SEEK_CUR as u32)?;
+    if position >= END {
+        return Ok(0);
+    }
+    let result = list(task, &directory, anchor).and_then(|entries| {
+        let (bytes, next) = records_from(entries, position, len)?;
+        pal::guest::write(buffer, &bytes)?;
+        position = next;
+        Ok(bytes.len())
+    });
+    file.host.seek(position as i64, libc::SEEK_SET as u32).and(result)
+}
+
+/// Every entry with its position. `anchor`'s children take the place of what they cover.
+fn list(
+    task: &impl Context,
+    directory: &Dentry,
+    anchor: Option<&Anchor>,
+) -> Result<Vec<(u64, DirEntry)>> {
+    let entry = |name: &[u8], dentry: &Dentry| {
+        let stat = dentry.stat(task)?;
+        Result::Ok(DirEntry { name: name.to_vec(), inode: stat.inode, mode: stat.mode })
+    };
+    let mut entries = directory.filesystem(task).list(task, directory)?;
+    if let Some(own) = directory.virtual_path() {
+        let parent = lookup(task, Fd::AT_FDCWD, &join(&own.path, b".."), true)?;
+        entries.splice(..0, [entry(b".", directory)?, entry(b"..", &parent)?]);
+    }
+    if let Some(anchor) = anchor {
+        entries.retain(|entry| task.mounts().child(anchor, &entry.name).is_none());
+        for child in task.mounts().children(anchor) {
+            entries.push(entry(child.name(), &child.dentry)?);
+        }
+    }
+    let position = if directory.host_file().is_some() { hashed_position } else { ordered_position };
+    Ok((0..).zip(entries).map(|(index, entry)| (position(index, &entry.name), entry)).collect())
+}
+
+fn hashed_position(_: u64, name: &[u8]) -> u64 {
+    match name {
+        b"." => 0,
+        b".." => 1,
+        _ => FIRST_POSITION + digest(name) % (END - FIRST_POSITION),
+    }
+}
+
+/// Names that are numbers, such as pids and fds, come last and in order.
+fn ordered_position(index: u64, name: &[u8]) -> u64 {
+    const FIRST_NUMBER: u64 = 1 << 20;
+    let number = str::from_utf8(name).ok().and_then(|name| name.parse::<u32>().ok());
+    number.map_or(index, |number| FIRST_NUMBER + u64::from(number))
+}
+
+/// What fits in `room` of the entries from `position` on, and the position after those.
+fn records_from(
+    mut entries: Vec<(u64, DirEntry)>,
+    position: u64,
+    room: usize,
+) -> Result<(Vec<u8>, u64)> {
+    entries.retain(|entry| entry.0 >= position);
+    entries.sort_unstable_by_key(|entry| entry.0);
+    let (mut bytes, mut next) = (Vec::new(), position);
+    for (index, (_, entry)) in entries.iter().enumerate() {
+        if bytes.len() + record_len(&entry.name) > room {
+            break;
+        }
+        next = entries.get(index + 1).map_or(END, |entry| entry.0);
+        append_record(&mut bytes, &entry.name, entry.inode, entry.mode, next);
+    }
+    if bytes.is_empty() && !entries.is_empty() { Err(EINVAL) } else { Ok((bytes, next)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::abi::dirent::{parse_record, records};
+
+    fn read(names: &[&str], position: u64, room: usize) -> Result<(Vec<Vec<u8>>, u64)> {
+        let entry = |name: &&str| {
+            let name = name.as_bytes().to_vec();
+            (ordered_position(0, &name), DirEntry { name, inode: 1, mode: libc::S_IFREG })
+        };
+        let (mut bytes, next) = records_from(names.iter().map(entry).collect(), position, room)?;
+        Ok((records(&mut bytes).map(|it| parse_record(it).unwrap().0.to_vec()).collect(), next))
+    }
+
+    #[test]
+    fn a_listing_goes_on_where_it_stopped_although_entries_have_gone() {
+        let (first, next) = read(&["10", "2", "30"], 0, 48).unwrap();
+        assert_eq!(first, [&b"2"[..], b"10"]);
+        assert_eq!(read(&["30"], next, 48), Ok((vec![b"30".to_vec()], END)));
+    }
+
+    #[test]
+    fn a_buffer_that_holds_no_entry_is_refused() {
+        assert_eq!(read(&["1"], 0, 23), Err(EINVAL));
+    }
+}
