@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use crate::base::prelude::*;
+use crate::crash::Crash;
 use crate::loader::elf::Elf;
 use crate::memory::AddressSpace;
 use crate::objects::ipc::parse;
@@ -44,7 +45,7 @@ pub fn is_memory_map(bytes: &[u8]) -> bool {
 pub fn is_ipc_message(bytes: &[u8]) -> bool {
     let Some((kind, bytes)) = bytes.split_first() else { return false };
     match kind % (parse::KINDS + 2) {
-        0 => crate::Crash::decode(bytes).is_some(),
+        0 => Crash::decode(bytes).is_some(),
         1 => {
             crate::modules::register();
             with_fd(0, || postcard::from_bytes::<File>(bytes).is_ok())

@@ -29,8 +29,12 @@ flags! {
 impl MapFlags {
     pub const PRIVATE: Self = Self(MapType::MAP_PRIVATE.0);
 
+    pub fn map_type(self) -> MapType {
+        MapType(self.0 & 0xf)
+    }
+
     pub fn is_shared(self) -> bool {
-        matches!(MapType(self.0 & 0xf), MapType::MAP_SHARED | MapType::MAP_SHARED_VALIDATE)
+        matches!(self.map_type(), MapType::MAP_SHARED | MapType::MAP_SHARED_VALIDATE)
     }
 }
 

@@ -5,6 +5,7 @@
 
 use alloc::collections::BTreeMap;
 
+use super::flags::MapType;
 use super::image::{Mapping, mappings};
 use super::{AddressSpace, MapFlags};
 use crate::base::prelude::*;
@@ -71,7 +72,10 @@ impl AddressSpace {
                     .status_flags()
                     .is_ok_and(|flags| flags as i32 & libc::O_ACCMODE == libc::O_RDWR)
         };
-        if !flags.is_shared() || !file.is_none_or(is_zero) {
+        // The host refuses `MAP_SHARED_VALIDATE` without a file.
+        if !file
+            .map_or(flags.map_type() == MapType::MAP_SHARED, |it| flags.is_shared() && is_zero(it))
+        {
             return file.map_or(Ok(()), |file| self.hold_source(file)).map(|()| None);
         }
         let zeros = pal::fd::memfd(b"zero", libc::MFD_CLOEXEC)?;

@@ -116,6 +116,11 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         operation.refuse(file)
     }
 
+    /// A host file that stands for its page cache, if its host fd is of a type that has none.
+    fn page_cache(&self) -> Result<Option<HostFd>> {
+        Ok(None)
+    }
+
     /// For `sendfile` where the host cannot do it: up to `len` bytes from `offset`.
     fn read_bytes(
         &self,

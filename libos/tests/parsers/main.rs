@@ -33,18 +33,28 @@ fn a_checkpoint_is_read_or_refused() {
     holds(checks::checkpoint, &[0; 400], 1000);
 }
 
+/// The first byte of a message that is a passed file.
+const FILE: u8 = 1;
+
+/// Its host fd, its origin, the name of its kind, and that kind's state.
+fn file(kind: &str, state: &[u8]) -> Vec<u8> {
+    postcard::to_allocvec(&(0, (None::<u32>, None::<u32>), kind, state)).unwrap()
+}
+
 #[test]
 fn ipc_messages_of_each_kind_are_read_or_refused() {
     for kind in 0..8 {
-        holds(|bytes| checks::ipc(&[&[kind], bytes].concat()), &[0; 48], 300);
+        let sample = if kind == FILE { &file("host file", &[])[..] } else { &[0; 48] };
+        holds(|bytes| checks::ipc(&[&[kind], bytes].concat()), sample, 300);
     }
 }
 
-/// The note on a passed fd: an encrypted file, whose ciphertext is an encrypted file, and so on.
+/// A passed encrypted file, whose ciphertext is an encrypted file, and so on.
 #[test]
 fn files_do_not_nest() {
-    let (note, encrypted, fd) = (1, 3, 126);
-    assert!(!checks::ipc(&[vec![note], [encrypted, fd].repeat(200_000)].concat()));
+    let is_read = |file: Vec<u8>| checks::ipc(&[vec![FILE], file].concat());
+    assert!(is_read(file("encrypted file", &[&[0, 0, 0, 1], &[7; 16][..]].concat())));
+    assert!(!is_read((0..2000).fold(Vec::new(), |inner, _| file("encrypted file", &inner))));
 }
 
 #[test]

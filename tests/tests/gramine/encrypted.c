@@ -1,5 +1,6 @@
 // Cases for the working directory of an encrypted mount. Those named file_ also pass natively.
 #include "files/files.h"
+#include "sockets/sockets.h"
 
 #include <linux/aio_abi.h>
 #include <linux/fs.h>
@@ -234,6 +235,29 @@ CASE(file_can_be_sent) {
     EXPECT_STR(got, "secreta");
 }
 
+CASE(file_can_be_spliced_from) {
+    int fd = open_with("f", "secret");
+    struct pipe pipe = new_pipe(0);
+    EXPECT(splice(fd, &(off64_t){3}, pipe.w, NULL, 100, 0), 3);
+    EXPECT(splice(fd, NULL, pipe.w, NULL, 2, 0), 2);
+    EXPECT_STR(take(pipe.r), "retse");
+    EXPECT(lseek(fd, 0, SEEK_CUR), 2);
+}
+
+CASE(file_can_be_passed_over_a_socket) {
+    struct pair pair = unix_pair(SOCK_STREAM);
+    ASSERT(IN_CHILD({
+        int fd = open_with("f", "secret");
+        MUST(lseek(fd, 3, SEEK_SET));
+        MUST(send_control(pair.a, "m", SOL_SOCKET, SCM_RIGHTS, &fd, sizeof fd));
+    }) == 0);
+    int fd = *(int *)control_data(receive(pair.b, 0), SOL_SOCKET, SCM_RIGHTS);
+    EXPECT_STR(take(fd), "ret");
+    put(fd, " kept");
+    EXPECT(close(fd), 0);
+    EXPECT_STR(read_file("f"), "secret kept");
+}
+
 CASE(file_can_be_sent_into) {
     enum { LEN = 300000 };
     int plain = MUST(memfd_create("plain", 0)), fd = open_with("f", ""), copy = open_with("g", ""), ends[2];
@@ -304,7 +328,6 @@ CASE(refused_calls_leave_the_file_alone) {
     MUST(pipe(ends));
     MUST(write(ends[1], "secret", 6));
     EXPECT_ERR(splice(ends[0], NULL, fd, NULL, 6, 0), EINVAL);
-    EXPECT_ERR(splice(fd, NULL, ends[1], NULL, 6, 0), EINVAL);
     EXPECT_ERR(copy_file_range(plain, NULL, fd, NULL, 6, 0), EXDEV);
     EXPECT_ERR(copy_file_range(fd, NULL, plain, NULL, 6, 0), EXDEV);
     EXPECT_ERR(ioctl(fd, FICLONE, plain), ENOTTY);

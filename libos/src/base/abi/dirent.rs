@@ -1,9 +1,10 @@
 //! The records that `getdents64` returns.
 
+use alloc::vec::Vec;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian as le};
 
 use crate::base::path::before_nul;
-use crate::base::prelude::*;
 
 /// What comes before the name in a `struct linux_dirent64`.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

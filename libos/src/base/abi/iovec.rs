@@ -1,11 +1,15 @@
 //! The guest memory of a read or a write: one buffer, or a vector of them.
 
+use alloc::vec;
+use alloc::vec::Vec;
 use core::fmt::{self, Formatter};
 
+use sedge_pal as pal;
+use sedge_pal::errno::EINVAL;
 use sedge_pal::guest::Source;
+use sedge_pal::{GuestAddr, Result};
 
-use super::{Arg, Call, InBytes, show_list};
-use crate::base::prelude::*;
+use super::{Arg, Call, In, InBytes, show_list};
 
 const MAX_PARTS: usize = libc::UIO_MAXIOV as usize;
 /// The most that one call moves.

@@ -12,10 +12,12 @@
 //!
 //! Any text gives valid JSON, since `sedge explain` passes the lines of a stored trace through this.
 
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
 use core::fmt::Write;
 
 use super::show::is_printable;
-use crate::base::prelude::*;
 
 const DEEPEST: u32 = 16;
 

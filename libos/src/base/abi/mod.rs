@@ -19,6 +19,7 @@ pub(crate) mod time;
 
 use core::fmt::{self, Formatter};
 
+use sedge_pal::{GuestAddr, Result};
 use syscalls::Sysno;
 
 pub(crate) use self::fd::Fd;
@@ -31,7 +32,6 @@ pub(crate) use self::pointer::{In, InOut, Out, Plain, read_extensible};
 pub(crate) use self::selected::{Selected, Selector};
 pub(crate) use self::show::{Quoted, Show, Shown, show_flags, show_list};
 pub(crate) use self::text::{InBytes, OutBytes, Path, PathArg, StringList, read_string};
-use super::prelude::*;
 
 /// The call that an argument belongs to, for those whose meaning depends on the others.
 pub(crate) struct Call<'a> {

@@ -1,12 +1,15 @@
 //! Typed pointers into guest memory. They only copy, and a bad one gives `EFAULT`.
 
+use alloc::vec;
 use core::fmt::{self, Formatter};
 use core::marker::PhantomData;
 
+use sedge_pal as pal;
+use sedge_pal::errno::{E2BIG, EINVAL};
+use sedge_pal::{GuestAddr, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Arg, Call, Show};
-use crate::base::prelude::*;
 
 /// Data that is nothing but its bytes.
 pub(crate) trait Plain: FromBytes + IntoBytes + Immutable {}

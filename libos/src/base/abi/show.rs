@@ -1,11 +1,11 @@
 //! How values print in the trace. The notation is strace's, and `json.rs` has its grammar.
 
+use alloc::string::String;
 use core::fmt::{self, Display, Formatter, Write};
 
+use sedge_pal::GuestAddr;
 use sedge_pal::process::{Limit, Usage};
 use sedge_pal::time::clock::{Timespec, Timeval};
-
-use crate::base::prelude::*;
 
 pub(crate) trait Show {
     fn show(&self, f: &mut Formatter<'_>) -> fmt::Result;
@@ -145,6 +145,9 @@ impl Display for Quoted<'_> {
 
 #[cfg(test)]
 mod tests {
+    use alloc::format;
+    use alloc::vec::Vec;
+
     use super::*;
 
     constants! { Access: u32 { O_RDONLY, O_WRONLY } }

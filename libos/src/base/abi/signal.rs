@@ -2,10 +2,12 @@
 
 use core::fmt::{self, Formatter};
 
+use sedge_pal::errno::EINVAL;
 use sedge_pal::signal::SigInfo;
+use sedge_pal::{GuestAddr, Result};
+use serde::{Deserialize, Serialize};
 
-use super::{Show, Shown, show_list};
-use crate::base::prelude::*;
+use super::{In, Pid, Show, Shown, show_list};
 
 abi_newtype!(Signal: i32);
 

@@ -1,11 +1,14 @@
 //! Strings and byte buffers in guest memory.
 
+use alloc::vec;
 use core::fmt::{self, Formatter};
 
+use sedge_pal as pal;
+use sedge_pal::errno::ENAMETOOLONG;
+use sedge_pal::{GuestAddr, Result};
 use smallvec::SmallVec;
 
-use super::{Arg, Call, Quoted, Show, show_list};
-use crate::base::prelude::*;
+use super::{Arg, Call, In, Quoted, Show, show_list};
 
 /// A guest's path or other short string, without its NUL.
 pub(crate) type Path = SmallVec<[u8; 128]>;

@@ -1,8 +1,10 @@
 //! The settings of timers.
 
+use sedge_pal::Result;
+use sedge_pal::errno::EINVAL;
 use sedge_pal::time::timer::{Itimerspec, Itimerval};
 
-use crate::base::prelude::*;
+use super::In;
 
 show_fields!(Itimerspec { interval as "it_interval", value as "it_value" });
 show_fields!(Itimerval { interval as "it_interval", value as "it_value" });

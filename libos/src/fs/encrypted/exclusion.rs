@@ -27,12 +27,12 @@ fn find_locked(file: &HostFd, bytes: Range<i64>) -> Result<Option<i64>> {
 }
 
 /// Marks a byte for as long as the open file behind `file` lives.
-pub(crate) fn mark(file: &HostFd, byte: i64) -> Result<()> {
+pub(super) fn mark(file: &HostFd, byte: i64) -> Result<()> {
     lock(file, LockCommand::SetOpenFile, libc::F_RDLCK, byte..byte + 1).map(drop)
 }
 
 /// Whether another open file has marked any of these bytes.
-pub(crate) fn is_marked(file: &HostFd, bytes: Range<i64>) -> Result<bool> {
+pub(super) fn is_marked(file: &HostFd, bytes: Range<i64>) -> Result<bool> {
     Ok(find_locked(file, bytes)?.is_some())
 }
 
@@ -44,7 +44,7 @@ const FILES: Range<i64> = 2..i64::MAX;
 /// While this lives, no other thread of the instance has a turn on the same thing.
 ///
 /// The file that is locked holds the count of the rounds that have been ended.
-pub(crate) struct Turn(HostFd);
+pub(super) struct Turn(HostFd);
 
 impl Turn {
     fn take(task: &Task, byte: i64) -> Result<Self> {
@@ -76,7 +76,7 @@ impl Turn {
 }
 
 /// Makes every journal of the instance keep its last commit until a checkpoint.
-pub(crate) fn end_round(task: &Task) -> Result<()> {
+pub(super) fn end_round(task: &Task) -> Result<()> {
     let turn = Turn::take(task, ROUNDS)?;
     turn.0.write_at(Source::own((turn.ended_rounds()? + 1).as_bytes()), 0)?;
     // A turn that has begun may still commit in the old round. They are awaited one by one, since
@@ -95,7 +95,7 @@ pub(crate) fn end_round(task: &Task) -> Result<()> {
 ///
 /// Instances share neither turns nor the guests' locks, so a file is either read by any number of
 /// them or written by one. Each marks a byte of its own, among the readers' or the writers'.
-pub(crate) fn claim(task: &Task, ciphertext: &HostFd, writes: bool) -> Result<bool> {
+pub(super) fn claim(task: &Task, ciphertext: &HostFd, writes: bool) -> Result<bool> {
     const ROOM: i64 = 1 << 60;
     const READERS: i64 = ROOM;
     const WRITERS: i64 = 2 * ROOM;

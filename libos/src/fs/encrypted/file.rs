@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use sedge_pal::file::transfer::Flush;
 
-use super::state::EncryptedState;
+use super::EncryptedState;
 use super::{Ciphertext, EncryptedFile, io, mapping, sync};
 use crate::base::abi::{Buffers, Whence};
 use crate::base::caller::Caller;

@@ -7,7 +7,9 @@ use sedge_pal::file::metadata::Statx;
 use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::guest::Sink;
 
-use super::{io, is_reserved, open, refuse_here, rename, sync};
+use super::exclusion::end_round;
+use super::mapping::sync_mappings;
+use super::{io, is_reserved, open, refuse_here, rename};
 use crate::base::abi::dirent::{parse_record, records};
 use crate::base::caller::Caller;
 use crate::base::path::split_first;
@@ -162,6 +164,7 @@ impl FileSystem for EncryptedFs {
     }
 
     fn sync(&self, caller: &dyn Caller) -> Result<()> {
-        sync::before_sync(Task::of(caller))
+        let task = Task::of(caller);
+        sync_mappings(task, false).and(end_round(task))
     }
 }

@@ -8,14 +8,14 @@ use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 use crate::process::Task;
 
 #[derive(Default)]
-pub(crate) struct Gate {
+pub(super) struct Gate {
     /// How many threads have a turn on a file, or wait for one.
     inside: AtomicU32,
     /// The thread that is ending the process, or 0.
     closer: AtomicU32,
 }
 
-pub(crate) struct Inside<'a>(&'a Gate);
+pub(super) struct Inside<'a>(&'a Gate);
 
 impl Drop for Inside<'_> {
     fn drop(&mut self) {
@@ -34,7 +34,7 @@ impl Gate {
     }
 
     /// Does not return if another thread is ending the process.
-    pub(crate) fn enter(&self, task: &Task) -> Inside<'_> {
+    pub(super) fn enter(&self, task: &Task) -> Inside<'_> {
         self.inside.fetch_add(1, SeqCst);
         let inside = Inside(self);
         if ![0, task.tid() as u32].contains(&self.closer.load(SeqCst)) {
@@ -45,7 +45,7 @@ impl Gate {
     }
 
     /// Waits for the threads that are inside, and lets no other in.
-    pub(crate) fn close(&self, task: &Task) {
+    pub(super) fn close(&self, task: &Task) {
         if self.closer.compare_exchange(0, task.tid() as u32, SeqCst, SeqCst).is_err() {
             self.wait_for_the_end();
         }

@@ -20,7 +20,7 @@ fn ciphertext(file: &File) -> Result<&File> {
 }
 
 /// The status flags, if the file is open for the access `mode`.
-pub(crate) fn flags_if_open_for(file: &File, mode: i32) -> Result<i32> {
+pub(super) fn flags_if_open_for(file: &File, mode: i32) -> Result<i32> {
     let flags = file.host.status_flags()? as i32;
     [mode, libc::O_RDWR].contains(&(flags & libc::O_ACCMODE)).then_some(flags).ok_or(EBADF)
 }
@@ -56,7 +56,7 @@ fn read_batch(session: &mut Session<'_>, offset: u64, len: usize) -> Outcome<Vec
 }
 
 #[cold]
-pub(crate) fn read(task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
+pub(super) fn read(task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
     flags_if_open_for(file, libc::O_RDONLY)?;
     let offset = how.check(TransferFlags::empty())?.offset;
     with_session(task, ciphertext(file)?, |session| {
@@ -73,7 +73,7 @@ pub(crate) fn read(task: &Task, file: &File, to: Buffers, how: Transfer) -> Resu
 }
 
 #[cold]
-pub(crate) fn write(task: &Task, file: &File, from: Buffers, how: Transfer) -> Result<usize> {
+pub(super) fn write(task: &Task, file: &File, from: Buffers, how: Transfer) -> Result<usize> {
     use TransferFlags as F;
     let (status, ciphertext) = (flags_if_open_for(file, libc::O_WRONLY)?, ciphertext(file)?);
     let Transfer { offset, flags } = how.check(TransferFlags::empty())?;
@@ -98,13 +98,13 @@ pub(crate) fn write(task: &Task, file: &File, from: Buffers, how: Transfer) -> R
 
 /// Up to `len` bytes from `offset`, for `sendfile`.
 #[cold]
-pub(crate) fn fetch(task: &Task, file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
+pub(super) fn fetch(task: &Task, file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
     with_session(task, ciphertext(file)?, |session| read_batch(session, offset, len))
 }
 
 /// Writes all of `bytes` at the file's offset, for `sendfile`.
 #[cold]
-pub(crate) fn store(task: &Task, file: &File, bytes: &[u8]) -> Result<()> {
+pub(super) fn store(task: &Task, file: &File, bytes: &[u8]) -> Result<()> {
     let (status, ciphertext) = (flags_if_open_for(file, libc::O_WRONLY)?, ciphertext(file)?);
     with_session(task, ciphertext, |session| {
         session.write(position(file, None)?, bytes)?;
@@ -119,13 +119,13 @@ pub(crate) fn store(task: &Task, file: &File, bytes: &[u8]) -> Result<()> {
 
 /// The size of the content.
 #[cold]
-pub(crate) fn end(task: &Task, file: &File) -> Result<i64> {
+pub(super) fn end(task: &Task, file: &File) -> Result<i64> {
     with_session(task, ciphertext(file)?, |session| Ok(session.size() as i64))
 }
 
 /// `ftruncate`. `len` is not negative.
 #[cold]
-pub(crate) fn resize(task: &Task, file: &File, len: i64) -> Result<()> {
+pub(super) fn resize(task: &Task, file: &File, len: i64) -> Result<()> {
     flags_if_open_for(file, libc::O_WRONLY).or(Err(EINVAL))?;
     with_session(task, ciphertext(file)?, |session| session.resize(len as u64))
 }
@@ -133,7 +133,7 @@ pub(crate) fn resize(task: &Task, file: &File, len: i64) -> Result<()> {
 /// The size of the content of `found`, a regular file of an encrypted mount. A file that does not
 /// open has size 0, so that it can still be listed and removed.
 #[cold]
-pub(crate) fn size(task: &Task, found: &File) -> i64 {
+pub(super) fn size(task: &Task, found: &File) -> i64 {
     let read =
         |file: &File| with_stored(task, file, |stored, key, _| Ok(stored.open(key)?.size())).ok();
     let is_open = found.downcast::<Ciphertext>().is_some() && found.is_path() == Ok(false);

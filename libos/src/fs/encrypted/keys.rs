@@ -3,17 +3,17 @@
 use alloc::collections::BTreeMap;
 
 use super::Ciphertext;
+use super::EncryptedState;
 use super::format::Key;
-use super::state::EncryptedState;
 use crate::base::prelude::*;
 use crate::fs::kernfs::Item;
 use crate::process::Task;
 use crate::vfs::File;
 
 /// The keys that a process has set through `/dev/attestation/keys`, over those of the manifest.
-pub(crate) type Overrides = BTreeMap<String, Key>;
+pub(super) type Overrides = BTreeMap<String, Key>;
 
-pub(crate) fn get(task: &Task, name: &str) -> Option<Key> {
+pub(super) fn get(task: &Task, name: &str) -> Option<Key> {
     let own = task.subsystem::<EncryptedState>().keys.lock().get(name).copied();
     own.or_else(|| *task.config().keys.get(name)?)
 }
@@ -26,7 +26,7 @@ fn set(task: &Task, name: &str, bytes: &[u8]) -> Result<usize> {
 }
 
 /// The key that `file` was opened with, or else its mount's as of now.
-pub(crate) fn of_file(task: &Task, file: &File) -> Option<Key> {
+pub(super) fn of_file(task: &Task, file: &File) -> Option<Key> {
     let opened_with = file.downcast().map(|&Ciphertext(key)| key);
     opened_with.or_else(|| get(task, super::settings(task.config(), file.origin)?.key_name))
 }

@@ -4,13 +4,10 @@ use core::ops::Range;
 
 use sedge_pal::file::transfer::Flush;
 
-use super::format::BATCH;
 use super::io::flags_if_open_for;
 use super::session::with_session;
-use super::state::EncryptedState;
-use super::stored::Outcome;
-use super::sync;
-use super::view::View;
+use super::view::{View, decrypt_into};
+use super::{EncryptedState, sync};
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
 use crate::process::Task;
@@ -33,22 +30,8 @@ struct MappedFile {
     is_writable: bool,
 }
 
-/// Gives `to` the bytes of `range`, at the same offsets, and ends it there.
-pub(crate) fn decrypt_into(
-    to: &HostFd,
-    range: Range<u64>,
-    mut read: impl FnMut(u64, &mut [u8]) -> Outcome<usize>,
-) -> Outcome<()> {
-    for offset in range.clone().step_by(BATCH) {
-        let mut bytes = vec![0; (range.end - offset).min(BATCH as u64) as usize];
-        read(offset, &mut bytes)?;
-        to.write_all_at(&bytes, offset)?;
-    }
-    Ok(to.set_len(range.end as i64)?)
-}
-
 /// A sealed file in memory that holds `range` of the content.
-pub(crate) fn private_copy(
+pub(super) fn private_copy(
     task: &Task,
     ciphertext: &Arc<File>,
     range: Range<u64>,
@@ -64,13 +47,13 @@ pub(crate) fn private_copy(
 
 /// What the loader reads and maps in place of the encrypted program.
 #[cold]
-pub(crate) fn copy_for_execution(task: &Task, ciphertext: &Arc<File>) -> Result<File> {
+pub(super) fn copy_for_execution(task: &Task, ciphertext: &Arc<File>) -> Result<File> {
     Ok(File::new(private_copy(task, ciphertext, 0..u64::MAX)?, HostFile))
 }
 
 /// `mmap` of `range` of `file`. `map` maps the fd that it is given, and returns the address.
 #[cold]
-pub(crate) fn map(
+pub(super) fn map(
     task: &Task,
     file: &File,
     range: Range<u64>,
@@ -114,7 +97,7 @@ impl MappedFile {
 }
 
 /// `msync`. It covers every mapping of the process, since `mremap` may have moved one.
-pub(crate) fn sync_mappings(task: &Task, waits: bool) -> Result<()> {
+pub(super) fn sync_mappings(task: &Task, waits: bool) -> Result<()> {
     let mappings = task.subsystem::<EncryptedState>().mappings.lock().clone();
     mappings.iter().try_for_each(|SharedMapping { mapped, .. }| match waits {
         true => sync::flush(task, &mapped.ciphertext, Flush::Data),
@@ -123,12 +106,12 @@ pub(crate) fn sync_mappings(task: &Task, waits: bool) -> Result<()> {
 }
 
 /// Stores what was changed through `pages`, which have just been unmapped.
-pub(crate) fn unmapped(task: &Task, pages: &Range<u64>) {
+pub(super) fn unmapped(task: &Task, pages: &Range<u64>) {
     release(task, |mapping| mapping.start < pages.end && pages.start < mapping.end, false);
 }
 
 /// The process is about to end, or to execute a program.
-pub(crate) fn leave_mappings(task: &Task) {
+pub(super) fn leave_mappings(task: &Task) {
     release(task, |_| true, true);
 }
 

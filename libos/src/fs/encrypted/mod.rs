@@ -6,27 +6,32 @@
 //!
 //! Nothing is cached between calls. Each takes its turn on the file, checks the header, and has
 //! stored its change when it returns, so threads and processes need no other agreement.
+//!
+//! A call enters the process's gate, and then takes its turn on the file. The lists of keys and of
+//! mappings are locked last.
 
 mod exclusion;
-pub(crate) mod file;
-pub(crate) mod filesystem;
+mod file;
+mod filesystem;
 pub mod format;
 mod gate;
 mod io;
-pub(crate) mod keys;
+mod keys;
 mod mapping;
 mod open;
 mod rename;
 mod session;
-pub(crate) mod state;
+mod state;
 mod stored;
 mod sync;
 mod view;
 
 pub(crate) use self::filesystem::EncryptedFs;
 use self::format::{Key, RECOVERY_SUFFIX};
+use self::gate::Gate;
+use self::keys::Overrides;
 pub(crate) use self::keys::attestation;
-pub(crate) use self::state::EncryptedState;
+use self::mapping::SharedMapping;
 use crate::base::config::Config;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
@@ -39,6 +44,14 @@ pub(crate) struct EncryptedFile(#[serde(with = "flat")] Arc<File>);
 /// What is behind that, with its key. It is never in an fd table.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ciphertext(Key);
+
+/// What a process keeps for its encrypted files.
+#[derive(Default)]
+pub(crate) struct EncryptedState {
+    gate: Gate,
+    keys: Mutex<Overrides>,
+    mappings: Mutex<Vec<SharedMapping>>,
+}
 
 /// The ciphertext is written without its kind. Damaged bytes could otherwise nest files until the
 /// reader ran out of stack.

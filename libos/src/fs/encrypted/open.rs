@@ -26,7 +26,7 @@ fn flags_for_ciphertext(flags: i32) -> Result<i32> {
 }
 
 /// Binds the mount's key to a file that has just been opened, and claims it for this instance.
-pub(crate) fn adopt(task: &Task, host: &HostFd, origin: Origin) -> Outcome<Ciphertext> {
+pub(super) fn adopt(task: &Task, host: &HostFd, origin: Origin) -> Outcome<Ciphertext> {
     let name = super::settings(task.config(), origin).ok_or(EIO)?.key_name;
     let key = super::keys::get(task, name).ok_or(Failure::NoKey(name))?;
     let is_ours = exclusion::claim(task, host, is_open_for_writing(host)?)?;
@@ -34,7 +34,7 @@ pub(crate) fn adopt(task: &Task, host: &HostFd, origin: Origin) -> Outcome<Ciphe
 }
 
 /// Opens the regular file `found`.
-pub(crate) fn open(task: &Task, found: &File, how: OpenHow) -> Result<File> {
+pub(super) fn open(task: &Task, found: &File, how: OpenHow) -> Result<File> {
     let flags = how.flags as i32;
     if flags & libc::O_DIRECTORY != 0 {
         return Err(ENOTDIR);
@@ -50,7 +50,7 @@ pub(crate) fn open(task: &Task, found: &File, how: OpenHow) -> Result<File> {
 }
 
 /// Makes `name`, which must not exist.
-pub(crate) fn create(task: &Task, directory: &File, name: &[u8], how: OpenHow) -> Result<File> {
+pub(super) fn create(task: &Task, directory: &File, name: &[u8], how: OpenHow) -> Result<File> {
     if super::is_reserved(name) {
         return Err(EACCES);
     }
@@ -112,7 +112,7 @@ fn finish(task: &Task, host: HostFd, origin: Origin, flags: i32) -> Result<File>
 }
 
 /// `truncate`, which goes by the file's permissions.
-pub(crate) fn truncate(task: &Task, found: &File, len: i64) -> Result<()> {
+pub(super) fn truncate(task: &Task, found: &File, len: i64) -> Result<()> {
     match found.host.stat()?.file_type() {
         libc::S_IFREG => {
             let file = open(task, found, OpenHow::new(O_RDWR))?;

@@ -12,7 +12,7 @@ use crate::process::Task;
 use crate::vfs::{File, Origin};
 
 /// Both names lie in the mount of `origin`.
-pub(crate) fn rename(
+pub(super) fn rename(
     task: &Task,
     origin: Origin,
     from: Name<'_>,

@@ -11,7 +11,7 @@ use crate::process::Task;
 use crate::vfs::File;
 
 /// The ciphertext, and the view that is ahead of it while the file has a shared mapping.
-pub(crate) struct Session<'a> {
+pub(super) struct Session<'a> {
     pub contents: Contents<'a>,
     pub view: Option<View>,
     /// That of the ciphertext.
@@ -20,7 +20,7 @@ pub(crate) struct Session<'a> {
 }
 
 /// Runs `work` during a turn on the open `ciphertext`.
-pub(crate) fn with_session<T>(
+pub(super) fn with_session<T>(
     task: &Task,
     ciphertext: &File,
     work: impl FnOnce(&mut Session<'_>) -> Outcome<T>,

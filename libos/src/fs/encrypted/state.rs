@@ -1,7 +1,8 @@
-//! What a process keeps for its encrypted files.
+//! What fork, `execve`, exit, `munmap` and snapshots do to a process's encrypted files.
 
 use core::ops::Range;
 
+use super::EncryptedState;
 use super::gate::Gate;
 use super::keys::Overrides;
 use super::mapping::SharedMapping;
@@ -10,13 +11,6 @@ use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{HostFds, Outcome, State, refuse};
 use crate::process::{Leaving, Subsystem, Task};
-
-#[derive(Default)]
-pub(crate) struct EncryptedState {
-    pub(super) gate: Gate,
-    pub(super) keys: Mutex<Overrides>,
-    pub(super) mappings: Mutex<Vec<SharedMapping>>,
-}
 
 impl State for EncryptedState {
     type Image = (Overrides, Vec<SharedMapping>);
@@ -57,6 +51,7 @@ impl Subsystem for EncryptedState {
         if how == Leaving::Exit {
             self.gate.close(task);
         }
+        super::mapping::leave_mappings(task);
         super::sync::leave(task, how == Leaving::Exit);
     }
 

@@ -9,9 +9,9 @@ use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::file::transfer::Flush;
 use sedge_pal::guest::Sink;
 
+use super::EncryptedState;
 use super::exclusion::{Turn, claim};
 use super::format::{Contents, Error, Instance, Key, NODE, Node, RECOVERY_SUFFIX, Storage, Tag};
-use super::state::EncryptedState;
 use super::{Encryption, format};
 use crate::base::abi::Quoted;
 use crate::base::config::MountSpec;
@@ -23,7 +23,7 @@ use crate::vfs::File;
 
 /// Why a file cannot be used.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(super) enum Failure {
     #[error("{0}")]
     Format(#[from] Error),
     #[error("the key {0:?} is not set; see fs.insecure__keys")]
@@ -34,7 +34,7 @@ pub(crate) enum Failure {
     Claimed,
 }
 
-pub(crate) type Outcome<T> = core::result::Result<T, Failure>;
+pub(super) type Outcome<T> = core::result::Result<T, Failure>;
 
 impl From<Errno> for Failure {
     fn from(error: Errno) -> Self {
@@ -58,12 +58,12 @@ impl Failure {
     }
 }
 
-pub(crate) fn is_open_for_writing(host: &HostFd) -> Result<bool> {
+pub(super) fn is_open_for_writing(host: &HostFd) -> Result<bool> {
     Ok(host.status_flags()? as i32 & libc::O_ACCMODE != libc::O_RDONLY)
 }
 
 /// Opens `found` for writing, for the calls that on Linux do not go by its permissions.
-pub(crate) fn open_as_owner(found: &HostFd) -> Result<HostFd> {
+pub(super) fn open_as_owner(found: &HostFd) -> Result<HostFd> {
     let mode = found.stat()?.mode;
     match found.reopen_own(libc::O_RDWR) {
         Err(EACCES) if mode & 0o600 != 0o600 && found.set_mode(mode | 0o600).is_ok() => {
@@ -75,7 +75,7 @@ pub(crate) fn open_as_owner(found: &HostFd) -> Result<HostFd> {
 }
 
 /// A file of an encrypted mount, under one name and during one turn.
-pub(crate) struct Stored<'a> {
+pub(super) struct Stored<'a> {
     task: &'a Task,
     pub host: &'a HostFd,
     turn: &'a Turn,
@@ -267,7 +267,7 @@ impl Storage for Stored<'_> {
 }
 
 /// Runs `work` during a turn on `file`, where the ciphers may run.
-pub(crate) fn with_stored<T>(
+pub(super) fn with_stored<T>(
     task: &Task,
     file: &File,
     work: impl FnOnce(&Stored<'_>, &Key, &Stat) -> Outcome<T>,

@@ -8,7 +8,6 @@ use alloc::collections::BTreeMap;
 use sedge_pal::file::transfer::Flush;
 
 use super::exclusion::end_round;
-use super::mapping::{leave_mappings, sync_mappings};
 use super::session::with_session;
 use crate::base::prelude::*;
 use crate::process::Task;
@@ -20,7 +19,7 @@ fn is_writable(ciphertext: &File) -> bool {
 
 /// `fsync` and `fdatasync`, which cover what mappings have changed.
 #[cold]
-pub(crate) fn flush(task: &Task, ciphertext: &File, what: Flush) -> Result<()> {
+pub(super) fn flush(task: &Task, ciphertext: &File, what: Flush) -> Result<()> {
     let is_writable = is_writable(ciphertext);
     let has_journal = with_session(task, ciphertext, |session| {
         session.write_back()?;
@@ -37,11 +36,6 @@ pub(crate) fn flush(task: &Task, ciphertext: &File, what: Flush) -> Result<()> {
     }
 }
 
-/// Comes before the host's `sync` or `syncfs`, and makes what that writes last.
-pub(crate) fn before_sync(task: &Task) -> Result<()> {
-    sync_mappings(task, false).and(end_round(task))
-}
-
 /// The process's encrypted files that are open for writing, by their identity.
 fn written(task: &Task, only_close_on_exec: bool) -> BTreeMap<(u64, u64), Arc<File>> {
     let fds = task.files().list();
@@ -56,7 +50,7 @@ fn written(task: &Task, only_close_on_exec: bool) -> BTreeMap<(u64, u64), Arc<Fi
 
 /// A checkpoint, unless the process can still write to the file.
 #[cold]
-pub(crate) fn let_go(task: &Task, ciphertext: &File) -> Result<()> {
+pub(super) fn let_go(task: &Task, ciphertext: &File) -> Result<()> {
     if !is_writable(ciphertext) {
         return Ok(());
     }
@@ -68,8 +62,7 @@ pub(crate) fn let_go(task: &Task, ciphertext: &File) -> Result<()> {
 }
 
 #[cold]
-pub(crate) fn leave(task: &Task, is_ending: bool) {
-    leave_mappings(task);
+pub(super) fn leave(task: &Task, is_ending: bool) {
     for ciphertext in written(task, !is_ending).values() {
         if let Err(error) = with_session(task, ciphertext, |session| session.finish()) {
             tracing::error!("cannot write an encrypted file to the disk: {error}");

@@ -3,12 +3,13 @@
 //! It plays the part of the page cache: mappings are made of it, and writes go to both it and the
 //! ciphertext. What mappings change is encrypted when a session reads it.
 
+use core::ops::Range;
+
 use sedge_pal::fd::Stat;
 use sedge_pal::guest::Sink;
 
 use super::exclusion::{is_marked, mark};
-use super::format::Contents;
-use super::mapping::decrypt_into;
+use super::format::{BATCH, Contents};
 use super::stored::Outcome;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
@@ -19,10 +20,24 @@ const HELD: i64 = 0;
 const MAPPED: i64 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct View(HostFd);
+pub(super) struct View(HostFd);
 
 fn name(ciphertext: &Stat) -> Vec<u8> {
     format!("encrypted.{:x}.{:x}.view", ciphertext.device, ciphertext.inode).into_bytes()
+}
+
+/// Gives `to` the bytes of `range`, at the same offsets, and ends it there.
+pub(super) fn decrypt_into(
+    to: &HostFd,
+    range: Range<u64>,
+    mut read: impl FnMut(u64, &mut [u8]) -> Outcome<usize>,
+) -> Outcome<()> {
+    for offset in range.clone().step_by(BATCH) {
+        let mut bytes = vec![0; (range.end - offset).min(BATCH as u64) as usize];
+        read(offset, &mut bytes)?;
+        to.write_all_at(&bytes, offset)?;
+    }
+    Ok(to.set_len(range.end as i64)?)
 }
 
 impl View {

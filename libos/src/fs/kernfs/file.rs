@@ -16,7 +16,7 @@ use crate::base::state::{Outcome, decode, encode};
 use crate::objects::host;
 use crate::process::Task;
 use crate::vfs;
-use crate::vfs::{File, FileOperations, Location, Operation, Transfer, VirtualPath};
+use crate::vfs::{File, FileOperations, Location, Mapper, Operation, Transfer, VirtualPath};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct KernfsFile(VirtualPath);
@@ -125,6 +125,11 @@ impl FileOperations for KernfsFile {
         } else {
             file.host.flush(what)
         }
+    }
+
+    fn mmap(&self, caller: &dyn Caller, file: &File, _: &Mapper<'_>) -> Result<u64> {
+        let error = self.item(caller).map_or(ENODEV, |item| item.mmap_error);
+        Err(file.refusal(error, "file cannot be mapped"))
     }
 
     fn ioctl(

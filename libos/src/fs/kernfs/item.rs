@@ -24,6 +24,8 @@ pub(crate) struct Item<'a> {
     pub fixed_inode: Option<u64>,
     /// The caller may see it, but not open it.
     pub is_forbidden: bool,
+    /// What `mmap` fails with.
+    pub mmap_error: Errno,
 }
 
 pub(crate) enum Content<'a> {
@@ -49,6 +51,7 @@ impl<'a> Item<'a> {
             subdirectories: 0,
             fixed_inode: None,
             is_forbidden: false,
+            mmap_error: ENODEV,
         }
     }
 

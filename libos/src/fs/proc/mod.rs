@@ -36,7 +36,7 @@ pub(crate) static PROCFS: Kernfs = Kernfs {
 };
 
 fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
-    Ok(match *names {
+    let item = match *names {
         [] => Item { fixed_inode: Some(1), ..Item::directory(|| Ok(list(task))) },
         ["self"] => Item::link_to(task.pid().to_string()),
         ["thread-self"] => Item::link_to(format!("{}/task/{}", task.pid(), task.tid())),
@@ -57,6 +57,13 @@ fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
         }
         [name] => Source::System(name).stat().map(|_| Item::copy_of(Source::System(name)))?,
         _ => return Err(ENOENT),
+    };
+    // These are the files that Linux makes with `proc_create`.
+    let is_entry = matches!(names, [_] | ["sysvipc", _] | [.., "net", _] if names[0] != "sys");
+    Ok(if is_entry && item.mode & libc::S_IFMT == libc::S_IFREG {
+        Item { mmap_error: EIO, ..item }
+    } else {
+        item
     })
 }
 

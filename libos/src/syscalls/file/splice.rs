@@ -115,6 +115,12 @@ fn copy_file_range(
     flags: u32,
 ) -> Result<usize> {
     let (from, to) = (task.file(from)?, task.file(to)?);
-    let (from, to) = (from.delegate(Operation::Copy)?, to.delegate(Operation::Copy)?);
+    let (from, to) = match (from.delegate(Operation::Copy), to.delegate(Operation::Copy)) {
+        (Ok(from), Ok(to)) => (from, to),
+        // Linux looks at the types of both, then at their modes, and then at their file systems.
+        (Err(error), _) | (_, Err(error)) if error != EXDEV => return Err(error),
+        _ if !from.is_readable()? || !to.is_writable()? => return Err(EBADF),
+        _ => return Err(EXDEV),
+    };
     task.block(|| transfer::copy_range(&end(from, from_offset), &end(to, to_offset), len, flags))
 }

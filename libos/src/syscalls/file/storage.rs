@@ -116,19 +116,28 @@ fn sync_file_range(
     len: i64,
     flags: SyncRangeFlags,
 ) -> Result<()> {
-    task.file(fd)?.delegate(Operation::SyncRange)?.flush(Flush::Range {
-        offset,
-        len,
-        flags: flags.0,
+    on_cache(task, fd, Operation::SyncRange, |host| {
+        host.flush(Flush::Range { offset, len, flags: flags.0 })
     })
 }
 
+fn on_cache(
+    task: &Task,
+    fd: Fd,
+    operation: Operation,
+    call: impl FnOnce(&HostFd) -> Result<()>,
+) -> Result<()> {
+    let file = task.file(fd)?;
+    let host = file.delegate(operation)?;
+    call(file.operations().page_cache()?.as_ref().unwrap_or(host))
+}
+
 fn fadvise64(task: &Task, fd: Fd, offset: i64, len: i64, advice: FileAdvice) -> Result<()> {
-    task.file(fd)?.delegate(Operation::Cache)?.advise(offset, len, advice.0)
+    on_cache(task, fd, Operation::Cache, |host| host.advise(offset, len, advice.0))
 }
 
 fn readahead(task: &Task, fd: Fd, offset: i64, len: usize) -> Result<()> {
-    task.file(fd)?.delegate(Operation::ReadAhead)?.read_ahead(offset, len)
+    on_cache(task, fd, Operation::ReadAhead, |host| host.read_ahead(offset, len))
 }
 
 fn cachestat(
@@ -138,5 +147,5 @@ fn cachestat(
     counts: Out<CacheCounts>,
     flags: u32,
 ) -> Result<()> {
-    task.file(fd)?.delegate(Operation::Cache)?.count_cached(range.0, counts.0, flags)
+    on_cache(task, fd, Operation::Cache, |host| host.count_cached(range.0, counts.0, flags))
 }

@@ -166,3 +166,14 @@ fn the_values_of_variables_show_only_on_request() {
     assert_has(&report(&["--trace", "execve"]), &[r#"["TOKEN="...]"#, r#"[""...]"#]);
     assert_has(&report(&["--trace", "read,readv,env"]), &["read(3, \"TOKEN=hunter2", "readv("]);
 }
+
+#[test]
+fn a_refusal_shows_its_reason() {
+    let log = |format| {
+        let start = ["sedge", "exec", "--trace", "mkdir", "--log-format", format, "--"];
+        Scratch::new().run(&[&start[..], &["/bin/mkdir", "/usr/new"]].concat()).stderr
+    };
+    let reason = "it lies in a read-only mount, or in none";
+    assert_has(&log("text"), &[&format!("mkdir(\"/usr/new\", 0777) = -30 EROFS ({reason})\n")]);
+    assert_has(&log("json"), &[&format!("\"errno\":\"EROFS\",\"reason\":\"{reason}\"")]);
+}

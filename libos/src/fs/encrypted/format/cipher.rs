@@ -7,12 +7,12 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Key, NODE, Node, Result, Storage};
 
-pub(crate) type Nonce = [u8; 32];
+pub(super) type Nonce = [u8; 32];
 
 /// What opens one node and proves it unchanged.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct Slot {
+pub(super) struct Slot {
     pub key: Key,
     pub tag: [u8; 16],
 }
@@ -41,7 +41,7 @@ impl Slot {
 }
 
 /// The key of a header: one round of NIST SP 800-108 in counter mode.
-pub(crate) fn derive(key: &Key, nonce: &Nonce) -> Key {
+pub(super) fn derive(key: &Key, nonce: &Nonce) -> Key {
     const LABEL: &[u8] = b"SGX-PROTECTED-FS-METADATA-KEY";
     const PADDING: [u8; 64 - LABEL.len()] = [0; _];
     let mut mac = <Cmac<Aes128> as KeyInit>::new(key.into());
@@ -52,7 +52,7 @@ pub(crate) fn derive(key: &Key, nonce: &Nonce) -> Key {
 }
 
 /// Random keys, fetched several at a time.
-pub(crate) struct FreshKeys<'a> {
+pub(super) struct FreshKeys<'a> {
     storage: &'a dyn Storage,
     keys: [Key; 8],
     left: usize,

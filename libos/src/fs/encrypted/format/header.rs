@@ -9,8 +9,8 @@ use super::cipher::{Nonce, Slot};
 use super::{Error, Key, NODE, Node, Result, Tag, cipher};
 
 /// How much content the header holds.
-pub(crate) const INLINE: usize = 3072;
-pub(crate) const PATH_ROOM: usize = 772;
+pub(super) const INLINE: usize = 3072;
+pub(super) const PATH_ROOM: usize = 772;
 
 const MAGIC: &[u8] = b"GRAFS_PF";
 const MAJOR: usize = 8;
@@ -22,7 +22,7 @@ const UNFINISHED: u8 = 1;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct Header {
+pub(super) struct Header {
     path: [u8; PATH_ROOM],
     pub size: le::U64,
     /// The slot of the first tree node.
@@ -41,12 +41,12 @@ fn split(node: &Node) -> Result<(u8, &[u8])> {
 }
 
 /// Whether a write has begun and not ended, so that the recovery file counts.
-pub(crate) fn is_flagged(node: &Node) -> Result<bool> {
+pub(super) fn is_flagged(node: &Node) -> Result<bool> {
     Ok(split(node)?.0 & UNFINISHED != 0)
 }
 
 /// Also brings the node to version 2, which has the flag.
-pub(crate) fn set_flag(node: &mut Node, is_unfinished: bool) {
+pub(super) fn set_flag(node: &mut Node, is_unfinished: bool) {
     if node[MAJOR] == 1 {
         node.copy_within(FLAGS..NODE - 1, FLAGS + 1);
     }
@@ -54,7 +54,7 @@ pub(crate) fn set_flag(node: &mut Node, is_unfinished: bool) {
 }
 
 /// What tells this header from every other. It lies in the node's first sector.
-pub(crate) fn tag(node: &Node) -> Tag {
+pub(super) fn tag(node: &Node) -> Tag {
     core::array::from_fn(|index| node[TAG.start + index])
 }
 

@@ -67,7 +67,7 @@ impl Index {
 }
 
 #[derive(Clone)]
-pub(crate) struct Journal {
+pub(super) struct Journal {
     /// The node that holds the index. Slots count down from there.
     end: u64,
     is_own: bool,
@@ -78,7 +78,7 @@ pub(crate) struct Journal {
 }
 
 /// One change of the content.
-pub(crate) struct Commit {
+pub(super) struct Commit {
     /// The header is among them.
     pub nodes: Nodes,
     /// How many nodes the content had before, and has after it.

@@ -16,7 +16,7 @@ struct Record {
     node: Node,
 }
 
-pub(crate) fn read(storage: &dyn Storage) -> Result<Nodes> {
+pub(super) fn read(storage: &dyn Storage) -> Result<Nodes> {
     let bytes = storage.read_recovery().or(Err(Error::Unfinished))?;
     let records = <[Record]>::ref_from_bytes(&bytes).or(Err(Error::Unfinished))?;
     let decode = |record: &Record| match record.number.get() {
@@ -27,7 +27,7 @@ pub(crate) fn read(storage: &dyn Storage) -> Result<Nodes> {
 }
 
 /// Puts the nodes back. The flag goes last, by a write that changes nothing else.
-pub(crate) fn roll_back(storage: &dyn Storage, saved: &Nodes) -> Result<()> {
+pub(super) fn roll_back(storage: &dyn Storage, saved: &Nodes) -> Result<()> {
     let mut first = saved.get(&0).ok_or(Error::Unfinished)?.clone();
     saved.range(1..).try_for_each(|(&number, node)| storage.write(number, node))?;
     for is_unfinished in [true, false] {

@@ -16,8 +16,6 @@ use crate::process::Task;
 use crate::vfs::{File, FileOperations, Operation, Transfer};
 
 const AT_END: u32 = libc::O_APPEND as u32;
-/// The size that Linux gives every queue.
-const SIZE: i64 = 80;
 
 fn describe(task: &Task, file: &File) -> Result<String> {
     let queue = Queue::lock(task, file, READ)?;
@@ -72,15 +70,28 @@ impl FileOperations for MessageQueue {
         }
     }
 
-    fn size(&self, _: &dyn Caller, _: &File) -> Result<Option<i64>> {
-        Ok(Some(SIZE))
+    fn size(&self, caller: &dyn Caller, file: &File) -> Result<Option<i64>> {
+        Ok(Some(Queue::lock(Task::of(caller), file, 0)?.size))
+    }
+
+    fn truncate(&self, caller: &dyn Caller, file: &File, len: i64) -> Result<()> {
+        self.check_writable().or(Err(EINVAL))?;
+        let mut queue = Queue::lock(Task::of(caller), file, WRITE)?;
+        queue.size = len;
+        queue.commit()
     }
 
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
         match operation {
             Operation::Allocate => self.check_writable().and(Err(EOPNOTSUPP)),
-            _ => operation.refuse(file),
+            Operation::Lease => operation.refuse(file),
+            _ => operation.refuse_as_regular(file),
         }
+    }
+
+    /// It is always empty.
+    fn page_cache(&self) -> Result<Option<HostFd>> {
+        pal::fd::memfd(b"cache", libc::MFD_CLOEXEC).map(Some)
     }
 
     fn reopen(&self, file: &File, how: OpenHow) -> Result<Option<File>> {

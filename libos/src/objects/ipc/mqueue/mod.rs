@@ -27,7 +27,7 @@ use crate::vfs::File;
 
 syscalls! { Ipc:
     mq_open(name: PathArg, flags: OpenFlags, mode: Mode, attributes: Option<In<Attributes>>),
-        partial("there is no /dev/mqueue, and to fstat a queue is a FIFO, and it seeks only to its start");
+        partial("there is no /dev/mqueue; a queue is a FIFO to fstat, and seeks only to its start");
     mq_unlink(name: PathArg);
     mq_timedsend(fd: Fd, text: InBytes, len: usize, priority: u32, until: Option<In<Timespec>>), blocking;
     mq_timedreceive(fd: Fd, text: OutBytes, room: usize, priority: Option<Out<u32>>,
@@ -82,7 +82,12 @@ pub(crate) struct Queue {
     /// The process of each thread that is waiting for a message.
     receivers: Vec<Party>,
     pub registration: Option<Registration>,
+    /// That of its inode, which has nothing to do with its messages.
+    size: i64,
 }
+
+/// The size that Linux gives a new queue.
+const FIRST_SIZE: i64 = 80;
 
 fn state_name(id: u64) -> String {
     format!("mq.{id}")
@@ -107,6 +112,7 @@ impl Queue {
             messages: Vec::new(),
             receivers: Vec::new(),
             registration: None,
+            size: FIRST_SIZE,
         })
     }
 
