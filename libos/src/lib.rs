@@ -39,6 +39,6 @@ pub use self::dispatch::{SyscallInfo, syscalls};
 pub use self::fs::encrypted::format as encrypted_format;
 pub use self::fs::trusted::table as policy_table;
 pub use self::process::syscall::Support;
-pub use self::snapshot::restore::Snapshot;
+pub use self::snapshot::Snapshot;
 pub use self::start::{Resources, StartError, resume, start};
 pub use self::trace::{DIRECTORY_KEYS, SelectionError, parameter_names};

@@ -11,15 +11,16 @@ use crate::syscalls::{self, file, futex, memory, system, time};
 use crate::vfs::{self, FileSystem, FileType};
 use crate::{crash, snapshot};
 
-/// A line has a module's syscalls, file systems, kinds of file, state in a process, and directories
-/// in `/dev`, in that order.
+/// A line has a module's syscalls, file systems, kinds of file, state in a process, directories in
+/// `/dev`, and the notes in the shared directory that a snapshot keeps, in that order.
 macro_rules! modules {
-    ($({ $(calls $calls:expr,)* $(filesystem $filesystem:expr,)* $(file $kind:ty,)* $(state $state:ty,)* $(dev $dev:expr,)* })*) => {
+    ($({ $(calls $calls:expr,)* $(filesystem $filesystem:expr,)* $(file $kind:ty,)* $(state $state:ty,)* $(dev $dev:expr,)* $(notes $notes:expr,)* })*) => {
         pub(crate) const SYSCALLS: &[&[Syscall]] = &[$($($calls,)*)*];
         static FILESYSTEMS: &[&dyn FileSystem] = &[$($(&$filesystem,)*)*];
         static FILE_TYPES: &[FileType] = &[$($(FileType::of::<$kind>(),)*)*];
         static SUBSYSTEMS: &[SubsystemType] = &[$($(SubsystemType::of::<$state>(),)*)*];
         static DIRECTORIES: &[(&str, Find)] = &[$($($dev,)*)*];
+        static NOTES: &[snapshot::KeepsNote] = &[$($($notes,)*)*];
     };
 }
 
@@ -36,7 +37,7 @@ modules! {
     { filesystem encrypted::EncryptedFs, file encrypted::EncryptedFile, file encrypted::Ciphertext, state encrypted::EncryptedState, dev ("attestation", encrypted::attestation), }
 
     { calls pipe::SYSCALLS, file pipe::Pipe, }
-    { calls socket::calls::SYSCALLS, calls socket::options::SYSCALLS, calls socket::receive::SYSCALLS, calls socket::send::SYSCALLS, file socket::file::SocketFile, file socket::netlink::NetlinkSocket, }
+    { calls socket::calls::SYSCALLS, calls socket::options::SYSCALLS, calls socket::receive::SYSCALLS, calls socket::send::SYSCALLS, file socket::file::SocketFile, file socket::netlink::NetlinkSocket, notes socket::unix::keeps_note, }
     { calls epoll::SYSCALLS, file epoll::Epoll, state epoll::registrations::EpollState, }
     { calls eventfd::SYSCALLS, file eventfd::EventFd, file eventfd::PrivateEventFd, }
     { calls timerfd::SYSCALLS, file timerfd::TimerFd, }
@@ -45,10 +46,10 @@ modules! {
     { calls inotify::SYSCALLS, file inotify::Inotify, }
     { calls perf::SYSCALLS, file perf::PerfEvent, }
     { calls ipc::mqueue::SYSCALLS, calls ipc::mqueue::notify::SYSCALLS, file ipc::mqueue::MessageQueue, }
-    { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, }
+    { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }
     { calls aio::SYSCALLS, state aio::Contexts, }
     { file random::RandomDevice, }
-    { state snapshot::freeze::Freezer, dev ("sedge", snapshot::find), }
+    { state snapshot::Requests, dev ("sedge", snapshot::find), }
 
     { calls file::access::SYSCALLS, }
     { calls file::descriptors::SYSCALLS, }
@@ -109,4 +110,5 @@ pub(crate) fn register() {
     process::register_subsystems(&SUBSYSTEMS);
     process::exit::register_core_dumper(&(crash::report as _));
     dev::register_directories(&DIRECTORIES);
+    snapshot::register_notes(&NOTES);
 }

@@ -3,6 +3,8 @@
 use core::ops::Range;
 
 use crate::base::prelude::*;
+use crate::base::schema;
+use crate::base::state::decode;
 use crate::crash::Crash;
 use crate::loader::elf::Elf;
 use crate::memory::AddressSpace;
@@ -20,7 +22,7 @@ pub fn elf_segments(file: &[u8]) -> Option<Vec<Range<u64>>> {
 }
 
 /// Lets `decode` find a host fd that was written as `number`.
-pub(crate) fn with_fd<T>(number: i32, decode: impl FnOnce() -> T) -> T {
+fn with_fd<T>(number: i32, decode: impl FnOnce() -> T) -> T {
     pal::fd::decode_with(pal::fd::memfd(b"any", libc::MFD_CLOEXEC).map(|fd| (number, fd)), decode)
 }
 
@@ -32,7 +34,7 @@ pub fn is_checkpoint(bytes: &[u8]) -> bool {
 
 /// Whether this is the state in a snapshot.
 pub fn is_snapshot_state(bytes: &[u8]) -> bool {
-    crate::snapshot::is_state(bytes)
+    decode::<schema::Instance>(bytes).is_ok() || schema::v1::migrate(bytes).is_some()
 }
 
 /// Whether this is a checkpoint's memory map.

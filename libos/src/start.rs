@@ -21,7 +21,7 @@ use crate::loader::{FOR_EXECUTION, Image, Program, Request};
 use crate::process::checkpoint::{self, Checkpoint, Start, restore};
 use crate::process::fork::copy::CopiedChild;
 use crate::process::{Task, World, exec};
-use crate::snapshot::restore::Snapshot;
+use crate::snapshot::Snapshot;
 use crate::vfs::{File, Mounts, OpenFd, Origin};
 use crate::{modules, vfs};
 

@@ -112,8 +112,12 @@ pub(crate) fn encode<T: Serialize>(value: &T) -> Vec<u8> {
 pub(crate) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
     match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => Ok(value),
-        _ => refuse("its state is damaged, or was written by another release of Sedge"),
+        _ => Err(damaged()),
     }
+}
+
+pub(crate) fn damaged() -> Refusal {
+    Refusal("its state is damaged, or was written by another release of Sedge".into())
 }
 
 pub(crate) fn quoted(text: &[u8]) -> String {

@@ -1,4 +1,6 @@
 //! Native asynchronous I/O. The host does the work, on copies of the requests that hold its fds.
+//!
+//! The list of contexts and a context's requests are each locked alone.
 
 use alloc::collections::BTreeMap;
 

@@ -1,5 +1,8 @@
 //! `eventfd`. Reading and writing one is the host's business.
 
+use sedge_pal::guest::Sink;
+use zerocopy::IntoBytes;
+
 use super::host::{HostObject, io};
 use crate::base::abi::{Buffers, Whence};
 use crate::base::caller::Caller;
@@ -7,6 +10,7 @@ use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{Outcome, decode, encode};
 use crate::process::Task;
+use crate::vfs::saver::{Description, Dump, Restore, Saved, Saver, Saving, save_each};
 use crate::vfs::{Appearance, File, FileOperations, Transfer};
 
 syscalls! { Desc:
@@ -25,6 +29,58 @@ impl HostObject for EventFd {
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.anon_inode == b"[eventfd]").then_some(Self)
     }
+
+    fn saving() -> Saving {
+        Saving::by::<Self>()
+    }
+}
+
+impl Saver for EventFd {
+    type State = schema::EventFd;
+
+    fn save(all: &[&Description], _: &mut Dump<'_>) -> Outcome<Vec<(Self::State, String)>> {
+        save_each(all, |description| {
+            let state @ schema::EventFd { count, .. } = inspect(description)?;
+            Ok((state, format!("eventfd, count {count}")))
+        })
+    }
+
+    fn restore(all: &[Saved<Self::State>], _: &Restore<'_>) -> Outcome<Vec<HostFd>> {
+        let restore = |Saved { state, .. }: &Saved<Self::State>| {
+            let flags = if state.is_semaphore { libc::EFD_SEMAPHORE as u32 } else { 0 };
+            let fd = pal::file::poll::eventfd(0, flags)?;
+            Ok(fd.write_all(state.count.as_bytes()).map(|()| fd)?)
+        };
+        all.iter().map(restore).collect()
+    }
+}
+
+fn inspect(Description { fd, info, .. }: &Description) -> Result<schema::EventFd> {
+    let count = info.number("eventfd-count", 16)?;
+    if let Ok(shown) = info.number("eventfd-semaphore", 10) {
+        return Ok(schema::EventFd { count, is_semaphore: shown != 0 });
+    }
+    // Linux before 6.5 does not show the kind. Of a count above 1, a read takes 1 only from a
+    // semaphore. All who hold it have halted, so none of this sleeps.
+    let add = |value: u64| if value == 0 { Ok(()) } else { fd.write_all(value.as_bytes()) };
+    let take = || {
+        let mut value = 0_u64;
+        while let Err(error) = fd.read(Sink::own(value.as_mut_bytes())) {
+            if !error.is_interruption() {
+                return Err(error);
+            }
+            pal::thread::take_attention();
+        }
+        Ok(value)
+    };
+    let raised = count.max(2);
+    add(raised - count)?;
+    let taken = take()?;
+    match count.checked_sub(raised - taken) {
+        Some(missing) => add(missing)?,
+        None => take().map(drop)?,
+    }
+    Ok(schema::EventFd { count, is_semaphore: taken == 1 })
 }
 
 /// One that works only in the process that made it, under `sys.insecure__allow_eventfd = false`.

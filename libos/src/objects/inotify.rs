@@ -3,7 +3,6 @@
 use super::host::HostObject;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
-use crate::base::state::{Outcome, refuse};
 use crate::process::Task;
 use crate::vfs;
 use crate::vfs::{Appearance, File};
@@ -34,10 +33,6 @@ impl HostObject for Inotify {
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.anon_inode == b"inotify").then_some(Self)
-    }
-
-    fn check_saving(&self) -> Outcome<()> {
-        refuse("an inotify instance cannot be saved")
     }
 }
 

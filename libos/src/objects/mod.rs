@@ -12,5 +12,5 @@ pub(crate) mod pipe;
 pub(crate) mod random;
 pub(crate) mod signalfd;
 pub(crate) mod socket;
-pub(crate) mod store;
+mod store;
 pub(crate) mod timerfd;

@@ -8,7 +8,6 @@ use super::host;
 use super::host::HostObject;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
-use crate::base::state::{Outcome, refuse};
 use crate::process::Task;
 use crate::process::remote::inspected;
 use crate::vfs::{Appearance, File};
@@ -90,10 +89,6 @@ impl HostObject for PerfEvent {
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.anon_inode == b"[perf_event]").then_some(Self)
-    }
-
-    fn check_saving(&self) -> Outcome<()> {
-        refuse("a perf event cannot be saved")
     }
 
     fn ioctl(&self, task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {

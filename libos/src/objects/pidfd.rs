@@ -8,9 +8,12 @@ use crate::base::abi::signal::{FullSigInfo, Signal};
 use crate::base::prelude::*;
 use crate::base::registry::{Member, PID_MAX};
 use crate::base::span::Span;
+use crate::base::state::{Outcome, refuse};
+use crate::base::{schema, text};
 use crate::process::Task;
 use crate::process::remote::{inspected, label_of};
 use crate::process::signal::kill;
+use crate::vfs::saver::{Description, Dump, Restore, Saved, Saver, Saving, save_each};
 use crate::vfs::{Appearance, File, Location};
 
 syscalls! { Process:
@@ -31,6 +34,34 @@ impl HostObject for PidFd {
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.anon_inode == b"[pidfd]").then_some(Self)
     }
+
+    fn saving() -> Saving {
+        Saving::by::<Self>()
+    }
+}
+
+impl Saver for PidFd {
+    type State = schema::PidFd;
+    const IS_PER_FD: bool = true;
+
+    fn save(all: &[&Description], dump: &mut Dump<'_>) -> Outcome<Vec<(Self::State, String)>> {
+        let registry = Task::of(dump.caller).registry();
+        save_each(all, |it| match remote::pidfd_target(&it.fd).map(|host| registry.by_host(host)) {
+            Ok(Some(member)) => Ok((member.pid, format!("pidfd of process {}", member.pid))),
+            _ => refuse("a pidfd of a thread, or of a process that is gone, cannot be saved"),
+        })
+    }
+
+    fn restore(all: &[Saved<Self::State>], restore: &Restore<'_>) -> Outcome<Vec<HostFd>> {
+        let open = |&Saved { state: pid, flags, .. }: &Saved<Pid>| {
+            let host = Task::of(restore.caller).registry().process(pid)?.host;
+            pal::process::open_pidfd(
+                host,
+                flags as u32 & (libc::PIDFD_NONBLOCK | libc::PIDFD_THREAD),
+            )
+        };
+        Ok(all.iter().map(open).collect::<Result<_>>()?)
+    }
 }
 
 fn guest_tid(task: &Task, host: HostPid) -> Option<Pid> {
@@ -50,9 +81,7 @@ fn target(task: &Task, pidfd: &File) -> Result<(Member, Pid)> {
 /// A directory `/proc/PID` serves for sending signals too.
 fn signalled(task: &Task, file: &File) -> Result<(Member, Pid)> {
     let Location::Virtual(node) = file.operations().location() else { return target(task, file) };
-    let number =
-        node.path.strip_prefix(b"/proc/").and_then(|name| str::from_utf8(name).ok()?.parse().ok());
-    let pid = number.ok_or(EBADF)?;
+    let pid = node.path.strip_prefix(b"/proc/").and_then(text::decimal).ok_or(EBADF)?;
     Ok((task.registry().process(pid)?, pid))
 }
 

@@ -40,15 +40,15 @@ pub(crate) struct SignalFd {
     first_mask: SigSet,
 }
 
-impl From<schema::Identity> for SignalFd {
-    fn from(schema::Identity { id, first_mask }: schema::Identity) -> Self {
+impl From<schema::SignalFd> for SignalFd {
+    fn from(schema::SignalFd { id, first_mask }: schema::SignalFd) -> Self {
         Self { id, first_mask }
     }
 }
 
 impl SignalFd {
-    fn saved(self) -> schema::Identity {
-        schema::Identity { id: self.id, first_mask: self.first_mask }
+    fn saved(self) -> schema::SignalFd {
+        schema::SignalFd { id: self.id, first_mask: self.first_mask }
     }
 
     fn files(self, task: &Task) -> impl Iterator<Item = Arc<File>> {
@@ -91,7 +91,7 @@ impl FileOperations for SignalFd {
     }
 
     fn load(saved: &[u8]) -> Outcome<Self> {
-        decode::<schema::Identity>(saved).map(Self::from)
+        decode::<schema::SignalFd>(saved).map(Self::from)
     }
 
     /// Takes as many signals as there is room for.
@@ -182,13 +182,13 @@ impl State for Watches {
 
     fn save(&self, to: &mut schema::Process) -> Outcome<()> {
         let save =
-            |watch: &Watch| schema::Watch { identity: watch.signalfd.saved(), mask: watch.mask };
+            |watch: &Watch| schema::Watch { signalfd: watch.signalfd.saved(), mask: watch.mask };
         Self::store(to, &self.0.lock().iter().map(save).collect::<Vec<_>>())
     }
 
     fn load(from: &mut schema::Process, _: &mut HostFds) -> Outcome<Vec<Watch>> {
-        let load = |schema::Watch { identity, mask }| Watch {
-            signalfd: identity.into(),
+        let load = |schema::Watch { signalfd, mask }| Watch {
+            signalfd: signalfd.into(),
             mask,
             file: Weak::new(),
             is_on: None,

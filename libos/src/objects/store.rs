@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::base::prelude::*;
+use crate::base::schema::StoreHead as Head;
 use crate::base::text::digest;
 use crate::process::Task;
 
@@ -21,13 +22,8 @@ use crate::process::Task;
 const LONGEST: u64 = 256 << 20;
 const FIRST_OFFSET: u64 = size_of::<Head>() as u64;
 
-abi_struct! {
-    /// Where the value lies. It has no length if there is none.
-    Head { offset: u64, len: u64 }
-}
-
 /// A locked file, and the value that it held.
-struct Place {
+struct LockedFile {
     file: HostFd,
     name: String,
     futex: &'static AtomicU32,
@@ -35,20 +31,20 @@ struct Place {
     bytes: Vec<u8>,
 }
 
-impl Place {
+impl LockedFile {
     fn lock(task: &Task, file: HostFd, name: String) -> Result<Self> {
         pal::ipc::lock(&file)?;
         let ipc_futexes = &task.registry().ipc_futexes;
         let futex = &ipc_futexes[digest(name.as_bytes()) as usize % ipc_futexes.len()];
-        let (mut place, mut head) =
+        let (mut locked, mut head) =
             (Self { file, name, futex, offset: 0, bytes: Vec::new() }, Head::new_zeroed());
-        place.file.read_at(Sink::own(head.as_mut_bytes()), 0)?;
+        locked.file.read_at(Sink::own(head.as_mut_bytes()), 0)?;
         if head.len > LONGEST || head.offset > 2 * LONGEST {
             return Err(EIO);
         }
-        (place.offset, place.bytes) = (head.offset, vec![0; head.len as usize]);
-        place.file.read_at(Sink::own(&mut place.bytes), head.offset as i64)?;
-        Ok(place)
+        (locked.offset, locked.bytes) = (head.offset, vec![0; head.len as usize]);
+        locked.file.read_at(Sink::own(&mut locked.bytes), head.offset as i64)?;
+        Ok(locked)
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
@@ -74,7 +70,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for LockedFile {
     /// Closing is not enough: another thread's child may have a copy of the fd.
     fn drop(&mut self) {
         pal::ipc::unlock(&self.file);
@@ -82,8 +78,8 @@ impl Drop for Place {
 }
 
 /// A shared value that nobody else can use while this lives. Changes are lost unless committed.
-pub(crate) struct Locked<T> {
-    place: Place,
+pub(super) struct Locked<T> {
+    locked: LockedFile,
     value: T,
 }
 
@@ -91,18 +87,18 @@ impl<T: Serialize + DeserializeOwned> Locked<T> {
     /// A value that is not there gives `EINVAL`.
     pub fn open(task: &Task, name: String) -> Result<Self> {
         let file = task.rundir().open(name.as_bytes(), libc::O_RDWR);
-        let place = Place::lock(
+        let locked = LockedFile::lock(
             task,
             file.map_err(|error| if error == ENOENT { EINVAL } else { error })?,
             name,
         )?;
-        Ok(Self { value: postcard::from_bytes(&place.bytes).map_err(|_| EINVAL)?, place })
+        Ok(Self { value: postcard::from_bytes(&locked.bytes).map_err(|_| EINVAL)?, locked })
     }
 
     /// Takes the place of whatever has this name, once it is committed.
     pub fn create(task: &Task, name: String, value: T) -> Result<Self> {
         let file = task.rundir().open_or_make(name.as_bytes(), libc::S_IFREG)?;
-        Ok(Self { place: Place::lock(task, file, name)?, value })
+        Ok(Self { locked: LockedFile::lock(task, file, name)?, value })
     }
 
     pub fn open_or_default(task: &Task, name: String) -> Result<Self>
@@ -110,24 +106,24 @@ impl<T: Serialize + DeserializeOwned> Locked<T> {
         T: Default,
     {
         let mut this = Self::create(task, name, T::default())?;
-        this.value = postcard::from_bytes(&this.place.bytes).unwrap_or_default();
+        this.value = postcard::from_bytes(&this.locked.bytes).unwrap_or_default();
         Ok(this)
     }
 
     pub fn commit(&mut self) -> Result<()> {
         let bytes = postcard::to_allocvec(&self.value).map_err(|_| ENOMEM)?;
-        if bytes == self.place.bytes { Ok(()) } else { self.place.replace(bytes) }
+        if bytes == self.locked.bytes { Ok(()) } else { self.locked.replace(bytes) }
     }
 
     pub fn destroy(mut self, task: &Task) -> Result<()> {
-        self.place.replace(Vec::new())?;
-        task.rundir().remove(self.place.name.as_bytes());
+        self.locked.replace(Vec::new())?;
+        task.rundir().remove(self.locked.name.as_bytes());
         Ok(())
     }
 
     /// Unlocks the value and sleeps until it may have changed, or fails with `ETIMEDOUT`.
     pub fn wait_for_change(self, task: &Task, timeout: Option<&Timeout>) -> Result<()> {
-        let (futex, seen) = (self.place.futex, self.place.futex.load(SeqCst));
+        let (futex, seen) = (self.locked.futex, self.locked.futex.load(SeqCst));
         drop(self);
         match task.block(|| Futex::own(futex, false).wait(seen, ANY_BIT, timeout)) {
             Err(EAGAIN) => Ok(()),
@@ -151,6 +147,6 @@ impl<T> DerefMut for Locked<T> {
 }
 
 /// The futex gives `EINTR` when it has a timeout, but this one is absolute, so the call can restart.
-pub(crate) fn with_restart(error: Errno) -> Errno {
+pub(super) fn with_restart(error: Errno) -> Errno {
     if error == EINTR { Errno::ERESTARTSYS } else { error }
 }

@@ -4,6 +4,7 @@ use sedge_pal::cpu::{self, ExtendedState};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::base::prelude::*;
+use crate::base::schema;
 
 /// What a thread has in the processor besides its general registers.
 #[derive(Serialize, Deserialize)]
@@ -22,5 +23,17 @@ impl Processor {
         state.in_use &= ExtendedState::layout().0;
         state.load()?;
         cpu::set_fs_base(self.fs_base)
+    }
+}
+
+impl From<Processor> for schema::Processor {
+    fn from(Processor { fs_base, extended }: Processor) -> Self {
+        Self { fs_base, extended }
+    }
+}
+
+impl From<schema::Processor> for Processor {
+    fn from(schema::Processor { fs_base, extended }: schema::Processor) -> Self {
+        Self { fs_base, extended }
     }
 }

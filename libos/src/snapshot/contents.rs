@@ -2,46 +2,55 @@
 
 use alloc::collections::BTreeMap;
 
-use super::State;
-use super::descriptions::Slot;
-use super::objects::Object;
-use super::process::Life;
+use super::inodes;
 use crate::base::prelude::*;
+use crate::base::schema::{FdTarget, HostObject, Inode, Instance, ProcessState};
 use crate::base::state::quoted;
 use crate::process::Task;
 
-/// `fds` has each process's guest fds.
-pub(crate) fn list(task: &Task, state: &State, mut fds: BTreeMap<Pid, Vec<(i32, Slot)>>) -> String {
+/// `fds` has each process's guest fds, and `summaries` what the kinds say of their descriptions.
+pub(super) fn list(
+    task: &Task,
+    state: &Instance,
+    mut fds: BTreeMap<Pid, BTreeMap<i32, FdTarget>>,
+    summaries: &BTreeMap<usize, String>,
+) -> String {
+    let summary = |target| match target {
+        FdTarget::Inherited(number) => format!("fd {number} of the launcher"),
+        FdTarget::Description(index) => match state.files.descriptions[index as usize].object {
+            HostObject::Inode { inode, offset } => {
+                format!("{} at offset {offset}", inodes::name(task, &state.inodes[inode as usize]))
+            }
+            HostObject::Kind(..) => summaries[&(index as usize)].clone(),
+        },
+    };
     let mut lines = Vec::new();
     for process in &state.processes {
-        let what = match &process.life {
-            Life::Zombie(_) => "a zombie".into(),
-            Life::Running(running, _) => {
-                let stored: u64 = running.regions.iter().map(|region| region.stored()).sum();
+        let what = match &process.state {
+            ProcessState::Zombie(_) => "a zombie".into(),
+            ProcessState::Running(running, _) => {
+                let runs = running.regions.iter().flat_map(|region| &region.runs);
+                let (threads, stored) =
+                    (running.threads.len(), runs.map(|run| run.len).sum::<u64>());
                 format!(
-                    "{}, threads: {}, private memory: {} KiB",
+                    "{}, threads: {threads}, private memory: {} KiB",
                     running.name,
-                    running.threads.len(),
                     stored >> 10
                 )
             }
         };
         lines.push(format!("process {} (parent {}): {what}", process.pid, process.shown_parent));
-        let mut open = fds.remove(&process.pid).unwrap_or_default();
-        open.sort_by_key(|&(fd, _)| fd);
-        for (fd, slot) in open {
-            let object = |index: u32| state.objects[index as usize].name(task);
-            lines.push(format!("  fd {fd}: {}", state.descriptions.summary(slot, object)));
-        }
+        let open = fds.remove(&process.pid).unwrap_or_default();
+        lines
+            .extend(open.into_iter().map(|(fd, target)| format!("  fd {fd}: {}", summary(target))));
     }
     for tree in &state.trees {
         let mount = tree.root.map(|index| quoted(&task.config().mounts[index as usize].path));
-        lines.extend(mount.map(|path| format!("tmpfs {path}, entries: {}", tree.count())));
+        lines
+            .extend(mount.map(|path| format!("tmpfs {path}, entries: {}", tree.entries.len() - 1)));
     }
-    let mapped = state
-        .objects
-        .iter()
-        .filter(|object| matches!(object, Object::OnHost { stamp: Some(_), .. }));
-    lines.extend(mapped.map(|object| format!("maps {}", object.name(task))));
+    let mapped =
+        state.inodes.iter().filter(|inode| matches!(inode, Inode::OnHost { mapped: Some(_), .. }));
+    lines.extend(mapped.map(|inode| format!("maps {}", inodes::name(task, inode))));
     lines.join("\n")
 }

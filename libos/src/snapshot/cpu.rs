@@ -5,9 +5,10 @@ use core::arch::x86_64::__cpuid_count;
 use sedge_pal::cpu::ExtendedState;
 
 use crate::base::prelude::*;
+use crate::base::schema::CpuFeatures;
 use crate::base::state::{Outcome, refuse};
 
-/// The instruction sets in each word of [`Features`], as `BIT=NAME`.
+/// The instruction sets in each word of [`CpuFeatures`], as `BIT=NAME`.
 const NAMES: [&str; 6] = [
     "0=sse3 1=pclmulqdq 9=ssse3 12=fma 13=cx16 19=sse4_1 20=sse4_2 22=movbe 23=popcnt 25=aes \
      26=xsave 28=avx 29=f16c 30=rdrand",
@@ -20,57 +21,48 @@ const NAMES: [&str; 6] = [
     "5=abm 6=sse4a 8=3dnowprefetch 11=xop 16=fma4 21=tbm",
 ];
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Features {
-    words: [u32; 6],
-    /// As [`ExtendedState::layout`]. Signal frames in the guest's memory have that layout.
-    extended_state: (u64, usize),
+pub(super) fn current() -> CpuFeatures {
+    let [basic, first, second, extended] =
+        [(1, 0), (7, 0), (7, 1), (0x8000_0001, 0)].map(|(leaf, part)| __cpuid_count(leaf, part));
+    CpuFeatures {
+        words: [basic.ecx, first.ebx, first.ecx, first.edx, second.eax, extended.ecx],
+        extended_state: ExtendedState::layout(),
+    }
 }
 
-impl Features {
-    pub fn current() -> Self {
-        let [basic, first, second, extended] = [(1, 0), (7, 0), (7, 1), (0x8000_0001, 0)]
-            .map(|(leaf, part)| __cpuid_count(leaf, part));
-        Self {
-            words: [basic.ecx, first.ebx, first.ecx, first.edx, second.eax, extended.ecx],
-            extended_state: ExtendedState::layout(),
-        }
-    }
-
-    /// Refuses a processor that has less than these.
-    pub fn check(&self, here: &Self) -> Outcome<()> {
-        let missing_in = |index: usize| {
-            let bits = self.words[index] & !here.words[index];
-            let named = NAMES[index].split(' ').filter_map(|entry| entry.split_once('='));
-            named.filter(move |(bit, _)| bit.parse().is_ok_and(|bit: u32| bits >> bit & 1 == 1))
-        };
-        let missing: Vec<_> = (0..NAMES.len()).flat_map(missing_in).map(|(_, name)| name).collect();
-        let [(saved, saved_len), (now, len)] = [self.extended_state, here.extended_state];
-        if !missing.is_empty() {
-            refuse(format_args!("this CPU lacks {}", missing.join(", ")))
-        } else if (saved, saved_len) != (now, len) {
-            refuse(format_args!(
-                "this CPU has the register sets {now:#x} in {len} bytes of XSAVE state, and the \
-                 snapshot {saved:#x} in {saved_len}"
-            ))
-        } else {
-            Ok(())
-        }
+/// Refuses a processor that has less than the saved one.
+pub(super) fn check(saved: &CpuFeatures, here: &CpuFeatures) -> Outcome<()> {
+    let missing_in = |index: usize| {
+        let bits = saved.words[index] & !here.words[index];
+        let named = NAMES[index].split(' ').filter_map(|entry| entry.split_once('='));
+        named.filter(move |(bit, _)| bit.parse().is_ok_and(|bit: u32| bits >> bit & 1 == 1))
+    };
+    let missing: Vec<_> = (0..NAMES.len()).flat_map(missing_in).map(|(_, name)| name).collect();
+    let [(was, saved_len), (now, len)] = [saved.extended_state, here.extended_state];
+    if !missing.is_empty() {
+        refuse(format_args!("this CPU lacks {}", missing.join(", ")))
+    } else if (was, saved_len) != (now, len) {
+        refuse(format_args!(
+            "this CPU has the register sets {now:#x} in {len} bytes of XSAVE state, and the \
+             snapshot {was:#x} in {saved_len}"
+        ))
+    } else {
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Features;
+    use super::{CpuFeatures, check};
 
     #[test]
     fn missing_instruction_sets_are_named() {
-        let with = |words| Features { words, extended_state: (7, 832) };
+        let with = |words| CpuFeatures { words, extended_state: (7, 832) };
         let (rich, poor) =
             (with([1 << 28, 1 << 5 | 1 << 16, 0, 0, 0, 0]), with([1 << 28, 0, 0, 0, 0, 0]));
-        assert!(poor.check(&rich).is_ok());
+        assert!(check(&poor, &rich).is_ok());
         assert!(
-            rich.check(&poor).is_err_and(|refusal| refusal.0 == "this CPU lacks avx2, avx512f")
+            check(&rich, &poor).is_err_and(|refusal| refusal.0 == "this CPU lacks avx2, avx512f")
         );
     }
 }

@@ -6,18 +6,8 @@ use sedge_pal::thread::schedule::Scheduled;
 use zerocopy::IntoBytes;
 
 use crate::base::prelude::*;
+use crate::base::schema::Schedule;
 use crate::process::Task;
-
-/// What the guest has changed. The rest is the restorer's to choose, as with `nice` or `taskset`.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Schedule {
-    /// With the real-time priority.
-    policy: Option<(i32, i32)>,
-    nice: Option<i32>,
-    io_priority: Option<u32>,
-    cpus: Option<Vec<u8>>,
-    timer_slack: u64,
-}
 
 fn policy(thread: Scheduled) -> Result<(i32, i32)> {
     let mut attributes = [0_i32; 12];
@@ -38,24 +28,22 @@ fn changed<T: PartialEq>(task: &Task, read: impl Fn(Scheduled) -> Result<T>) -> 
     read(Scheduled::CURRENT).ok().filter(|own| inherited.as_ref() != Some(own))
 }
 
-impl Schedule {
-    pub fn save(task: &Task) -> Self {
-        Self {
-            policy: changed(task, policy),
-            nice: changed(task, Scheduled::priority).map(|priority| 20 - priority as i32),
-            io_priority: changed(task, Scheduled::io_priority).map(|priority| priority as u32),
-            cpus: changed(task, cpus),
-            timer_slack: Request::GetTimerSlack.make([0; 4]).unwrap_or(0),
-        }
+pub(super) fn save(task: &Task) -> Schedule {
+    Schedule {
+        policy: changed(task, policy),
+        nice: changed(task, Scheduled::priority).map(|priority| 20 - priority as i32),
+        io_priority: changed(task, Scheduled::io_priority).map(|priority| priority as u32),
+        cpus: changed(task, cpus),
+        timer_slack: Request::GetTimerSlack.make([0; 4]).unwrap_or(0),
     }
+}
 
-    /// Where the host refuses, as for a higher priority or CPUs that it lacks, the restorer's holds.
-    pub fn restore(&self) {
-        let this = Scheduled::CURRENT;
-        let _ = self.nice.map(|nice| this.set_nice(nice));
-        let _ = self.policy.map(|(policy, priority)| this.set_policy(policy, priority));
-        let _ = self.io_priority.map(|priority| this.set_io_priority(priority));
-        let _ = self.cpus.as_ref().map(|mask| this.set_affinity(Source::own(mask)));
-        let _ = Request::SetTimerSlack.make([self.timer_slack, 0, 0, 0]);
-    }
+/// Where the host refuses, as for a higher priority or CPUs that it lacks, the restorer's holds.
+pub(super) fn restore(saved: &Schedule) {
+    let this = Scheduled::CURRENT;
+    let _ = saved.nice.map(|nice| this.set_nice(nice));
+    let _ = saved.policy.map(|(policy, priority)| this.set_policy(policy, priority));
+    let _ = saved.io_priority.map(|priority| this.set_io_priority(priority));
+    let _ = saved.cpus.as_ref().map(|mask| this.set_affinity(Source::own(mask)));
+    let _ = Request::SetTimerSlack.make([saved.timer_slack, 0, 0, 0]);
 }

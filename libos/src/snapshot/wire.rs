@@ -10,17 +10,15 @@ use serde::de::DeserializeOwned;
 
 use crate::base::abi::signal::plain_info;
 use crate::base::prelude::*;
+pub use crate::base::schema::STATE_VERSION;
 use crate::base::state::{Outcome, decode, encode};
 
-/// Where `sedge snapshot` listens, while it [`summon`]s a process.
+/// Where `sedge snapshot` listens, while it waits for the answer to a [`request`].
 pub const RECORDER: &str = "snapshot.recorder";
 /// Where the supervisor listens for guests that read `/dev/sedge/snapshot`.
 pub const STANDING_RECORDER: &str = "snapshot.standing";
 /// Where the leading process listens for the others.
-pub(crate) const LEADER: &str = "snapshot.leader";
-
-/// Changes with the layout of anything in a snapshot's state.
-pub const STATE_VERSION: u32 = 2;
+pub(super) const LEADER: &str = "snapshot.leader";
 
 /// Each is its number and its length in eight bytes each, and then its content.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +46,7 @@ impl Frame {
         Self::SharedSeed,
     ];
 
-    pub(crate) fn send(self, to: &Channel, content: &[u8]) -> Result<()> {
+    pub(super) fn send(self, to: &Channel, content: &[u8]) -> Result<()> {
         to.send([self as u64, content.len() as u64].map(u64::to_le_bytes).as_flattened(), None)?;
         to.send(content, None)
     }
@@ -75,11 +73,11 @@ fn message(value: &impl Serialize) -> Vec<u8> {
     [&(bytes.len() as u64).to_le_bytes()[..], &bytes].concat()
 }
 
-pub(crate) fn send(to: &Channel, value: &impl Serialize, fd: Option<&HostFd>) -> Result<()> {
+pub(super) fn send(to: &Channel, value: &impl Serialize, fd: Option<&HostFd>) -> Result<()> {
     to.send(&message(value), fd)
 }
 
-pub(crate) fn receive<T: DeserializeOwned>(from: &Channel) -> Outcome<(T, Option<HostFd>)> {
+pub(super) fn receive<T: DeserializeOwned>(from: &Channel) -> Outcome<(T, Option<HostFd>)> {
     let mut len = [0; 8];
     let fd = from.receive(&mut len)?;
     let mut bytes = vec![0; u64::from_le_bytes(len) as usize];
@@ -88,19 +86,19 @@ pub(crate) fn receive<T: DeserializeOwned>(from: &Channel) -> Outcome<(T, Option
 }
 
 /// The codes of a signal that the guest never sees. It is queued, so it merges with none of the guest's.
-pub(crate) const LEAD: i32 = -0x5e_d601;
-pub(crate) const FOLLOW: i32 = -0x5e_d602;
+pub(super) const LEAD: i32 = -0x5e_d601;
+pub(super) const FOLLOW: i32 = -0x5e_d602;
 
-pub(crate) fn ask(process: HostPid, role: i32) {
+pub(super) fn ask(process: HostPid, role: i32) {
     // A process that is gone is no longer waited for.
     let _ = pal::signal::send(process, None, &plain_info(libc::SIGSYS, role));
 }
 
-pub(crate) fn is_request(info: &SigInfo) -> bool {
+pub(super) fn is_request(info: &SigInfo) -> bool {
     info.signal == libc::SIGSYS && matches!(info.code, LEAD | FOLLOW)
 }
 
 /// Asks a process of an instance to connect to [`RECORDER`]. It may have to be asked again.
-pub fn summon(process: HostPid) {
+pub fn request(process: HostPid) {
     ask(process, LEAD);
 }

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::copy::MemoryCopy;
 use super::origin::{Origin, VirtualPath};
+use super::saver::Saving;
 use crate::base::abi::{Buffers, TransferFlags, Whence};
 use crate::base::caller::Caller;
 use crate::base::prelude::*;
@@ -42,6 +43,14 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         Self: Sized,
     {
         None
+    }
+
+    /// What a snapshot does with the host objects that [`Self::recognize`] claims.
+    fn saving() -> Saving
+    where
+        Self: Sized,
+    {
+        Saving::Refused
     }
 
     /// The state for another fd on the same open file.

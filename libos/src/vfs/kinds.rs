@@ -5,10 +5,11 @@ use serde::{Deserializer, Serializer, de};
 
 use super::file::{Appearance, File, Kind, Operations};
 use super::origin::Origin;
+use super::saver::{AnySaver, Saving};
 use crate::base::path::before_nul;
 use crate::base::prelude::*;
 use crate::base::schema;
-use crate::base::state::{HostFds, Outcome, refuse};
+use crate::base::state::{HostFds, Outcome, quoted, refuse};
 
 /// A kind of file, as it is registered.
 pub(crate) struct FileType {
@@ -16,6 +17,7 @@ pub(crate) struct FileType {
     decode: fn(&[u8]) -> Option<Operations>,
     recognize: fn(&Appearance<'_>) -> Option<Operations>,
     load: fn(&[u8]) -> Outcome<Operations>,
+    saving: fn() -> Saving,
 }
 
 impl FileType {
@@ -25,6 +27,7 @@ impl FileType {
             decode: |state| postcard::from_bytes::<K>(state).ok().map(Operations::new),
             recognize: |host| K::recognize(host).map(Operations::new),
             load: |saved| K::load(saved).map(Operations::new),
+            saving: K::saving,
         }
     }
 }
@@ -42,6 +45,37 @@ fn types() -> &'static [FileType] {
 
 fn find(name: &[u8]) -> Option<&'static FileType> {
     types().iter().find(|known| (known.name)().as_bytes() == name)
+}
+
+fn unknown<T>(name: &str) -> Outcome<T> {
+    refuse(format_args!("this Sedge knows no file of the kind {name:?}"))
+}
+
+/// The kind that saves the object behind an open host fd, or `None` if it is saved as an inode.
+pub(crate) fn saver_of(host: &HostFd) -> Outcome<Option<(&'static str, AnySaver)>> {
+    let appearance = Appearance::of(host)?;
+    let Some(kind) = types().iter().find(|kind| (kind.recognize)(&appearance).is_some()) else {
+        return match &appearance.anon_inode[..] {
+            [] => Ok(None),
+            name => refuse(format_args!("an fd of the kind {} cannot be saved", quoted(name))),
+        };
+    };
+    let name = (kind.name)();
+    match (kind.saving)() {
+        Saving::By(saver) => Ok(Some((name, saver))),
+        Saving::ByInode => Ok(None),
+        Saving::Refused => {
+            let article = if name.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" };
+            refuse(format_args!("{article} {name} cannot be saved"))
+        }
+    }
+}
+
+pub(crate) fn saver_named(name: &str) -> Outcome<AnySaver> {
+    match find(name.as_bytes()).map(|kind| (kind.saving)()) {
+        Some(Saving::By(saver)) => Ok(saver),
+        _ => unknown(name),
+    }
 }
 
 impl<'a> Appearance<'a> {
@@ -96,9 +130,7 @@ impl File {
         let Some((name, state)) = saved.kind else {
             return Ok(Arc::new(Self::recognize(host, origin)));
         };
-        let Some(kind) = find(name.as_bytes()) else {
-            return refuse(format_args!("this Sedge knows no file of the kind {name:?}"));
-        };
+        let Some(kind) = find(name.as_bytes()) else { return unknown(&name) };
         Ok(Arc::new(Self { host, origin, operations: (kind.load)(&state)? }))
     }
 }

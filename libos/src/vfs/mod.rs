@@ -18,6 +18,7 @@ mod mounts;
 mod names;
 mod origin;
 pub(crate) mod passing;
+pub(crate) mod saver;
 mod walk;
 
 pub(crate) use self::context::Context;
@@ -34,7 +35,7 @@ pub(crate) use self::filesystem::{
 };
 pub(crate) use self::fs_context::{FsContext, WorkingDirectory};
 pub(crate) use self::inode::{give_guest_owners, read_only};
-pub(crate) use self::kinds::{FileType, register_file_types};
+pub(crate) use self::kinds::{FileType, register_file_types, saver_named, saver_of};
 pub(crate) use self::label::Label;
 pub(crate) use self::listing::read_directory;
 pub(crate) use self::mounts::{Anchor, Mounts};

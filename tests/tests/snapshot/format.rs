@@ -209,6 +209,8 @@ fn a_pipe_too_large_for_this_host_names_the_limit() -> Result<()> {
     // No FIFO, 512 KiB and nothing unread. The size becomes 1 GiB.
     let at = parts.state.windows(5).position(|pipe| pipe == [0, 0x80, 0x80, 0x20, 0]).unwrap();
     parts.state.splice(at + 1..at + 4, [0x80, 0x80, 0x80, 0x80, 4]);
+    // Before that are the length of the kind's state, the pipe's number, and a 1.
+    parts.state[at - 3] += 2;
     scene.put("large", &parts.join())?;
     let said = scene.refusal("restore large")?;
     assert_has(&said, "a pipe of 1073741824 bytes");

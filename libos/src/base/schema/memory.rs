@@ -16,7 +16,6 @@ pub(crate) struct AddressSpace {
     pub keys: u16,
     pub barriers: u32,
     pub read_implies_execute: bool,
-    /// Since version 2.
     pub seeds: Seeds,
 }
 
@@ -44,7 +43,6 @@ pub(crate) enum Content {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(rename = "Layout")]
 pub(crate) struct MemoryLayout {
     pub stack_top: u64,
     pub mappings_top: u64,
@@ -99,4 +97,30 @@ pub(crate) enum Notice {
     ByPid,
     ByWipe,
     Pool,
+}
+
+/// One mapping of the host's.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Region {
+    pub range: Range<u64>,
+    pub protection: Protection,
+    /// From bit 0 on, by their names in `/proc/PID/smaps`: sh, mw, gd, nr, dc, wf, dd, hg, nh, gu,
+    /// io or pf, lo, lf.
+    pub flags: u16,
+    pub key: u8,
+    /// The index of the inode that it maps, and the offset.
+    pub file: Option<(u32, u64)>,
+    pub runs: Vec<Run>,
+    /// Pages that `MADV_GUARD_INSTALL` has marked.
+    pub guards: Vec<Range<u64>>,
+}
+
+/// Bytes that lie among the snapshot's pages.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// Where they belong: an address, or an offset in a file.
+    pub start: u64,
+    pub len: u64,
+    /// Their offset in the snapshot's file.
+    pub at: u64,
 }

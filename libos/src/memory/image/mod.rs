@@ -6,6 +6,7 @@
 mod capture;
 mod lazy;
 mod listing;
+mod saved;
 
 use alloc::collections::BTreeSet;
 use core::ops::Range;
@@ -58,11 +59,6 @@ impl Region {
 
     pub fn is_code(&self) -> bool {
         self.protection.contains(Protection::PROT_EXEC)
-    }
-
-    /// How many bytes of it are in the file of pages.
-    pub fn stored(&self) -> u64 {
-        self.runs.iter().map(|run| run.len).sum()
     }
 
     /// Whether a file's private pages could stand in for its own.

@@ -1,6 +1,7 @@
 //! The epoll calls. A guest's epoll is a host epoll, and its events go straight to the guest.
 
 pub(crate) mod registrations;
+mod saving;
 
 use core::fmt::{self, Formatter};
 
@@ -14,6 +15,7 @@ use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::process::signal::poll::{read_mask, wait_until_ready};
+use crate::vfs::saver::Saving;
 use crate::vfs::{Appearance, File};
 
 syscalls! { Desc:
@@ -73,6 +75,10 @@ impl HostObject for Epoll {
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.anon_inode == b"[eventpoll]").then_some(Self)
+    }
+
+    fn saving() -> Saving {
+        Saving::by::<Self>()
     }
 }
 

@@ -3,6 +3,7 @@
 //! Linux names an entry by an open file and an fd number, and the entry outlives the fd if the file
 //! stays open. The host uses its own numbers, and after `dup2` those can pair up with the guest's in
 //! another way. So the process remembers for which guest fd each host number was last added.
+//! Nothing is locked under that list.
 
 use sedge_pal::file::poll::EpollChange;
 
@@ -72,7 +73,7 @@ fn with<T>(task: &Task, work: impl FnOnce(&mut Registrations) -> T) -> T {
 }
 
 #[inline]
-pub(crate) fn add(task: &Task, fd: Fd, change: &EpollChange<'_>) -> Result<()> {
+pub(super) fn add(task: &Task, fd: Fd, change: &EpollChange<'_>) -> Result<()> {
     let mut number = change.target.number();
     match change.apply() {
         Err(EEXIST) if with(task, |known| known.is_anothers(number, fd)) => {
@@ -88,7 +89,7 @@ pub(crate) fn add(task: &Task, fd: Fd, change: &EpollChange<'_>) -> Result<()> {
 
 /// Modifies or deletes an entry.
 #[inline]
-pub(crate) fn alter(task: &Task, fd: Fd, change: &EpollChange<'_>) -> Result<()> {
+pub(super) fn alter(task: &Task, fd: Fd, change: &EpollChange<'_>) -> Result<()> {
     let number = change.target.number();
     let under_alias = || {
         let aliases = with(task, |known| known.aliases(fd, number));

@@ -16,6 +16,7 @@ use crate::base::caller::Caller;
 use crate::base::prelude::*;
 use crate::base::state::Outcome;
 use crate::process::Task;
+use crate::vfs::saver::Saving;
 use crate::vfs::{Appearance, Executable, File, FileOperations, Mapper, Operation, Transfer};
 
 /// A short way to implement [`FileOperations`] for a kind whose host fd is the file itself. The host
@@ -31,9 +32,9 @@ pub(crate) trait HostObject:
     /// See [`FileOperations::recognize`]. A snapshot and a socket rely on it.
     fn recognize(host: &Appearance<'_>) -> Option<Self>;
 
-    /// Refuses if a snapshot cannot hold it.
-    fn check_saving(&self) -> Outcome<()> {
-        Ok(())
+    /// See [`FileOperations::saving`].
+    fn saving() -> Saving {
+        Saving::Refused
     }
 
     fn read(&self, task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
@@ -75,7 +76,11 @@ impl<K: HostObject> FileOperations for K {
     }
 
     fn save(&self) -> Outcome<Option<Vec<u8>>> {
-        self.check_saving().map(|()| None)
+        Ok(None)
+    }
+
+    fn saving() -> Saving {
+        <K as HostObject>::saving()
     }
 
     fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {

@@ -1,9 +1,11 @@
-//! The terminal requests that hold a process id or an fd, and how terminal settings print.
+//! Terminals: the requests that hold a process id or an fd, how their settings print, and what a
+//! snapshot keeps of the launcher's.
 
 use super::HostFile;
 use crate::base::abi::OpenFlags;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
+use crate::base::schema::Terminal;
 use crate::process::{Task, groups};
 use crate::vfs::File;
 
@@ -50,7 +52,7 @@ pub(crate) fn foreground_group(task: &Task, file: &File) -> Result<Pid> {
     groups::terminal_foreground(task, &file.host)
 }
 
-pub(crate) fn set_foreground_group(task: &Task, file: &File, group: In<Pid>) -> Result<()> {
+pub(super) fn set_foreground_group(task: &Task, file: &File, group: In<Pid>) -> Result<()> {
     // The host judges the terminal first, so it is asked even about a group that does not exist.
     const NO_SUCH_GROUP: HostPid = HostPid::from_raw(i32::MAX);
     let group = group.read();
@@ -78,14 +80,14 @@ pub(crate) fn session(task: &Task, file: &File) -> Result<Pid> {
     Ok(sessions.find(|&(_, host)| host == wanted).map_or(0, |(guest, _)| guest))
 }
 
-pub(crate) fn open_peer(task: &Task, master: &File, flags: OpenFlags) -> Result<Fd> {
+pub(super) fn open_peer(task: &Task, master: &File, flags: OpenFlags) -> Result<Fd> {
     let reserved = task.files().reserve()?;
     let peer = File::at(master.host.open_terminal_peer(flags.0)?, master.origin.below(), HostFile);
     Ok(reserved.install(peer, flags.contains(OpenFlags::O_CLOEXEC)))
 }
 
 /// Any discipline but the default would have the host load a driver.
-pub(crate) fn set_discipline(task: &Task, file: &File, discipline: In<i32>) -> Result<()> {
+pub(super) fn set_discipline(task: &Task, file: &File, discipline: In<i32>) -> Result<()> {
     if !file.host.is_terminal() {
         return Err(ENOTTY);
     }
@@ -97,6 +99,36 @@ pub(crate) fn set_discipline(task: &Task, file: &File, discipline: In<i32>) -> R
 
 /// Faked input would reach the shell that started the instance. Linux refuses it in the same way
 /// unless `dev.tty.legacy_tiocsti` is set.
-pub(crate) fn refuse_faked_input(file: &File) -> Errno {
+pub(super) fn refuse_faked_input(file: &File) -> Errno {
     if file.host.is_terminal() { unsupported(format_args!("ioctl TIOCSTI"), EIO) } else { ENOTTY }
+}
+
+/// `None` unless `fd` is a terminal on which the instance is in the foreground.
+pub(crate) fn save(task: &Task, inherited_fd: i32, fd: &HostFd) -> Option<Terminal> {
+    let foreground = groups::terminal_foreground(task, fd).ok()?;
+    (foreground != 0).then_some(Terminal {
+        inherited_fd,
+        modes: fd.terminal_modes().ok()?,
+        foreground,
+    })
+}
+
+/// Every process has its group. A copy that is not in the foreground of `fd` leaves it alone.
+pub(crate) fn restore(task: &Task, saved: &Terminal, fd: &HostFd) -> Result<()> {
+    const CONTROL_MODES: usize = 2;
+    let (first, callers) = task.registry().first_group.get();
+    if fd.foreground_group()? != callers || groups::is_in_background() {
+        return Ok(());
+    }
+    let mut modes = saved.modes;
+    modes[CONTROL_MODES] = fd.terminal_modes()?[CONTROL_MODES];
+    fd.set_terminal_modes(&modes)?;
+    if saved.foreground == first {
+        return Ok(());
+    }
+    let group = groups::host_group(task, saved.foreground)?;
+    while fd.set_foreground_group(group).is_err_and(Errno::is_interruption) {
+        pal::thread::take_attention();
+    }
+    Ok(())
 }

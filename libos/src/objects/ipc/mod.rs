@@ -15,6 +15,7 @@ mod sysv;
 mod table;
 
 use crate::base::prelude::*;
+use crate::base::state::{Outcome, refuse};
 use crate::process::Task;
 
 /// Files of `/proc/sys`, each with the numbers in it.
@@ -26,14 +27,27 @@ pub(crate) fn limits(path: &str) -> Option<&'static [u64]> {
     all.find(|(name, _)| *name == path).map(|(_, numbers)| *numbers)
 }
 
+/// A snapshot keeps the files of segments and System V queues, and refuses the other objects.
+pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
+    let mut parts = name.split(|&byte| byte == b'.');
+    let (kind, id) = (parts.next().unwrap_or_default(), parts.next());
+    let is_object = id.is_some_and(|id| id.iter().all(u8::is_ascii_digit));
+    match kind {
+        b"shm" | b"msg" => Ok(true),
+        b"sem" if is_object => refuse("a System V semaphore set cannot be saved"),
+        b"mq" if is_object => refuse("a POSIX message queue cannot be saved"),
+        _ => Ok(false),
+    }
+}
+
 /// A process that an object remembers.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Party {
+struct ProcessId {
     pid: Pid,
     host: HostPid,
 }
 
-impl Party {
+impl ProcessId {
     fn of(task: &Task) -> Self {
         Self { pid: task.pid(), host: task.member().host }
     }

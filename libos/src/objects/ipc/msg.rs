@@ -9,6 +9,7 @@ use super::{now, without_restart};
 use crate::base::abi::{Arg, Call, InBytes, Show};
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
+use crate::base::schema::{Message, MessageQueue as Queue};
 use crate::process::Task;
 
 syscalls! { Ipc:
@@ -21,7 +22,7 @@ syscalls! { Ipc:
 /// Linux's defaults for `kernel.msgmax` and `kernel.msgmnb`.
 const LONGEST_MESSAGE: usize = 8192;
 const DEFAULT_CAPACITY: u64 = 16384;
-pub(crate) const LIMITS: super::Limits = &[
+pub(super) const LIMITS: super::Limits = &[
     ("kernel/msgmax", &[LONGEST_MESSAGE as u64]),
     ("kernel/msgmnb", &[DEFAULT_CAPACITY]),
     ("kernel/msgmni", &[Queue::MOST as u64]),
@@ -75,22 +76,6 @@ impl<const IS_OUTPUT: bool> Arg for MessageArg<IS_OUTPUT> {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Message {
-    kind: i64,
-    text: Vec<u8>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Queue {
-    messages: Vec<Message>,
-    /// It limits both the bytes and the number of messages.
-    capacity: u64,
-    /// When, and by whom.
-    last_send: (i64, Pid),
-    last_receive: (i64, Pid),
-}
-
 impl Body for Queue {
     const KIND: &str = "msg";
     const MOST: usize = 32000;
@@ -101,11 +86,11 @@ impl Queue {
         self.messages.iter().map(|message| message.text.len() as u64).sum()
     }
 
-    pub fn has_room_for(&self, len: usize) -> bool {
+    pub(super) fn has_room_for(&self, len: usize) -> bool {
         self.bytes() + len as u64 <= self.capacity && (self.messages.len() as u64) < self.capacity
     }
 
-    pub fn find(&self, kind: i64, flags: MessageFlags) -> Option<usize> {
+    pub(super) fn find(&self, kind: i64, flags: MessageFlags) -> Option<usize> {
         let mut kinds = self.messages.iter().map(|message| message.kind);
         match kind {
             _ if flags.contains(MessageFlags::MSG_COPY) => {
@@ -250,7 +235,7 @@ fn msgctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
 /// Fills a `struct msginfo`. `MSG_INFO` puts what is in use in place of three unused limits.
 fn report_limits(task: &Task, to: Out<[u32; 8]>, command: Command) -> Result<i32> {
     let mut used = [0; 3];
-    let highest = Object::<Queue>::survey(task, |queue| {
+    let highest = Object::<Queue>::for_each(task, |queue| {
         used = [
             used[0] + 1,
             used[1] + queue.body.messages.len() as u32,
@@ -276,9 +261,4 @@ pub(crate) fn listing(task: &Task) -> Result<String> {
             format!("{sent:10} {received:10} {changed:10}"),
         ]
     })
-}
-
-#[cfg(test)]
-pub(crate) fn trace_layout(tracer: &mut crate::snapshot::layout::Tracer) {
-    tracer.trace::<Object<Queue>>("the value in a file msg.ID");
 }

@@ -2,12 +2,13 @@
 
 use serde::de::DeserializeOwned;
 
+use super::mqueue;
 use super::mqueue::notify::Registration;
 use super::msg::MessageFlags;
 use super::semaphore_set::Set;
 use super::sysv::Object;
-use super::{mqueue, msg, shm};
 use crate::base::prelude::*;
+use crate::base::schema::{MessageQueue, Segment};
 use crate::objects::socket::cookies::Cookie;
 
 /// `None` if the bytes are no `T`. Otherwise `change` is applied, and the result must read back.
@@ -29,7 +30,7 @@ pub(crate) const KINDS: u8 = 6;
 /// Whether `bytes` are an object of that kind.
 pub(crate) fn is_object(kind: u8, bytes: &[u8]) -> bool {
     let read = match kind {
-        0 => reread(bytes, |queue: &mut Object<msg::Queue>| {
+        0 => reread(bytes, |queue: &mut Object<MessageQueue>| {
             queue.body.has_room_for(bytes.len());
             for kind in [i64::MIN, -1, 0, 1, i64::MAX] {
                 queue.body.find(kind, MessageFlags::empty());
@@ -44,7 +45,7 @@ pub(crate) fn is_object(kind: u8, bytes: &[u8]) -> bool {
                 set.body.count_waiters(last, true);
             }
         }),
-        2 => reread::<Object<shm::Segment>>(bytes, |_| ()),
+        2 => reread::<Object<Segment>>(bytes, |_| ()),
         3 => reread(bytes, |queue: &mut mqueue::Queue| {
             queue.registration.as_ref().map(Registration::summary);
         }),

@@ -2,31 +2,16 @@
 
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
+pub(super) use crate::base::schema::IpcPermissions as Permissions;
 use crate::process::Task;
 
-pub(crate) const READ: u32 = 0o444;
-pub(crate) const WRITE: u32 = 0o222;
-pub(crate) const EXECUTE: u32 = 0o111;
-
-abi_struct! {
-    /// Linux's `struct ipc64_perm`.
-    #[derive(Serialize, Deserialize)]
-    Permissions {
-        key: i32,
-        uid: u32,
-        gid: u32,
-        cuid: u32,
-        cgid: u32,
-        mode: u32,
-        seq: u32,
-        _padding: u32,
-        _unused: [u64; 2],
-    }
-}
+pub(super) const READ: u32 = 0o444;
+pub(super) const WRITE: u32 = 0o222;
+pub(super) const EXECUTE: u32 = 0o111;
 
 impl Permissions {
     /// For an object that `task` makes.
-    pub fn new(task: &Task, key: i32, mode: u32) -> Self {
+    pub(super) fn new(task: &Task, key: i32, mode: u32) -> Self {
         let (uid, gid) =
             task.with_credentials(|caller| (caller.uid.effective, caller.gid.effective));
         Self {
@@ -43,7 +28,7 @@ impl Permissions {
     }
 
     /// `wanted` is a mode, in which a right counts for whichever class it is given.
-    pub fn check(&self, task: &Task, wanted: u32) -> Result<()> {
+    pub(super) fn check(&self, task: &Task, wanted: u32) -> Result<()> {
         let granted = task.with_credentials(|caller| {
             let is_member = |gid| caller.gid.effective == gid || caller.groups.contains(&gid);
             match () {
@@ -56,7 +41,7 @@ impl Permissions {
         if (wanted >> 6 | wanted >> 3 | wanted) & !granted & 7 == 0 { Ok(()) } else { Err(EACCES) }
     }
 
-    pub fn check_owner(&self, task: &Task) -> Result<()> {
+    pub(super) fn check_owner(&self, task: &Task) -> Result<()> {
         let is_allowed = task.with_credentials(|caller| {
             [self.uid, self.cuid].contains(&caller.uid.effective)
                 || caller.can(Capability::CAP_SYS_ADMIN)
@@ -65,7 +50,7 @@ impl Permissions {
     }
 
     /// `IPC_SET`.
-    pub fn change(&mut self, task: &Task, new: &Self) -> Result<()> {
+    pub(super) fn change(&mut self, task: &Task, new: &Self) -> Result<()> {
         self.check_owner(task)?;
         if new.uid == u32::MAX || new.gid == u32::MAX {
             return Err(EINVAL);

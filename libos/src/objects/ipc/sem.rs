@@ -10,7 +10,7 @@ use super::permissions::{Permissions, READ, WRITE};
 use super::semaphore_set::{HIGHEST_VALUE, Operation, Progress, Set};
 use super::sysv::{Body, ControlArg, GetFlags, Object};
 use super::table::Key;
-use super::{Party, now, without_restart};
+use super::{ProcessId, now, without_restart};
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
@@ -27,7 +27,7 @@ syscalls! { Ipc:
 /// Linux's defaults in `kernel.sem`.
 const LARGEST_SET: usize = 32000;
 const MOST_OPERATIONS: u32 = 500;
-pub(crate) const LIMITS: super::Limits = &[(
+pub(super) const LIMITS: super::Limits = &[(
     "kernel/sem",
     &[
         LARGEST_SET as u64,
@@ -122,7 +122,7 @@ fn semtimedop(
     }
     let alters = operations.iter().any(|operation| operation.sem_op != 0);
     set.permissions.check(task, if alters { WRITE } else { READ })?;
-    match set.body.attempt(Party::of(task), &operations) {
+    match set.body.attempt(ProcessId::of(task), &operations) {
         Progress::Ended(result) => {
             result?;
             set.body.serve_waiters();
@@ -228,7 +228,7 @@ fn assign(task: &Task, mut set: LockedSet, first: usize, values: &[u16]) -> Resu
 fn report_limits(task: &Task, to: Out<[i32; 10]>, command: Command) -> Result<i32> {
     const UNDO_SIZE: i32 = 20;
     let mut used = (0, 0);
-    let highest = Object::<Set>::survey(task, |set| {
+    let highest = Object::<Set>::for_each(task, |set| {
         used = (used.0 + 1, used.1 + set.body.semaphores.len() as i32)
     })?;
     let (sets, largest, operations) =

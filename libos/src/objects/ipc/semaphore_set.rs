@@ -6,11 +6,11 @@
 use alloc::collections::BTreeMap;
 
 use super::sysv::Body;
-use super::{Party, now};
+use super::{ProcessId, now};
 use crate::base::prelude::*;
 use crate::process::Task;
 
-pub(crate) const HIGHEST_VALUE: i32 = 32767;
+pub(super) const HIGHEST_VALUE: i32 = 32767;
 
 flags! { OperationFlags: u16 { IPC_NOWAIT, SEM_UNDO = 0x1000 } }
 
@@ -21,20 +21,20 @@ abi_struct! {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Semaphore {
+pub(super) struct Semaphore {
     pub value: u16,
     pub last_user: Pid,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Progress {
+pub(super) enum Progress {
     Blocked(Operation),
     Ended(Result<()>),
 }
 
 #[derive(Serialize, Deserialize)]
 struct Waiter {
-    party: Party,
+    process: ProcessId,
     tid: Pid,
     operations: Vec<Operation>,
     progress: Progress,
@@ -43,12 +43,12 @@ struct Waiter {
 /// What is added to each semaphore when a process ends.
 #[derive(Serialize, Deserialize)]
 struct Undo {
-    party: Party,
+    process: ProcessId,
     adjustments: BTreeMap<u16, i16>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Set {
+pub(super) struct Set {
     pub semaphores: Vec<Semaphore>,
     pub operated: i64,
     waiters: Vec<Waiter>,
@@ -66,8 +66,8 @@ impl Set {
     }
 
     /// Carries out all of `operations`, or none.
-    pub fn attempt(&mut self, party: Party, operations: &[Operation]) -> Progress {
-        let undo = self.undos.iter().position(|undo| undo.party == party);
+    pub fn attempt(&mut self, process: ProcessId, operations: &[Operation]) -> Progress {
+        let undo = self.undos.iter().position(|undo| undo.process == process);
         let mut adjustments = undo.map(|at| self.undos[at].adjustments.clone()).unwrap_or_default();
         let mut values = BTreeMap::new();
         for &operation @ Operation { sem_num, sem_op, sem_flg } in operations {
@@ -93,11 +93,11 @@ impl Set {
         }
         for (number, value) in values {
             self.semaphores[usize::from(number)] =
-                Semaphore { value: value as u16, last_user: party.pid };
+                Semaphore { value: value as u16, last_user: process.pid };
         }
         adjustments.retain(|_, adjustment| *adjustment != 0);
-        self.undos.retain(|undo| undo.party != party);
-        self.undos.extend((!adjustments.is_empty()).then_some(Undo { party, adjustments }));
+        self.undos.retain(|undo| undo.process != process);
+        self.undos.extend((!adjustments.is_empty()).then_some(Undo { process, adjustments }));
         self.operated = now();
         Progress::Ended(Ok(()))
     }
@@ -119,7 +119,7 @@ impl Set {
             .sort_by_key(|waiter| waiter.operations.iter().any(|operation| operation.sem_op != 0));
         let mut serve = |waiter: &mut Waiter| {
             matches!(waiter.progress, Progress::Blocked(_)) && {
-                waiter.progress = self.attempt(waiter.party, &waiter.operations);
+                waiter.progress = self.attempt(waiter.process, &waiter.operations);
                 matches!(waiter.progress, Progress::Ended(Ok(())))
             }
         };
@@ -129,14 +129,15 @@ impl Set {
 
     /// Forgets the waiters that were killed, and undoes the operations of processes that have ended.
     pub fn catch_up(&mut self, task: &Task) {
-        self.waiters.retain(|waiter| !waiter.party.has_ended(task));
-        let ended: Vec<_> = self.undos.extract_if(.., |undo| undo.party.has_ended(task)).collect();
-        for Undo { party, adjustments } in ended {
+        self.waiters.retain(|waiter| !waiter.process.has_ended(task));
+        let ended: Vec<_> =
+            self.undos.extract_if(.., |undo| undo.process.has_ended(task)).collect();
+        for Undo { process, adjustments } in ended {
             for (number, adjustment) in adjustments {
                 if let Some(semaphore) = self.semaphores.get_mut(usize::from(number)) {
                     let value = (i32::from(semaphore.value) + i32::from(adjustment))
                         .clamp(0, HIGHEST_VALUE);
-                    *semaphore = Semaphore { value: value as u16, last_user: party.pid };
+                    *semaphore = Semaphore { value: value as u16, last_user: process.pid };
                 }
             }
             self.operated = now();
@@ -146,12 +147,17 @@ impl Set {
 
     /// Whether the end of another process would change the set.
     pub fn depends_on_others(&self, task: &Task) -> bool {
-        self.undos.iter().any(|undo| undo.party != Party::of(task))
+        self.undos.iter().any(|undo| undo.process != ProcessId::of(task))
     }
 
     pub fn join(&mut self, task: &Task, operations: Vec<Operation>, progress: Progress) {
         self.leave(task);
-        self.waiters.push(Waiter { party: Party::of(task), tid: task.tid(), operations, progress });
+        self.waiters.push(Waiter {
+            process: ProcessId::of(task),
+            tid: task.tid(),
+            operations,
+            progress,
+        });
     }
 
     /// How the operations that `task` waits for have ended, if they have.

@@ -15,6 +15,8 @@ use super::{Limits, now};
 use crate::base::abi::Mode;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
+use crate::base::schema::Segment;
+use crate::base::text;
 use crate::memory::{Content, MapFlags, PAGE, Placement, Protection, page_ceiling};
 use crate::objects::store::Locked;
 use crate::process::Task;
@@ -28,7 +30,7 @@ syscalls! { Ipc:
 
 /// Linux's default for `kernel.shmmax` and `kernel.shmall`.
 const LARGEST: u64 = u64::MAX - (1 << 24);
-pub(crate) const LIMITS: Limits = &[
+pub(super) const LIMITS: Limits = &[
     ("kernel/shmall", &[LARGEST]),
     ("kernel/shmmax", &[LARGEST]),
     ("kernel/shmmni", &[Segment::MOST as u64]),
@@ -68,15 +70,6 @@ abi_struct! {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Segment {
-    size: u64,
-    attached: i64,
-    detached: i64,
-    creator: Pid,
-    last_user: Pid,
-}
-
 impl Body for Segment {
     const KIND: &str = "shm";
     const MOST: usize = 4096;
@@ -91,9 +84,7 @@ fn count_attachments(task: &Task, id: i32) -> Result<usize> {
         Err(ENOENT) => return Ok(0),
         pages => pages?.host_name()?,
     };
-    let count = |maps: Vec<u8>| {
-        maps.split(|&byte| byte == b'\n').filter(|line| line.ends_with(&name)).count()
-    };
+    let count = |maps: Vec<u8>| text::lines(&maps).filter(|line| line.ends_with(&name)).count();
     Ok(task.registry().members().filter_map(|member| host_maps(member.host).ok()).map(count).sum())
 }
 
@@ -101,13 +92,13 @@ fn host_maps(thread: HostPid) -> Result<Vec<u8>> {
     Source::Task(HostTask::process(thread), "maps").read()
 }
 
-/// The segment whose pages are the file at the end of `text`. `directory` is the host's name for the
+/// The segment whose pages are the file at the end of `line`. `directory` is the host's name for the
 /// instance's.
-fn segment_named(text: &[u8], directory: &[u8]) -> Option<i32> {
-    let rest = text.strip_suffix(b".pages")?;
+fn segment_named(line: &[u8], directory: &[u8]) -> Option<i32> {
+    let rest = line.strip_suffix(b".pages")?;
     let (path, id) = rest.split_at(rest.iter().rposition(|&byte| byte == b'.')? + 1);
     path.strip_suffix(b"/shm.")?.strip_suffix(directory)?;
-    str::from_utf8(id).ok()?.parse().ok()
+    text::decimal(id)
 }
 
 /// What `/proc/PID/maps` calls a host file, if that is a segment's.
@@ -121,27 +112,27 @@ pub(crate) fn mapping_name(task: &Task, host_name: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// A mapping of some of a segment's pages.
-struct Piece {
+struct Attachment {
     id: i32,
     range: Range<u64>,
     offset: u64,
 }
 
-impl Piece {
+impl Attachment {
     /// Reads a line of the host's maps.
     fn parse(line: &[u8], directory: &[u8]) -> Option<Self> {
         let id = segment_named(line, directory)?;
-        let mut words = line.split(|&byte| byte == b' ' || byte == b'-');
-        let hex = |word: Option<&[u8]>| u64::from_str_radix(str::from_utf8(word?).ok()?, 16).ok();
-        let range = hex(words.next())?..hex(words.next())?;
-        Some(Self { id, range, offset: hex(line.split(|&byte| byte == b' ').nth(2))? })
+        let mut words = text::words(line);
+        let (start, end) = text::split(words.next()?, b'-')?;
+        let range = text::hexadecimal(start)?..text::hexadecimal(end)?;
+        Some(Self { id, range, offset: text::hexadecimal(words.nth(1)?)? })
     }
 }
 
 /// Destroys those of the removed segments that `is_wanted` picks and that nobody has attached.
-fn sweep(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
+fn destroy_detached(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
     let table = Table::lock(task, Segment::KIND)?;
-    for id in table.doomed_ids()?.into_iter().filter(|&id| is_wanted(id)) {
+    for id in table.removed_ids()?.into_iter().filter(|&id| is_wanted(id)) {
         match Object::<Segment>::lock(task, id) {
             Ok(_segment) if count_attachments(task, id)? > 0 => continue,
             Ok(segment) => segment.destroy(task)?,
@@ -156,12 +147,12 @@ fn sweep(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
 
 /// Locks a segment, unless it has been removed and its last user has gone.
 fn lock(task: &Task, id: i32, rights: u32) -> Result<Locked<Object<Segment>>> {
-    sweep(task, |doomed| doomed == id)?;
+    destroy_detached(task, |removed| removed == id)?;
     Object::lock_for(task, id, rights)
 }
 
 fn shmget(task: &Task, key: Key, size: u64, flags: SegmentFlags) -> Result<i32> {
-    sweep(task, |_| true)?;
+    destroy_detached(task, |_| true)?;
     let make = |id| {
         let len = size.checked_next_multiple_of(PAGE).and_then(|len| i64::try_from(len).ok());
         let len = len.filter(|&len| len > 0).ok_or(EINVAL)?;
@@ -211,15 +202,14 @@ fn shmat(task: &Task, id: i32, address: GuestAddr, flags: AttachFlags) -> Result
 
 fn shmdt(task: &Task, address: GuestAddr) -> Result<()> {
     let (directory, maps) = (task.rundir().0.host_name()?, host_maps(pal::thread::host_tid())?);
-    let pieces =
-        maps.split(|&byte| byte == b'\n').filter_map(|line| Piece::parse(line, &directory));
-    let mut pieces = pieces
-        .filter(|piece| piece.range.start.checked_sub(piece.offset) == Some(address.0))
+    let parts = text::lines(&maps).filter_map(|line| Attachment::parse(line, &directory));
+    let mut parts = parts
+        .filter(|part| part.range.start.checked_sub(part.offset) == Some(address.0))
         .peekable();
-    let id = pieces.peek().ok_or(EINVAL)?.id;
-    pieces
-        .filter(|piece| piece.id == id)
-        .try_for_each(|piece| task.memory().lock().unmap(&piece.range))?;
+    let id = parts.peek().ok_or(EINVAL)?.id;
+    parts
+        .filter(|part| part.id == id)
+        .try_for_each(|part| task.memory().lock().unmap(&part.range))?;
     if let Ok(mut segment) = lock(task, id, 0) {
         (segment.body.detached, segment.body.last_user) = (now(), task.pid());
         segment.commit()?;
@@ -251,7 +241,7 @@ fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
         Command::IPC_RMID => remove(task, id).map(|()| 0),
         Command::IPC_STAT => given.write(&status(task, &*lock(task, id, READ)?)?).map(|()| 0),
         Command::SHM_STAT | Command::SHM_STAT_ANY => {
-            sweep(task, |_| true)?;
+            destroy_detached(task, |_| true)?;
             let segment = Object::lock_at(task, id, command == Command::SHM_STAT_ANY)?;
             given.write(&status(task, &segment)?).map(|()| segment.id)
         }
@@ -274,24 +264,24 @@ fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
 
 /// The segment loses its key now, and its pages when nobody has it attached.
 fn remove(task: &Task, id: i32) -> Result<()> {
-    sweep(task, |doomed| doomed == id)?;
+    destroy_detached(task, |removed| removed == id)?;
     {
         let table = Table::lock(task, Segment::KIND)?;
         let mut segment = Object::<Segment>::lock(task, id)?;
         segment.permissions.check_owner(task)?;
-        table.doom(id)?;
+        table.mark_removed(id)?;
         (segment.permissions.key, segment.permissions.mode) =
             (0, segment.permissions.mode | SHM_DEST);
         segment.commit()?;
     }
-    sweep(task, |doomed| doomed == id)
+    destroy_detached(task, |removed| removed == id)
 }
 
 /// Fills a `struct shminfo64`, or for `SHM_INFO` a `struct shm_info`.
 fn report_limits(task: &Task, to: GuestAddr, command: Command) -> Result<i32> {
-    sweep(task, |_| true)?;
+    destroy_detached(task, |_| true)?;
     let (mut count, mut pages, mut resident, most) = (0, 0_u64, 0, Segment::MOST as u64);
-    let highest = Object::<Segment>::survey(task, |segment| {
+    let highest = Object::<Segment>::for_each(task, |segment| {
         resident += resident_bytes(task, segment.id) / PAGE;
         (count, pages) = (count + 1, pages.saturating_add(segment.body.size.div_ceil(PAGE)));
     })?;
@@ -306,7 +296,7 @@ fn report_limits(task: &Task, to: GuestAddr, command: Command) -> Result<i32> {
 pub(crate) fn listing(task: &Task) -> Result<String> {
     const HEADING: &str = "       key      shmid perms                  size  cpid  lpid nattch   uid   gid  cuid  cgid      \
         atime      dtime      ctime                   rss                  swap";
-    sweep(task, |_| true)?;
+    destroy_detached(task, |_| true)?;
     Object::<Segment>::listing(task, HEADING, |segment| {
         let Segment { size, attached, detached, creator, last_user } = segment.body;
         let attachments = count_attachments(task, segment.id).unwrap_or(0);
@@ -325,9 +315,4 @@ pub(crate) fn listing(task: &Task) -> Result<String> {
 fn resident_bytes(task: &Task, id: i32) -> u64 {
     let stat = task.rundir().open(&pages_name(id), libc::O_PATH).and_then(|file| file.stat());
     stat.map_or(0, |stat| stat.blocks as u64 * 512)
-}
-
-#[cfg(test)]
-pub(crate) fn trace_layout(tracer: &mut crate::snapshot::layout::Tracer) {
-    tracer.trace::<Object<Segment>>("the value in a file shm.ID");
 }

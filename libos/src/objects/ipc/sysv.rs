@@ -12,6 +12,7 @@ use super::table::{Key, Table};
 use super::{now, table};
 use crate::base::abi::{Arg, Call, Mode, Plain, Show};
 use crate::base::prelude::*;
+pub(super) use crate::base::schema::IpcObject as Object;
 use crate::objects::store::Locked;
 use crate::process::Task;
 
@@ -19,7 +20,7 @@ flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
 
 /// The last argument of a control call. It points at a status `T` for some of the commands that come
 /// before it, which `BY_INDEX` and `ANY` complete.
-pub(crate) struct ControlArg<T, const BY_INDEX: i32, const ANY: i32>(pub InOut<T>);
+pub(super) struct ControlArg<T, const BY_INDEX: i32, const ANY: i32>(pub InOut<T>);
 
 impl<T, const BY_INDEX: i32, const ANY: i32> Clone for ControlArg<T, BY_INDEX, ANY> {
     fn clone(&self) -> Self {
@@ -54,47 +55,39 @@ pub(crate) trait Body: Serialize + DeserializeOwned {
     const MOST: usize;
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Object<T> {
-    pub id: i32,
-    pub permissions: Permissions,
-    pub changed: i64,
-    pub body: T,
-}
-
 impl<T: Body> Object<T> {
-    pub fn name(id: i32) -> String {
+    pub(super) fn name(id: i32) -> String {
         format!("{}.{id}", T::KIND)
     }
 
-    pub fn lock(task: &Task, id: i32) -> Result<Locked<Self>> {
+    pub(super) fn lock(task: &Task, id: i32) -> Result<Locked<Self>> {
         Locked::open(task, Self::name(id))
     }
 
-    pub fn lock_for(task: &Task, id: i32, rights: u32) -> Result<Locked<Self>> {
+    pub(super) fn lock_for(task: &Task, id: i32, rights: u32) -> Result<Locked<Self>> {
         let object = Self::lock(task, id)?;
         object.permissions.check(task, rights).map(|()| object)
     }
 
     /// For a caller that has been waiting for the object.
-    pub fn lock_again(task: &Task, id: i32) -> Result<Locked<Self>> {
+    pub(super) fn lock_again(task: &Task, id: i32) -> Result<Locked<Self>> {
         Self::lock(task, id).map_err(|error| if error == EINVAL { EIDRM } else { error })
     }
 
     /// For the `*_STAT` commands, which name an object by its index. `*_STAT_ANY` needs no right.
-    pub fn lock_at(task: &Task, index: i32, is_any: bool) -> Result<Locked<Self>> {
+    pub(super) fn lock_at(task: &Task, index: i32, is_any: bool) -> Result<Locked<Self>> {
         let id = Table::lock(task, T::KIND)?.id_at(index)?;
         Self::lock_for(task, id, if is_any { 0 } else { READ })
     }
 
     /// `IPC_SET`, to be committed.
-    pub fn change(&mut self, task: &Task, new: &Permissions) -> Result<()> {
+    pub(super) fn change(&mut self, task: &Task, new: &Permissions) -> Result<()> {
         self.changed = now();
         self.permissions.change(task, new)
     }
 
     /// `IPC_RMID`, for the kinds that go at once.
-    pub fn remove(task: &Task, id: i32) -> Result<()> {
+    pub(super) fn remove(task: &Task, id: i32) -> Result<()> {
         let table = Table::lock(task, T::KIND)?;
         let object = Self::lock(task, id)?;
         object.permissions.check_owner(task)?;
@@ -103,7 +96,7 @@ impl<T: Body> Object<T> {
     }
 
     /// Visits every object, and returns the highest index in use.
-    pub fn survey(task: &Task, mut visit: impl FnMut(&Self)) -> Result<i32> {
+    pub(super) fn for_each(task: &Task, mut visit: impl FnMut(&Self)) -> Result<i32> {
         let table = Table::lock(task, T::KIND)?;
         let ids = table.ids()?;
         ids.iter().filter_map(|&id| Self::lock(task, id).ok()).for_each(|object| visit(&object));
@@ -112,13 +105,13 @@ impl<T: Body> Object<T> {
 
     /// The text of the kind's file in `/proc/sysvipc`. `columns` gives what comes before the owners,
     /// and the times after them.
-    pub fn listing(
+    pub(super) fn listing(
         task: &Task,
         heading: &str,
         columns: impl Fn(&Self) -> [String; 2],
     ) -> Result<String> {
         let mut text = format!("{heading}\n");
-        Self::survey(task, |object| {
+        Self::for_each(task, |object| {
             let (Permissions { key, mode, uid, gid, cuid, cgid, .. }, [before, after]) =
                 (object.permissions, columns(object));
             text += &format!(
@@ -130,7 +123,7 @@ impl<T: Body> Object<T> {
     }
 
     /// Finds or makes the object for `key`. `suits` judges one that exists.
-    pub fn get(
+    pub(super) fn get(
         task: &Task,
         key: Key,
         flags: GetFlags,

@@ -9,6 +9,7 @@ use sedge_pal::guest::{Sink, Source};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use crate::base::prelude::*;
+use crate::base::schema::IpcTableEntry as Entry;
 use crate::process::Task;
 
 /// An id is an index into the table, plus this times a sequence number.
@@ -21,9 +22,7 @@ constants! { Key: i32 { IPC_PRIVATE } }
 const FREE: u16 = 0;
 const LIVE: u16 = 1;
 /// It has been removed, and goes with its last user.
-const DOOMED: u16 = 2;
-
-abi_struct! { Entry { key: Key, sequence: u16, state: u16 } }
+const REMOVED: u16 = 2;
 
 /// A table that nobody else can use while this lives.
 pub(crate) struct Table(HostFd);
@@ -37,11 +36,11 @@ fn id_of(sequence: u16, index: i32) -> i32 {
     i32::from(sequence) * SEQUENCE_STEP + index
 }
 
-pub(crate) fn index_of(id: i32) -> i32 {
+pub(super) fn index_of(id: i32) -> i32 {
     id.rem_euclid(SEQUENCE_STEP)
 }
 
-pub(crate) fn sequence_of(id: i32) -> u16 {
+pub(super) fn sequence_of(id: i32) -> u16 {
     (id / SEQUENCE_STEP) as u16
 }
 
@@ -88,8 +87,8 @@ impl Table {
         self.ids_where(|entry| entry.state != FREE)
     }
 
-    pub fn doomed_ids(&self) -> Result<Vec<i32>> {
-        self.ids_where(|entry| entry.state == DOOMED)
+    pub fn removed_ids(&self) -> Result<Vec<i32>> {
+        self.ids_where(|entry| entry.state == REMOVED)
     }
 
     pub fn id_at(&self, index: i32) -> Result<i32> {
@@ -100,7 +99,7 @@ impl Table {
 
     /// `key` is not `IPC_PRIVATE`, which every free entry has.
     pub fn find(&self, key: Key) -> Result<Option<i32>> {
-        self.scan(|first, batch| match batch.iter().position(|entry| entry.key == key) {
+        self.scan(|first, batch| match batch.iter().position(|entry| entry.key == key.0) {
             Some(at) => ControlFlow::Break(id_of(batch[at].sequence, first + at as i32)),
             None => ControlFlow::Continue(()),
         })
@@ -121,7 +120,7 @@ impl Table {
     }
 
     fn set(&self, id: i32, key: Key, state: u16) -> Result<()> {
-        self.write(&Entry { key, sequence: sequence_of(id), state }, offset(index_of(id)))
+        self.write(&Entry { key: key.0, sequence: sequence_of(id), state }, offset(index_of(id)))
     }
 
     /// Takes the id that [`Self::fresh_id`] gave.
@@ -130,8 +129,8 @@ impl Table {
         self.set(id, key, LIVE)
     }
 
-    pub fn doom(&self, id: i32) -> Result<()> {
-        self.set(id, Key::IPC_PRIVATE, DOOMED)
+    pub fn mark_removed(&self, id: i32) -> Result<()> {
+        self.set(id, Key::IPC_PRIVATE, REMOVED)
     }
 
     pub fn forget(&self, id: i32) -> Result<()> {

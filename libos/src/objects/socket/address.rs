@@ -43,7 +43,7 @@ pub(crate) fn split(address: &Address) -> (Family, &[u8]) {
 }
 
 /// The host's address for a peer.
-pub(crate) struct Destination {
+pub(super) struct Destination {
     pub address: Address,
     /// The socket file, if the address leads to it through this fd.
     pub _file: Option<Arc<File>>,
@@ -51,7 +51,7 @@ pub(crate) struct Destination {
 
 /// An address that the call reads. The next argument is its length.
 #[derive(Clone, Copy)]
-pub(crate) struct InAddress(pub GuestAddr);
+pub(super) struct InAddress(pub GuestAddr);
 
 impl InAddress {
     /// Linux reports an fd that is no socket before it looks at the address.
@@ -74,7 +74,7 @@ impl Arg for InAddress {
 
 /// Room for an address. The next argument points at its size.
 #[derive(Clone, Copy)]
-pub(crate) struct OutAddress(pub GuestAddr);
+pub(super) struct OutAddress(pub GuestAddr);
 
 impl OutAddress {
     /// Writes as much as fits, and reports the whole length.
@@ -102,7 +102,7 @@ impl Arg for OutAddress {
     }
 }
 
-pub(crate) fn show_at(f: &mut Formatter<'_>, start: GuestAddr, len: u32) -> fmt::Result {
+pub(super) fn show_at(f: &mut Formatter<'_>, start: GuestAddr, len: u32) -> fmt::Result {
     match Address::from_guest(start, len) {
         Ok(address) if len >= 2 => address.show(f),
         _ => start.show(f),

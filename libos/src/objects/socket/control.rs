@@ -18,7 +18,7 @@ use crate::vfs::{File, passing};
 const LONGEST: usize = 128 << 10;
 const HEADER_LEN: usize = size_of::<Header>();
 
-pub(crate) type Bytes = SmallVec<[u8; 128]>;
+pub(super) type Bytes = SmallVec<[u8; 128]>;
 
 constants! {
     /// The messages of `SOL_SOCKET` that are not named after an option.
@@ -56,7 +56,7 @@ fn entries(bytes: &[u8]) -> SmallVec<[Entry; 4]> {
     entries
 }
 
-pub(crate) fn holds_fds(bytes: &[u8]) -> bool {
+pub(super) fn holds_fds(bytes: &[u8]) -> bool {
     entries(bytes).iter().any(Entry::holds_fds)
 }
 
@@ -76,7 +76,7 @@ pub(crate) fn room(start: GuestAddr, len: usize) -> Bytes {
 }
 
 /// Control messages as the host is to see them.
-pub(crate) struct Outgoing {
+pub(super) struct Outgoing {
     pub bytes: Bytes,
     /// The files that `bytes` names, each with the envelope that it travels in, kept open.
     files: Vec<(Arc<File>, Option<HostFd>)>,
@@ -115,7 +115,7 @@ impl Outgoing {
 /// Gives the guest the control messages that have arrived in `room`, and the fds in them.
 ///
 /// As on Linux, fds that find no number are closed and the message is marked as cut short.
-pub(crate) fn deliver(
+pub(super) fn deliver(
     task: &Task,
     room: &mut [u8],
     received: &mut Received,

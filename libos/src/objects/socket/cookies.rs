@@ -28,7 +28,7 @@ pub(crate) fn post(task: &Task, socket: u64, mut cookie: Cookie, cause: u8) -> R
 
 /// The next cookie for a netlink socket. Waits for one while `waits` says so, but asks it now and
 /// then.
-pub(crate) fn take(
+pub(super) fn take(
     task: &Task,
     socket: &HostFd,
     waits: impl Fn() -> bool,

@@ -14,7 +14,7 @@ abi_struct! {
 
 /// Linux names a message's sender by its real ids, and a connection's peer by its effective ones.
 #[derive(Clone, Copy)]
-pub(crate) enum Role {
+pub(super) enum Role {
     Sender = 0,
     Peer = 1,
 }

@@ -6,12 +6,12 @@ use super::address::Family;
 use super::interfaces::SocketRequest;
 use super::message::MessageFlags;
 use super::netlink::NetlinkSocket;
-use super::{interfaces, receive, send};
+use super::{interfaces, receive, saving, send};
 use crate::base::abi::Buffers;
 use crate::base::prelude::*;
-use crate::base::state::{Outcome, refuse};
 use crate::objects::host::{self, HostObject};
 use crate::process::Task;
+use crate::vfs::saver::Saving;
 use crate::vfs::{Appearance, File, Transfer};
 
 /// A Unix or an Internet socket.
@@ -37,6 +37,10 @@ impl HostObject for SocketFile {
         family(host).filter(|&family| family != Family::AF_NETLINK).map(|_| Self)
     }
 
+    fn saving() -> Saving {
+        Saving::by::<saving::Sockets>()
+    }
+
     fn ioctl(&self, task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {
         ioctl(task, file, code, argument)
     }
@@ -52,10 +56,6 @@ impl HostObject for NetlinkSocket {
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (family(host)? == Family::AF_NETLINK).then_some(Self)
-    }
-
-    fn check_saving(&self) -> Outcome<()> {
-        refuse("a netlink socket cannot be saved")
     }
 
     fn read(&self, task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
@@ -75,7 +75,7 @@ impl HostObject for NetlinkSocket {
     }
 }
 
-pub(crate) fn new_socket(host: HostFd, family: Family) -> File {
+pub(super) fn new_socket(host: HostFd, family: Family) -> File {
     if family == Family::AF_NETLINK {
         File::new(host, NetlinkSocket)
     } else {

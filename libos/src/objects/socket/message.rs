@@ -23,7 +23,7 @@ flags! {
 /// Linux's `struct msghdr`.
 #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
 #[repr(C)]
-pub(crate) struct Header {
+pub(super) struct Header {
     pub name: GuestAddr,
     pub name_len: i32,
     _padding: u32,
@@ -72,7 +72,7 @@ impl Header {
 
 /// A pointer to the header of a message that is sent, or else received.
 #[derive(Clone, Copy)]
-pub(crate) struct HeaderArg<const RECEIVES: bool>(pub GuestAddr);
+pub(super) struct HeaderArg<const RECEIVES: bool>(pub GuestAddr);
 
 impl<const RECEIVES: bool> Arg for HeaderArg<RECEIVES> {
     const IS_OUTPUT: bool = RECEIVES;
@@ -94,7 +94,7 @@ impl<const RECEIVES: bool> Arg for HeaderArg<RECEIVES> {
 
 /// An array of `struct mmsghdr`, whose length is the next argument.
 #[derive(Clone, Copy)]
-pub(crate) struct Batch<const RECEIVES: bool>(GuestAddr);
+pub(super) struct Batch<const RECEIVES: bool>(GuestAddr);
 
 impl<const RECEIVES: bool> Batch<RECEIVES> {
     pub fn header(self, index: usize) -> GuestAddr {
@@ -128,13 +128,13 @@ impl<const RECEIVES: bool> Arg for Batch<RECEIVES> {
 
 /// The one buffer of `sendto` or `recvfrom`.
 #[inline]
-pub(crate) fn only_buffer(start: GuestAddr, len: usize) -> Buffers {
+pub(super) fn only_buffer(start: GuestAddr, len: usize) -> Buffers {
     Buffers::One(start, len.min(i32::MAX as usize))
 }
 
 /// Lends `buffers` in the PAL's form.
 #[inline]
-pub(crate) fn with_spans<T>(buffers: Buffers, call: impl FnOnce(Spans<'_>) -> T) -> T {
+pub(super) fn with_spans<T>(buffers: Buffers, call: impl FnOnce(Spans<'_>) -> T) -> T {
     match buffers {
         Buffers::One(start, len) => call(Spans::Listed(&[Span { start, len }])),
         Buffers::Many(list, count) => call(Spans::InGuest(list, count)),

@@ -3,7 +3,7 @@
 mod address;
 pub(crate) mod calls;
 mod control;
-pub(crate) mod cookies;
+pub(super) mod cookies;
 mod credentials;
 pub(crate) mod file;
 pub(crate) mod interfaces;
@@ -12,6 +12,7 @@ pub(crate) mod netlink;
 mod option_names;
 pub(crate) mod options;
 pub(crate) mod receive;
+mod saving;
 pub(crate) mod send;
-pub(crate) mod translate;
+mod translate;
 pub(crate) mod unix;

@@ -34,7 +34,7 @@ fn other_side(task: &Task, port: u32) -> u32 {
 }
 
 /// Translates an address, in either direction.
-pub(crate) fn translate(task: &Task, address: Address) -> Address {
+pub(super) fn translate(task: &Task, address: Address) -> Address {
     let moved = |name: NetlinkAddress| NetlinkAddress { port: other_side(task, name.port), ..name };
     NetlinkAddress::of(&address)
         .and_then(|name| Address::new(&[moved(name).as_bytes()]).ok())
@@ -45,7 +45,7 @@ fn is_bound(socket: Socket<'_>) -> Result<bool> {
     Ok(NetlinkAddress::of(&socket.name()?).is_some_and(|name| name.port != 0))
 }
 
-pub(crate) fn bind(task: &Task, socket: Socket<'_>, address: Address) -> Result<()> {
+pub(super) fn bind(task: &Task, socket: Socket<'_>, address: Address) -> Result<()> {
     match NetlinkAddress::of(&address) {
         Some(name) if name.port == 0 && !is_bound(socket)? => {
             bind_automatically(task, socket, name.groups)
@@ -67,7 +67,7 @@ fn bind_automatically(task: &Task, socket: Socket<'_>, groups: Groups) -> Result
 
 /// Gives a netlink socket its port id before the host would.
 #[inline]
-pub(crate) fn before_sending(task: &Task, file: &File) -> Result<()> {
+pub(super) fn before_sending(task: &Task, file: &File) -> Result<()> {
     let socket = Socket(&file.host);
     if !netlink::is_netlink(file) || is_bound(socket)? {
         return Ok(());
@@ -80,7 +80,7 @@ pub(crate) fn before_sending(task: &Task, file: &File) -> Result<()> {
 }
 
 /// Translates the port ids in the `len` bytes of messages that the guest has just received.
-pub(crate) fn after_receiving(task: &Task, data: Buffers, len: usize) -> Result<()> {
+pub(super) fn after_receiving(task: &Task, data: Buffers, len: usize) -> Result<()> {
     let mut bytes = data.gather(len)?;
     let mut offset = 0;
     while let Some((header, _)) =
@@ -94,7 +94,7 @@ pub(crate) fn after_receiving(task: &Task, data: Buffers, len: usize) -> Result<
 }
 
 /// A socket without a port gets nothing from the host, but may get the cookies of `mq_notify`.
-pub(crate) fn receive_cookie(
+pub(super) fn receive_cookie(
     task: &Task,
     file: &File,
     data: Buffers,

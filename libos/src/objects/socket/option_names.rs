@@ -93,7 +93,7 @@ constants! {
 }
 
 /// The option's name, if it is in the table.
-pub(crate) fn option_name(level: Level, name: i32) -> Option<&'static str> {
+pub(super) fn option_name(level: Level, name: i32) -> Option<&'static str> {
     match level {
         Level::SOL_SOCKET => SocketOption(name).name(),
         Level::SOL_IP => IpOption(name).name().or(MulticastOption(name).name()),

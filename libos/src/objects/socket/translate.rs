@@ -10,7 +10,7 @@ use crate::vfs::File;
 
 /// Translates an address that `file` is to connect or send to.
 #[inline]
-pub(crate) fn destination(task: &Task, file: &File, address: Address) -> Result<Destination> {
+pub(super) fn destination(task: &Task, file: &File, address: Address) -> Result<Destination> {
     match split(&address) {
         (Family::AF_UNIX, body) if Family::of_socket(file)? == Family::AF_UNIX => {
             unix::destination(task, file, body)
@@ -24,7 +24,7 @@ pub(crate) fn destination(task: &Task, file: &File, address: Address) -> Result<
 
 /// Translates an address that the host has reported.
 #[inline]
-pub(crate) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
+pub(super) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
     match split(&address) {
         (Family::AF_UNIX, body) => Family::AF_UNIX.address(&unix::guest_name(task, body)),
         _ if netlink::is_netlink(file) => Ok(netlink::translate(task, address)),
@@ -34,7 +34,7 @@ pub(crate) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Ad
 
 /// Like [`for_guest`], for the sender of a message. One without a name has no address at all.
 #[inline]
-pub(crate) fn of_sender(task: &Task, file: &File, address: Address) -> Result<Address> {
+pub(super) fn of_sender(task: &Task, file: &File, address: Address) -> Result<Address> {
     let address = for_guest(task, file, address)?;
     Ok(if matches!(split(&address), (Family::AF_UNIX, [])) { Address::EMPTY } else { address })
 }

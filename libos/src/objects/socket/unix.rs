@@ -19,6 +19,7 @@ use super::address;
 use super::address::{Destination, Family};
 use crate::base::path::{before_nul, join};
 use crate::base::prelude::*;
+use crate::base::state::Outcome;
 use crate::base::text::digest;
 use crate::process::Task;
 use crate::vfs;
@@ -33,7 +34,14 @@ fn key(name: &[u8]) -> String {
 }
 
 fn note_name(key: &[u8]) -> Vec<u8> {
-    [b"socket.", key].concat()
+    [NOTE_PREFIX, key].concat()
+}
+
+const NOTE_PREFIX: &[u8] = b"socket.";
+
+/// A snapshot keeps the guest's names.
+pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
+    Ok(name.starts_with(NOTE_PREFIX))
 }
 
 /// Keeps the guest's `sun_path` for as long as the instance lives, and returns its key.
@@ -48,7 +56,7 @@ fn recall(task: &Task, key: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Whether a host name is one of this instance's abstract ones.
-pub(crate) fn is_own(task: &Task, host: &[u8]) -> bool {
+pub(super) fn is_own(task: &Task, host: &[u8]) -> bool {
     host.starts_with(&task.config().abstract_prefix())
 }
 
@@ -91,12 +99,12 @@ fn bind_as(socket: Socket<'_>, host_name: &[u8]) -> Result<()> {
 }
 
 /// Gives a socket that has no name a host name of its own, which the guest reads as `body`.
-pub(crate) fn alias(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
+pub(super) fn alias(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
     let rest = format!("#{}{:x}", remember(task, body)?, socket.0.stat()?.inode);
     bind_as(socket, &[&task.config().abstract_prefix()[..], rest.as_bytes()].concat())
 }
 
-pub(crate) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
+pub(super) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
     match body {
         _ if body.len() > LONGEST => Err(EINVAL),
         [] => bind_automatically(task, socket),
@@ -127,7 +135,7 @@ fn bind_automatically(task: &Task, socket: Socket<'_>) -> Result<()> {
 }
 
 /// Makes the socket's file at `path`. The guest reads its name as `shown`.
-pub(crate) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u8]) -> Result<()> {
+pub(super) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u8]) -> Result<()> {
     let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
     let is_taken = || vfs::lookup(task, Fd::AT_FDCWD, path, false).is_ok();
     let is_writable = entry.directory.mutability(task) == Mutability::Writable;
@@ -166,7 +174,7 @@ pub(crate) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u
 }
 
 /// Translates the `sun_path` that `file` is to connect or send to.
-pub(crate) fn destination(task: &Task, file: &File, body: &[u8]) -> Result<Destination> {
+pub(super) fn destination(task: &Task, file: &File, body: &[u8]) -> Result<Destination> {
     let socket = Socket(&file.host);
     let (name, found) = match body {
         _ if body.len() > LONGEST => return Err(EINVAL),

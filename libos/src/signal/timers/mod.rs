@@ -4,7 +4,7 @@
 //! signal is taken, and the periods that went by meanwhile are its overruns. So a timer whose signal
 //! is blocked or ignored costs nothing, however short its period.
 
-pub(crate) mod saved;
+mod saved;
 
 use alloc::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ struct Timer {
 }
 
 /// In nanoseconds.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 struct Setting {
     /// The host clock on which `expiry` lies.
     reference: i32,

@@ -125,7 +125,7 @@ impl Recorder {
                 continue;
             };
             let has_answered = |_| {
-                wire::summon(sedge_pal::HostPid::from_raw(process.host_pid));
+                wire::request(sedge_pal::HostPid::from_raw(process.host_pid));
                 let moment = Duration::from_millis(2).try_into().ok();
                 poll(&mut [PollFd::new(&listener, PollFlags::IN)], moment.as_ref()) == Ok(1)
             };

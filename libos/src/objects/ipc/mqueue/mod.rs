@@ -3,6 +3,8 @@
 //! A queue's host fd is a FIFO of two pages that carries no message. It is kept empty, half full or
 //! full as the queue is, so that `poll` and epoll see the right bits. It also holds `O_NONBLOCK`,
 //! and tells whether anyone still has the queue open.
+//!
+//! The list of names is locked before a queue, and a queue before the cookies of `mq_notify`.
 
 pub(crate) mod file;
 pub(crate) mod notify;
@@ -17,7 +19,7 @@ use sedge_pal::time::clock::Timespec;
 use zerocopy::FromZeros;
 
 use self::notify::Registration;
-use super::Party;
+use super::ProcessId;
 use super::permissions::{Permissions, READ, WRITE};
 use crate::base::abi::{InBytes, Mode, OutBytes};
 use crate::base::prelude::*;
@@ -40,7 +42,7 @@ const MOST_QUEUES: usize = 256;
 const MOST_MESSAGES: usize = 10;
 const LONGEST_MESSAGE: usize = 8192;
 const PRIORITIES: u32 = 32768;
-pub(crate) const LIMITS: super::Limits = &[
+pub(super) const LIMITS: super::Limits = &[
     ("fs/mqueue/msg_default", &[MOST_MESSAGES as u64]),
     ("fs/mqueue/msg_max", &[MOST_MESSAGES as u64]),
     ("fs/mqueue/msgsize_default", &[LONGEST_MESSAGE as u64]),
@@ -69,18 +71,18 @@ pub(crate) struct Names {
     next_id: u64,
     ids: BTreeMap<Vec<u8>, u64>,
     /// The queues that have lost their names, and go when their last fd has.
-    doomed: Vec<u64>,
+    removed: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Queue {
+pub(super) struct Queue {
     permissions: Permissions,
     capacity: usize,
     longest: usize,
     /// With their priorities, in the order of delivery.
     messages: Vec<(u32, Vec<u8>)>,
     /// The process of each thread that is waiting for a message.
-    receivers: Vec<Party>,
+    receivers: Vec<ProcessId>,
     pub registration: Option<Registration>,
     /// That of its inode, which has nothing to do with its messages.
     size: i64,
@@ -139,8 +141,8 @@ impl Names {
     }
 
     /// Destroys the nameless queues that nobody has open.
-    fn sweep(&mut self, task: &Task) {
-        self.doomed.retain(|&id| {
+    fn destroy_detached(&mut self, task: &Task) {
+        self.removed.retain(|&id| {
             let queue = Locked::<Queue>::open(task, state_name(id));
             // Opening and closing the FIFO would end this process's registration.
             let is_ours = |queue: &Locked<Queue>| {
@@ -189,7 +191,7 @@ fn mq_open(
     let (name, number) = (read_name(name)?, task.files().reserve()?);
     let rights = [READ, WRITE, READ | WRITE, 0][flags.0 as usize & 3];
     let mut names = Names::lock(task)?;
-    names.sweep(task);
+    names.destroy_detached(task);
     let (id, queue) = match names.ids.get(&name) {
         Some(_) if flags.contains(OpenFlags::O_CREAT | OpenFlags::O_EXCL) => return Err(EEXIST),
         Some(_) if rights == 0 => return Err(EINVAL),
@@ -199,7 +201,7 @@ fn mq_open(
             (id, queue)
         }
         None if !flags.contains(OpenFlags::O_CREAT) => return Err(ENOENT),
-        None if names.ids.len() + names.doomed.len() >= MOST_QUEUES => return Err(ENOSPC),
+        None if names.ids.len() + names.removed.len() >= MOST_QUEUES => return Err(ENOSPC),
         None => {
             let id = names.next_id;
             let mut queue =
@@ -225,9 +227,9 @@ fn mq_unlink(task: &Task, name: PathArg) -> Result<()> {
         .permissions
         .check_owner(task)
         .map_err(|_| EACCES)?;
-    names.doomed.push(id);
+    names.removed.push(id);
     names.commit()?;
-    names.sweep(task);
+    names.destroy_detached(task);
     names.commit()
 }
 
@@ -293,21 +295,21 @@ fn mq_timedreceive(
     priority: Option<Out<u32>>,
     until: Option<In<Timespec>>,
 ) -> Result<usize> {
-    let (timeout, file, party) = (read_timeout(until)?, task.file(fd)?, Party::of(task));
+    let (timeout, file, process) = (read_timeout(until)?, task.file(fd)?, ProcessId::of(task));
     let mut queue = Queue::lock(task, &file, READ)?;
     if room < queue.longest {
         return Err(EMSGSIZE);
     }
     if queue.messages.is_empty() {
         refuse_if_nonblocking(&file)?;
-        queue.receivers.push(party);
+        queue.receivers.push(process);
         queue.commit()?;
         let mut waited = Ok(());
         while queue.messages.is_empty() && waited.is_ok() {
             waited = queue.wait_for_change(task, timeout.as_ref());
             queue = Queue::lock(task, &file, READ)?;
         }
-        queue.receivers.extract_if(.., |receiver| *receiver == party).next();
+        queue.receivers.extract_if(.., |receiver| *receiver == process).next();
         if let (Err(error), []) = (waited, &queue.messages[..]) {
             return queue.commit().and(Err(with_restart(error)));
         }

@@ -6,7 +6,7 @@
 use super::Queue;
 use crate::base::abi::signal::Signal;
 use crate::base::prelude::*;
-use crate::objects::ipc::Party;
+use crate::objects::ipc::ProcessId;
 use crate::objects::socket::cookies::{self, Cookie};
 use crate::objects::socket::netlink::is_netlink;
 use crate::process::Task;
@@ -38,26 +38,26 @@ enum Notice {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Registration {
-    party: Party,
+    process: ProcessId,
     notice: Notice,
 }
 
 impl Registration {
     pub fn is_of(&self, task: &Task) -> bool {
-        self.party == Party::of(task)
+        self.process == ProcessId::of(task)
     }
 
     /// Whether its process has kept all its fds of `queue` open since.
     pub fn stands(&self, queue: &File) -> bool {
-        pal::ipc::is_marked(&queue.host, self.party.pid)
+        pal::ipc::is_marked(&queue.host, self.process.pid)
     }
 
     /// The method, the signal and the process.
     pub fn summary(&self) -> [i32; 3] {
         match self.notice {
-            Notice::Silent => [Method::SIGEV_NONE.0, 0, self.party.pid],
-            Notice::Signal { signal, .. } => [Method::SIGEV_SIGNAL.0, signal, self.party.pid],
-            Notice::Cookie { .. } => [Method::SIGEV_THREAD.0, 0, self.party.pid],
+            Notice::Silent => [Method::SIGEV_NONE.0, 0, self.process.pid],
+            Notice::Signal { signal, .. } => [Method::SIGEV_SIGNAL.0, signal, self.process.pid],
+            Notice::Cookie { .. } => [Method::SIGEV_THREAD.0, 0, self.process.pid],
         }
     }
 
@@ -71,7 +71,7 @@ impl Registration {
                 // It is sent as by the kernel, so whose the process is does not matter.
                 match self.is_of(task) {
                     true => kill::send_to_process(task, &task.member(), &info),
-                    false => pal::signal::send(self.party.host, None, &info),
+                    false => pal::signal::send(self.process.host, None, &info),
                 }
             }
             Notice::Cookie { socket, cookie } => cookies::post(task, socket, cookie, WOKEN),
@@ -106,7 +106,7 @@ fn mq_notify(task: &Task, fd: Fd, event: Option<In<Event>>) -> Result<()> {
         }
         Some(notice) => {
             pal::ipc::mark(&file.host, task.pid())?;
-            queue.registration = Some(Registration { party: Party::of(task), notice });
+            queue.registration = Some(Registration { process: ProcessId::of(task), notice });
         }
         None => {
             let ended = queue.registration.take_if(|it| it.is_of(task)).map(|it| it.notice);

@@ -1,10 +1,13 @@
 //! Pipes. A FIFO that is opened by its path is a host file like any other.
 
+mod saving;
+
 use sedge_pal::file::transfer;
 
 use super::host::HostObject;
 use crate::base::prelude::*;
 use crate::process::Task;
+use crate::vfs::saver::Saving;
 use crate::vfs::{Appearance, File};
 
 syscalls! { Desc:
@@ -22,6 +25,10 @@ impl HostObject for Pipe {
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.stat.file_type() == libc::S_IFIFO).then_some(Self)
+    }
+
+    fn saving() -> Saving {
+        Saving::by::<Self>()
     }
 }
 

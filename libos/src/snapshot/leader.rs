@@ -5,45 +5,44 @@ use alloc::collections::BTreeMap;
 use sedge_pal::socket::channel::{self, Channel};
 use sedge_pal::time::clock;
 
-use super::descriptions::{Collector, Slot};
-use super::freeze::{Chief, PATIENCE, Signals};
-use super::objects::Ledger;
-use super::process::{HostState, Life, Report, SavedProcess};
-use super::stamps::Stamp;
-use super::trees::Tree;
-use super::wire::{Frame, InheritedFd, Verdict};
-use super::{State, contents, cpu, freeze, process, wire};
+use super::descriptions::save::Collector;
+use super::freezer::{self, Freeze, Freezer, Signals, TIMEOUT};
+use super::inodes::InodeTable;
+use super::process::{self, HostState, Report};
+use super::wire::{self, Frame, InheritedFd, Verdict};
+use super::{contents, cpu, fingerprints, process_tree, trees};
 use crate::base::abi::signal::plain_info;
 use crate::base::prelude::*;
+use crate::base::schema::{Instance, ProcessState};
 use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::PageWriter;
 use crate::process::{Halt, Task};
 
 /// Takes a snapshot, or tells the recorder why not. Returns when the file is safe.
-pub(crate) fn take(task: &Task, halt: Halt, recorder: &Channel) -> Outcome<()> {
+pub(super) fn take(task: &Task, freezer: &Freezer, halt: Halt, recorder: &Channel) -> Outcome<()> {
     let (inherited_fds, _) = wire::receive::<Vec<InheritedFd>>(recorder)?;
     // The followers of a snapshot that has just ended may still be leaving.
-    let end = clock::monotonic() + PATIENCE;
-    let chief = loop {
-        match Chief::claim(task, halt) {
-            Some(chief) => break chief,
-            None if clock::monotonic() < end => freeze::pause(),
+    let end = clock::monotonic() + TIMEOUT;
+    let freeze = loop {
+        match freezer.freeze(task, halt) {
+            Some(freeze) => break freeze,
+            None if clock::monotonic() < end => freezer::pause(),
             None => return Err(EBUSY.into()),
         }
     };
-    lead(&chief, &inherited_fds, recorder).inspect_err(|refusal| {
+    lead(&freeze, &inherited_fds, recorder).inspect_err(|refusal| {
         let _ = Frame::Refusal.send(recorder, refusal.0.as_bytes());
     })
 }
 
-fn lead(chief: &Chief<'_>, inherited_fds: &[InheritedFd], recorder: &Channel) -> Outcome<()> {
-    let task = chief.task;
-    if !chief.gather(Signals::Arrived).about(subject(task.pid()))? {
+fn lead(freeze: &Freeze<'_>, inherited_fds: &[InheritedFd], recorder: &Channel) -> Outcome<()> {
+    let task = freeze.task;
+    if !freeze.wait_for_threads(Signals::Arrived).about(subject(task.pid()))? {
         // The recorder asks again if it is given no reason.
         return refuse("");
     }
     let followers = gather_processes(task)?;
-    let own = Report::of(chief).about(subject(task.pid()))?;
+    let own = Report::of(freeze).about(subject(task.pid()))?;
     pal::thread::with_unshared_fds(|| record(task, own, &followers, inherited_fds, recorder))
         .about("cannot start a thread")??;
     let mut verdict = [0];
@@ -69,7 +68,7 @@ fn gather_processes(task: &Task) -> Outcome<BTreeMap<Pid, Channel>> {
     let listener = channel::listen(&task.rundir().0, wire::LEADER);
     pal::process::set_umask(umask);
     let (listener, mut followers) = (listener?, BTreeMap::new());
-    let (mut end, mut quiet_turns) = (clock::monotonic() + PATIENCE, 0);
+    let (mut end, mut quiet_turns) = (clock::monotonic() + TIMEOUT, 0);
     // A process may fork and end while the registry is being read, so one quiet turn is too few.
     for turn in 0_u32.. {
         let mut late = None;
@@ -95,14 +94,14 @@ fn gather_processes(task: &Task) -> Outcome<BTreeMap<Pid, Channel>> {
                     "process {pid} does not halt: it is in vfork, or in a call that cannot be saved"
                 ));
             }
-            Some(_) => freeze::pause(),
+            Some(_) => freezer::pause(),
         }
         while let Ok(follower) = Channel::accept(&listener) {
             // One that hangs up has ended, or is executing a program.
             if let Ok(((pid, halted), _)) = wire::receive::<(Pid, Outcome<()>)>(&follower) {
                 halted.about(subject(pid))?;
                 followers.insert(pid, follower);
-                end = clock::monotonic() + PATIENCE;
+                end = clock::monotonic() + TIMEOUT;
             }
         }
     }
@@ -118,8 +117,9 @@ fn record(
     recorder: &Channel,
 ) -> Outcome<()> {
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
-    let (mut pages, mut ledger) = (PageWriter::new(wire::FIRST_PAGE, &append), Ledger::default());
-    let trees = Tree::save_all(task, (&mut ledger, &mut pages))?;
+    let (mut pages, mut inodes) =
+        (PageWriter::new(wire::FIRST_PAGE, &append), InodeTable::default());
+    let trees = trees::save_all(task, &mut inodes, &mut pages)?;
     let mut collector = Collector::new(task, inherited_fds);
     let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);
     for (&pid, follower) in followers {
@@ -131,67 +131,63 @@ fn record(
             let report = wire::receive::<Outcome<Report>>(follower).and_then(|(report, _)| report);
             reports.insert(pid, (report.about(subject(pid))?, Vec::new()));
         }
-        let (report, slots) = reports.get_mut(&pid).ok_or(ESRCH)?;
+        let (report, targets) = reports.get_mut(&pid).ok_or(ESRCH)?;
         if let Some(seeder) = &report.shared_seeder {
             let who = format!("process {pid} ({}): {seeder}", report.running.name);
             Frame::SharedSeed.send(recorder, who.as_bytes())?;
         }
-        for holding in &report.holdings {
+        let process = (pid, Arc::from(&report.directory[..]));
+        for open in &report.fds {
             let fd = match follower {
                 Some(follower) => {
                     wire::receive::<()>(follower).about(subject(pid))?.1.ok_or(EMFILE)?
                 }
-                None => pal::fd::duplicate_number(holding.number)?,
+                None => pal::fd::duplicate_number(open.number)?,
             };
-            let slot =
-                collector.add((pid, &report.directory), holding, fd, (&mut ledger, &mut pages));
-            let what =
-                holding.fd.map_or("its directory or program".into(), |fd| format!("fd {fd}"));
-            slots.push((holding.number, slot.about(what).about(subject(pid))?));
+            let target = collector.add(&process, open, fd, (&mut inodes, &mut pages))?;
+            targets.push((open.number, target));
         }
     }
-    let descriptions = collector.finish()?;
+    let (files, summaries) = collector.finish(&mut inodes, &mut pages)?;
     // Each process has read its timers by now, and none has seen a later time.
     let clocks = clock::STEADY_CLOCKS.map(|id| clock::now(id).unwrap_or_default().as_nanoseconds());
-    ledger.len = pages.len;
+    inodes.len = pages.len;
 
-    let (mut processes, mut guest_fds) = (Vec::new(), BTreeMap::<Pid, Vec<(i32, Slot)>>::new());
+    let (mut processes, mut guest_fds) = (Vec::new(), BTreeMap::new());
     for member in task.registry().members() {
         let (pid, state) = (member.pid, HostState::read(member.host));
-        let Some((mut report, slots)) = reports.remove(&pid) else {
+        let Some((mut report, targets)) = reports.remove(&pid) else {
             // A zombie matters only to a parent in the instance.
             if let Ok(state @ HostState { status: Some(status), .. }) = state
                 && task.registry().by_host(state.parent).is_some()
             {
-                processes.push(SavedProcess::of(task, &member, &state, Life::Zombie(status)));
+                processes.push(process::entry(task, &member, &state, ProcessState::Zombie(status)));
             }
             continue;
         };
         let saved = match followers.get(&pid) {
-            None => process::save_memory(task, recorder, ledger),
-            Some(follower) => wire::send(follower, &ledger, Some(&recorder.0))
+            None => process::save_memory(task, recorder, inodes),
+            Some(follower) => wire::send(follower, &inodes, Some(&recorder.0))
                 .map_err(Into::into)
                 .and_then(|()| wire::receive::<Outcome<_>>(follower)?.0),
         };
-        (ledger, report.running.regions) = saved.about(subject(pid))?;
-        let open = report
-            .holdings
-            .iter()
-            .zip(&slots)
-            .filter_map(|(holding, slot)| Some((holding.fd?, slot.1)));
+        (inodes, report.running.regions) = saved.about(subject(pid))?;
+        let open =
+            report.fds.iter().zip(&targets).filter_map(|(open, target)| Some((open.fd?, target.1)));
         guest_fds.insert(pid, open.collect());
-        let life = Life::Running(Box::new(report.running), slots);
-        processes.push(SavedProcess::of(task, &member, &state?, life));
+        let running = ProcessState::Running(Box::new(report.running), targets);
+        processes.push(process::entry(task, &member, &state?, running));
     }
     if let Some(pid) = reports.keys().next() {
         return refuse(format_args!("process {pid} was killed meanwhile"));
     }
-    let (cpu, id_count) = (cpu::Features::current(), task.registry().id_count());
-    let (objects, stamps) = (ledger.objects, BTreeMap::new());
+    let (cpu, id_count) = (cpu::current(), task.registry().id_count());
+    let (inodes, fingerprints) = (inodes.inodes, BTreeMap::new());
     let mut state =
-        State { cpu, clocks, id_count, trees, objects, descriptions, processes, stamps };
-    state.stamps = Stamp::take_all(&state)?;
-    Frame::Contents.send(recorder, contents::list(task, &state, guest_fds).as_bytes())?;
-    Frame::FdCeiling.send(recorder, &state.fd_ceiling().to_le_bytes())?;
+        Instance { cpu, clocks, id_count, trees, inodes, files, processes, fingerprints };
+    state.fingerprints = fingerprints::take_all(&state)?;
+    Frame::Contents
+        .send(recorder, contents::list(task, &state, guest_fds, &summaries).as_bytes())?;
+    Frame::FdCeiling.send(recorder, &process_tree::fd_ceiling(&state.processes).to_le_bytes())?;
     Ok(Frame::State.send(recorder, &encode(&state))?)
 }

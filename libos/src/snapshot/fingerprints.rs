@@ -11,12 +11,12 @@ use sedge_pal::guest::Sink;
 use sedge_pal::time::clock::{self, Timespec};
 use sha2::{Digest, Sha256};
 
-use super::objects::Object;
-use super::process::Life;
-use super::{State, freeze};
+use super::freezer;
 use crate::base::prelude::*;
+use crate::base::schema::{Description, Fingerprint, HostObject, Inode, Instance, ProcessState};
 use crate::base::state::{About, Outcome, quoted, refuse};
 use crate::memory::PAGE;
+use crate::memory::image::Region;
 
 /// A longer file is sampled.
 const READ_WHOLE: u64 = 16 << 20;
@@ -25,7 +25,7 @@ const READ_OF_A_PROGRAM: u64 = 4 * PAGE;
 
 /// What all processes together do with a file.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Usage {
+pub(super) struct Usage {
     reads: bool,
     appends: bool,
     /// It is open for writing at an offset.
@@ -52,47 +52,34 @@ impl Usage {
     }
 }
 
-impl State {
-    /// By object.
-    pub(crate) fn usages(&self) -> BTreeMap<u32, Usage> {
-        let mut all = BTreeMap::<u32, Usage>::new();
-        for (object, flags, offset) in self.descriptions.files() {
-            if flags & libc::O_PATH != 0 {
-                continue;
-            }
-            let (usage, mode) = (all.entry(object).or_default(), flags & libc::O_ACCMODE);
-            let appends = flags & libc::O_APPEND != 0;
-            usage.reads |= mode != libc::O_WRONLY;
-            usage.appends |= mode != libc::O_RDONLY && appends;
-            usage.overwrites |= mode != libc::O_RDONLY && !appends;
-            if mode == libc::O_WRONLY && !appends {
-                usage.write_offset = Some(usage.write_offset.unwrap_or(offset).min(offset));
-            }
+/// By inode.
+pub(super) fn usages(state: &Instance) -> BTreeMap<u32, Usage> {
+    let mut all = BTreeMap::<u32, Usage>::new();
+    for &Description { flags, object: ref behind, .. } in &state.files.descriptions {
+        let (&HostObject::Inode { inode, offset }, 0) = (behind, flags & libc::O_PATH) else {
+            continue;
+        };
+        let (usage, mode) = (all.entry(inode).or_default(), flags & libc::O_ACCMODE);
+        let appends = flags & libc::O_APPEND != 0;
+        usage.reads |= mode != libc::O_WRONLY;
+        usage.appends |= mode != libc::O_RDONLY && appends;
+        usage.overwrites |= mode != libc::O_RDONLY && !appends;
+        if mode == libc::O_WRONLY && !appends {
+            usage.write_offset = Some(usage.write_offset.unwrap_or(offset).min(offset));
         }
-        let regions = self.processes.iter().flat_map(|process| match &process.life {
-            Life::Running(running, _) => &running.regions[..],
-            Life::Zombie(_) => &[],
-        });
-        for (region, object) in regions.filter_map(|region| Some((region, region.file()?))) {
-            let usage = all.entry(object).or_default();
-            usage.reads = true;
-            usage.stores |= region.can_write_file();
-            usage.is_program |= region.is_code();
-        }
-        all
     }
-}
-
-/// A regular file, as the snapshot left it.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Stamp {
-    identity: (u64, u64),
-    links: u64,
-    size: i64,
-    modified: Timespec,
-    changed: Timespec,
-    /// `None` if it may not be read.
-    digest: Option<Vec<u8>>,
+    let regions = state.processes.iter().flat_map(|process| match &process.state {
+        ProcessState::Running(running, _) => &running.regions[..],
+        ProcessState::Zombie(_) => &[],
+    });
+    for (saved, (inode, _)) in regions.filter_map(|region| Some((region, region.file?))) {
+        let region = Region::from(saved);
+        let usage = all.entry(inode).or_default();
+        usage.reads = true;
+        usage.stores |= region.can_write_file();
+        usage.is_program |= region.is_code();
+    }
+    all
 }
 
 /// Hashes the first `size` bytes, or `budget` of them in pieces that include the first and last.
@@ -116,83 +103,80 @@ fn digest(file: &HostFd, size: i64, budget: u64) -> Result<Vec<u8>> {
     })
 }
 
-impl Stamp {
-    /// By object. Every process has halted.
-    pub fn take_all(state: &State) -> Outcome<BTreeMap<u32, Self>> {
-        let mut all = BTreeMap::new();
-        for (index, usage) in state.usages() {
-            if let Some(Object::OnHost { path, .. }) = state.objects.get(index as usize) {
-                all.extend(Self::take(path, usage).about(quoted(path))?.map(|it| (index, it)));
-            }
+/// By inode. Every process has halted.
+pub(super) fn take_all(state: &Instance) -> Outcome<BTreeMap<u32, Fingerprint>> {
+    let mut all = BTreeMap::new();
+    for (index, usage) in usages(state) {
+        if let Some(Inode::OnHost { path, .. }) = state.inodes.get(index as usize) {
+            all.extend(take(path, usage).about(quoted(path))?.map(|it| (index, it)));
         }
-        Ok(all)
     }
-
-    fn take(path: &[u8], usage: Usage) -> Result<Option<Self>> {
-        let file = open_host(path, libc::O_PATH | libc::O_NOFOLLOW)?;
-        let stat = file.stat()?;
-        if stat.file_type() != libc::S_IFREG || !usage.needs_content() {
-            return Ok(None);
-        }
-        // A store changes the file's times only if its page is clean.
-        if usage.stores && stat.size as u64 > READ_WHOLE {
-            file.reopen_own(libc::O_RDONLY)?.flush(Flush::Data)?;
-        }
-        // A change in the same tick as the last one would leave the times as they are.
-        const TICK: i64 = 10_000_000;
-        let ahead =
-            |now: Timespec| stat.changed.as_nanoseconds().saturating_sub(now.as_nanoseconds());
-        while (0..=TICK).contains(&ahead(clock::now(libc::CLOCK_REALTIME_COARSE)?)) {
-            freeze::pause();
-        }
-        let Stat { links, size, modified, changed, .. } = stat;
-        let digest = digest(&file, size, usage.budget()).ok();
-        Ok(Some(Self { identity: stat.identity(), links, size, modified, changed, digest }))
-    }
-
-    /// Says how the file differs. An equal one may stand in for it, as on another host.
-    fn difference(&self, file: &HostFd, usage: Usage) -> Result<Option<String>> {
-        let now = file.stat()?;
-        let is_same_file = now.identity() == self.identity;
-        let is_untouched = is_same_file && now.changed == self.changed;
-        if !is_untouched && self.digest.is_some() {
-            // Nothing is said about a file that may not be read.
-            file.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?;
-        }
-        let has_grown = usage.appends && !usage.is_exclusive() && now.size > self.size;
-        let has_same_bytes =
-            || self.digest.is_some() && digest(file, self.size, usage.budget()).ok() == self.digest;
-        // Samples can miss a change in place. Packages link their libraries all the time.
-        let times_show_change = now.modified != self.modified
-            || is_same_file && !is_untouched && now.links == self.links && !usage.is_program;
-        Ok(if now.file_type() != libc::S_IFREG {
-            Some("it is no longer a regular file".into())
-        } else if now.size != self.size && !has_grown {
-            Some(format!("it had {} bytes, and has {}", self.size, now.size))
-        } else if is_untouched && !(usage.stores && self.digest.is_some()) {
-            None
-        } else if self.size as u64 > usage.budget() && times_show_change && !has_grown {
-            Some("its times differ".into())
-        } else {
-            (!has_same_bytes()).then(|| "its content differs".into())
-        })
-    }
+    Ok(all)
 }
 
-/// What a restore knows of a file's past.
+fn take(path: &[u8], usage: Usage) -> Result<Option<Fingerprint>> {
+    let file = open_host(path, libc::O_PATH | libc::O_NOFOLLOW)?;
+    let stat = file.stat()?;
+    if stat.file_type() != libc::S_IFREG || !usage.needs_content() {
+        return Ok(None);
+    }
+    // A store changes the file's times only if its page is clean.
+    if usage.stores && stat.size as u64 > READ_WHOLE {
+        file.reopen_own(libc::O_RDONLY)?.flush(Flush::Data)?;
+    }
+    // A change in the same tick as the last one would leave the times as they are.
+    const TICK: i64 = 10_000_000;
+    let ahead = |now: Timespec| stat.changed.as_nanoseconds().saturating_sub(now.as_nanoseconds());
+    while (0..=TICK).contains(&ahead(clock::now(libc::CLOCK_REALTIME_COARSE)?)) {
+        freezer::pause();
+    }
+    let Stat { links, size, modified, changed, .. } = stat;
+    let digest = digest(&file, size, usage.budget()).ok();
+    Ok(Some(Fingerprint { identity: stat.identity(), links, size, modified, changed, digest }))
+}
+
+/// Says how the file differs. An equal one may stand in for it, as on another host.
+fn difference(saved: &Fingerprint, file: &HostFd, usage: Usage) -> Result<Option<String>> {
+    let now = file.stat()?;
+    let is_same_file = now.identity() == saved.identity;
+    let is_untouched = is_same_file && now.changed == saved.changed;
+    if !is_untouched && saved.digest.is_some() {
+        // Nothing is said about a file that may not be read.
+        file.reopen_own(libc::O_RDONLY | libc::O_NONBLOCK)?;
+    }
+    let has_grown = usage.appends && !usage.is_exclusive() && now.size > saved.size;
+    let has_same_bytes =
+        || saved.digest.is_some() && digest(file, saved.size, usage.budget()).ok() == saved.digest;
+    // Samples can miss a change in place. Packages link their libraries all the time.
+    let times_show_change = now.modified != saved.modified
+        || is_same_file && !is_untouched && now.links == saved.links && !usage.is_program;
+    Ok(if now.file_type() != libc::S_IFREG {
+        Some("it is no longer a regular file".into())
+    } else if now.size != saved.size && !has_grown {
+        Some(format!("it had {} bytes, and has {}", saved.size, now.size))
+    } else if is_untouched && !(usage.stores && saved.digest.is_some()) {
+        None
+    } else if saved.size as u64 > usage.budget() && times_show_change && !has_grown {
+        Some("its times differ".into())
+    } else {
+        (!has_same_bytes()).then(|| "its content differs".into())
+    })
+}
+
+/// What a restore compares a file with.
 #[derive(Clone, Copy)]
-pub(crate) enum Past<'a> {
-    Stamped(Option<&'a Stamp>),
-    /// State version 1 has no stamps. This is when its file was written.
-    Before(Timespec),
+pub(super) enum Baseline<'a> {
+    Fingerprint(Option<&'a Fingerprint>),
+    /// State version 1 has no fingerprints. This is when its file was written.
+    SavedAt(Timespec),
 }
 
 /// Refuses a file that has changed, or that a copy must not write. Gives it back, and then open
 /// for writing if a copy will write it. `claimed` has those files, since one may have two names.
-pub(crate) fn check(
+pub(super) fn check(
     file: HostFd,
     usage: Usage,
-    past: Past<'_>,
+    baseline: Baseline<'_>,
     claimed: &mut BTreeSet<(u64, u64)>,
 ) -> Outcome<HostFd> {
     let stat = file.stat()?;
@@ -202,15 +186,15 @@ pub(crate) fn check(
             true => claim(&file, usage)?,
             false => (file, true),
         };
-    let difference = match past {
-        Past::Stamped(None) => None,
-        Past::Stamped(Some(stamp)) => match stamp.difference(&file, usage)? {
-            None if !is_alone && file.stat()?.modified != stamp.modified => {
+    let change = match baseline {
+        Baseline::Fingerprint(None) => None,
+        Baseline::Fingerprint(Some(saved)) => match difference(saved, &file, usage)? {
+            None if !is_alone && file.stat()?.modified != saved.modified => {
                 Some("another copy has had it".into())
             }
-            difference => difference,
+            change => change,
         },
-        Past::Before(saved) => {
+        Baseline::SavedAt(saved) => {
             let Stat { size, modified, .. } = file.stat()?;
             let is_beyond = usage.write_offset.is_some_and(|offset| size > offset);
             let is_newer = modified > saved || modified == saved && is_beyond;
@@ -218,7 +202,7 @@ pub(crate) fn check(
             (is_at_risk && is_newer).then(|| "it is newer than the snapshot's file".into())
         }
     };
-    match difference {
+    match change {
         Some(how) if usage.is_exclusive() => {
             refuse(format_args!("the file has changed, and a copy would write over that: {how}"))
         }
@@ -239,7 +223,7 @@ fn claim(file: &HostFd, usage: Usage) -> Outcome<(HostFd, bool)> {
     // Restores take turns. A lock that lasts is a program's, and the lease says if that writes.
     for _ in 0..TURNS {
         match probe.lock_whole((libc::LOCK_EX | libc::LOCK_NB) as u32) {
-            Err(error) if error == EAGAIN || error.is_interruption() => freeze::pause(),
+            Err(error) if error == EAGAIN || error.is_interruption() => freezer::pause(),
             _ => break,
         }
     }

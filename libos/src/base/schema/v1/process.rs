@@ -5,15 +5,26 @@ use core::ops::Range;
 
 use sedge_pal::signal::SigInfo;
 
-use super::memory::{AddressSpace, Seeds};
-use super::{
-    Credentials, Dentry, Earlier, Identity, Keys, Layout, OpenFd, OpenFile, Origin, Process,
-    Registrations, VirtualPath, Watch,
-};
 use crate::base::abi::signal::{Action, Signal};
 use crate::base::prelude::*;
+use crate::base::schema::{
+    self, Area, Credentials, Dentry, Earlier, Keys, Layout, MemoryLayout, OpenFd, OpenFile, Origin,
+    Patches, Process, Registrations, Seeds, SignalFd, VirtualPath, Watch,
+};
 
 pub(crate) type Checkpoint = (ProcessImage, AddressSpace);
+
+#[derive(Deserialize)]
+pub(crate) struct AddressSpace {
+    areas: Vec<((u64, u64), Area)>,
+    layout: MemoryLayout,
+    heap: Range<u64>,
+    patches: Patches,
+    has_restored: bool,
+    keys: u16,
+    barriers: u32,
+    read_implies_execute: bool,
+}
 
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "the format has these fields")]
@@ -56,7 +67,7 @@ enum Kind {
     Ciphertext([u8; 16]),
     OwnCounter(Pid),
     Queue(Handle),
-    Signals(Identity),
+    Signals(SignalFd),
 }
 
 #[derive(Deserialize)]
@@ -74,14 +85,14 @@ enum Node {
 
 #[derive(Deserialize)]
 struct PseudoNode {
-    tree: Tree,
+    tree: PseudoTree,
     path: Vec<u8>,
     origin: Origin,
     mode: u32,
 }
 
 #[derive(Deserialize)]
-enum Tree {
+enum PseudoTree {
     Proc,
     Dev,
     Sys,
@@ -153,9 +164,8 @@ impl File {
 }
 
 /// `None` if the bytes are damaged, or hold what version 1 could not restore either.
-pub(crate) fn migrate(bytes: &[u8]) -> Option<Process> {
-    let bytes = [bytes, &postcard::to_allocvec(&Seeds::default()).ok()?].concat();
-    let ((old, memory), []) = postcard::take_from_bytes::<Checkpoint>(&bytes).ok()? else {
+pub(super) fn migrate(bytes: &[u8]) -> Option<Process> {
+    let ((old, memory), []) = postcard::take_from_bytes::<Checkpoint>(bytes).ok()? else {
         return None;
     };
     let attributes = Some(old.attributes).filter(|it| it.encrypted_mappings.is_empty())?;
@@ -184,6 +194,16 @@ pub(crate) fn migrate(bytes: &[u8]) -> Option<Process> {
         used: attributes.used,
         used_by_children: attributes.used_by_children,
         subsystems,
-        memory,
+        memory: schema::AddressSpace {
+            areas: memory.areas,
+            layout: memory.layout,
+            heap: memory.heap,
+            patches: memory.patches,
+            has_restored: memory.has_restored,
+            keys: memory.keys,
+            barriers: memory.barriers,
+            read_implies_execute: memory.read_implies_execute,
+            seeds: Seeds::default(),
+        },
     })
 }

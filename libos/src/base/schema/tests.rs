@@ -15,7 +15,7 @@ type Names = &'static [&'static str];
 type Made<T> = core::result::Result<T, Error>;
 
 #[derive(Default)]
-pub(crate) struct Tracer {
+struct Tracer {
     /// One for each struct and each variant.
     lines: BTreeSet<String>,
     /// How often each enum has been made, by its variants.
@@ -28,9 +28,9 @@ pub(crate) struct Tracer {
 
 impl Tracer {
     /// Goes on until every variant of every enum in `T` has been met.
-    pub fn trace<T: DeserializeOwned>(&mut self, place: &str) {
+    fn trace<T: DeserializeOwned>(&mut self, place: &str) {
         for _ in 0..500 {
-            crate::parsers::with_fd(-1, || T::deserialize(&mut *self)).expect("any value will do");
+            T::deserialize(&mut *self).expect("any value will do");
         }
         assert!(self.turns.iter().all(|(variants, &turns)| turns >= variants.len()));
         self.lines.insert(format!("{place} is {}", self.shape));
@@ -238,36 +238,56 @@ impl<'de> de::Deserializer<'de> for &mut Tracer {
     }
 }
 
-#[test]
-fn the_state_has_the_layout_of_its_version() {
-    let mut tracer = Tracer::default();
-    tracer.trace::<super::State>("the state");
-    tracer.trace::<schema::v1::Checkpoint>("a checkpoint");
-    tracer.trace::<schema::Process>("a process");
-    tracer.trace::<schema::TrustedFile>("the kind `trusted`");
-    tracer.trace::<schema::PrivateEventFd>("the kind `private eventfd`");
-    tracer.trace::<schema::Identity>("the kind `signalfd`");
-    tracer.trace::<Vec<schema::Watch>>("the subsystem `signalfd`");
-    tracer.trace::<schema::Registrations>("the subsystem `epoll`");
-    tracer.trace::<schema::Keys>("the subsystem `encrypted`");
-    crate::objects::ipc::shm::trace_layout(&mut tracer);
-    crate::objects::ipc::msg::trace_layout(&mut tracer);
-    // These are the types whose version 1 `State::from_version_1` completes.
-    let is_extended =
-        |line: &&str| ["State(", "AddressSpace("].iter().any(|it| line.starts_with(it));
-    let (old, new) = (include_str!("layout-1.txt").lines(), include_str!("layout-2.txt").lines());
-    for line in old.clone().filter(is_extended) {
-        assert!(new.clone().any(|longer| longer.starts_with(&line[..line.len() - 1])), "{line}");
-    }
-    let kept = old.filter(|line| !is_extended(line));
-    let promised: BTreeSet<_> = kept.chain(new).map(String::from).collect();
+/// Compares what has been traced with the lines of a file.
+fn assert_layout(traced: &BTreeSet<String>, file: &str, text: &str) {
+    let promised: BTreeSet<_> = text.lines().map(String::from).collect();
     let list = |mark, from: &BTreeSet<String>, without| {
         from.difference(without).map(|line| format!("{mark}{line}\n")).collect::<String>()
     };
     assert!(
-        super::wire::STATE_VERSION == 2 && tracer.lines == promised,
-        "this is not layout-1.txt with layout-2.txt; docs/snapshots.md says what a change needs\n{}{}",
-        list('-', &promised, &tracer.lines),
-        list('+', &tracer.lines, &promised),
+        *traced == promised,
+        "this is not {file}; docs/snapshots.md says what a change needs\n{}{}",
+        list('-', &promised, traced),
+        list('+', traced, &promised),
     );
+}
+
+/// Starts with what is the same in every version.
+fn tracer() -> Tracer {
+    let mut tracer = Tracer::default();
+    tracer.trace::<schema::IpcTableEntry>("an entry in the files msg and shm");
+    tracer.trace::<schema::StoreHead>("the start of a file msg.ID or shm.ID");
+    tracer.trace::<schema::IpcObject<schema::MessageQueue>>("the value in a file msg.ID");
+    tracer.trace::<schema::IpcObject<schema::Segment>>("the value in a file shm.ID");
+    tracer
+}
+
+#[test]
+fn version_1_keeps_its_layout() {
+    let mut tracer = tracer();
+    tracer.trace::<schema::v1::Instance>("the state");
+    tracer.trace::<schema::v1::process::Checkpoint>("a checkpoint");
+    assert_layout(&tracer.lines, "layout-1.txt", include_str!("layout-1.txt"));
+}
+
+#[test]
+fn the_current_version_keeps_its_layout() {
+    assert_eq!(schema::STATE_VERSION, 2);
+    let mut tracer = tracer();
+    tracer.trace::<schema::Instance>("the state");
+    tracer.trace::<schema::Process>("a checkpoint");
+    tracer.trace::<schema::VirtualPath>("the kind `kernfs`");
+    tracer.trace::<schema::TrustedFile>("the kind `trusted`");
+    tracer.trace::<schema::PrivateEventFd>("the kind `private eventfd`");
+    tracer.trace::<schema::SignalFd>("the kind `signalfd`");
+    tracer.trace::<Vec<schema::EpollEntry>>("the host object `epoll instance`");
+    tracer.trace::<schema::EventFd>("the host object `eventfd`");
+    tracer.trace::<schema::PidFd>("the host object `pidfd`");
+    tracer.trace::<schema::PipeEnd>("the host object `pipe`");
+    tracer.trace::<schema::Socket>("the host object `socket`");
+    tracer.trace::<schema::TimerFd>("the host object `timerfd`");
+    tracer.trace::<Vec<schema::Watch>>("the subsystem `signalfd`");
+    tracer.trace::<schema::Registrations>("the subsystem `epoll`");
+    tracer.trace::<schema::Keys>("the subsystem `encrypted`");
+    assert_layout(&tracer.lines, "layout-2.txt", include_str!("layout-2.txt"));
 }
