@@ -23,6 +23,7 @@ mod modules;
 mod objects;
 #[doc(hidden)]
 pub mod parsers;
+pub mod preview;
 mod signal;
 pub mod snapshot;
 mod start;

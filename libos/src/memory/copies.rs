@@ -2,7 +2,7 @@
 
 use crate::base::prelude::*;
 
-/// What a copy's name starts with. `tools/src/debug/guest.py` reads these too.
+/// What a copy's name starts with. `tools/cli/src/debug/guest.py` reads these too.
 pub(crate) const COPY: &str = "noexec ";
 
 /// That of a trusted file. Unlike the other, it cannot be made again from its original.

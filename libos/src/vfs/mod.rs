@@ -41,4 +41,6 @@ pub(crate) use self::listing::read_directory;
 pub(crate) use self::mounts::{Anchor, Mounts};
 pub(crate) use self::names::{guest_path, last_host_path};
 pub(crate) use self::origin::{Origin, VirtualPath};
-pub(crate) use self::walk::{MAX_LINKS, TO_DIRECTORY, lookup, open, open_dentry, start};
+pub(crate) use self::walk::{
+    MAX_LINKS, TO_DIRECTORY, lookup, lookup_or_links, open, open_dentry, start,
+};

@@ -77,6 +77,17 @@ pub(crate) fn lookup(
     )
 }
 
+/// Finds what `path` leads to, or else gives the links that were followed on the way.
+pub(crate) fn lookup_or_links(
+    task: &impl Context,
+    path: &[u8],
+    how: OpenHow,
+) -> core::result::Result<Dentry, Vec<Followed>> {
+    let mut walk = Walk::new(task, how);
+    let found = walk.start(Fd::AT_FDCWD, path);
+    found.map(|found| found.into_place().into_owned()).map_err(|_| walk.followed)
+}
+
 /// Where a relative path starts.
 #[inline]
 pub(crate) fn start(task: &impl Context, directory: Fd) -> Result<Dentry> {

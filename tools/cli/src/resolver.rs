@@ -36,5 +36,6 @@ pub fn mount_link_targets(manifest: &mut Manifest) {
     };
     let mounts: Vec<_> =
         FILES.map(Path::new).into_iter().filter(dangles).filter_map(mount).collect();
+    drop(tree);
     manifest.fs.mounts.extend(mounts);
 }

@@ -1,16 +1,20 @@
-//! The guest's file tree, as seen from the host without running anything.
+//! The guest's file tree, as seen from the host without running anything. The LibOS walks the paths.
 
-use std::ffi::OsStr;
-use std::path::{Component, Path, PathBuf};
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 
-use sedge_manifest::path::{beneath, clean};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sedge_libos::config::MountSpec;
+use sedge_libos::preview::{DanglingLink, Location, Preview, Resolution};
+use sedge_manifest::path::{beneath, clean, mount_holding};
 use sedge_manifest::{FilePolicy, Manifest, MountKind};
+use sedge_pal::errno::{EMFILE, ENOTDIR};
 
-/// Linux's limit on the links in one lookup.
-const MAX_LINKS: u32 = 40;
+use crate::host::{as_path, path_bytes};
 
-/// Directories that the LibOS provides.
-const BUILT_IN: [&str; 3] = ["/proc", "/dev", "/sys"];
+/// What a run mounts between the root and the manifest's other mounts.
+const BUILT_IN: [&str; 4] = ["/proc", "/dev", "/sys", "/dev/shm"];
 
 /// Something that exists in the guest's tree.
 #[derive(Clone, Debug)]
@@ -28,27 +32,158 @@ impl Place {
     }
 }
 
-/// Resolves guest paths under a manifest's mounts.
+/// Resolves guest paths under a manifest's mounts. From its first use it holds an fd for each mount,
+/// and raises the soft limit on fds for as long as it has to.
 pub struct GuestTree<'a> {
-    manifest: &'a Manifest,
+    manifest: Cow<'a, Manifest>,
+    /// `None` within if the mounts cannot be opened.
+    opened: OnceCell<Option<Opened>>,
+}
+
+struct Opened {
+    preview: Preview,
+    /// Of each mount that has one, as the manifest writes it and as it is.
+    sources: Vec<Option<(PathBuf, PathBuf)>>,
+    _limit: Option<RaisedLimit>,
+}
+
+/// With the limit on fds to go back to.
+struct RaisedLimit(Rlimit);
+
+impl RaisedLimit {
+    fn new() -> Self {
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        Self(limit)
+    }
+}
+
+impl Drop for RaisedLimit {
+    fn drop(&mut self) {
+        let _ = setrlimit(Resource::Nofile, self.0);
+    }
+}
+
+/// Sets [`MountSpec::is_covered`].
+pub(crate) fn mark_covered(specs: &mut [MountSpec]) {
+    for index in 0..specs.len() {
+        let points = specs.iter().map(|spec| as_path(&spec.path));
+        specs[index].is_covered = mount_holding(points, as_path(&specs[index].path)) != Some(index);
+    }
+}
+
+impl Opened {
+    /// A mount that a run would refuse is empty here, or left out.
+    fn new(manifest: &Manifest) -> Option<Self> {
+        let mut written = manifest.fs.all_mounts().map(|mount| (&*mount.path, mount.source()));
+        let root = written.next().map(|(path, source)| (path, source.filter(|it| it.is_dir())));
+        let built_in = BUILT_IN.map(|path| (Path::new(path), None));
+        let (mut specs, mut sources) = (Vec::new(), Vec::new());
+        for (path, source) in root.into_iter().chain(built_in).chain(written) {
+            let source = source.and_then(|it| Some((it.to_owned(), it.canonicalize().ok()?)));
+            let canonical = source.as_ref().map(|(_, canonical)| path_bytes(canonical));
+            specs.push(MountSpec {
+                path: path_bytes(path),
+                source: canonical,
+                ..Default::default()
+            });
+            sources.push(source);
+        }
+        mark_covered(&mut specs);
+        let mut limit = None;
+        loop {
+            match Preview::new(&specs) {
+                Ok(preview) => return Some(Self { preview, sources, _limit: limit }),
+                Err((index @ 1.., ENOTDIR)) => specs[index].is_covered = true,
+                Err((_, EMFILE)) if limit.is_none() => limit = Some(RaisedLimit::new()),
+                Err(_) => return None,
+            }
+        }
+    }
+
+    fn resolve(&self, path: &Path) -> Resolution {
+        // SAFETY: `resolve` keeps the reference only while it runs.
+        let preview: &'static Preview = unsafe { &*std::ptr::from_ref(&self.preview) };
+        preview.resolve(&path_bytes(path))
+    }
+
+    /// The host path starts as the manifest writes it, since its file policy does the same.
+    fn place(&self, Location { guest, mount, host }: &Location) -> Place {
+        let as_written = |host: &Path| {
+            let (written, canonical) = self.sources[*mount].as_ref()?;
+            Some(written.iter().chain(host.strip_prefix(canonical).ok()?).collect())
+        };
+        Place {
+            guest: as_path(guest).into(),
+            host: host.as_deref().map(as_path).and_then(as_written),
+        }
+    }
 }
 
 impl<'a> GuestTree<'a> {
     /// The tree that a run of `manifest` would start with.
     pub fn new(manifest: &'a Manifest) -> Self {
-        Self { manifest }
+        Self { manifest: Cow::Borrowed(manifest), opened: OnceCell::new() }
+    }
+
+    /// Like [`Self::new`], for a manifest that is to be changed.
+    pub fn owning(manifest: Manifest) -> Self {
+        Self { manifest: Cow::Owned(manifest), opened: OnceCell::new() }
+    }
+
+    /// The manifest.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The tree follows what is changed through this.
+    pub fn manifest_mut(&mut self) -> &mut Manifest {
+        self.opened.take();
+        self.manifest.to_mut()
+    }
+
+    fn opened(&self) -> Option<&Opened> {
+        self.opened.get_or_init(|| Opened::new(&self.manifest)).as_ref()
     }
 
     /// Follows a guest path. The error is the path that is missing, after the links on the way.
     pub fn find(&self, path: &Path) -> Result<Place, PathBuf> {
-        self.walk(self.root(), &self.absolute(path), &mut { MAX_LINKS })
+        let path = self.absolute(path);
+        let opened = self.opened().ok_or_else(|| clean(&path))?;
+        let Resolution { found, dangling } = opened.resolve(&path);
+        let place = found.map(|it| opened.place(&it)).filter(|place| !self.lacks_source(place));
+        let place = place.or_else(|| self.trusted_link(&dangling));
+        place.ok_or_else(|| clean(dangling.last().map_or(&path, |link| as_path(&link.rewritten))))
+    }
+
+    /// Whether it is a mount point whose source is missing. A run makes that of an encrypted one.
+    fn lacks_source(&self, place: &Place) -> bool {
+        let mount = self.manifest.fs.mount_of(&place.guest);
+        let needs_source = mount.source().is_some() && !self.is_encrypted(place);
+        place.host.is_none()
+            && mount.path == place.guest
+            && mount.path != Path::new("/")
+            && needs_source
     }
 
     /// If `path` ends in a link that only the host can follow: its guest path and its host path.
     pub fn dangling_link(&self, path: &Path) -> Option<(PathBuf, PathBuf)> {
-        let Place { guest, host } = self.find(path).ok()?;
-        let is_mount = self.manifest.fs.mount_of(&guest).path == guest;
-        host.filter(|host| host.is_symlink() && !is_mount).map(|host| (guest, host))
+        let opened = self.opened()?;
+        let Resolution { found, dangling } = opened.resolve(&self.absolute(path));
+        let Place { guest, host } = match found {
+            Some(_) => opened.place(&dangling.last().filter(|link| link.ends_path)?.location),
+            None => self.trusted_link(&dangling)?,
+        };
+        Some((guest, host?))
+    }
+
+    /// The last of the links that the launcher would mount its target in place of.
+    fn trusted_link(&self, links: &[DanglingLink]) -> Option<Place> {
+        let (opened, policy) = (self.opened()?, self.manifest.file_policy.as_ref()?);
+        let is_mounted = |link: &PathBuf| link.exists() && is_trusted(policy, &clean(link));
+        let places =
+            links.iter().filter(|link| link.ends_path).map(|it| opened.place(&it.location));
+        places.rev().find(|place| place.host.as_ref().is_some_and(is_mounted))
     }
 
     /// A guest path that may be relative to the start directory, as an absolute one.
@@ -71,62 +206,6 @@ impl<'a> GuestTree<'a> {
         let name = mount.source().zip(beneath(&guest, &mount.path));
         let name = name.map_or_else(|| target.clone(), |(source, rest)| clean(&source.join(rest)));
         (!is_listed(policy, &name) && !is_listed(policy, &target)).then_some(name)
-    }
-
-    fn root(&self) -> Place {
-        Place { guest: "/".into(), host: self.manifest.fs.root.source().map(Path::to_path_buf) }
-    }
-
-    fn walk(&self, mut at: Place, path: &Path, links_left: &mut u32) -> Result<Place, PathBuf> {
-        let mut components = path.components();
-        while let Some(component) = components.next() {
-            let next = match (component, at.guest.parent()) {
-                (Component::Normal(name), _) => self.enter(&at, name, links_left),
-                (Component::ParentDir, Some(parent)) => self.walk(self.root(), parent, links_left),
-                (Component::RootDir, _) => Ok(self.root()),
-                _ => continue,
-            };
-            at = next.map_err(|missing| clean(&missing.join(components.as_path())))?;
-        }
-        Ok(at)
-    }
-
-    fn enter(&self, at: &Place, name: &OsStr, links_left: &mut u32) -> Result<Place, PathBuf> {
-        let fs = &self.manifest.fs;
-        let guest = at.guest.join(name);
-        let mount = fs.mount_of(&guest);
-        if mount.path == guest {
-            return match mount.source() {
-                Some(source) if !source.exists() => Err(guest),
-                source => Ok(Place { guest, host: source.map(Path::to_path_buf) }),
-            };
-        }
-        let host = at.host.as_ref().map(|directory| directory.join(name));
-        let mut below = fs.mounts.iter().filter(|m| m.path.starts_with(&guest));
-        let leads_to_mount = below.any(|mount| fs.cover_of(mount).is_none());
-        if leads_to_mount || BUILT_IN.iter().any(|path| guest == Path::new(path)) {
-            return Ok(Place { guest, host: host.filter(|host| host.is_dir()) });
-        }
-        let Some(host) = host.filter(|host| host.symlink_metadata().is_ok()) else {
-            return Err(guest);
-        };
-        let Ok(target) = host.read_link() else { return Ok(Place { guest, host: Some(host) }) };
-        *links_left = links_left.checked_sub(1).ok_or_else(|| guest.clone())?;
-        self.walk(at.clone(), &target, links_left).or_else(|missing| {
-            if self.host_may_follow(&host) {
-                Ok(Place { guest, host: Some(host) })
-            } else {
-                Err(missing)
-            }
-        })
-    }
-
-    /// Whether a link that dangles in the guest's tree is followed on the host.
-    fn host_may_follow(&self, link: &Path) -> bool {
-        let Ok(target) = link.canonicalize() else { return false };
-        let sources = self.manifest.fs.all_mounts().filter_map(|m| m.source()?.canonicalize().ok());
-        sources.into_iter().any(|source| target.starts_with(source))
-            || self.manifest.file_policy.as_ref().is_some_and(|p| is_trusted(p, &clean(link)))
     }
 }
 

@@ -40,12 +40,13 @@ fn is_error(found: &Diagnostic) -> bool {
 
 fn examine_start(manifest: &Manifest) -> (Vec<Diagnostic>, program::Program<'_>) {
     let mut found = host::mounts(manifest);
-    found.extend(host::start_dir(manifest, &GuestTree::new(manifest)));
+    let tree = GuestTree::new(manifest);
+    found.extend(host::start_dir(manifest, &tree));
     found.extend(host::log_file(manifest));
     found.extend(manifest.argv(&[]).err());
     let environment = manifest.environment(&sedge_manifest::host_environment());
     let environment = environment.map_err(|error| found.push(error)).unwrap_or_default();
-    let mut program = program::Program::new(manifest, environment);
+    let mut program = program::Program::new(manifest, tree, environment);
     program.load();
     found.append(&mut program.found);
     (found, program)

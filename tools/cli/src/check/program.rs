@@ -36,14 +36,8 @@ pub(super) fn split_list(list: &[u8], separators: &[u8]) -> Vec<PathBuf> {
 }
 
 impl<'a> Program<'a> {
-    pub fn new(manifest: &'a Manifest, environment: Vec<Vec<u8>>) -> Self {
-        Self {
-            manifest,
-            tree: GuestTree::new(manifest),
-            environment,
-            main: None,
-            found: Vec::new(),
-        }
+    pub fn new(manifest: &'a Manifest, tree: GuestTree<'a>, environment: Vec<Vec<u8>>) -> Self {
+        Self { manifest, tree, environment, main: None, found: Vec::new() }
     }
 
     /// The directories of the guest's `LD_LIBRARY_PATH`.

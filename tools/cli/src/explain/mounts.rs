@@ -10,19 +10,21 @@ use sedge_runtime::GuestTree;
 const MOST_MOUNTS: usize = 4096;
 
 /// Only the manifest's mounts mean anything.
-pub(super) struct Mounts(Manifest);
+pub(super) struct Mounts(GuestTree<'static>);
 
 impl Default for Mounts {
     /// Until the log says otherwise, nothing is mounted.
     fn default() -> Self {
         let empty = Source::new("trace", "libos.entrypoint = '/'\nfs.root.type = 'tmpfs'");
-        Self(Manifest::parse(&empty).into_result().expect("the manifest is valid"))
+        Self(GuestTree::owning(
+            Manifest::parse(&empty).into_result().expect("the manifest is valid"),
+        ))
     }
 }
 
 impl Mounts {
     pub fn add(&mut self, path: &Path, source: Option<&Path>, read_only: bool) {
-        let fs = &mut self.0.fs;
+        let fs = &mut self.0.manifest_mut().fs;
         let kind = match source {
             Some(source) => MountKind::Chroot { source: source.into(), device: false },
             None => MountKind::Tmpfs { size: None },
@@ -36,15 +38,14 @@ impl Mounts {
     }
 
     pub fn mount_of(&self, path: &Path) -> &Mount {
-        let place =
-            GuestTree::new(&self.0).find(path).map_or_else(|missing| missing, |place| place.guest);
-        self.0.fs.mount_of(&place)
+        let place = self.0.find(path).map_or_else(|missing| missing, |place| place.guest);
+        self.0.manifest().fs.mount_of(&place)
     }
 
     /// What the host has and the guest lacks on the way to `path`: that, or a link's target.
     pub fn unmounted(&self, path: &Path) -> Option<PathBuf> {
         let is_made_up = ["/proc", "/sys"].iter().any(|tree| path.starts_with(tree));
-        let missing = clean(&GuestTree::new(&self.0).find(path).err().filter(|_| !is_made_up)?);
+        let missing = clean(&self.0.find(path).err().filter(|_| !is_made_up)?);
         missing.exists().then_some(missing)
     }
 }

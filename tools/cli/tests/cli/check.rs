@@ -85,3 +85,41 @@ fn the_cause_comes_first() {
     let hidden = "{ path = '/t/a', type = 'tmpfs' }, { path = '/t', type = 'tmpfs' }";
     check(&scratch, "/bin/sh", hidden, host).expect(0, "hidden by the later mount");
 }
+
+#[test]
+fn it_finds_the_program_exactly_when_a_run_does() {
+    let scratch = Scratch::new();
+    scratch.write("main.c", "int main(void) { return 0; }");
+    ["dir/inner/file", "hidden/file"].iter().for_each(|name| scratch.write(name, ""));
+    scratch.run(&["cc", "-static", "main.c", "-o", "dir/app"]).expect(0, "");
+    scratch.link("deep", "dir/inner");
+    scratch.link("by-host", &scratch.absolute("dir"));
+    scratch.link("hidden/app", "../dir/app");
+    scratch.link("to-hidden", &scratch.absolute("hidden/app"));
+    scratch.link("to-covered", &scratch.absolute("hidden/file"));
+    let mounts = "{ path = '/hidden', type = 'tmpfs' }, { path = '/made/up', uri = 'file:dir' }";
+    for (path, runs) in [
+        ("/deep/../app", true),
+        ("/by-host/app", true),
+        ("/made/../made/up/app", true),
+        ("/to-hidden", true),
+        ("/dir/app/", false),
+        ("/dir/app/../app", false),
+        ("/hidden/app", false),
+        ("/to-covered/../../dir/app", false),
+    ] {
+        let checked = check(&scratch, path, mounts, "");
+        let ran = scratch.run(&["sedge", "run", "m.template"]);
+        assert_eq!([checked.status == 0, ran.status == 0], [runs; 2], "{checked:#?} {ran:#?}");
+    }
+}
+
+#[test]
+fn more_mounts_than_the_soft_limit_on_fds_are_no_mistake() {
+    let scratch = built();
+    let mounts: String =
+        (0..200).map(|n| format!("{{ path = '/m{n}', uri = 'file:own' }},")).collect();
+    check(&scratch, "/app", &format!("{mounts}{RUNTIME}"), PATH).expect(0, "");
+    let (script, sedge) = ("ulimit -Sn 64; exec \"$0\" check m.template", crate::binary());
+    scratch.run(&["sh", "-c", script, sedge.to_str().unwrap()]).expect(0, "");
+}

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sedge_libos::config::{self, Config, Entrypoint, MountSpec};
-use sedge_manifest::path::{mount_holding, quote};
+use sedge_manifest::path::quote;
 use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
 
 use super::options::{LogFormat, Options};
 use super::{file_policy, resolver};
 use crate::error::{Error, Result, failed_to};
-use crate::host::{as_path, path_bytes};
+use crate::guest_tree::mark_covered;
+use crate::host::path_bytes;
 use crate::instance::InstanceDirectory;
 
 /// What the first program is given.
@@ -137,10 +138,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Result<Vec<Moun
     }
     specs.extend(file_policy::install_policy(manifest, &specs, directory)?);
     specs.extend(resolver::mount(manifest, directory, specs.len())?);
-    for index in 0..specs.len() {
-        let points = specs.iter().map(|spec| as_path(&spec.path));
-        specs[index].is_covered = mount_holding(points, as_path(&specs[index].path)) != Some(index);
-    }
+    mark_covered(&mut specs);
     Ok(specs)
 }
 
