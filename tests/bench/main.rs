@@ -44,6 +44,9 @@ struct Options {
     /// Run native a second time in Sedge's place, which shows this machine's noise
     #[arg(long)]
     noise: bool,
+    /// Run this other Sedge in native's place, which shows what a change has cost
+    #[arg(long, value_name = "BINARY", conflicts_with = "noise")]
+    baseline: Option<PathBuf>,
     /// Write every sample here
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -164,7 +167,9 @@ fn main() -> Result<ExitCode> {
 
     let copy = (!options.noise).then(SedgeCopy::new).transpose()?;
     let second = copy.as_ref().map(|copy| (SEDGE, Runner::sedge(copy.path())));
-    let mut runners = vec![(NATIVE, Runner::Native), second.unwrap_or((NATIVE, Runner::Native))];
+    let baseline = options.baseline.as_deref().map(SedgeCopy::of).transpose()?;
+    let first = baseline.as_ref().map_or(Runner::Native, |copy| Runner::sedge(copy.path()));
+    let mut runners = vec![(NATIVE, first), second.unwrap_or((NATIVE, Runner::Native))];
     if !options.no_peers {
         runners.extend(peers::installed());
     }

@@ -43,7 +43,7 @@ impl Deadline {
     }
 
     #[inline]
-    pub fn patience(self) -> PollTimeout {
+    pub fn poll_timeout(self) -> PollTimeout {
         match self {
             Self::Now => PollTimeout::After(Timespec::ZERO),
             Self::At(end) => {
@@ -63,7 +63,7 @@ impl Deadline {
     }
 
     pub fn has_passed(self) -> bool {
-        matches!(self.patience(), PollTimeout::After(Timespec::ZERO))
+        matches!(self.poll_timeout(), PollTimeout::After(Timespec::ZERO))
     }
 
     /// The time left, for the calls that report it. They leave a timeout of zero alone.

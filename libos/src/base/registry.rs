@@ -14,7 +14,7 @@ use zerocopy::FromBytes;
 use super::prelude::*;
 
 /// The parent of orphans.
-pub(crate) const INIT: Pid = 1;
+const INIT: Pid = 1;
 /// One more than the highest id, as in `/proc/sys/kernel/pid_max`.
 pub(crate) const PID_MAX: Pid = 32768;
 /// Where ids start again after `PID_MAX`, as on Linux.

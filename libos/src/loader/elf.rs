@@ -6,7 +6,7 @@ use object::{LittleEndian as LE, pod};
 use crate::base::prelude::*;
 use crate::memory::{PAGE, Protection, USER_END};
 
-pub(crate) const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
+pub(super) const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 
 /// A `PT_LOAD` entry, which ends inside the address space.
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use crate::base::prelude::*;
 
 /// What a copy's name starts with. `tools/cli/src/debug/guest.py` reads these too.
-pub(crate) const COPY: &str = "noexec ";
+pub(super) const COPY: &str = "noexec ";
 
 /// That of a trusted file. Unlike the other, it cannot be made again from its original.
 pub(crate) const CHECKED_COPY: &str = "checked ";

@@ -7,7 +7,7 @@ use crate::base::prelude::*;
 use crate::base::registry::Member;
 
 /// The guest pid of a child of this process, or of one that was reaped a moment ago.
-pub(crate) fn child_pid(task: &Task, host: HostPid) -> Option<Pid> {
+pub(super) fn child_pid(task: &Task, host: HostPid) -> Option<Pid> {
     let member = task.registry().by_host(host).map(|member| member.pid);
     let reaped =
         || task.process_signals().reaped.lock().iter().find(|ids| ids.0 == host).map(|ids| ids.1);
@@ -37,7 +37,7 @@ pub(crate) fn forget_discarded(task: &Task) {
 }
 
 /// Finds out who the parent is now. An orphan's is 1, or 0 if 1 is the parent that it lost.
-pub(crate) fn refresh_parent(task: &Task) {
+pub(super) fn refresh_parent(task: &Task) {
     let (registry, parent) = (task.registry(), &task.member().record.parent);
     let ((old, old_host), host) = (parent.get(), pal::process::host_parent());
     if host == old_host {
@@ -52,7 +52,7 @@ pub(crate) fn refresh_parent(task: &Task) {
 }
 
 /// Has a new process hear of its parent's end, which may have come already.
-pub(crate) fn watch_parent(task: &Task) {
+pub(super) fn watch_parent(task: &Task) {
     pal::signal::watch_parent();
     refresh_parent(task);
 }

@@ -45,7 +45,7 @@ fn end_process(task: &Task, ending: Ending) {
 }
 
 /// Tells those who share the thread's memory that it has let go.
-pub(crate) fn leave_memory(task: &Task) {
+pub(super) fn leave_memory(task: &Task) {
     robust_list::release(&task.thread);
     let address = GuestAddr(task.thread.clear_on_exit.swap(0, Relaxed));
     if !address.is_null() && Out::new(address).write(&0u32).is_ok() {

@@ -28,7 +28,7 @@ pub(crate) fn private_host_group(task: &Task, group: Pid) -> Result<HostPid> {
 /// The code of a signal that the guest never sees, which has a process [`follow`] its record.
 const MOVE: i32 = -0x5e_d610;
 
-pub(crate) fn is_move_request(info: &SigInfo) -> bool {
+pub(super) fn is_move_request(info: &SigInfo) -> bool {
     (info.signal, info.code) == (libc::SIGSYS, MOVE)
 }
 

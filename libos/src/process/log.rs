@@ -171,7 +171,7 @@ pub(crate) fn exit(task: &Task, ending: Ending) {
 static RAISED: AtomicI32 = AtomicI32::new(0);
 
 /// Whether a signal from the host is the log's doing, and so not for the guest. It says so once.
-pub(crate) fn has_raised(signal: i32) -> bool {
+pub(super) fn has_raised(signal: i32) -> bool {
     // Even a failed exchange would be a write, and a page fault after each fork.
     RAISED.load(Relaxed) == signal && RAISED.compare_exchange(signal, 0, Relaxed, Relaxed).is_ok()
 }

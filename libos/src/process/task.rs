@@ -46,25 +46,25 @@ state! {
 
 /// It is built from a checkpoint, and lives until the heap is thrown away.
 pub(super) struct Process {
-    pub world: &'static World,
-    pub registry: &'static Registry,
-    pub parts: Parts,
-    pub stat_cache: StatCache,
+    pub(super) world: &'static World,
+    pub(super) registry: &'static Registry,
+    pub(super) parts: Parts,
+    pub(super) stat_cache: StatCache,
     /// The program's base name, as the log shows it.
-    pub name: String,
+    pub(super) name: String,
     /// For `/proc/self/exe`. `None` only until the first program is loaded.
-    pub executable: Option<Arc<File>>,
-    pub memory: &'static Memory,
+    pub(super) executable: Option<Arc<File>>,
+    pub(super) memory: &'static Memory,
     /// Whether the memory is another process's, as after vfork.
-    pub borrows_memory: bool,
+    pub(super) borrows_memory: bool,
     /// How many children may still be using this process's memory.
-    pub borrowers: AtomicU32,
-    pub proc_info: Mutex<ProcInfo>,
-    pub threads: Mutex<BTreeMap<Pid, Arc<Thread>>>,
+    pub(super) borrowers: AtomicU32,
+    pub(super) proc_info: Mutex<ProcInfo>,
+    pub(super) threads: Mutex<BTreeMap<Pid, Arc<Thread>>>,
     /// How many threads there are. It is a futex, which `execve` waits on.
-    pub thread_count: AtomicU32,
+    pub(super) thread_count: AtomicU32,
     /// The thread that is ending all others in order to execute a program, or 0.
-    pub executing_thread: AtomicU32,
+    pub(super) executing_thread: AtomicU32,
 }
 
 /// Linux's `task_work`.

@@ -1,5 +1,5 @@
 //! The handlers of the calls that belong to no one kind of file. Each decodes its arguments, checks
-//! them in Linux's order, and delegates.
+//! them in Linux's order, and delegates. They take locks in the order that [`crate::process`] gives.
 
 pub(crate) mod file;
 pub(crate) mod futex;

@@ -22,7 +22,7 @@ syscalls! { Desc:
 }
 
 /// So many fds are waited for without allocating.
-pub(crate) const FEW: usize = 16;
+pub(super) const FEW: usize = 16;
 
 flags! {
     PollEvents: u16 {
@@ -111,9 +111,8 @@ fn wait_for_list(
         }));
     }
 
-    let result = wait_until_ready(task, deadline, mask, |patience| {
-        pal::file::poll::poll(&mut watches, patience)
-    });
+    let result =
+        wait_until_ready(task, deadline, mask, |left| pal::file::poll::poll(&mut watches, left));
     for (index, watch) in watches.iter().enumerate() {
         let revents = list.at(index).0 + memoffset::offset_of!(PollFd, revents);
         Out::new(revents).write(&watch.ready)?;

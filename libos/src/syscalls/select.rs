@@ -151,12 +151,12 @@ fn wait_for_sets(
         }
     }
 
-    let total = wait_until_ready(task, deadline, mask, |mut patience| {
+    let total = wait_until_ready(task, deadline, mask, |mut left| {
         loop {
-            let reported = pal::file::poll::poll(&mut watches, patience)?;
+            let reported = pal::file::poll::poll(&mut watches, left)?;
             let pairs = candidates.iter().zip(&watches);
             let total = pairs.map(|(candidate, watch)| candidate.ready_sets(watch).count()).sum();
-            if reported == 0 || total > 0 || matches!(patience, PollTimeout::Zero) {
+            if reported == 0 || total > 0 || matches!(left, PollTimeout::Zero) {
                 return Ok(total);
             }
             // `poll` reports a hangup unasked, where `select` sleeps on.
@@ -164,7 +164,7 @@ fn wait_for_sets(
                 .iter_mut()
                 .filter(|watch| watch.ready != 0)
                 .for_each(|watch| *watch = Watch::IGNORED);
-            patience = deadline.patience();
+            left = deadline.poll_timeout();
         }
     })?;
 

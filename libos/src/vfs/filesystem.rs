@@ -78,8 +78,8 @@ pub(crate) trait FileSystem: Any + Sync {
         caller: &dyn Caller,
         directory: &Dentry,
         path: &[u8],
-        limits: LeapLimits,
-    ) -> Result<Option<Leap>> {
+        limits: PathLimits,
+    ) -> Result<Option<Resolved>> {
         self.lower().map_or(Ok(None), |lower| lower.lookup_many(caller, directory, path, limits))
     }
 
@@ -258,7 +258,7 @@ pub(crate) enum Link {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct LeapLimits {
+pub(crate) struct PathLimits {
     pub how: OpenHow,
     /// A link or `..` could lead into what a mount below the directory covers.
     pub has_mounts: bool,
@@ -266,7 +266,7 @@ pub(crate) struct LeapLimits {
     pub links: u32,
 }
 
-pub(crate) enum Leap {
+pub(crate) enum Resolved {
     Opened(File),
     /// The last name is a link with this target, and no other name is one.
     LastLink(Vec<u8>),

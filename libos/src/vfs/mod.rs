@@ -1,5 +1,8 @@
 //! The guest's files: what an open file and a file system are, the mounts, the path walk and the
 //! fd table. It knows no kind of file and no file system by name.
+//!
+//! The working directory is locked before the fd table. Neither is held while a file system or a kind
+//! of file is called.
 
 mod context;
 pub(crate) mod copy;
@@ -30,8 +33,8 @@ pub(crate) use self::file::{
     Appearance, Executable, File, FileOperations, Location, Mapper, Operation, Transfer,
 };
 pub(crate) use self::filesystem::{
-    Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Leap, LeapLimits, Link,
-    MountInfo, Mutability, New, Step, filesystem_named, has, register_filesystems,
+    Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MountInfo, Mutability,
+    New, PathLimits, Resolved, Step, filesystem_named, has, register_filesystems,
 };
 pub(crate) use self::fs_context::{FsContext, WorkingDirectory};
 pub(crate) use self::inode::{give_guest_owners, read_only};

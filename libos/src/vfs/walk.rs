@@ -14,7 +14,7 @@ use sedge_pal::file::path::{self, OpenHow};
 use super::context::{Context, Place};
 use super::dentry::{Dentry, Handle};
 use super::file::File;
-use super::filesystem::{Component, Followed, Intent, Leap, LeapLimits, Link, Step, has};
+use super::filesystem::{Component, Followed, Intent, Link, PathLimits, Resolved, Step, has};
 use super::mounts::{Anchor, Mounts};
 use crate::base::path::{may_lead_out, split_first, split_last, trim_slashes};
 use crate::base::prelude::*;
@@ -138,7 +138,9 @@ impl<'a, C: Context> Walk<'a, C> {
         };
         self.scope = is_scoped.then(|| from.clone());
         match self.run(from, path) {
-            Err(ENOENT) if !self.followed.is_empty() && self.how.resolve == 0 => self.detour(),
+            Err(ENOENT) if !self.followed.is_empty() && self.how.resolve == 0 => {
+                self.retry_through_host()
+            }
             found => found,
         }
     }
@@ -146,7 +148,7 @@ impl<'a, C: Context> Walk<'a, C> {
     /// Goes on from the last link that only the host can follow. Mounts often give a directory
     /// another path, and so leave the links into it dangling.
     #[cold]
-    fn detour(&mut self) -> Result<Found> {
+    fn retry_through_host(&mut self) -> Result<Found> {
         let mut tried = 0;
         loop {
             let mut untried = self.followed[tried..].iter().rev().filter(|link| link.may_lead_out);
@@ -175,7 +177,7 @@ impl<'a, C: Context> Walk<'a, C> {
 
     fn run(&mut self, mut at: Place, path: &[u8]) -> Result<Found> {
         let (mut path, mut left) = (Cow::Borrowed(path), path.len());
-        let mut may_leap = self.how.resolve == 0;
+        let mut may_look_ahead = self.how.resolve == 0;
         loop {
             let rest = trim_slashes(&path[path.len() - left..]);
             let (name, after) = split_first(rest);
@@ -190,7 +192,7 @@ impl<'a, C: Context> Walk<'a, C> {
             let found = match (name, anchor.and_then(|anchor| self.mounts.child(anchor, name))) {
                 (b".", _) if anchor.is_some() => Found::Reached(at.clone()),
                 (b"..", _) => {
-                    may_leap = self.how.resolve == 0;
+                    may_look_ahead = self.how.resolve == 0;
                     Found::Reached(self.parent(&at)?)
                 }
                 (_, Some(child)) if !child.is_directory && !after.is_empty() => {
@@ -199,18 +201,19 @@ impl<'a, C: Context> Walk<'a, C> {
                 (_, Some(child)) => Found::Reached(Place::Anchor(&child.dentry)),
                 (_, None) => {
                     let filesystem = self.mounts.filesystem(&at);
-                    if !is_last && core::mem::take(&mut may_leap) {
+                    if !is_last && core::mem::take(&mut may_look_ahead) {
                         let has_mounts = anchor.is_some_and(Anchor::has_children);
-                        let limits = LeapLimits { how: self.how, has_mounts, links: self.links };
+                        let limits = PathLimits { how: self.how, has_mounts, links: self.links };
                         match filesystem.lookup_many(self.task, &at, rest, limits)? {
                             None => {}
-                            Some(Leap::Opened(file)) => return Ok(Found::Opened(file)),
-                            Some(Leap::LastLink(target)) => {
+                            Some(Resolved::Opened(file)) => return Ok(Found::Opened(file)),
+                            Some(Resolved::LastLink(target)) => {
                                 path = Cow::Owned([split_last(rest).0, &target].concat());
-                                (left, may_leap, self.links) = (path.len(), true, self.links + 1);
+                                (left, may_look_ahead, self.links) =
+                                    (path.len(), true, self.links + 1);
                                 continue;
                             }
-                            Some(Leap::Parent(file)) => {
+                            Some(Resolved::Parent(file)) => {
                                 (at, left) = (Place::Owned(file.into()), split_last(rest).1.len());
                                 continue;
                             }
@@ -229,7 +232,7 @@ impl<'a, C: Context> Walk<'a, C> {
                                     at = self.restart_at_root(&at)?;
                                 }
                                 path = Cow::Owned([&target, after].concat());
-                                (left, may_leap) = (path.len(), self.how.resolve == 0);
+                                (left, may_look_ahead) = (path.len(), self.how.resolve == 0);
                                 continue;
                             }
                         },

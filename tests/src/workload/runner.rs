@@ -21,8 +21,12 @@ pub struct SedgeCopy(TempDir);
 
 impl SedgeCopy {
     pub fn new() -> Result<Self> {
+        Self::of(&crate::try_sedge_binary()?)
+    }
+
+    pub fn of(binary: &Path) -> Result<Self> {
         let copy = Self(scratch_dir()?);
-        std::fs::copy(crate::try_sedge_binary()?, copy.path()).context("cannot copy sedge")?;
+        std::fs::copy(binary, copy.path()).with_context(|| format!("cannot copy {binary:?}"))?;
         Ok(copy)
     }
 

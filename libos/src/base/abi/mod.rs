@@ -6,12 +6,12 @@
 mod declare;
 pub(crate) mod dirent;
 pub(crate) mod fd;
-pub(crate) mod iovec;
+mod iovec;
 mod json;
 pub(crate) mod mode;
 pub(crate) mod open;
 mod pointer;
-pub(crate) mod selected;
+mod selected;
 mod show;
 pub(crate) mod signal;
 mod text;

@@ -111,7 +111,7 @@ pub(crate) fn show_flags(
     if separator.is_empty() { f.write_str(zero) } else { Ok(()) }
 }
 
-pub(crate) fn is_printable(character: char) -> bool {
+pub(super) fn is_printable(character: char) -> bool {
     matches!(character, ' '..='~') || !character.is_ascii() && character.escape_debug().len() == 1
 }
 

@@ -17,8 +17,8 @@ use crate::base::prelude::*;
 use crate::fs::host::{self, HostFs, file_of, guarded, name_of};
 use crate::process::Task;
 use crate::vfs::{
-    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, Leap, LeapLimits, New,
-    Step,
+    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, New, PathLimits,
+    Resolved, Step,
 };
 
 pub(crate) struct EncryptedFs;
@@ -78,8 +78,8 @@ impl FileSystem for EncryptedFs {
         caller: &dyn Caller,
         directory: &Dentry,
         path: &[u8],
-        limits: LeapLimits,
-    ) -> Result<Option<Leap>> {
+        limits: PathLimits,
+    ) -> Result<Option<Resolved>> {
         guarded::lookup_many(caller.config(), directory, path, limits)
     }
 

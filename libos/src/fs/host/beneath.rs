@@ -10,7 +10,7 @@ use crate::vfs::{File, TO_DIRECTORY, has, read_only};
 
 /// `links` is the `RESOLVE_*` flag for the links that the host must not follow.
 #[inline]
-pub(crate) fn open_beneath(
+pub(super) fn open_beneath(
     config: &Config,
     directory: &File,
     path: &[u8],
@@ -28,7 +28,7 @@ pub(crate) fn open_beneath(
 }
 
 #[inline]
-pub(crate) fn is_refused_write(config: &Config, file: &File, how: OpenHow) -> bool {
+pub(super) fn is_refused_write(config: &Config, file: &File, how: OpenHow) -> bool {
     how.flags & (libc::O_ACCMODE | O_CREAT | O_TRUNC) as u64 != 0
         && file.origin.spec(config).is_some_and(|mount| mount.read_only)
 }
@@ -52,7 +52,7 @@ fn check_read_only(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<Open
 }
 
 /// Devices and FIFOs on a read-only mount can be written all the same.
-pub(crate) fn refuse_write(file: &HostFd, how: OpenHow) -> Result<()> {
+pub(super) fn refuse_write(file: &HostFd, how: OpenHow) -> Result<()> {
     match file.stat()?.file_type() {
         libc::S_IFREG if how.flags & (libc::O_ACCMODE | O_TRUNC) as u64 != 0 => Err(read_only()),
         libc::S_IFDIR if has(how, libc::O_TMPFILE) => Err(read_only()),

@@ -4,11 +4,11 @@ use libc::{O_CREAT, O_EXCL, O_PATH};
 use sedge_pal::file::path::{self, OpenHow};
 
 use super::file_of;
-use super::lookup::{leap, leap_to_parent, open_name, or_link};
+use super::lookup::{open_name, or_link, resolve_parent, resolve_path};
 use crate::base::config::Config;
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
-use crate::vfs::{Component, Dentry, File, Leap, LeapLimits, Step, has, read_only};
+use crate::vfs::{Component, Dentry, File, PathLimits, Resolved, Step, has, read_only};
 
 /// [`FileSystem::lookup`] that reaches the last name without opening it, or else has `create` make
 /// it. That is given the directory, the name and how to open it.
@@ -56,15 +56,15 @@ pub(crate) fn lookup_many(
     config: &Config,
     directory: &Dentry,
     path: &[u8],
-    limits: LeapLimits,
-) -> Result<Option<Leap>> {
+    limits: PathLimits,
+) -> Result<Option<Resolved>> {
     match has(limits.how, O_PATH) {
-        true => leap(config, file_of(directory)?, path, limits),
-        false => leap_to_parent(
+        true => resolve_path(config, file_of(directory)?, path, limits),
+        false => resolve_parent(
             config,
             file_of(directory)?,
             path,
-            LeapLimits { has_mounts: true, ..limits },
+            PathLimits { has_mounts: true, ..limits },
         ),
     }
 }

@@ -7,7 +7,7 @@ use super::beneath::open_beneath;
 use crate::base::config::Config;
 use crate::base::path::{goes_up, may_lead_out, split_last};
 use crate::base::prelude::*;
-use crate::vfs::{Component, File, Leap, LeapLimits, Link, MAX_LINKS, Step, TO_DIRECTORY, has};
+use crate::vfs::{Component, File, Link, MAX_LINKS, PathLimits, Resolved, Step, TO_DIRECTORY, has};
 
 /// Opens one name.
 #[inline]
@@ -37,34 +37,34 @@ pub(super) fn or_link(step: Result<Step>, directory: &File, name: Component<'_>)
 
 /// Offers the host all of `path`, with `RESOLVE_BENEATH`.
 #[inline]
-pub(super) fn leap(
+pub(super) fn resolve_path(
     config: &Config,
     directory: &File,
     path: &[u8],
-    limits: LeapLimits,
-) -> Result<Option<Leap>> {
+    limits: PathLimits,
+) -> Result<Option<Resolved>> {
     // The host keeps its own count of links, which is right only if it follows all of them.
     let host_follows = limits.links == 0 && !limits.has_mounts;
     let links = if host_follows { RESOLVE_NO_MAGICLINKS } else { RESOLVE_NO_SYMLINKS };
     if let Some(file) = try_open(config, directory, path, limits, links)? {
-        return Ok(Some(Leap::Opened(file)));
+        return Ok(Some(Resolved::Opened(file)));
     }
     // Most often it is the last name that is a link.
     match last_link(config, directory, path, limits) {
-        Some(target) => Ok(Some(Leap::LastLink(target))),
-        None => leap_to_parent(config, directory, path, limits),
+        Some(target) => Ok(Some(Resolved::LastLink(target))),
+        None => resolve_parent(config, directory, path, limits),
     }
 }
 
-pub(super) fn leap_to_parent(
+pub(super) fn resolve_parent(
     config: &Config,
     directory: &File,
     path: &[u8],
-    limits: LeapLimits,
-) -> Result<Option<Leap>> {
-    let limits = LeapLimits { how: TO_DIRECTORY, ..limits };
+    limits: PathLimits,
+) -> Result<Option<Resolved>> {
+    let limits = PathLimits { how: TO_DIRECTORY, ..limits };
     Ok(try_open(config, directory, split_last(path).0, limits, RESOLVE_NO_SYMLINKS)?
-        .map(Leap::Parent))
+        .map(Resolved::Parent))
 }
 
 /// `None` means that the names lead out of the host's reach.
@@ -73,7 +73,7 @@ fn try_open(
     config: &Config,
     directory: &File,
     path: &[u8],
-    limits: LeapLimits,
+    limits: PathLimits,
     links: u64,
 ) -> Result<Option<File>> {
     if limits.has_mounts && goes_up(path) {
@@ -91,7 +91,7 @@ fn last_link(
     config: &Config,
     directory: &File,
     path: &[u8],
-    limits: LeapLimits,
+    limits: PathLimits,
 ) -> Option<Vec<u8>> {
     if !config.host_follows_no_link(directory.origin.spec(config))
         || has(limits.how, O_NOFOLLOW)

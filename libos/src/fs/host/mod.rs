@@ -2,7 +2,7 @@
 
 mod beneath;
 pub(crate) mod devices;
-pub(crate) mod guarded;
+pub(super) mod guarded;
 mod links;
 mod lookup;
 
@@ -20,8 +20,8 @@ use crate::base::path::base_name;
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
 use crate::vfs::{
-    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Followed, Intent, Leap,
-    LeapLimits, Link, MountInfo, Mutability, New, Origin, Step, TO_DIRECTORY, VirtualPath,
+    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Followed, Intent, Link,
+    MountInfo, Mutability, New, Origin, PathLimits, Resolved, Step, TO_DIRECTORY, VirtualPath,
     give_guest_owners, guest_path,
 };
 
@@ -33,7 +33,7 @@ pub(crate) fn file_of(dentry: &Dentry) -> Result<&Arc<File>> {
     dentry.host_file().ok_or(EXDEV)
 }
 
-pub(crate) fn name_of(entry: Entry<'_>) -> Result<Name<'_>> {
+pub(super) fn name_of(entry: Entry<'_>) -> Result<Name<'_>> {
     Ok(Name { directory: &file_of(entry.directory)?.host, name: entry.name })
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn opened(host: HostFd, origin: Origin, path: &[u8]) -> File {
 }
 
 /// Fails as Linux does if `how` would write to a file of a read-only mount.
-pub(crate) fn check_open(config: &Config, file: &File, how: OpenHow) -> Result<()> {
+pub(super) fn check_open(config: &Config, file: &File, how: OpenHow) -> Result<()> {
     if is_refused_write(config, file, how) { refuse_write(&file.host, how) } else { Ok(()) }
 }
 
@@ -118,9 +118,9 @@ impl FileSystem for HostFs {
         caller: &dyn Caller,
         directory: &Dentry,
         path: &[u8],
-        limits: LeapLimits,
-    ) -> Result<Option<Leap>> {
-        lookup::leap(caller.config(), file_of(directory)?, path, limits)
+        limits: PathLimits,
+    ) -> Result<Option<Resolved>> {
+        lookup::resolve_path(caller.config(), file_of(directory)?, path, limits)
     }
 
     fn follow_on_host(

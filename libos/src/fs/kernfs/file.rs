@@ -29,7 +29,7 @@ fn gone(error: Errno) -> Errno {
 impl KernfsFile {
     pub(super) fn open(at: &VirtualPath, flags: i32) -> Result<File> {
         let kept = flags & (O_ACCMODE | O_PATH | O_APPEND | O_NONBLOCK | O_SYNC);
-        let host = pal::fd::memfd(b"pseudo", libc::MFD_CLOEXEC)?.reopen_own(kept)?;
+        let host = pal::fd::memfd(b"kernfs", libc::MFD_CLOEXEC)?.reopen_own(kept)?;
         Ok(File::at(host, at.origin, Self(at.clone())))
     }
 

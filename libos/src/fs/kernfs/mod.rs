@@ -5,7 +5,7 @@
 
 mod file;
 mod item;
-pub(crate) mod mirror;
+pub(super) mod mirror;
 pub(crate) mod open_files;
 
 use libc::{O_ACCMODE, O_PATH, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};

@@ -16,7 +16,7 @@ pub(crate) fn list(task: &Task) -> Result<Text> {
 
 /// Writes a line of the host's list of locks with the guest's pid. A lock that belongs to no
 /// process of the instance is left out unless it `is_held` through one of the instance's files.
-pub(crate) fn push_lock(task: &Task, out: &mut Text, line: &[u8], is_held: bool) {
+pub(super) fn push_lock(task: &Task, out: &mut Text, line: &[u8], is_held: bool) {
     // The pid comes before the file, the start and the end.
     let index = text::words(line).count().saturating_sub(4);
     let host = text::words(line).nth(index).and_then(text::decimal).unwrap_or(0);

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use sedge_pal::memory::{PAGE, USER_END};
 
-use super::subject::{Landmarks, Subject};
+use super::subject::{SpecialMappings, Subject};
 use crate::base::path::strip_directory;
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
@@ -148,12 +148,12 @@ impl<'a> Mapping<'a> {
         }
     }
 
-    fn label(&mut self, landmarks: &Landmarks) {
-        if self.overlaps(&landmarks.vdso) {
+    fn label(&mut self, special: &SpecialMappings) {
+        if self.overlaps(&special.vdso) {
             (self.name, self.device, self.inode, self.offset) = (b"[vdso]", b"00:00", 0, 0);
-        } else if self.inode == 0 && self.overlaps(&landmarks.heap) {
+        } else if self.inode == 0 && self.overlaps(&special.heap) {
             self.name = b"[heap]";
-        } else if self.inode == 0 && self.range.contains(&landmarks.stack) {
+        } else if self.inode == 0 && self.range.contains(&special.stack) {
             self.name = b"[stack]";
         }
     }
@@ -192,7 +192,7 @@ fn guest_name(task: &Task, name: &[u8], program: Option<&Dentry>) -> Option<Vec<
 }
 
 /// The guest's mappings in the host's `maps` or `smaps`.
-fn parse<'a>(host: &'a [u8], landmarks: &Landmarks, snapshot: (u64, u64)) -> Vec<Mapping<'a>> {
+fn parse<'a>(host: &'a [u8], special: &SpecialMappings, snapshot: (u64, u64)) -> Vec<Mapping<'a>> {
     let (mut lines, mut mappings) = (text::lines(host).peekable(), Vec::<Mapping>::new());
     while let Some(mut mapping) = lines.next().and_then(Mapping::parse) {
         while let Some(line) = lines.next_if(|line| line[0].is_ascii_uppercase()) {
@@ -202,10 +202,10 @@ fn parse<'a>(host: &'a [u8], landmarks: &Landmarks, snapshot: (u64, u64)) -> Vec
         mapping.hide_copy(host);
         // The host may have joined one of the guest's anonymous mappings with one of Sedge's.
         let Range { mut start, end } = mapping.range;
-        for own in landmarks.hidden.iter().chain([&(USER_END..u64::MAX)]) {
+        for own in special.hidden.iter().chain([&(USER_END..u64::MAX)]) {
             if start < own.start.min(end) {
                 let mut part = mapping.take_part(start..own.start.min(end));
-                part.label(landmarks);
+                part.label(special);
                 match mappings.last_mut() {
                     Some(last) if last.continues_in(&part) => last.absorb(part),
                     _ => mappings.push(part),
@@ -221,11 +221,11 @@ fn parse<'a>(host: &'a [u8], landmarks: &Landmarks, snapshot: (u64, u64)) -> Vec
 fn with_mappings<T>(
     subject: Subject<'_>,
     file: &str,
-    work: impl FnOnce(Vec<Mapping<'_>>, &Landmarks) -> T,
+    work: impl FnOnce(Vec<Mapping<'_>>, &SpecialMappings) -> T,
 ) -> Result<T> {
-    let (host, landmarks) = subject.memory_map(file)?;
+    let (host, special) = subject.memory_map(file)?;
     let snapshot = subject.task.snapshot_file();
-    Ok(work(parse(&host, &landmarks, snapshot), &landmarks))
+    Ok(work(parse(&host, &special, snapshot), &special))
 }
 
 pub(crate) fn list(subject: Subject<'_>, file: &str) -> Result<Text> {
@@ -242,7 +242,7 @@ pub(crate) fn list(subject: Subject<'_>, file: &str) -> Result<Text> {
     })
 }
 
-pub(crate) fn rollup(subject: Subject<'_>) -> Result<Text> {
+pub(super) fn rollup(subject: Subject<'_>) -> Result<Text> {
     with_mappings(subject, "smaps", |mappings, _| {
         let mut mappings = mappings.into_iter();
         let first = mappings.next().ok_or(ESRCH)?;
@@ -277,8 +277,8 @@ impl Sizes {
     /// All zero if the process has no memory, or the host does not let us see it.
     pub fn of(subject: Subject<'_>) -> Self {
         let code = subject.proc_info().code.range();
-        let add_up = |mappings: Vec<Mapping<'_>>, landmarks: &Landmarks| {
-            let mut sizes = Self { heap_start: landmarks.heap.start, ..Self::default() };
+        let add_up = |mappings: Vec<Mapping<'_>>, special: &SpecialMappings| {
+            let mut sizes = Self { heap_start: special.heap.start, ..Self::default() };
             for mapping in mappings {
                 sizes.total += mapping.len();
                 *match (mapping.allows(b'w'), mapping.allows(b'x')) {

@@ -9,7 +9,7 @@ mod net;
 mod process;
 pub(crate) mod status;
 mod subject;
-pub(crate) mod sysctl;
+mod sysctl;
 
 use alloc::string::ToString;
 

@@ -9,7 +9,7 @@ use crate::process::Task;
 use crate::vfs;
 use crate::vfs::{Dentry, Origin, VirtualPath};
 
-pub(crate) const LINKS: Names =
+pub(super) const LINKS: Names =
     Names("cgroup ipc mnt net pid pid_for_children time time_for_children user uts");
 
 constants! {

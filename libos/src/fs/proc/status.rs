@@ -63,7 +63,7 @@ pub(crate) fn stat(subject: Subject<'_>) -> Result<Text> {
     Ok(out)
 }
 
-pub(crate) fn statm(subject: Subject<'_>) -> Result<String> {
+pub(super) fn statm(subject: Subject<'_>) -> Result<String> {
     let (host, sizes) = (subject.file("statm").read()?, Sizes::of(subject));
     let resident = |index| {
         sizes.clamp_resident(

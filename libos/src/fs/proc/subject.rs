@@ -42,7 +42,7 @@ pub(crate) struct Signals {
 }
 
 /// What the host's list of mappings does not tell.
-pub(crate) struct Landmarks {
+pub(crate) struct SpecialMappings {
     /// Sedge's own, in order.
     pub hidden: Vec<Range<u64>>,
     pub heap: Range<u64>,
@@ -175,7 +175,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The host's `maps` or `smaps`, and what is needed to make the guest's of it.
-    pub fn memory_map(self, file: &str) -> Result<(Vec<u8>, Landmarks)> {
+    pub fn memory_map(self, file: &str) -> Result<(Vec<u8>, SpecialMappings)> {
         // Pools only ever come, so one that is in the text is also in the list that is read after it.
         let host = if self.member.is_reaper() { Vec::new() } else { self.file(file).read()? };
         let proc_info = if host.is_empty() { self.proc_info() } else { self.try_proc_info()? };
@@ -197,7 +197,12 @@ impl<'a> Subject<'a> {
         let vdso = vdso.map_or(0..0, |[_, start]| start..start.saturating_add(PAGE));
         Ok((
             host,
-            Landmarks { hidden, heap: memory.heap.range(), vdso, stack: proc_info.stack_start },
+            SpecialMappings {
+                hidden,
+                heap: memory.heap.range(),
+                vdso,
+                stack: proc_info.stack_start,
+            },
         ))
     }
 

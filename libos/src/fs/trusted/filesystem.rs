@@ -14,8 +14,8 @@ use crate::fs::host::{self, HostFs, file_of, guarded, name_of};
 use crate::objects::host::HostFile;
 use crate::process::Task;
 use crate::vfs::{
-    Change, Component, Dentry, Entry, File, FileSystem, Followed, Intent, Leap, LeapLimits, New,
-    Step, last_host_path,
+    Change, Component, Dentry, Entry, File, FileSystem, Followed, Intent, New, PathLimits,
+    Resolved, Step, last_host_path,
 };
 
 pub(crate) struct TrustedFs;
@@ -104,8 +104,8 @@ impl FileSystem for TrustedFs {
         caller: &dyn Caller,
         directory: &Dentry,
         path: &[u8],
-        limits: LeapLimits,
-    ) -> Result<Option<Leap>> {
+        limits: PathLimits,
+    ) -> Result<Option<Resolved>> {
         guarded::lookup_many(caller.config(), directory, path, limits)
     }
 

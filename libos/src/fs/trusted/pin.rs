@@ -29,7 +29,7 @@ pub(crate) struct Pin {
 }
 
 /// Fails where a file of `len` bytes would bring `SIGXFSZ` on a guest that only reads.
-pub(crate) fn check_limit(len: u64) -> Result<()> {
+pub(super) fn check_limit(len: u64) -> Result<()> {
     if len > pal::process::limit(libc::RLIMIT_FSIZE)?.soft {
         tracing::error!("checking a trusted file takes {len} bytes, more than RLIMIT_FSIZE allows");
         return Err(EFBIG);

@@ -79,7 +79,7 @@ pub(crate) fn check(
 }
 
 /// [`check`] for a change.
-pub(crate) fn check_change(task: &Task, path: &[u8], aliases: &[Vec<u8>]) -> Result<()> {
+pub(super) fn check_change(task: &Task, path: &[u8], aliases: &[Vec<u8>]) -> Result<()> {
     check(task, path, aliases, Access::Change).map(drop)
 }
 

@@ -39,10 +39,10 @@ pub(crate) struct Record {
     pub marks: u64,
 }
 
-pub(crate) const ALLOWED: u64 = 1;
-pub(crate) const TRUSTED_DIRECTORY: u64 = 2;
-pub(crate) const TRUSTED: u64 = 4;
-pub(crate) const HASHED: u64 = 8;
+pub(super) const ALLOWED: u64 = 1;
+pub(super) const TRUSTED_DIRECTORY: u64 = 2;
+pub(super) const TRUSTED: u64 = 4;
+pub(super) const HASHED: u64 = 8;
 
 /// The places where `path` may be, in the order to try them.
 fn places(path: &Hash, count: usize) -> impl Iterator<Item = usize> {

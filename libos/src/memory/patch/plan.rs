@@ -15,12 +15,12 @@ use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec}
 
 use crate::base::prelude::*;
 
-pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
-pub(crate) const JUMP_LEN: usize = 5;
+pub(super) const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub(super) const JUMP_LEN: usize = 5;
 const LONGEST_INSTRUCTION: usize = 15;
 /// How much code on either side of a site is looked at.
-pub(crate) const BEFORE: u64 = 64;
-pub(crate) const AFTER: u64 = 2 + LONGEST_INSTRUCTION as u64;
+pub(super) const BEFORE: u64 = 64;
+pub(super) const AFTER: u64 = 2 + LONGEST_INSTRUCTION as u64;
 /// Where the moved instruction lies in a trampoline of the second kind.
 const TAIL: u64 = 25;
 

@@ -86,7 +86,7 @@ fn poll_until(host: &HostFd, direction: Direction, deadline: Deadline) -> Result
         Direction::Send => libc::POLLOUT,
     };
     let watch = Watch::new(host, wanted as u16);
-    if deadline.has_passed() || pal::file::poll::poll(&mut [watch], deadline.patience())? == 0 {
+    if deadline.has_passed() || pal::file::poll::poll(&mut [watch], deadline.poll_timeout())? == 0 {
         return Err(EAGAIN);
     }
     Ok(())

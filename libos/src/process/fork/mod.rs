@@ -2,7 +2,7 @@
 
 pub(crate) mod child;
 pub(crate) mod copy;
-pub(crate) mod in_place;
+mod in_place;
 pub(crate) mod thread;
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -165,7 +165,7 @@ fn start_in_shared_memory(
 }
 
 /// Waits as a vfork parent does: no handler runs meanwhile. Returns whether the wait was finished.
-pub(crate) fn wait_for_release(task: &Task, wait: impl Fn() -> Result<()>) -> bool {
+fn wait_for_release(task: &Task, wait: impl Fn() -> Result<()>) -> bool {
     let mut is_released = wait().is_ok();
     while !is_released {
         die_if_doomed(task);

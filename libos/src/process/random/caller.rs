@@ -9,7 +9,7 @@ use crate::memory::{AddressSpace, Content, Protection};
 const DEPTH: u64 = 128;
 
 /// Whether both addresses lie in the code of one program or library.
-pub(crate) fn are_together(space: &AddressSpace, one: u64, other: u64) -> bool {
+pub(super) fn are_together(space: &AddressSpace, one: u64, other: u64) -> bool {
     space.areas.get_key_value(&one).is_some_and(|(range, _)| range.contains(&other))
 }
 

@@ -27,7 +27,7 @@ const LONGEST_REQUEST: u64 = 1 << 16;
 
 /// If the parameters of an SP 800-90A generator follow `pid`, as in OpenSSL 3 or 1.1.1, gives the
 /// address of its longest request.
-pub(crate) fn find_parameters(space: &AddressSpace, pid: u64) -> Option<u64> {
+pub(super) fn find_parameters(space: &AddressSpace, pid: u64) -> Option<u64> {
     let are_parameters = |[strength, longest_request, least_entropy, most_entropy]: [u64; 4]| {
         matches!(strength as u32, 128 | 192 | 256)
             && longest_request == LONGEST_REQUEST

@@ -59,7 +59,7 @@ impl Access {
     }
 }
 
-pub(crate) fn accesses(code: &[u8]) -> impl Iterator<Item = Access> {
+pub(super) fn accesses(code: &[u8]) -> impl Iterator<Item = Access> {
     // Without the prefix before it, an instruction would name another base.
     let starts = (0..code.len()).filter(|&at| at == 0 || code[at - 1] & 0xf1 != 0x41);
     starts.filter_map(|at| Access::decode(&code[at..]))

@@ -12,17 +12,17 @@ const TWISTER: u64 = 624 * 4;
 
 /// By the flags of `getrandom`. Those who make keys wait for entropy, and those who only harden a
 /// hash table or an allocator do not.
-pub(crate) fn is_not_for_keys(len: usize, flags: u32) -> bool {
+pub(super) fn is_not_for_keys(len: usize, flags: u32) -> bool {
     flags & libc::GRND_INSECURE != 0 || flags & libc::GRND_NONBLOCK != 0 && len <= 32
 }
 
 /// By the buffer.
-pub(crate) fn is_no_seed(space: &AddressSpace, buffer: u64, len: u64) -> bool {
+pub(super) fn is_no_seed(space: &AddressSpace, buffer: u64, len: u64) -> bool {
     matches!(len, HASH_SECRET | TWISTER) || is_python_bytes(space, buffer, len)
 }
 
 /// Go's `crypto/rand` asks the host on every call. A goroutine has its stack's bounds at r14.
-pub(crate) fn is_in_goroutine(space: &AddressSpace) -> bool {
+pub(super) fn is_in_goroutine(space: &AddressSpace) -> bool {
     let Registers { r14, rsp, .. } = cpu::registers();
     peek(space, r14).is_some_and(|[low, high]: [u64; 2]| {
         (low..high).contains(&rsp) && (high - low).is_power_of_two()

@@ -62,7 +62,7 @@ fn claim_next(task: &Task) -> Option<Claim> {
 }
 
 /// See [`Task::is_interrupted`]. The signal is taken here, so no other thread can get it first.
-pub(crate) fn is_handler_due(task: &Task) -> bool {
+pub(super) fn is_handler_due(task: &Task) -> bool {
     pal::thread::take_attention();
     route::collect(task);
     let is_due = task.must_exit() || pal::process::debugger::wants_guest_code() || {

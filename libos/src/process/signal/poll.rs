@@ -24,7 +24,7 @@ pub(crate) fn wait_until_ready(
     mask: Option<SigSet>,
     mut count_ready: impl FnMut(PollTimeout) -> Result<usize>,
 ) -> Result<usize> {
-    let attempt = || match count_ready(deadline.patience()) {
+    let attempt = || match count_ready(deadline.poll_timeout()) {
         Err(error) if error.is_interruption() => match count_ready(PollTimeout::Zero)? {
             0 => Err(EINTR),
             ready => Ok(ready),

@@ -114,7 +114,7 @@ pub(crate) fn discard(task: &Task, unwanted: SigSet) {
 }
 
 /// Sends a valid signal to a thread of this process.
-pub(crate) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
+pub(super) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
     if is_worth_queueing(task, info.signal, || thread.signals.mask().has(info.signal)) {
         thread.signals.pending.add(info);
         task.signals_changed(SigSet::of(&[info.signal]));
@@ -125,7 +125,7 @@ pub(crate) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
 }
 
 /// Sends a valid signal to this process.
-pub(crate) fn to_process(task: &Task, info: &SigInfo) {
+pub(super) fn to_process(task: &Task, info: &SigInfo) {
     let is_blocked = || {
         let threads = task.threads();
         threads.get(&task.pid()).unwrap_or(&task.thread).signals.mask().has(info.signal)

@@ -55,7 +55,7 @@ fn dup(task: &Task, fd: Fd) -> Result<Fd> {
 }
 
 /// The number is taken first: to close a duplicate again would drop the process's record locks.
-pub(crate) fn duplicate_from(
+pub(super) fn duplicate_from(
     task: &Task,
     file: &File,
     min: u32,
@@ -65,7 +65,7 @@ pub(crate) fn duplicate_from(
     Ok(reserved.install(file.duplicate()?, close_on_exec))
 }
 
-pub(crate) fn is_below_limit(task: &Task, number: u32) -> bool {
+pub(super) fn is_below_limit(task: &Task, number: u32) -> bool {
     u64::from(number) < task.files().limit()
 }
 

@@ -8,7 +8,7 @@ use crate::vfs::File;
 const PIPE_ROOM: usize = 64 << 10;
 
 #[cold]
-pub(crate) fn relay(
+pub(super) fn relay(
     task: &Task,
     from: &File,
     pointer: Option<InOut<i64>>,

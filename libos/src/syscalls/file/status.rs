@@ -90,7 +90,7 @@ fn newfstatat(
 }
 
 #[inline(always)]
-pub(crate) fn stat_path(
+pub(super) fn stat_path(
     task: &Task,
     directory: Fd,
     path: &[u8],

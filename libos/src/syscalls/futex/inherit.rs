@@ -89,7 +89,7 @@ pub(crate) fn unlock(task: &Task, futex: Futex) -> Result<()> {
 }
 
 /// `FUTEX_WAIT_REQUEUE_PI`: waits on `condition`, and returns holding the lock at `mutex`.
-pub(crate) fn wait_then_lock(
+pub(super) fn wait_then_lock(
     task: &Task,
     condition: Futex,
     expected: u32,
@@ -103,7 +103,7 @@ pub(crate) fn wait_then_lock(
 }
 
 /// `FUTEX_CMP_REQUEUE_PI`. The waiters that Linux would move are woken, and queue for the lock.
-pub(crate) fn requeue(
+pub(super) fn requeue(
     condition: Futex,
     count: u32,
     moved: u32,

@@ -8,7 +8,7 @@ use crate::process::Task;
 
 const CHECK_EVERY_NANOSECONDS: i64 = 50_000_000;
 
-pub(crate) fn is_alive(task: &Task, tid: u32) -> bool {
+pub(super) fn is_alive(task: &Task, tid: u32) -> bool {
     let owner = task.registry().thread(tid as Pid);
     owner.is_ok_and(|(member, _)| {
         member.pid == task.pid() || !pal::process::remote::has_ended(member.host)

@@ -10,7 +10,7 @@ use crate::process::robust_list::{Head, abandon};
 
 /// Whether the thread has said that `futex` is the robust lock that it is about to take.
 #[inline]
-pub(crate) fn is_being_locked(task: &Task, futex: Futex) -> bool {
+pub(super) fn is_being_locked(task: &Task, futex: Futex) -> bool {
     let names_it = |head: Head| {
         head.pending != 0 && head.pending.wrapping_add(head.futex_offset) == futex.address.0
     };

@@ -156,7 +156,7 @@ fn mremap(
 }
 
 /// Applies `work` to what is mapped of a range, and then gives `ENOMEM` if that was not all of it.
-pub(crate) fn on_mapped_pages(
+pub(super) fn on_mapped_pages(
     range: &Range<u64>,
     runs: &[Range<u64>],
     work: impl Fn(&GuestPages) -> Result<()>,

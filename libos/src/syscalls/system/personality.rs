@@ -29,7 +29,7 @@ fn personality(task: &Task, persona: Persona) -> Result<u32> {
 }
 
 /// The names as `uname` gives them under the caller's personality.
-pub(crate) fn disguise(task: &Task, mut names: Names) -> Names {
+pub(super) fn disguise(task: &Task, mut names: Names) -> Names {
     let persona = Persona(task.personality());
     if Domain(persona.0 & 0xff) == Domain::PER_LINUX32 {
         names.machine = Name::new(b"i686");
