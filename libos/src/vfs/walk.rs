@@ -320,3 +320,42 @@ fn reach(dentry: Dentry, after: &[u8]) -> Result<Found> {
     }
     Ok(Found::Reached(Place::Owned(dentry)))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::base::config::MountSpec;
+    use crate::base::prelude::*;
+    use crate::preview::Preview;
+
+    /// Where `path` leads, and in which mount, in a tree that has nothing of the host's.
+    fn resolve(path: &str) -> Option<(String, usize)> {
+        let mut mounts = ["/", "/a/b/c", "/a/d", "/a/d"].map(|at| MountSpec::new(at, "", None));
+        mounts[2].is_covered = true;
+        let tree = Box::leak(Box::new(Preview::new(&mounts).unwrap()));
+        let found = tree.resolve(path.as_bytes()).found?;
+        Some((String::from_utf8(found.guest).unwrap(), found.mount))
+    }
+
+    #[test]
+    fn the_way_to_a_mount_lies_in_the_mount_above() {
+        assert_eq!(resolve("/a/b"), Some(("/a/b".into(), 0)));
+        assert_eq!(resolve("//a/./b//c/"), Some(("/a/b/c".into(), 1)));
+    }
+
+    #[test]
+    fn dot_dot_leaves_a_mount_and_stays_at_the_root() {
+        assert_eq!(resolve("/a/b/c/.."), Some(("/a/b".into(), 0)));
+        assert_eq!(resolve("/a/../../.."), Some(("/".into(), 0)));
+    }
+
+    #[test]
+    fn dot_dot_does_not_undo_a_missing_name() {
+        assert_eq!(resolve("/a/missing/../b"), None);
+        assert_eq!(resolve(""), None);
+    }
+
+    #[test]
+    fn a_covered_mount_is_not_reached() {
+        assert_eq!(resolve("/a/d"), Some(("/a/d".into(), 3)));
+    }
+}
