@@ -90,8 +90,8 @@ fn take_part(task: &Task, halt: Halt) -> bool {
         return false;
     }
     if let Err(reason) = check_halt(task, halt) {
-        if let role @ (wire::LEAD | wire::FOLLOW) = role.swap(0, SeqCst) {
-            decline(task, role, &reason);
+        if let asked @ (wire::LEAD | wire::FOLLOW) = role.swap(0, SeqCst) {
+            decline(task, asked, &reason);
         }
         freezer.threads.lock().insert(task.tid(), Err(reason));
         return false;

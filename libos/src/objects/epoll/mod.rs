@@ -155,7 +155,7 @@ fn wait_for_events(
     mask: Option<SigSet>,
 ) -> Result<usize> {
     let epoll = task.file(epoll)?;
-    let collect = |patience| pal::file::poll::epoll_wait(&epoll.host, events.0, room, patience);
+    let collect = |timeout| pal::file::poll::epoll_wait(&epoll.host, events.0, room, timeout);
     // Unlike `poll`, epoll does not look for signals when it is not to wait.
     if deadline == Deadline::Now {
         collect(PollTimeout::Zero)

@@ -120,14 +120,14 @@ struct Attributes {
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "the format has these fields")]
 struct SharedMapping {
-    holding: Holding,
+    file: MappedFile,
     identity: (u64, u64),
     pages: Range<u64>,
 }
 
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "the format has these fields")]
-struct Holding {
+struct MappedFile {
     ciphertext: File,
     view: View,
     is_writable: bool,
