@@ -91,7 +91,7 @@ pub(crate) struct MemoryGuard<'a>(MutexGuard<'a, AddressSpace>, #[expect(dead_co
 
 impl Memory {
     pub fn new(mut space: AddressSpace) -> Self {
-        space.show();
+        space.publish();
         Self(Mutex::new(space))
     }
 
@@ -113,7 +113,7 @@ impl Memory {
 impl Drop for MemoryGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.show();
+        self.0.publish();
     }
 }
 
@@ -175,7 +175,7 @@ pub(crate) struct AddressSpace {
 
 impl AddressSpace {
     #[inline]
-    fn show(&mut self) {
+    fn publish(&mut self) {
         self.info = MemoryInfo { heap: (&self.heap).into(), pools: Span::of(&self.patches.pools) };
     }
 

@@ -125,7 +125,7 @@ impl Task {
     pub fn set_layout(&self, layout: Layout) {
         let mut attributes = self.attributes();
         attributes.layout = layout;
-        self.process.proc_info.lock().show(&attributes);
+        self.process.proc_info.lock().update(&attributes);
     }
 
     /// Moves a thread that is in a trampoline to the same point in the guest's own code.
@@ -178,7 +178,7 @@ impl Task {
             attributes.parent_death_signal = 0;
         }
         attributes.credentials.publish(self.member().record);
-        self.process.proc_info.lock().show(attributes);
+        self.process.proc_info.lock().update(attributes);
         Ok(result)
     }
 

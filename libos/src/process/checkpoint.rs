@@ -303,7 +303,7 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
         process_signals: parts.signals.addresses(),
         ..ProcInfo::default()
     };
-    info.show(&parts.attributes.lock());
+    info.update(&parts.attributes.lock());
     *process.proc_info.lock() = info;
     Box::new(Task::first(process, member, thread))
 }

@@ -50,7 +50,7 @@ impl Clock {
     }
 
     /// How many nanoseconds a CPU clock of the caller's process is ahead of the host's, in a copy.
-    pub(crate) fn lead(self, task: &Task) -> i64 {
+    pub(crate) fn offset(self, task: &Task) -> i64 {
         let (owner, kind) = match FixedClock(self.0) {
             FixedClock::CLOCK_PROCESS_CPUTIME_ID => (0, SCHEDULED_TIME),
             FixedClock::CLOCK_THREAD_CPUTIME_ID => (0, PER_THREAD | SCHEDULED_TIME),

@@ -43,7 +43,7 @@ pub(crate) struct ProcInfo {
 
 impl ProcInfo {
     /// It points into `attributes`, and so must follow each change of the layout or the credentials.
-    pub(super) fn show(&mut self, Attributes { layout, credentials, .. }: &Attributes) {
+    pub(super) fn update(&mut self, Attributes { layout, credentials, .. }: &Attributes) {
         let sets = &credentials.capabilities;
         *self = Self {
             code: (&layout.code).into(),

@@ -86,7 +86,7 @@ pub(crate) enum Halt {
     BetweenCalls,
     InCall,
     /// In the read of `/dev/sedge/snapshot`.
-    ToTakeIt,
+    InSnapshotRead,
 }
 
 /// A subsystem together with its [`State`].

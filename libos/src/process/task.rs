@@ -12,6 +12,7 @@ use super::log_state::LogState;
 use super::proc_info::ProcInfo;
 use super::subsystem::Subsystems;
 use super::thread::{Thread, ThreadImage};
+use crate::base::abi::signal::AltStack;
 use crate::base::caller::Caller;
 use crate::base::config::{Config, LogLevel};
 use crate::base::instance::Instance;
@@ -126,12 +127,21 @@ impl Context for Task {
 impl Task {
     /// A thread that the caller has yet to enter in the list of its process's.
     pub(super) fn new(process: Arc<Process>, member: Member, tid: Pid, image: ThreadImage) -> Self {
+        Self::with_thread(process, member, image.alt_stack, Arc::new(Thread::new(tid, image)))
+    }
+
+    fn with_thread(
+        process: Arc<Process>,
+        member: Member,
+        alt_stack: AltStack,
+        thread: Arc<Thread>,
+    ) -> Self {
         let (config, signals) = (&process.world.instance.config, TaskSignals::default());
-        signals.alt_stack.set(image.alt_stack);
+        signals.alt_stack.set(alt_stack);
         Self {
             is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
             process,
-            thread: Arc::new(Thread::new(tid, image)),
+            thread,
             member,
             signals,
             call: CallState::default(),
@@ -142,19 +152,35 @@ impl Task {
         }
     }
 
-    /// The one thread of a new process, which it shows to the others of its instance.
+    /// The one thread of a new process.
     pub(super) fn first(process: Arc<Process>, member: Member, image: ThreadImage) -> Self {
         let task = Self::new(process, member, member.pid, image);
-        let (process, thread) = (&task.process, &task.thread);
+        task.publish();
+        task
+    }
+
+    /// Becomes what [`Self::first`] would make. It allocates nothing, since in a forked child each
+    /// page of the heap that is written costs a fault.
+    pub(super) fn renew(&mut self, member: Member, image: ThreadImage) {
+        self.process.threads.lock().pop_first();
+        let (alt_stack, thread) = (image.alt_stack, Thread::new(member.pid, image));
+        match Arc::get_mut(&mut self.thread) {
+            Some(old) => *old = thread,
+            None => self.thread = Arc::new(thread),
+        }
+        let new = Self::with_thread(self.process.clone(), member, alt_stack, self.thread.clone());
+        *self = Self { directory: Cell::new(self.directory.take()), ..new };
+        self.publish();
+    }
+
+    /// Shows a process's first thread to the other processes of its instance.
+    fn publish(&self) {
+        let Self { process, thread, member, .. } = self;
         thread.host_tid.store(member.host, Relaxed);
-        let mut threads = process.threads.lock();
-        threads.pop_first();
-        threads.insert(member.pid, thread.clone());
-        drop(threads);
+        process.threads.lock().insert(member.pid, thread.clone());
         process.proc_info.lock().thread_signals = thread.signals.addresses();
         member.record.proc_info.store(process.proc_info.data_ptr() as u64, Release);
         pal::process::remote::allow_peeking(process.registry.reaper());
-        task
     }
 
     /// The task that a lower layer knows as its caller.

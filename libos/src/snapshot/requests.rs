@@ -157,7 +157,7 @@ pub(super) fn take_for_guest(task: &Task) -> Result<&'static str> {
     if task.block(|| recorder.0.read(Sink::own(&mut [0])))? == 0 {
         return Err(EIO);
     }
-    leader::take(task, freezer, Halt::ToTakeIt, &recorder).map(|()| "saved\n").map_err(|_| {
+    leader::take(task, freezer, Halt::InSnapshotRead, &recorder).map(|()| "saved\n").map_err(|_| {
         // The recorder hangs up when it has said why.
         let _ = Socket(&recorder.0).shut_down(libc::SHUT_WR);
         while recorder.receive(&mut [0]).is_ok() {}

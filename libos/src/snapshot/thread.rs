@@ -42,7 +42,7 @@ pub(super) fn save(task: &Task, halt: Halt) -> schema::Thread {
     let call = schema::Call {
         done: state.progress.get(),
         end: pal::time::clock::last_end(),
-        took_snapshot: halt == Halt::ToTakeIt,
+        took_snapshot: halt == Halt::InSnapshotRead,
     };
     schema::Thread {
         tid: task.tid(),

@@ -41,7 +41,7 @@ impl AfterFork for InPlace {
 
     fn renew(&self, task: &mut Task) {
         let member = checkpoint::enter(task.registry(), self.place);
-        *task = Task::first(task.process.clone(), member, task.thread_image().cloned(&self.args));
+        task.renew(member, task.thread_image().cloned(&self.args));
         task.forked(self.child.flags);
     }
 

@@ -17,7 +17,7 @@ abi_struct! { TimeZone { tz_minuteswest: i32, tz_dsttime: i32 } }
 
 fn clock_gettime(task: &Task, clock: Clock, time: Out<Timespec>) -> Result<()> {
     let now = pal::time::clock::now(clock.host(task)?)?.as_nanoseconds();
-    time.write(&Timespec::from_nanoseconds(now.saturating_add(clock.lead(task))))
+    time.write(&Timespec::from_nanoseconds(now.saturating_add(clock.offset(task))))
 }
 
 fn clock_getres(task: &Task, clock: Clock, resolution: Option<Out<Timespec>>) -> Result<()> {

@@ -27,7 +27,7 @@ abi_struct! {
 
 fn timer_create(task: &Task, clock: Clock, event: Option<In<Event>>, id: Out<i32>) -> Result<()> {
     let event = event.map(In::read).transpose()?;
-    let lead = clock.lead(task);
+    let offset = clock.offset(task);
     let clock = if clock.is_device() { Err(EOPNOTSUPP) } else { clock.pinned(task) }?;
     let (mut signal, mut thread) = (Some(Signal(libc::SIGALRM)), None);
     if let Some(event) = event {
@@ -47,7 +47,8 @@ fn timer_create(task: &Task, clock: Clock, event: Option<In<Event>>, id: Out<i32
 
     let thread = thread.zip(event).map(|(host, event)| (event.sigev_tid, host));
     let mut timers = task.timers();
-    let number = timers.create((clock, lead), signal, event.map(|it| it.sigev_value.0), thread)?;
+    let number =
+        timers.create((clock, offset), signal, event.map(|it| it.sigev_value.0), thread)?;
     id.write(&number).inspect_err(|_| _ = timers.delete(number))
 }
 

@@ -38,9 +38,9 @@ fn clock_nanosleep(
 ) -> Result<()> {
     check_can_sleep(clock)?;
     let time = Some(time.read()?).filter(|time| time.is_valid()).ok_or(EINVAL)?;
-    let (time, lead, clock) = (time.as_nanoseconds(), clock.lead(task), clock.host(task)?);
+    let (time, offset, clock) = (time.as_nanoseconds(), clock.offset(task), clock.host(task)?);
     let sleep_until = |clock, end: i64| {
-        let end = Timespec::from_nanoseconds(end.saturating_sub(lead));
+        let end = Timespec::from_nanoseconds(end.saturating_sub(offset));
         task.block(|| clock::sleep_until(clock, &end))
     };
     if flags.contains(TimerFlags::TIMER_ABSTIME) {
@@ -49,8 +49,8 @@ fn clock_nanosleep(
 
     // If the clock cannot be read, the host's sleep fails too, and has the right error.
     let clock = for_spans(clock);
-    let now = || clock::now(clock).unwrap_or_default().as_nanoseconds().saturating_add(lead);
-    let end = clock::end_of(clock, time.saturating_add(lead));
+    let now = || clock::now(clock).unwrap_or_default().as_nanoseconds().saturating_add(offset);
+    let end = clock::end_of(clock, time.saturating_add(offset));
     match (sleep_until(clock, end), left) {
         (Err(EINTR), Some(left)) => match end.saturating_sub(now()) {
             ..=0 => Ok(()),
