@@ -29,6 +29,8 @@ pub struct Config {
     pub hostname: Vec<u8>,
     /// Tells this instance from every other.
     pub instance_id: [u8; 16],
+    /// Encrypts the state of the files that travel over sockets. It is stored nowhere.
+    pub passing_key: Key,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
     pub trace: Selection,

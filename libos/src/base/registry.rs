@@ -394,6 +394,9 @@ impl Registry {
             let old @ (_, host) = record.ids.get();
             let is_abandoned = record.creator().is_some_and(pal::process::remote::has_ended);
             let is_gone = host.raw() > 0 && pal::process::group_of(host) == Err(ESRCH);
+            if is_gone {
+                self.departed[host.raw() as usize % self.departed.len()].set(old);
+            }
             (is_abandoned || is_gone) && record.ids.replace(old, FREE)
         };
         self.records[..self.used()].iter().filter(is_freed).count() > 0

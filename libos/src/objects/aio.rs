@@ -139,6 +139,12 @@ fn staged(task: &Task, file: &File, block: &ControlBlock) -> Result<Option<HostF
         Opcode::IOCB_CMD_POLL => return Ok(None),
         Opcode::IOCB_CMD_PREAD => Buffers::One(block.aio_buf, block.aio_nbytes as usize),
         Opcode::IOCB_CMD_PREADV => Buffers::Many(block.aio_buf, block.aio_nbytes as usize),
+        Opcode::IOCB_CMD_FSYNC | Opcode::IOCB_CMD_FDSYNC if file.operations().is_host_object() => {
+            return Ok(None);
+        }
+        Opcode::IOCB_CMD_PWRITE | Opcode::IOCB_CMD_PWRITEV if !file.is_writable()? => {
+            return Err(EBADF);
+        }
         _ => return Err(refusal),
     };
     if !file.is_readable()? {

@@ -133,12 +133,8 @@ fn pidfd_getfd(task: &Task, fd: Fd, wanted: Fd, flags: u32) -> Result<Fd> {
         return Err(EINVAL);
     }
     let pidfd = task.file(fd)?;
-    let reserved = task.files().reserve()?;
-    Ok(task.install_received(
-        reserved,
-        copy_file(task, &pidfd, target(task, &pidfd)?.1, wanted)?,
-        true,
-    ))
+    let file = copy_file(task, &pidfd, target(task, &pidfd)?.1, wanted)?;
+    Ok(task.install_received(task.files().reserve()?, file, true))
 }
 
 /// A duplicate of an fd of the process that `pidfd` and `tid` both stand for.

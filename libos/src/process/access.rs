@@ -265,6 +265,11 @@ impl Task {
         executing != 0 && executing != self.tid() as u32
     }
 
+    /// The thread that is ending the process, if one is.
+    pub fn ending_thread(&self) -> Option<Pid> {
+        Some(self.process.ending_thread.load(SeqCst) as Pid).filter(|&tid| tid != 0)
+    }
+
     /// The thread as it is now.
     pub fn thread_image(&self) -> ThreadImage {
         let (thread, signals) = (&self.thread, self.thread_signals());

@@ -291,6 +291,7 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
         threads: Mutex::default(),
         thread_count: 1.into(),
         executing_thread: 0.into(),
+        ending_thread: 0.into(),
     });
     // The process does not move again, so the addresses of its parts hold.
     let Process { parts, executable, .. } = &*process;

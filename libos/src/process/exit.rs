@@ -1,6 +1,6 @@
 //! How a process ends.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use once_cell::race::OnceRef;
 use sedge_pal::ipc::futex::{ANY_BIT, Futex};
@@ -35,6 +35,7 @@ pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
 
 /// Does what the host will not do for a process that ends.
 fn end_process(task: &Task, ending: Ending) {
+    let _ = task.process.ending_thread.compare_exchange(0, task.tid() as u32, SeqCst, SeqCst);
     task.threads().values().for_each(|thread| robust_list::release(thread));
     task.subsystems().for_each(|subsystem| subsystem.leaving(task, Leaving::Exit));
     if task.borrows_memory() {

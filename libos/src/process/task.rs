@@ -66,6 +66,8 @@ pub(super) struct Process {
     pub(super) thread_count: AtomicU32,
     /// The thread that is ending all others in order to execute a program, or 0.
     pub(super) executing_thread: AtomicU32,
+    /// The first thread that has begun to end the process, or 0.
+    pub(super) ending_thread: AtomicU32,
 }
 
 /// Linux's `task_work`.

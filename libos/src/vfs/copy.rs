@@ -18,6 +18,17 @@ pub(crate) fn original(name: &[u8]) -> Option<&[u8]> {
     Some(path.strip_suffix(b" (deleted)").unwrap_or(path))
 }
 
+/// Fails where a file of `len` bytes would bring `SIGXFSZ` on a guest that only reads.
+pub(crate) fn check_limit(len: u64) -> Result<()> {
+    if len > pal::process::limit(libc::RLIMIT_FSIZE)?.soft {
+        tracing::error!(
+            "a copy of a trusted or encrypted file takes {len} bytes, more than RLIMIT_FSIZE allows"
+        );
+        return Err(EFBIG);
+    }
+    Ok(())
+}
+
 /// A sealed file that holds what `fill` has written.
 pub(crate) fn make(name: &[u8], fill: impl FnOnce(&HostFd) -> Result<()>) -> Result<HostFd> {
     const LONGEST_NAME: usize = 249;

@@ -130,7 +130,7 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         Ok(None)
     }
 
-    /// For `sendfile` where the host cannot do it: up to `len` bytes from `offset`.
+    /// For `splice` and `sendfile` where the host cannot do it: up to `len` bytes from `offset`.
     fn read_bytes(
         &self,
         caller: &dyn Caller,
@@ -146,10 +146,10 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         Err(file.refusal(EINVAL, "cannot be spliced to"))
     }
 
-    /// A host file with the bytes of `range` at their offsets, for `splice` and asynchronous reads
-    /// where they cannot be delegated.
+    /// A host file with the bytes of `range` at their offsets, for an asynchronous read that
+    /// cannot be delegated.
     fn stage(&self, caller: &dyn Caller, file: &File, range: Range<u64>) -> Result<HostFd> {
-        Err(file.refusal(EINVAL, "cannot be spliced from"))
+        Err(file.refusal(EINVAL, "has no asynchronous I/O"))
     }
 
     /// What to load of a regular file that the caller may execute.
@@ -233,8 +233,8 @@ impl Mapper<'_> {
 /// The calls that only the host carries out, and only where its fd is the file itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Operation {
-    /// `fadvise` and `cachestat`.
-    Cache,
+    Advise,
+    CacheStat,
     Allocate,
     SyncRange,
     ReadAhead,
@@ -252,7 +252,7 @@ impl Operation {
     /// What Linux says of a file that has no such operation.
     pub fn refuse(self, file: &File) -> Result<()> {
         let (error, reason) = match self {
-            Self::Cache => return Ok(()),
+            Self::Advise | Self::CacheStat => return Ok(()),
             Self::Allocate => (ENODEV, "has no blocks"),
             Self::SyncRange => (ESPIPE, "has nothing to sync"),
             Self::ReadAhead => (EINVAL, "has no cache"),

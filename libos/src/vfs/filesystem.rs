@@ -41,6 +41,11 @@ pub(crate) trait FileSystem: Any + Sync {
         false
     }
 
+    /// Whether a shared mapping may be of a copy that holds only the pages which were mapped.
+    fn maps_copies(&self) -> bool {
+        false
+    }
+
     /// Whether the names in it can change. A mount may be read-only besides.
     fn mutability(&self) -> Mutability {
         self.lower().map_or(Mutability::ReadOnly, |lower| lower.mutability())

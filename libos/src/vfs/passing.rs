@@ -2,15 +2,19 @@
 //!
 //! A host object travels as itself, and the receiver works out its kind and origin. Where that would
 //! go wrong, the sender leaves a note under the object's identity. Any other file travels in an
-//! envelope, with its state and all its host fds.
+//! envelope, with its state and all its host fds. The state is encrypted, since it may hold a key and
+//! the receiver may be outside the instance.
 
+use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
+use sedge_pal::cpu::with_vector_registers;
 use sedge_pal::fd::{Inherited, Stat};
+use sedge_pal::guest::Sink;
 use sedge_pal::socket::envelope;
 
 use super::context::Context;
 use super::file::{File, Operations};
 use super::origin::Origin;
-use crate::base::config::MountSpec;
+use crate::base::config::{Key, MountSpec};
 use crate::base::path::strip_directory;
 use crate::base::prelude::*;
 use crate::base::rundir::RunDir;
@@ -51,11 +55,39 @@ impl Identity {
     }
 }
 
+/// The nonce and the tag follow the bytes.
+fn encrypt(key: Key, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let mut nonce = [0; 12];
+    pal::system::random(Sink::own(&mut nonce), 0)?;
+    let tag = with_vector_registers(|| {
+        Aes128Gcm::new(&key.into()).encrypt_inout_detached(
+            &nonce.into(),
+            &[],
+            (&mut bytes[..]).into(),
+        )
+    });
+    Ok([&bytes[..], &nonce[..], &tag.or(Err(EMSGSIZE))?].concat())
+}
+
+fn decrypt(key: Key, mut all: Vec<u8>) -> Option<Vec<u8>> {
+    let (rest, &mut tag) = all.split_last_chunk_mut::<16>()?;
+    let (bytes, &mut nonce) = rest.split_last_chunk_mut::<12>()?;
+    let checked = with_vector_registers(|| {
+        Aes128Gcm::new(&key.into()).decrypt_inout_detached(
+            &nonce.into(),
+            &[],
+            (&mut *bytes).into(),
+            &tag.into(),
+        )
+    });
+    checked.ok().map(|()| bytes.to_vec())
+}
+
 /// Prepares `file` for whichever process will receive it. Gives the fd to send, if not its own.
 pub(crate) fn pack(task: &impl Context, rundir: &RunDir, file: &File) -> Result<Option<HostFd>> {
     if !file.operations().is_host_object() {
         let (bytes, fds) = Inherited::record(|| encode(file));
-        return envelope::seal(&task.config().instance_id, &bytes, &fds).map(Some);
+        return envelope::seal(&encrypt(task.config().passing_key, bytes)?, &fds).map(Some);
     }
     let (identity, description) = (Identity::of(&file.host)?, &file.operations.description);
     let is_evident = file.origin == identity.likely_origin(task)
@@ -72,7 +104,8 @@ pub(crate) fn pack(task: &impl Context, rundir: &RunDir, file: &File) -> Result<
 pub(crate) fn unpack(task: &impl Context, rundir: &RunDir, host: HostFd) -> Result<File> {
     let identity = Identity::of(&host)?;
     if identity.stat.file_type() == libc::S_IFSOCK
-        && let Some((bytes, fds)) = envelope::open(&host, &task.config().instance_id)?
+        && let Some((bytes, fds)) = envelope::open(&host)?
+        && let Some(bytes) = decrypt(task.config().passing_key, bytes)
     {
         return pal::fd::decode_with(fds, || postcard::from_bytes(&bytes)).or(Err(EMFILE));
     }

@@ -14,9 +14,9 @@ use crate::fd::{HostFd, Inherited, rights};
 const MARK: i32 = 0x5ed6_e0e1;
 const LONGEST: usize = 8 << 10;
 
-/// `fds` are those that `bytes` name. Only who knows `key` takes it for an envelope.
-pub fn seal(key: &[u8], bytes: &[u8], fds: &Inherited) -> Result<HostFd> {
-    let message = postcard::to_allocvec(&(key, fds.numbers(), bytes)).ok();
+/// `fds` are those that `bytes` name. Whoever gets the envelope can read both.
+pub fn seal(bytes: &[u8], fds: &Inherited) -> Result<HostFd> {
+    let message = postcard::to_allocvec(&(fds.numbers(), bytes)).ok();
     let message = message.filter(|it| it.len() <= LONGEST && fds.numbers().len() <= rights::MOST);
     let lent: Vec<_> = fds.numbers().iter().map(|&fd| ManuallyDrop::new(HostFd(fd))).collect();
     let [envelope, peer] = rights::socket_pair(UNIX, libc::SOCK_SEQPACKET as u32, 0)?;
@@ -34,17 +34,15 @@ pub fn seal(key: &[u8], bytes: &[u8], fds: &Inherited) -> Result<HostFd> {
 pub type Contents = (Vec<u8>, Vec<(i32, HostFd)>);
 
 /// `None` if it is no envelope.
-pub fn open(envelope: &HostFd, key: &[u8]) -> Result<Option<Contents>> {
+pub fn open(envelope: &HostFd) -> Result<Option<Contents>> {
     if Socket(envelope).option(libc::SO_RCVLOWAT) != Ok(MARK) {
         return Ok(None);
     }
     let mut message = alloc::vec![0; LONGEST];
     let Ok((len, fds)) = rights::peek(envelope, &mut message) else { return Ok(None) };
-    match postcard::from_bytes::<(&[u8], Vec<i32>, &[u8])>(&message[..len]) {
-        Ok((found, numbers, _)) if found == key && numbers.len() != fds.len() => Err(EMFILE),
-        Ok((found, numbers, bytes)) if found == key => {
-            Ok(Some((bytes.to_vec(), numbers.into_iter().zip(fds).collect())))
-        }
-        _ => Ok(None),
+    match postcard::from_bytes::<(Vec<i32>, &[u8])>(&message[..len]) {
+        Ok((numbers, _)) if numbers.len() != fds.len() => Err(EMFILE),
+        Ok((numbers, bytes)) => Ok(Some((bytes.to_vec(), numbers.into_iter().zip(fds).collect()))),
+        Err(_) => Ok(None),
     }
 }

@@ -111,6 +111,18 @@ CASE(nowait_does_not_wait) {
     EXPECT_ERR(preadv2(open("/proc/self/comm", O_RDONLY), &vector, 1, 0, RWF_NOWAIT), EOPNOTSUPP);
 }
 
+CASE(a_proc_file_gives_a_pipe_what_fits) {
+    struct pipe pipe = new_pipe(0);
+    int fd = MUST(open("/proc/cpuinfo", O_RDONLY));
+    MUST(fcntl(pipe.w, F_SETPIPE_SZ, 2 * PAGE));
+    MUST(write(pipe.w, map_private(PAGE), PAGE));
+    ssize_t sent = sendfile(pipe.w, fd, NULL, 16 * PAGE);
+    EXPECT_TRUE(sent > 0 && sent <= PAGE);
+    EXPECT(lseek(fd, 0, SEEK_CUR), sent);
+    EXPECT_ERR(splice(fd, &(off64_t){0}, pipe.w, NULL, 1, SPLICE_F_NONBLOCK), EAGAIN);
+    EXPECT_ERR(splice(fd, &(off64_t){0}, open_with("file", ""), NULL, 1, 0), EINVAL);
+}
+
 CASE(a_passed_signalfd_reads_the_signals_of_its_reader) {
     struct pair pair = unix_pair(SOCK_STREAM);
     block_signal(SIGUSR1);

@@ -69,6 +69,8 @@ CASE(attributes) {
 }
 
 CASE(ranges_and_errors) {
+    EXPECT_ERR(SYS(sched_setscheduler, 1, 99, &(struct sched_param){0}), EINVAL);
+    EXPECT_ERR(SYS(sched_setparam, 1, &(struct sched_param){.sched_priority = 100}), EINVAL);
     cpu_set_t set;
     for (int policy = -1; policy < 7; policy++) {
         RECORD(sched_get_priority_min(policy));

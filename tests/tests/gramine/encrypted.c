@@ -238,9 +238,13 @@ CASE(file_can_be_sent) {
 CASE(file_can_be_spliced_from) {
     int fd = open_with("f", "secret");
     struct pipe pipe = new_pipe(0);
+    MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, RLIM_INFINITY}));
+    ssize_t under_a_limit = splice(fd, &(off64_t){5}, pipe.w, NULL, 1, 0);
+    MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}));
+    EXPECT(under_a_limit, 1);
     EXPECT(splice(fd, &(off64_t){3}, pipe.w, NULL, 100, 0), 3);
     EXPECT(splice(fd, NULL, pipe.w, NULL, 2, 0), 2);
-    EXPECT_STR(take(pipe.r), "retse");
+    EXPECT_STR(take(pipe.r), "tretse");
     EXPECT(lseek(fd, 0, SEEK_CUR), 2);
 }
 
@@ -314,6 +318,18 @@ static void *rename_for_ever(void *count) {
 }
 
 // The end waits for a thread that is between the two names. /raw is the same directory, not decrypted.
+// The two sides of a socket on fd 0, of which the second lies outside the instance.
+CASE(outside_sends) {
+    MUST(send_control(0, "m", SOL_SOCKET, SCM_RIGHTS, &(int){open_with("f", "secret")}, sizeof(int)));
+}
+
+CASE(outside_receives_no_key) {
+    int envelope = *(int *)control_data(receive(0, 0), SOL_SOCKET, SCM_RIGHTS);
+    char bytes[PAGE];
+    ssize_t len = MUST(recv(envelope, bytes, sizeof bytes, 0));
+    EXPECT_TRUE(len > 16 && !memmem(bytes, len, "\1\2\3\4\5\6\7", 7));
+}
+
 CASE(exits_leave_no_journal) {
     write_file("f", "secret");
     for (int round = 0; round < 10; round++) {

@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use crate::{Scratch, cases};
@@ -133,6 +135,16 @@ fn a_second_instance_is_refused_while_one_writes() {
         assert!(holder.wait().unwrap().success());
     }
     assert_eq!(scratch.cat("0.bin"), "");
+}
+
+#[test]
+fn a_passed_file_does_not_give_its_key_away() {
+    let (scratch, (inside, outside)) = (with_mount(MOUNT), UnixStream::pair().unwrap());
+    let mut sender = scratch.command(&["gramine-direct", "app", "outside_sends"]);
+    assert!(sender.stdin(OwnedFd::from(inside)).status().unwrap().success());
+    let mut receiver = std::process::Command::new(crate::program());
+    let ran = receiver.arg("outside_receives_no_key").stdin(OwnedFd::from(outside)).output();
+    assert!(ran.as_ref().unwrap().status.success(), "{ran:?}");
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl FileOperations for EncryptedFile {
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
         let refuse = |error| Err(unsupported(format_args!("call on an encrypted file"), error));
         match operation {
-            Operation::Allocate => refuse(EOPNOTSUPP),
+            Operation::Allocate | Operation::CacheStat => refuse(EOPNOTSUPP),
             Operation::SyncRange => refuse(ENOSYS),
             _ => operation.refuse_as_regular(file),
         }

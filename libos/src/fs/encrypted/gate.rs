@@ -7,50 +7,51 @@ use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 
 use crate::process::Task;
 
+/// How many threads have a turn on a file, or wait for one.
 #[derive(Default)]
-pub(super) struct Gate {
-    /// How many threads have a turn on a file, or wait for one.
-    inside: AtomicU32,
-    /// The thread that is ending the process, or 0.
-    closer: AtomicU32,
-}
+pub(super) struct Gate(AtomicU32);
 
-pub(super) struct Inside<'a>(&'a Gate);
+pub(super) struct Inside<'a>(&'a Gate, &'a Task);
 
 impl Drop for Inside<'_> {
     fn drop(&mut self) {
-        self.0.inside.fetch_sub(1, SeqCst);
-        if self.0.closer.load(SeqCst) != 0 {
-            let _ = Futex::own(&self.0.inside, true).wake(1, ANY_BIT);
+        let Self(Gate(inside), task) = self;
+        inside.fetch_sub(1, SeqCst);
+        if task.ending_thread().is_some() {
+            let _ = Futex::own(inside, true).wake(1, ANY_BIT);
         }
+    }
+}
+
+fn is_another_ending(task: &Task) -> bool {
+    task.ending_thread().is_some_and(|tid| tid != task.tid())
+}
+
+fn wait_for_the_end() -> ! {
+    loop {
+        let _ = Futex::own(&AtomicU32::new(0), true).wait(0, ANY_BIT, None);
     }
 }
 
 impl Gate {
-    fn wait_for_the_end(&self) -> ! {
-        loop {
-            let _ = Futex::own(&self.closer, true).wait(self.closer.load(SeqCst), ANY_BIT, None);
-        }
-    }
-
     /// Does not return if another thread is ending the process.
-    pub(super) fn enter(&self, task: &Task) -> Inside<'_> {
-        self.inside.fetch_add(1, SeqCst);
-        let inside = Inside(self);
-        if ![0, task.tid() as u32].contains(&self.closer.load(SeqCst)) {
+    pub(super) fn enter<'a>(&'a self, task: &'a Task) -> Inside<'a> {
+        self.0.fetch_add(1, SeqCst);
+        let inside = Inside(self, task);
+        if is_another_ending(task) {
             drop(inside);
-            self.wait_for_the_end();
+            wait_for_the_end();
         }
         inside
     }
 
-    /// Waits for the threads that are inside, and lets no other in.
+    /// For a thread that ends the process: waits for those that are inside.
     pub(super) fn close(&self, task: &Task) {
-        if self.closer.compare_exchange(0, task.tid() as u32, SeqCst, SeqCst).is_err() {
-            self.wait_for_the_end();
+        if is_another_ending(task) {
+            wait_for_the_end();
         }
-        while let count @ 1.. = self.inside.load(SeqCst) {
-            let _ = Futex::own(&self.inside, true).wait(count, ANY_BIT, None);
+        while let count @ 1.. = self.0.load(SeqCst) {
+            let _ = Futex::own(&self.0, true).wait(count, ANY_BIT, None);
         }
     }
 }

@@ -40,6 +40,7 @@ pub(super) fn private_copy(
     vfs::copy::make(&name, |copy| {
         with_session(task, ciphertext, |session| {
             let range = range.start..range.end.min(session.size());
+            vfs::copy::check_limit(range.end)?;
             decrypt_into(copy, range, |offset, bytes| session.read(offset, bytes))
         })
     })

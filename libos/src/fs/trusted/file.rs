@@ -7,7 +7,7 @@ use sedge_pal::file::path::OpenHow;
 use sedge_pal::file::transfer::Flush;
 use zerocopy::FromBytes;
 
-use super::pin::{Pin, check_limit};
+use super::pin::Pin;
 use crate::base::abi::{Buffers, Quoted, TransferFlags, Whence};
 use crate::base::caller::Caller;
 use crate::base::prelude::*;
@@ -18,7 +18,7 @@ use crate::memory::copies::{CHECKED_COPY, Original};
 use crate::objects::host;
 use crate::process::Task;
 use crate::vfs;
-use crate::vfs::copy::MemoryCopy;
+use crate::vfs::copy::{MemoryCopy, check_limit};
 use crate::vfs::{Executable, File, FileOperations, Mapper, Operation, Transfer};
 
 const SEEK_CUR: u32 = libc::SEEK_CUR as u32;
@@ -40,7 +40,7 @@ impl FileOperations for TrustedFile {
     }
 
     fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
-        self.0.read_into(Task::of(caller), file, to, how.check(TransferFlags::empty())?.offset)
+        self.0.read_into(Task::of(caller), file, to, how.check(TransferFlags::RWF_NOWAIT)?.offset)
     }
 
     fn write(&self, _: &dyn Caller, _: &File, _: Buffers, _: Transfer) -> Result<usize> {

@@ -77,6 +77,10 @@ impl FileSystem for TrustedFs {
         true
     }
 
+    fn maps_copies(&self) -> bool {
+        true
+    }
+
     fn lookup(
         &self,
         caller: &dyn Caller,

@@ -15,6 +15,7 @@ use super::table::Hash;
 use crate::base::abi::Quoted;
 use crate::base::prelude::*;
 use crate::process::Task;
+use crate::vfs::copy::check_limit;
 
 type State = SerializedState<Sha256>;
 const STATE: usize = size_of::<State>();
@@ -26,15 +27,6 @@ const BATCH: u64 = 256 << 10;
 pub(crate) struct Pin {
     pub hash: Hash,
     pub size: u64,
-}
-
-/// Fails where a file of `len` bytes would bring `SIGXFSZ` on a guest that only reads.
-pub(super) fn check_limit(len: u64) -> Result<()> {
-    if len > pal::process::limit(libc::RLIMIT_FSIZE)?.soft {
-        tracing::error!("checking a trusted file takes {len} bytes, more than RLIMIT_FSIZE allows");
-        return Err(EFBIG);
-    }
-    Ok(())
 }
 
 impl Pin {

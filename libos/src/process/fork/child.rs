@@ -14,11 +14,13 @@ pub(crate) struct Child {
     pub(super) tls: Option<GuestAddr>,
     /// Where it writes its id.
     tid_word: Option<GuestAddr>,
+    /// A new process is in the same signal handler as its parent.
+    host_return: u64,
 }
 
 impl Child {
     /// `args.stack` is the top of the stack here.
-    pub(super) fn of(args: &CloneArgs) -> Self {
+    pub(super) fn of(task: &Task, args: &CloneArgs) -> Self {
         let parent = cpu::registers();
         let rsp = if args.stack.is_null() { parent.rsp } else { args.stack.0 };
         Self {
@@ -26,6 +28,7 @@ impl Child {
             registers: Registers { rax: 0, rsp, ..parent },
             tls: args.given(CloneFlags::CLONE_SETTLS, args.tls),
             tid_word: args.given(CloneFlags::CLONE_CHILD_SETTID, args.child_tid),
+            host_return: task.call().host_return.get(),
         }
     }
 
@@ -49,6 +52,7 @@ impl Start for Child {
     }
 
     fn run(self, task: &Task) {
+        task.call().host_return.set(self.host_return);
         task.subsystems().for_each(|subsystem| subsystem.child_started(task));
         self.return_from_clone(task);
     }

@@ -100,7 +100,7 @@ pub(crate) fn fork<'a>(
 
     let (loaded, loading) = pal::fd::own_pipe()?;
     let inheritance = CopiedChild {
-        child: Child::of(args),
+        child: Child::of(task, args),
         processor: Processor::save(),
         regions,
         pages,

@@ -24,9 +24,15 @@ pub(super) fn applies(task: &Task, args: &CloneArgs) -> bool {
         && pal::process::is_single_threaded()
 }
 
-pub(super) fn fork(args: &CloneArgs, member: &Member, options: ForkOptions) -> Result<HostPid> {
+pub(super) fn fork(
+    task: &Task,
+    args: &CloneArgs,
+    member: &Member,
+    options: ForkOptions,
+) -> Result<HostPid> {
     tracing::debug!(event = "fork", "fork of one thread, which needs no checkpoint");
-    let child = InPlace { place: (member.pid, member.index), args: *args, child: Child::of(args) };
+    let child =
+        InPlace { place: (member.pid, member.index), args: *args, child: Child::of(task, args) };
     pal::process::fork_single_threaded(options, &child)
 }
 

@@ -77,7 +77,7 @@ pub(crate) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     };
     let started = match args.flags.contains(CloneFlags::CLONE_VM) {
         true => start_in_shared_memory(task, args, &child, fork_options, announce),
-        false if in_place::applies(task, args) => in_place::fork(args, &child, fork_options)
+        false if in_place::applies(task, args) => in_place::fork(task, args, &child, fork_options)
             .map(announce)
             .map(|()| args.tell_parent(child.pid)),
         false => start_with_copy(task, args, &child, fork_options, announce),
@@ -119,7 +119,7 @@ fn start_with_copy(
         // The lock keeps the map and the memory in step until the host has copied both.
         let space = task.memory().lock();
         let checkpoint = checkpoint_for(task, args, child, Some(&space), held);
-        let (bytes, fds) = checkpoint.encode(task, &Child::of(args), "fork");
+        let (bytes, fds) = checkpoint.encode(task, &Child::of(task, args), "fork");
         let host = pal::process::fork(
             fork_options,
             bytes,
@@ -147,7 +147,7 @@ fn start_in_shared_memory(
 ) -> Result<()> {
     let (process, must_close) = (&task.process, task.has_other_threads());
     let checkpoint = checkpoint_for(task, args, child, None, None);
-    let (bytes, fds) = checkpoint.encode(task, &Child::of(args), "vfork");
+    let (bytes, fds) = checkpoint.encode(task, &Child::of(task, args), "vfork");
     let memory = process.memory;
     args.tell_parent(child.pid);
     process.borrowers.fetch_add(1, SeqCst);

@@ -14,7 +14,7 @@ use crate::process::thread::ThreadImage;
 // page that their frames would add to the stack.
 #[inline(never)]
 pub(crate) fn create_thread(task: &Task, args: &CloneArgs) -> Result<Pid> {
-    let (tid, mut child) = (task.registry().add_thread(&task.member())?, Child::of(args));
+    let (tid, mut child) = (task.registry().add_thread(&task.member())?, Child::of(task, args));
     let (image, tls) = (task.thread_image().cloned(args), child.tls.take());
     args.tell_parent(tid);
     let begin = move |task: &Task| child.return_from_clone(task);

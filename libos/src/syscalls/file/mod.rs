@@ -11,7 +11,7 @@ pub(crate) mod listing;
 pub(crate) mod locks;
 pub(crate) mod metadata;
 pub(crate) mod open;
-pub(crate) mod sendfile;
+pub(crate) mod relay;
 pub(crate) mod splice;
 pub(crate) mod status;
 pub(crate) mod storage;

@@ -1,8 +1,8 @@
 //! The calls that move data between two fds.
 
-use sedge_pal::file::fcntl::Control;
 use sedge_pal::file::transfer::{self, End};
 
+use super::relay;
 use crate::base::abi::{Buffers, MAX_TRANSFER, Vector};
 use crate::base::prelude::*;
 use crate::objects::host::io::finish_sending;
@@ -65,25 +65,13 @@ fn splice(
     let (from, to) = (task.file(from)?, task.file(to)?);
     let check_modes = || if from.is_readable()? && to.is_writable()? { Ok(()) } else { Err(EBADF) };
     let to = to.delegate(Operation::Splice).or_else(|error| check_modes().and(Err(error)))?;
-    let splice = |from| {
-        task.block(|| transfer::splice(&end(from, from_offset), &end(to, to_offset), len, flags.0))
+    let (to, flags) = (end(to, to_offset), flags.0);
+    let Ok(host) = from.delegate(Operation::Splice) else {
+        return check_modes()
+            .and_then(|()| relay::into_pipe(task, &from, from_offset, &to, len, flags));
     };
-    if let Ok(host) = from.delegate(Operation::Splice) {
-        before_terminal_call(task);
-        return splice(host);
-    }
-    check_modes()?;
-    // The host splices from a copy, of no more than the pipe holds.
-    let start = match from_offset {
-        Some(offset) => offset.read()?.try_into().or(Err(EINVAL))?,
-        None => from.host.seek(0, libc::SEEK_CUR as u32).or(Err(EINVAL))?,
-    };
-    let room = to.control(Control::GetPipeSize, 0).map_or(0, |room| room as usize);
-    let copy = from.operations().stage(task, &from, start..start + len.min(room) as u64)?;
-    copy.seek(start as i64, libc::SEEK_SET as u32)?;
-    let done = splice(&copy)?;
-    let moved = if from_offset.is_none() { done as i64 } else { 0 };
-    from.host.seek(moved, libc::SEEK_CUR as u32).map(|_| done)
+    before_terminal_call(task);
+    task.block(|| transfer::splice(&end(host, from_offset), &to, len, flags))
 }
 
 fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result<usize> {
@@ -91,7 +79,7 @@ fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result
     let (from, to) = (task.file(from)?, task.file(to)?);
     let (Ok(from), Ok(to)) = (from.delegate(Operation::Splice), to.delegate(Operation::Splice))
     else {
-        return super::sendfile::relay(task, &from, offset, &to, len);
+        return relay::send_file(task, &from, offset, &to, len);
     };
     before_terminal_call(task);
     let send = |len| transfer::send_file(&end(from, offset), to, len);

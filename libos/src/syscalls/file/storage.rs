@@ -133,7 +133,7 @@ fn on_cache(
 }
 
 fn fadvise64(task: &Task, fd: Fd, offset: i64, len: i64, advice: FileAdvice) -> Result<()> {
-    on_cache(task, fd, Operation::Cache, |host| host.advise(offset, len, advice.0))
+    on_cache(task, fd, Operation::Advise, |host| host.advise(offset, len, advice.0))
 }
 
 fn readahead(task: &Task, fd: Fd, offset: i64, len: usize) -> Result<()> {
@@ -147,5 +147,5 @@ fn cachestat(
     counts: Out<CacheCounts>,
     flags: u32,
 ) -> Result<()> {
-    on_cache(task, fd, Operation::Cache, |host| host.count_cached(range.0, counts.0, flags))
+    on_cache(task, fd, Operation::CacheStat, |host| host.count_cached(range.0, counts.0, flags))
 }

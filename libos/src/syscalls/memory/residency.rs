@@ -96,7 +96,8 @@ fn remap_file_pages(
     let is_copy = |it: &Mapping| {
         it.range.contains(&address.0) && Original::behind(CHECKED_COPY, &it.name).is_some()
     };
-    if mappings(false)?.iter().any(is_copy) {
+    let may_be_copy = task.mounts().filesystems().any(|filesystem| filesystem.maps_copies());
+    if may_be_copy && mappings(false)?.iter().any(is_copy) {
         return Err(EINVAL);
     }
     GuestPages::new(range.ok_or(EINVAL)?).or(Err(EINVAL))?.show_from(page, flags.0.into())

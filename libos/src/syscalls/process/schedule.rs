@@ -136,7 +136,20 @@ fn sched_setscheduler(
 ) -> Result<()> {
     let (policy, tid) = (not_negative(policy.0 as i32)?, not_negative(tid)?);
     let priority = parameters.ok_or(EINVAL)?.read()?.sched_priority;
-    find_to_change(task, tid)?.set_policy(policy, priority)
+    set_policy(task, tid, policy, priority)
+}
+
+/// As on Linux, a policy or a priority that nobody may have comes before `EPERM`.
+fn set_policy(task: &Task, tid: Pid, policy: i32, priority: i32) -> Result<()> {
+    let is_valid = match policy & !libc::SCHED_RESET_ON_FORK {
+        libc::SCHED_FIFO | libc::SCHED_RR => (1..=99).contains(&priority),
+        libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE => priority == 0,
+        _ => false,
+    };
+    match find_to_change(task, tid) {
+        Err(EPERM) if !is_valid => Err(EINVAL),
+        thread => thread?.set_policy(policy, priority),
+    }
 }
 
 fn sched_getparam(task: &Task, tid: Pid, parameters: Option<Out<Parameters>>) -> Result<()> {
@@ -148,8 +161,7 @@ fn sched_getparam(task: &Task, tid: Pid, parameters: Option<Out<Parameters>>) ->
 fn sched_setparam(task: &Task, tid: Pid, parameters: Option<In<Parameters>>) -> Result<()> {
     let tid = not_negative(tid)?;
     let priority = parameters.ok_or(EINVAL)?.read()?.sched_priority;
-    let thread = find_to_change(task, tid)?;
-    thread.set_policy(policy_of(thread)?.0 as i32, priority)
+    set_policy(task, tid, policy_of(find(task, tid)?)?.0 as i32, priority)
 }
 
 fn sched_getattr(

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
 use sedge_libos::config::{self, Config, Entrypoint, MountSpec};
 use sedge_manifest::path::quote;
 use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
@@ -37,6 +38,8 @@ pub fn build(
         }
         None => b"localhost".to_vec(),
     };
+    let mut passing_key = [0; _];
+    getrandom(&mut passing_key, GetRandomFlags::empty()).map_err(failed_to("draw a key"))?;
     let config = Config {
         mounts: mounts(manifest, directory)?,
         uid: manifest.uid,
@@ -48,6 +51,7 @@ pub fn build(
         as_pid_1: manifest.sedge.as_pid_1,
         hostname,
         instance_id: directory.id,
+        passing_key,
         log_level: match manifest.log_level {
             LogLevel::None => config::LogLevel::None,
             LogLevel::Error => config::LogLevel::Error,
