@@ -18,16 +18,16 @@ fn command(runner: &Runner, stage: &Stage, load: &str) -> Result<Command> {
     }
     let args: Vec<_> = ["warm.py"].into_iter().chain(load.split(' ')).collect();
     let run = |runner: &Runner| runner.command(stage, "pytorch", &args);
-    let (Runner::Sedge { binary, .. }, Some(saving)) =
-        (runner, runner.with_options(&["--snapshot-to", "saved"]))
-    else {
-        return run(runner);
-    };
-    if !stage.dir().join("saved").exists() {
+    let Runner::Sedge { binary, .. } = runner else { return run(runner) };
+    // Each build restores a snapshot of its own.
+    let saved = &format!("{:x}.snapshot", crc32fast::hash(binary.as_os_str().as_encoded_bytes()));
+    if let Some(saving) = runner.with_options(&["--snapshot-to", saved])
+        && !stage.dir().join(saved).exists()
+    {
         Job::run(run(&saving)?)?;
     }
     let mut command = unprivileged(binary);
-    command.args(["restore", "saved"]).current_dir(stage.dir());
+    command.args(["restore", saved]).current_dir(stage.dir());
     Ok(command)
 }
 

@@ -14,7 +14,8 @@ pub(crate) struct Dentry(pub(super) Handle);
 pub(super) enum Handle {
     /// Its host fd may be an `O_PATH` one.
     Host(Arc<File>),
-    Virtual(VirtualPath),
+    /// Not in place, since each walk moves dentries about.
+    Virtual(Arc<VirtualPath>),
 }
 
 /// An open file as a place, for the calls that work on a path or an fd alike.
@@ -41,7 +42,7 @@ impl From<File> for Dentry {
 
 impl From<VirtualPath> for Dentry {
     fn from(path: VirtualPath) -> Self {
-        Self(Handle::Virtual(path))
+        Self(Handle::Virtual(Arc::new(path)))
     }
 }
 
