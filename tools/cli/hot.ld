@@ -4,7 +4,7 @@
 SECTIONS {
   .text.hot : {
     sedge_hot_code = .;
-    *(.text.sedge_* .rodata.cst* .rodata.*sedge_libos* .rodata.*sedge_pal* .rodata.*collections*btree*)
+    *(.text.sedge_* .rodata.cst* .rodata.*sedge_libos* .rodata.*sedge_pal* .rodata.*btree*)
 *(.text*._RINvNvMs2_NtCs*5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalEBa_)
 *(.text*._RINvNvMs2_NtCs*5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECs*9addr2line)
 *(.text*._RNvMs2_NtCs*5alloc7raw_vecNtB5_11RawVecInner10deallocateCs*5gimli)

@@ -42,7 +42,7 @@ TEMPLATE = """/* Written by hot.py, for {compiler}.
 SECTIONS {{
   .text.hot : {{
     sedge_hot_code = .;
-    *(.text.sedge_* .rodata.cst* .rodata.*sedge_libos* .rodata.*sedge_pal* .rodata.*collections*btree*)
+    *(.text.sedge_* .rodata.cst* .rodata.*sedge_libos* .rodata.*sedge_pal* .rodata.*btree*)
 {hot}
     sedge_hot_code_end = .;
   }}
