@@ -31,6 +31,11 @@ impl State {
     pub fn is_zombie(self) -> bool {
         self.0 == 'Z'
     }
+
+    /// It has been reaped, and is about to vanish.
+    pub fn is_dead(self) -> bool {
+        self.0 == 'X'
+    }
 }
 
 /// `/proc/PID/stat`. See proc_pid_stat(5).

@@ -15,8 +15,11 @@ use crate::host::{self, pal_pid};
 
 fn check_process(target: Pid) -> Result<()> {
     let reaper = rustix::process::getpid();
-    host::status(target).ok_or(ESRCH)?;
-    if target == reaper || host::descends_from(target, reaper) { Ok(()) } else { Err(EPERM) }
+    if target == reaper || host::descends_from(target, reaper) {
+        return Ok(());
+    }
+    // Asked last, since one that is reaped during the look above has no parent either.
+    host::status(target).filter(|status| !status.state.is_dead()).map_or(Err(ESRCH), |_| Err(EPERM))
 }
 
 /// A guest can join another group of its session, so each member counts.
