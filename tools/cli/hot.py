@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Writes hot.ld, from the functions that a release build runs to start and to fork.
 
+Give it the result of `cargo build --release -p sedge`, since other features give other symbols.
 Each process is traced with a breakpoint on every function. Build again afterwards.
 """
 
@@ -12,12 +13,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 LIST = HERE / "hot.ld"
+LOCK = f"{zlib.crc32((HERE.parent.parent / 'Cargo.lock').read_bytes()):08x}"
 SCRIPT = """(:); /bin/true; echo "$(echo a | cat)" >/dev/null"""
 SPAWN = "import subprocess; subprocess.run('/bin/true')"
 WORKS = [("/bin/bash", "-c", SCRIPT), ("/usr/bin/python3", "-c", SPAWN)]
@@ -36,7 +39,7 @@ EVENT_EXEC = 4
 RIP = 128
 WALL = 0x4000_0000
 
-TEMPLATE = """/* Written by hot.py, for {compiler}.
+TEMPLATE = """/* Written by hot.py, for {compiler}, and Cargo.lock {lock}.
    Each page of Sedge that a process maps costs time in every fork and exit, so this gathers the
    code that commonly runs. A forked child inherits the page table entries of `.text.hot` alone. */
 SECTIONS {{
@@ -160,15 +163,24 @@ def write(binary: Binary, hot: set[int], launch: set[int]) -> None:
     lists = {"hot": binary.patterns(hot), "launch": binary.patterns(launch)}
     lists["generic"] = {unhashed(name) for name in lists["hot"]} - lists["hot"]
     listings = {key: listing(patterns) for key, patterns in lists.items()}
-    LIST.write_text(TEMPLATE.format(compiler=binary.compiler, **listings))
+    LIST.write_text(TEMPLATE.format(compiler=binary.compiler, lock=LOCK, **listings))
+
+
+def is_for_other_tools(binary: Binary) -> bool:
+    """With the same dependencies, only another compiler or other flags change most hashes."""
+    text = LIST.read_text()
+    hashed = set(re.findall(r"_ZN\S+17h[0-9a-f]{16}E", text))
+    known = {name for names in binary.names.values() for name in names}
+    has_other_flags = f"Cargo.lock {LOCK}." in text and len(hashed & known) < len(hashed) / 2
+    return has_other_flags or f"for {binary.compiler}," not in text
 
 
 def check(binary: Binary, hot: set[int], launch: set[int]) -> None:
     """Judges where the linker has put the code that runs, whatever that code is called."""
     in_hot = binary.functions_in(".text.hot")
     gathered = in_hot | binary.functions_in(".text.launch")
-    if f"for {binary.compiler}.\n" not in LIST.read_text():
-        print(f"{LIST.name} is for another compiler, so functions are judged without their hashes")
+    if is_for_other_tools(binary):
+        print(f"{LIST.name} is for another compiler or other flags, so its hashes are not judged")
         patterns = re.findall(r"(?m)^\*\(\.text\*\.(.*)\)$", LIST.read_text())
         listed = set(map(unhashed, patterns))
         in_hot = gathered
