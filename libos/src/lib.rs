@@ -33,11 +33,13 @@ mod vfs;
 
 pub use self::base::abi::JsonArguments;
 pub use self::base::config;
+pub use self::base::inode_table::InodeTable;
 pub use self::base::registry::Registry;
 pub use self::base::selection::Selection;
 pub use self::crash::Crash;
 pub use self::dispatch::{SyscallInfo, syscalls};
 pub use self::fs::encrypted::format as encrypted_format;
+pub use self::fs::overlay;
 pub use self::fs::trusted::table as policy_table;
 pub use self::process::syscall::Support;
 pub use self::snapshot::Snapshot;

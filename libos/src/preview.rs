@@ -99,7 +99,7 @@ impl Preview {
             ..spec.clone()
         };
         let config = Config { mounts: specs.iter().map(plain).collect(), ..Config::default() };
-        Ok(Self { mounts: Mounts::new(&config.mounts)?, config })
+        Ok(Self { mounts: Mounts::new(&config)?, config })
     }
 
     /// Follows `path` from the root. Nothing keeps the reference once this has returned.

@@ -12,6 +12,7 @@ use crate::base::abi::Quoted;
 use crate::base::abi::signal::SigSet;
 use crate::base::config::{Config, Entrypoint};
 use crate::base::credentials::Credentials;
+use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
 use crate::base::path::base_name;
 use crate::base::prelude::*;
@@ -30,6 +31,7 @@ pub struct Resources {
     pub takeover: Takeover,
     /// A file of [`Registry::SIZE`] zeros.
     pub registry: SharedFile,
+    pub inodes: InodeTable,
     /// A directory in memory that ends with the instance.
     pub directory: HostFd,
     /// Sedge's own executable.
@@ -66,6 +68,7 @@ pub fn start(
         takeover,
         snapshot,
         registry,
+        inodes,
         directory,
         binary,
         executes_again,
@@ -78,7 +81,7 @@ pub fn start(
     modules::register();
     // A failure leaves them open, since the caller tells of it on stderr.
     let inherited = ManuallyDrop::new(inherited);
-    let mounts = Mounts::new(&config.mounts).map_err(|(index, error)| StartError::Mount {
+    let mounts = Mounts::new(&config).map_err(|(index, error)| StartError::Mount {
         path: config.mounts[index].path.clone(),
         error,
     })?;
@@ -98,7 +101,8 @@ pub fn start(
         close_on_exec: false,
     };
     let files = ManuallyDrop::into_inner(inherited).into_iter().map(inherit).collect();
-    let instance = Instance { config, registry, rundir: RunDir(directory), binary, log, broker };
+    let instance =
+        Instance { config, registry, inodes, rundir: RunDir(directory), binary, log, broker };
     let (world, signals) =
         (World { instance, mounts }, [ignored_signals, blocked_signals].map(SigSet));
     let checkpoint = Checkpoint::first(&world, &first, files, signals);

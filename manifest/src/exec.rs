@@ -96,6 +96,7 @@ impl Manifest {
             },
             uid: request.uid,
             gid: request.gid,
+            groups: Vec::new(),
             log_level: LogLevel::default(),
             log_file: None,
             disable_aslr: false,

@@ -27,6 +27,9 @@ pub struct Manifest {
     pub uid: u32,
     /// `loader.gid`: the guest's real, effective and saved group id.
     pub gid: u32,
+    /// The guest's supplementary groups, which an image gives its user.
+    #[serde(default)]
+    pub groups: Vec<u32>,
     /// `loader.log_level`.
     pub log_level: LogLevel,
     /// `loader.log_file`: a host path to append the log to, in place of stderr.
@@ -148,6 +151,11 @@ pub enum MountKind {
     Encrypted { source: PathBuf, key_name: String },
     /// Host shared memory.
     UntrustedShm { source: PathBuf },
+    /// A host directory that the guest can change a view of. With `is_roots`, as for the unpacked
+    /// tree of a system, what the caller owns in it is root's.
+    Overlay { source: PathBuf, is_roots: bool },
+    /// The same for a container image. `id` is that of the image in the cache, once it is known.
+    Image { reference: String, id: Option<String> },
 }
 
 impl Mount {
@@ -156,8 +164,9 @@ impl Mount {
         match &self.kind {
             MountKind::Chroot { source, .. }
             | MountKind::Encrypted { source, .. }
+            | MountKind::Overlay { source, .. }
             | MountKind::UntrustedShm { source } => Some(source),
-            MountKind::Tmpfs { .. } => None,
+            MountKind::Tmpfs { .. } | MountKind::Image { .. } => None,
         }
     }
 }
@@ -263,6 +272,8 @@ pub struct Sedge {
     pub share_random_state: bool,
     /// `sedge.hostname`: 1 to 64 bytes.
     pub hostname: Option<String>,
+    /// `sedge.changes`: the host directory that keeps what the guest changes in overlays.
+    pub changes: Option<PathBuf>,
     /// `sedge.limits`.
     pub limits: Limits,
 }

@@ -75,6 +75,7 @@ fn every_key_is_read() {
     let trusted: Vec<_> = policy.trusted.iter().map(|f| (&*f.path.value, f.directory)).collect();
     assert_eq!(trusted, [(Path::new("/usr"), true), (Path::new("rootfs/a"), false)]);
     let expected = Sedge {
+        changes: None,
         fork_memory: ForkMemory::Copy,
         orphans: Orphans::Kill,
         net: Net::Ports { bind: vec![8080], connect: vec![443, 5432], udp: true },

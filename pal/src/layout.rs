@@ -119,12 +119,13 @@ pub(crate) fn is_guarded(start: u64, len: usize) -> bool {
 /// Zeroed memory for Sedge itself.
 pub(crate) fn map_own(len: usize) -> Result<*mut u8> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
-    map_guarded(len, flags, -1)
+    map_guarded(len, READ_WRITE, flags, -1)
 }
 
-/// `mmap` for reading and writing, with `flags` that leave the address to the host.
-pub(crate) fn map_guarded(len: usize, flags: i32, fd: i32) -> Result<*mut u8> {
-    let protection = libc::PROT_READ | libc::PROT_WRITE;
+pub(crate) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+
+/// `mmap`, with `flags` that leave the address to the host.
+pub(crate) fn map_guarded(len: usize, protection: i32, flags: i32, fd: i32) -> Result<*mut u8> {
     // SAFETY: the host picks addresses that are unused.
     let start = unsafe { host!(SYS_mmap, 0, len, protection, flags & !libc::MAP_FIXED, fd, 0) }?;
     if !is_guarded(start, len) {

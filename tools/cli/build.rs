@@ -21,10 +21,10 @@ fn main() -> io::Result<()> {
     let lines = include_str!("hot.ld").lines().filter(|line| is_release || !line.starts_with("*("));
     fs::write(directory.join("hot.ld"), Vec::from_iter(lines).join("\n"))?;
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-link-arg-bins=-Wl,-T,{}", directory.join("hot.ld").display());
-    println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
-    println!("cargo::rustc-link-arg-bins=-Wl,-e,sedge_start");
-    println!("cargo::rustc-link-arg-bins=-static-pie");
-    println!("cargo::rustc-link-arg-bins=-Wl,--no-dynamic-linker");
+    println!("cargo::rustc-link-arg-bin=sedge=-Wl,-T,{}", directory.join("hot.ld").display());
+    println!("cargo::rustc-link-arg-bin=sedge=-L{}", directory.display());
+    println!("cargo::rustc-link-arg-bin=sedge=-Wl,-e,sedge_start");
+    println!("cargo::rustc-link-arg-bin=sedge=-static-pie");
+    println!("cargo::rustc-link-arg-bin=sedge=-Wl,--no-dynamic-linker");
     Ok(())
 }

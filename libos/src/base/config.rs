@@ -2,12 +2,16 @@
 
 use alloc::collections::BTreeMap;
 
+use super::path::strip_directory;
 use super::prelude::*;
 use super::selection::Selection;
 use super::text::digest;
 
 /// What the host shows for a user or group that a user namespace does not map.
 pub const UNMAPPED_ID: u32 = 65534;
+
+/// The name of the tree in the source of an overlay.
+pub const UPPER: &str = "upper";
 
 pub type Key = [u8; 16];
 
@@ -18,6 +22,8 @@ pub struct Config {
     /// The guest's first user and group, who own what the host's own.
     pub uid: u32,
     pub gid: u32,
+    /// Its first supplementary groups.
+    pub groups: Vec<u32>,
     pub host_uid: u32,
     pub host_gid: u32,
     /// The instance is in a user namespace, where all owners but those two look alike.
@@ -93,6 +99,8 @@ pub struct MountSpec {
     pub filesystem: String,
     /// The canonical host path of the file or directory that holds its content, if one does.
     pub source: Option<Vec<u8>>,
+    /// What shows through an overlay, whose `source` holds the changes.
+    pub lower: Option<LowerSpec>,
     /// The launcher has made the source for this instance, so a snapshot holds its content.
     pub is_temporary: bool,
     /// What only its file system understands, as the last argument of `mount`.
@@ -102,6 +110,16 @@ pub struct MountSpec {
     pub immutable: bool,
     /// A later mount hides all of it. It stays in the list, since snapshots name mounts by index.
     pub is_covered: bool,
+}
+
+/// What lies beneath an overlay. The host's paths are canonical.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LowerSpec {
+    pub directory: Vec<u8>,
+    /// The index of an image.
+    pub index: Option<Vec<u8>>,
+    /// Whether what the host's user owns there is root's, and not the guest's first user's.
+    pub is_roots: bool,
 }
 
 impl MountSpec {
@@ -117,6 +135,14 @@ impl MountSpec {
     #[inline]
     pub fn host_path(&self) -> Option<&[u8]> {
         self.source.as_deref()
+    }
+
+    /// Where a canonical host path lies below the mount point, if the mount shows it.
+    pub(crate) fn path_within<'a>(&self, host: &'a [u8]) -> Option<&'a [u8]> {
+        let in_source = strip_directory(host, self.host_path()?);
+        let Some(lower) = &self.lower else { return in_source };
+        let in_upper = in_source.and_then(|rest| strip_directory(rest, UPPER.as_bytes()));
+        in_upper.or_else(|| strip_directory(host, &lower.directory))
     }
 }
 

@@ -4,6 +4,7 @@ use sedge_pal::broker::Duties;
 use sedge_pal::ipc::shared::SharedFile;
 
 use super::config::Config;
+use super::inode_table::InodeTable;
 use super::prelude::*;
 use super::rundir::RunDir;
 
@@ -12,6 +13,7 @@ pub(crate) struct Instance {
     pub config: Config,
     /// The file that holds the [`crate::Registry`].
     pub registry: SharedFile,
+    pub inodes: InodeTable,
     pub rundir: RunDir,
     /// Sedge itself, to execute again.
     pub binary: HostFd,

@@ -5,7 +5,7 @@ use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs;
-use crate::vfs::{Appearance, File};
+use crate::vfs::{Appearance, File, Purpose};
 
 syscalls! { File:
     inotify_init();
@@ -52,7 +52,8 @@ fn inotify_add_watch(task: &Task, fd: Fd, path: PathArg, mask: WatchMask) -> Res
     let watcher = task.file(fd)?;
     watcher.require::<Inotify>(EINVAL)?;
     let follows = !mask.contains(WatchMask::IN_DONT_FOLLOW);
-    match vfs::lookup(task, Fd::AT_FDCWD, &path.read()?, follows)?.host_file() {
+    let watched = vfs::lookup(task, Fd::AT_FDCWD, &path.read()?, follows)?;
+    match watched.filesystem(task).on_host(task, &watched, Purpose::Watch)? {
         Some(file) => watcher.host.add_watch(&file.host, mask.0),
         None => {
             Err(unsupported(format_args!("inotify watch on a file that Sedge makes up"), EACCES))

@@ -15,6 +15,7 @@ use super::usage::EarlierUsage;
 use crate::base::abi::signal::SigSet;
 use crate::base::config::{Config, ForkMemory};
 use crate::base::credentials::Credentials;
+use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
 use crate::base::prelude::*;
 use crate::base::registry::Registry;
@@ -23,7 +24,7 @@ use crate::base::state::State;
 use crate::memory::{Memory, patch};
 use crate::signal::timers::Timers;
 use crate::signal::{ProcessSignals, ThreadSignals};
-use crate::vfs::{Dentry, File, Files, Mounts, Reserved, StatCache};
+use crate::vfs::{Dentry, File, Files, Listings, Mounts, Reserved, StatCache};
 
 /// The instance.
 impl Task {
@@ -48,6 +49,11 @@ impl Task {
     }
 
     #[inline]
+    pub fn inodes(&self) -> &'static InodeTable {
+        &self.instance().inodes
+    }
+
+    #[inline]
     pub fn mounts(&self) -> &'static Mounts {
         &self.process.world.mounts
     }
@@ -69,6 +75,10 @@ impl Task {
     #[inline]
     pub fn stat_cache(&self) -> &StatCache {
         &self.process.stat_cache
+    }
+
+    pub fn listings(&self) -> &Listings {
+        &self.process.listings
     }
 
     /// Gives an fd to a file that has come from another process.

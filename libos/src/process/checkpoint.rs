@@ -282,6 +282,7 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
         registry,
         parts: Parts::restore(image.parts),
         stat_cache: Default::default(),
+        listings: Default::default(),
         name: image.name,
         executable: image.executable,
         memory,

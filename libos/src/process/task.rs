@@ -22,7 +22,9 @@ use crate::base::state::State;
 use crate::memory::{Memory, seeds};
 use crate::signal::timers::Timers;
 use crate::signal::{ProcessSignals, TaskSignals};
-use crate::vfs::{Context, FdTable, File, FsContext, Mounts, StatCache, WorkingDirectory};
+use crate::vfs::{
+    Context, FdTable, File, FsContext, Listings, Mounts, StatCache, WorkingDirectory,
+};
 
 /// What is the same for every process of an instance.
 #[derive(Serialize, Deserialize)]
@@ -51,6 +53,7 @@ pub(super) struct Process {
     pub(super) registry: &'static Registry,
     pub(super) parts: Parts,
     pub(super) stat_cache: StatCache,
+    pub(super) listings: Listings,
     /// The program's base name, as the log shows it.
     pub(super) name: String,
     /// For `/proc/self/exe`. `None` only until the first program is loaded.

@@ -5,32 +5,20 @@ use alloc::collections::BTreeMap;
 use once_cell::race::OnceRef;
 use sedge_pal::file::directory::Name;
 use sedge_pal::file::path::{self, OpenHow};
-use sedge_pal::guest::{Sink, Source};
+use sedge_pal::guest::Source;
 
 use super::inodes::{InodeTable, restore_content, roots, save_content};
 use crate::base::path::join;
 use crate::base::prelude::*;
 use crate::base::schema::{EntryBody, Root, Tree, TreeEntry};
 use crate::base::state::{About, Outcome, quoted};
+use crate::fs::host::guest_xattrs;
 use crate::memory::image::PageWriter;
 use crate::process::Task;
 
 fn open(root: &HostFd, path: &[u8], flags: i32) -> Result<HostFd> {
     let resolve = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS;
     path::open_own_at(root, path, OpenHow { resolve, ..OpenHow::new(flags | libc::O_NOFOLLOW) })
-}
-
-/// Those that a guest can set. The host's security labels are the host's to give.
-fn attributes(file: &HostFd) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    let fetch = |read: &dyn Fn(Sink<'_>) -> Result<usize>| {
-        let mut bytes = vec![0; read(Sink::own(&mut []))?];
-        read(Sink::own(&mut bytes)).map(|_| bytes)
-    };
-    let names = fetch(&|to| file.list_attributes(to)).unwrap_or_default();
-    let names = names.split(|&byte| byte == 0);
-    let own =
-        names.filter(|name| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl"));
-    own.map(|name| Ok((name.to_vec(), fetch(&|to| file.attribute(name, to))?))).collect()
 }
 
 /// Whether a note in the shared directory is its module's, and means the same to a restored instance.
@@ -97,7 +85,7 @@ fn save(
         }
         let attributes = match body {
             EntryBody::File(_) | EntryBody::Directory => {
-                attributes(&open(directory, &path, libc::O_PATH)?).about(&subject)?
+                guest_xattrs(&open(directory, &path, libc::O_PATH)?).about(&subject)?
             }
             _ => Vec::new(),
         };

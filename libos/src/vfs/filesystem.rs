@@ -16,7 +16,7 @@ use super::dentry::Dentry;
 use super::file::File;
 use super::origin::Origin;
 use crate::base::caller::Caller;
-use crate::base::config::MountSpec;
+use crate::base::config::{Config, MountSpec};
 use crate::base::prelude::*;
 
 /// What a file system does not implement goes to the one that it is stacked on. With none, it fails.
@@ -54,6 +54,11 @@ pub(crate) trait FileSystem: Any + Sync {
     /// The root of a new mount.
     fn mount(&self, spec: &MountSpec, origin: Origin) -> Result<Dentry> {
         self.lower().ok_or(ENODEV)?.mount(spec, origin)
+    }
+
+    /// What it keeps for a new mount, as the state of a file. [`super::Mounts::private`] gives it back.
+    fn private(&self, spec: &MountSpec, config: &Config) -> Result<Option<File>> {
+        Ok(None)
     }
 
     /// The directory at `path`, which leads to a mount. One that is missing is made up.
@@ -98,14 +103,34 @@ pub(crate) trait FileSystem: Any + Sync {
         self.lower()?.follow_on_host(caller, link)
     }
 
+    /// Where `..` leads from a directory that is no anchor, if neither the host nor its path tells that.
+    fn parent(&self, caller: &dyn Caller, directory: &Dentry) -> Option<Result<Dentry>> {
+        None
+    }
+
+    /// The guest's path of something that is no anchor, if neither the host nor its path tells that.
+    fn path_of(&self, caller: &dyn Caller, dentry: &Dentry) -> Option<Result<Vec<u8>>> {
+        None
+    }
+
+    /// The host's file for something that only the host can do. `None` if there is no such file.
+    fn on_host(
+        &self,
+        caller: &dyn Caller,
+        dentry: &Dentry,
+        purpose: Purpose<'_>,
+    ) -> Result<Option<Arc<File>>> {
+        Ok(dentry.host_file().cloned())
+    }
+
     /// Opens what a walk has reached. May sleep.
     fn open(&self, caller: &dyn Caller, dentry: &Dentry, intent: Intent<'_>) -> Result<File> {
         self.lower().ok_or(ENXIO)?.open(caller, dentry, intent)
     }
 
     /// The directory as a process's working directory, if it may be searched.
-    fn enter(&self, directory: &Dentry) -> Result<Dentry> {
-        self.lower().ok_or(ENOTDIR)?.enter(directory)
+    fn enter(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
+        self.lower().ok_or(ENOTDIR)?.enter(caller, directory)
     }
 
     /// With the guest's owners.
@@ -138,14 +163,20 @@ pub(crate) trait FileSystem: Any + Sync {
         self.lower().map_or(Ok(None), |lower| lower.read_link(caller, dentry))
     }
 
-    /// All of a directory's entries. Those of a virtual one come without `.` and `..`.
+    /// All of a directory's entries. Those of one that is made up come without `.` and `..`.
     fn list(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Vec<DirEntry>> {
         self.lower().ok_or(ENOTDIR)?.list(caller, directory)
     }
 
     /// `getdents64` from the open file's own position, if it can do without [`Self::list`].
-    fn read_directory(&self, file: &File, buffer: GuestAddr, len: usize) -> Option<Result<usize>> {
-        self.lower()?.read_directory(file, buffer, len)
+    fn read_directory(
+        &self,
+        caller: &dyn Caller,
+        file: &File,
+        buffer: GuestAddr,
+        len: usize,
+    ) -> Option<Result<usize>> {
+        self.lower()?.read_directory(caller, file, buffer, len)
     }
 
     fn create(&self, caller: &dyn Caller, entry: Entry<'_>, new: New<'_>) -> Result<()> {
@@ -172,12 +203,18 @@ pub(crate) trait FileSystem: Any + Sync {
         self.lower().ok_or(EPERM)?.change(caller, dentry, change)
     }
 
-    fn get_xattr(&self, dentry: &Dentry, name: &[u8], value: Sink<'_>) -> Result<usize> {
-        self.lower().ok_or(EOPNOTSUPP)?.get_xattr(dentry, name, value)
+    fn get_xattr(
+        &self,
+        caller: &dyn Caller,
+        dentry: &Dentry,
+        name: &[u8],
+        value: Sink<'_>,
+    ) -> Result<usize> {
+        self.lower().ok_or(EOPNOTSUPP)?.get_xattr(caller, dentry, name, value)
     }
 
-    fn list_xattrs(&self, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
-        self.lower().map_or(Ok(0), |lower| lower.list_xattrs(dentry, names))
+    fn list_xattrs(&self, caller: &dyn Caller, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
+        self.lower().map_or(Ok(0), |lower| lower.list_xattrs(caller, dentry, names))
     }
 
     /// Hands the host all that it holds back, before the host's `sync` or `syncfs`.
@@ -192,6 +229,15 @@ pub(crate) enum Mutability {
     /// Its names come and go by themselves, as in `/proc`.
     Fixed,
     ReadOnly,
+}
+
+/// What [`FileSystem::on_host`] is asked for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// inotify.
+    Watch,
+    /// Binding a socket to this name in a directory.
+    Bind(&'a [u8]),
 }
 
 pub(crate) struct MountInfo {
@@ -276,9 +322,10 @@ pub(crate) enum Resolved {
     /// The last name is a link with this target, and no other name is one.
     LastLink(Vec<u8>),
     /// The directory that holds the last name.
-    Parent(File),
+    Parent(Dentry),
 }
 
+#[derive(Clone)]
 pub(crate) struct DirEntry {
     pub name: Vec<u8>,
     pub inode: u64,

@@ -58,13 +58,16 @@ impl Dentry {
     /// What `/proc/self/fd` calls it: its guest path as of now, perhaps followed by ` (deleted)`,
     /// or a name such as `pipe:[N]`.
     pub fn name(&self, task: &impl Context) -> Result<Vec<u8>> {
+        if let Some(anchor) = task.mounts().anchor(self.origin()) {
+            return Ok(anchor.path.clone());
+        } else if let Some(path) = self.filesystem(task).path_of(task, self) {
+            return path;
+        }
         let file = match &self.0 {
             Handle::Virtual(path) => return Ok(path.path.clone()),
             Handle::Host(file) => file,
         };
-        if let Some(anchor) = task.mounts().anchor(file.origin) {
-            Ok(anchor.path.clone())
-        } else if let Some(text) = file.operations().link_text(task) {
+        if let Some(text) = file.operations().link_text(task) {
             Ok(text)
         } else {
             let name = file.host.host_name()?;

@@ -1,8 +1,11 @@
 //! Reading directories.
 //!
-//! A file system may stream a directory that holds no mount. Any other listing is put together anew
-//! for each call, and the host fd's offset holds the position of its next entry. An entry keeps its
-//! position while others come and go.
+//! A file system may stream a directory that holds no mount. Any other listing is put together, and
+//! the host fd's offset holds the position of its next entry. An entry keeps its position while others
+//! come and go, so any process can go on from there.
+
+use alloc::collections::VecDeque;
+use alloc::sync::Weak;
 
 use super::context::Context;
 use super::dentry::Dentry;
@@ -20,9 +23,34 @@ const END: u64 = 1 << 40;
 /// After those of `.` and `..`.
 const FIRST_POSITION: u64 = 2;
 
+/// Entries with their positions, in order.
+type Listing = Vec<(u64, DirEntry)>;
+
+/// The long listings that a process is in the middle of, so that each is put together once.
+#[derive(Default)]
+pub(crate) struct Listings(Mutex<VecDeque<(Weak<File>, Listing)>>);
+
+impl Listings {
+    const MOST: usize = 8;
+    const SHORTEST: usize = 256;
+
+    fn take(&self, file: &Arc<File>) -> Option<Listing> {
+        let mut all = self.0.lock();
+        let index = all.iter().position(|known| known.0.as_ptr() == Arc::as_ptr(file))?;
+        all.remove(index).map(|known| known.1)
+    }
+
+    fn keep(&self, file: &Arc<File>, listing: Listing) {
+        let mut all = self.0.lock();
+        all.truncate(Self::MOST - 1);
+        all.push_front((Arc::downgrade(file), listing));
+    }
+}
+
 /// `getdents64`.
 pub(crate) fn read_directory(
     task: &impl Context,
+    listings: &Listings,
     file: &Arc<File>,
     buffer: GuestAddr,
     len: usize,
@@ -30,7 +58,7 @@ pub(crate) fn read_directory(
     let directory = Dentry::from(file.clone());
     let anchor = task.mounts().anchor(file.origin).filter(|anchor| anchor.has_children());
     if anchor.is_none()
-        && let Some(done) = directory.filesystem(task).read_directory(file, buffer, len)
+        && let Some(done) = directory.filesystem(task).read_directory(task, file, buffer, len)
     {
         return done;
     }
@@ -38,27 +66,28 @@ pub(crate) fn read_directory(
     if position >= END {
         return Ok(0);
     }
-    let result = list(task, &directory, anchor).and_then(|entries| {
-        let (bytes, next) = records_from(entries, position, len)?;
+    let known = listings.take(file).filter(|_| position > 0);
+    let result = known.map_or_else(|| list(task, &directory, anchor), Ok).and_then(|entries| {
+        let (bytes, next) = records_from(&entries, position, len)?;
         pal::guest::write(buffer, &bytes)?;
+        if next < END && entries.len() >= Listings::SHORTEST {
+            listings.keep(file, entries);
+        }
         position = next;
         Ok(bytes.len())
     });
     file.host.seek(position as i64, libc::SEEK_SET as u32).and(result)
 }
 
-/// Every entry with its position. `anchor`'s children take the place of what they cover.
-fn list(
-    task: &impl Context,
-    directory: &Dentry,
-    anchor: Option<&Anchor>,
-) -> Result<Vec<(u64, DirEntry)>> {
+/// `anchor`'s children take the place of what they cover.
+fn list(task: &impl Context, directory: &Dentry, anchor: Option<&Anchor>) -> Result<Listing> {
     let entry = |name: &[u8], dentry: &Dentry| {
         let stat = dentry.stat(task)?;
         Result::Ok(DirEntry { name: name.to_vec(), inode: stat.inode, mode: stat.mode })
     };
     let mut entries = directory.filesystem(task).list(task, directory)?;
-    if let Some(own) = directory.virtual_path() {
+    let made_up = directory.virtual_path().filter(|_| entries.iter().all(|it| it.name != b"."));
+    if let Some(own) = made_up {
         let parent = lookup(task, Fd::AT_FDCWD, &join(&own.path, b".."), true)?;
         entries.splice(..0, [entry(b".", directory)?, entry(b"..", &parent)?]);
     }
@@ -68,8 +97,11 @@ fn list(
             entries.push(entry(child.name(), &child.dentry)?);
         }
     }
-    let position = if directory.host_file().is_some() { hashed_position } else { ordered_position };
-    Ok((0..).zip(entries).map(|(index, entry)| (position(index, &entry.name), entry)).collect())
+    let position = if made_up.is_some() { ordered_position } else { hashed_position };
+    let placed = (0..).zip(entries).map(|(index, entry)| (position(index, &entry.name), entry));
+    let mut listing: Listing = placed.collect();
+    listing.sort_unstable_by_key(|entry| entry.0);
+    Ok(listing)
 }
 
 fn hashed_position(_: u64, name: &[u8]) -> u64 {
@@ -88,13 +120,8 @@ fn ordered_position(index: u64, name: &[u8]) -> u64 {
 }
 
 /// What fits in `room` of the entries from `position` on, and the position after those.
-fn records_from(
-    mut entries: Vec<(u64, DirEntry)>,
-    position: u64,
-    room: usize,
-) -> Result<(Vec<u8>, u64)> {
-    entries.retain(|entry| entry.0 >= position);
-    entries.sort_unstable_by_key(|entry| entry.0);
+fn records_from(entries: &[(u64, DirEntry)], position: u64, room: usize) -> Result<(Vec<u8>, u64)> {
+    let entries = &entries[entries.partition_point(|entry| entry.0 < position)..];
     let (mut bytes, mut next) = (Vec::new(), position);
     for (index, (_, entry)) in entries.iter().enumerate() {
         if bytes.len() + record_len(&entry.name) > room {
@@ -116,13 +143,14 @@ mod tests {
             let name = name.as_bytes().to_vec();
             (ordered_position(0, &name), DirEntry { name, inode: 1, mode: libc::S_IFREG })
         };
-        let (mut bytes, next) = records_from(names.iter().map(entry).collect(), position, room)?;
+        let (mut bytes, next) =
+            records_from(&Vec::from_iter(names.iter().map(entry)), position, room)?;
         Ok((records(&mut bytes).map(|it| parse_record(it).unwrap().0.to_vec()).collect(), next))
     }
 
     #[test]
     fn a_listing_goes_on_where_it_stopped_although_entries_have_gone() {
-        let (first, next) = read(&["10", "2", "30"], 0, 48).unwrap();
+        let (first, next) = read(&["2", "10", "30"], 0, 48).unwrap();
         assert_eq!(first, [&b"2"[..], b"10"]);
         assert_eq!(read(&["30"], next, 48), Ok((vec![b"30".to_vec()], END)));
     }

@@ -34,13 +34,13 @@ pub(crate) use self::file::{
 };
 pub(crate) use self::filesystem::{
     Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MountInfo, Mutability,
-    New, PathLimits, Resolved, Step, filesystem_named, has, register_filesystems,
+    New, PathLimits, Purpose, Resolved, Step, filesystem_named, has, register_filesystems,
 };
 pub(crate) use self::fs_context::{FsContext, WorkingDirectory};
 pub(crate) use self::inode::{give_guest_owners, read_only};
 pub(crate) use self::kinds::{FileType, register_file_types, saver_named, saver_of};
 pub(crate) use self::label::Label;
-pub(crate) use self::listing::read_directory;
+pub(crate) use self::listing::{Listings, read_directory};
 pub(crate) use self::mounts::{Anchor, Mounts};
 pub(crate) use self::names::{guest_path, last_host_path};
 pub(crate) use self::origin::{Origin, VirtualPath};

@@ -1,11 +1,12 @@
 //! The mount tree. It is built once, by the first process, and never changes.
 
 use super::dentry::{Dentry, Handle};
+use super::file::File;
 use super::filesystem;
 use super::filesystem::FileSystem;
 use super::origin::Origin;
-use crate::base::config::MountSpec;
-use crate::base::path::join;
+use crate::base::config::{Config, MountSpec};
+use crate::base::path::{join, names};
 use crate::base::prelude::*;
 
 /// A mount point, or a directory on the way to one.
@@ -40,6 +41,8 @@ struct Mount {
     filesystem: usize,
     of_host_files: usize,
     is_transparent: bool,
+    /// See [`FileSystem::private`].
+    private: Option<File>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,26 +58,28 @@ fn index_of(name: &str) -> Result<usize> {
 }
 
 impl Mount {
-    fn new(name: &str) -> Result<Self> {
-        let (all, filesystem) = (filesystem::registered(), index_of(name)?);
+    fn new(spec: &MountSpec, config: &Config) -> Result<Self> {
+        let (all, filesystem) = (filesystem::registered(), index_of(&spec.filesystem)?);
         let other = all[filesystem].of_host_files();
         let of_host_files = other.map_or(Ok(filesystem), |other| index_of(other.name()))?;
-        Ok(Self { filesystem, of_host_files, is_transparent: all[of_host_files].is_transparent() })
+        let is_transparent = all[of_host_files].is_transparent();
+        let private = if spec.is_covered { None } else { all[filesystem].private(spec, config)? };
+        Ok(Self { filesystem, of_host_files, is_transparent, private })
     }
 }
 
 impl Mounts {
     /// Opens every mount's source. A failure comes with the index of its mount.
-    pub fn new(specs: &[MountSpec]) -> core::result::Result<Self, (usize, Errno)> {
+    pub fn new(config: &Config) -> core::result::Result<Self, (usize, Errno)> {
         let mut mounts = Self { mounts: Vec::new(), anchors: Vec::new() };
-        for (index, spec) in specs.iter().enumerate() {
-            mounts.add(spec).map_err(|error| (index, error))?;
+        for (index, spec) in config.mounts.iter().enumerate() {
+            mounts.add(spec, config).map_err(|error| (index, error))?;
         }
         Ok(mounts)
     }
 
-    fn add(&mut self, spec: &MountSpec) -> Result<()> {
-        let (index, mount) = (self.mounts.len() as u32, Mount::new(&spec.filesystem)?);
+    fn add(&mut self, spec: &MountSpec, config: &Config) -> Result<()> {
+        let (index, mount) = (self.mounts.len() as u32, Mount::new(spec, config)?);
         let filesystem = filesystem::registered()[mount.filesystem];
         self.mounts.push(mount);
         if spec.is_covered {
@@ -137,6 +142,17 @@ impl Mounts {
             Handle::Virtual(path) => index_of(&path.filesystem).ok(),
         };
         filesystem::registered()[index.unwrap_or(0)]
+    }
+
+    /// What [`FileSystem::private`] gave for the mount.
+    #[inline]
+    pub fn private(&self, origin: Origin) -> Option<&File> {
+        self.mount(origin)?.private.as_ref()
+    }
+
+    /// The anchor that has this guest path.
+    pub fn anchor_at(&self, path: &[u8]) -> Option<&Anchor> {
+        names(path).try_fold(self.root(), |anchor, name| self.child(anchor, name))
     }
 
     /// The file system of each mount, with repetitions.

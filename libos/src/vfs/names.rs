@@ -2,7 +2,7 @@
 
 use super::copy;
 use crate::base::config::{Config, MountSpec};
-use crate::base::path::{join, strip_directory};
+use crate::base::path::join;
 use crate::base::prelude::*;
 
 /// The canonical host path that a file has, or had last, and whether it has been deleted.
@@ -25,7 +25,7 @@ pub(crate) fn guest_path(
         return Some(path.to_vec());
     }
     let inside = |mount: &MountSpec| {
-        let rest = strip_directory(host, mount.host_path()?)?;
+        let rest = mount.path_within(host)?;
         Some((rest.len(), join(&mount.path, rest)))
     };
     let best = || config.mounts.iter().rev().filter_map(inside).min_by_key(|(left, _)| *left);

@@ -15,7 +15,6 @@ use super::context::Context;
 use super::file::{File, Operations};
 use super::origin::Origin;
 use crate::base::config::{Key, MountSpec};
-use crate::base::path::strip_directory;
 use crate::base::prelude::*;
 use crate::base::rundir::RunDir;
 use crate::base::state::encode;
@@ -46,7 +45,7 @@ impl Identity {
             return origin;
         }
         let depth = |(index, mount): (usize, &MountSpec)| {
-            Some((strip_directory(&self.host_name, mount.host_path()?)?.len(), index as u32))
+            Some((mount.path_within(&self.host_name)?.len(), index as u32))
         };
         origin.mount =
             task.config().mounts.iter().enumerate().filter_map(depth).min().map(|(_, index)| index);

@@ -213,8 +213,8 @@ impl<'a, C: Context> Walk<'a, C> {
                                     (path.len(), true, self.links + 1);
                                 continue;
                             }
-                            Some(Resolved::Parent(file)) => {
-                                (at, left) = (Place::Owned(file.into()), split_last(rest).1.len());
+                            Some(Resolved::Parent(parent)) => {
+                                (at, left) = (Place::Owned(parent), split_last(rest).1.len());
                                 continue;
                             }
                         }
@@ -263,8 +263,11 @@ impl<'a, C: Context> Walk<'a, C> {
                 None => return Ok(scope.clone()),
             }
         }
-        match (self.mounts.anchor(at.origin()), &at.0) {
-            (Some(anchor), _) => Ok(Place::Anchor(&self.mounts.parent(anchor).dentry)),
+        if let Some(anchor) = self.mounts.anchor(at.origin()) {
+            return Ok(Place::Anchor(&self.mounts.parent(anchor).dentry));
+        }
+        match (self.mounts.filesystem(at).parent(self.task, at), &at.0) {
+            (Some(parent), _) => parent.map(Place::Owned),
             (None, Handle::Virtual(at)) if !at.is_directory() => Err(ENOTDIR),
             (None, Handle::Virtual(at)) => {
                 path_lookup(self.task, Fd::AT_FDCWD, split_last(&at.path).0, TO_DIRECTORY)

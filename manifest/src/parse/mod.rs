@@ -64,6 +64,7 @@ fn read(root: &Table<'_>) -> Manifest {
         env: loader::env(&loader),
         uid: loader::id(&loader, "uid"),
         gid: loader::id(&loader, "gid"),
+        groups: Vec::new(),
         log_level,
         log_file,
         disable_aslr: loader.flag("insecure__disable_aslr").unwrap_or(false),

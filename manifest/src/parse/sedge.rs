@@ -24,6 +24,7 @@ pub(super) fn read(sedge: &Table<'_>) -> Sedge {
         as_pid_1: sedge.flag("as_pid_1").unwrap_or(false),
         share_random_state: sedge.flag("insecure__share_random_state").unwrap_or(false),
         hostname: sedge.get("hostname").and_then(|node| hostname(&node)),
+        changes: None,
         limits: limits(&sedge.table("limits")),
     }
 }

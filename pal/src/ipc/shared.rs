@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 
 use crate::errno::{EINVAL, Result};
 use crate::fd::HostFd;
-use crate::layout::{self, PAGE};
+use crate::layout::{self, PAGE, READ_WRITE};
 use crate::pid::AtomicHostPid;
 
 /// What may lie in memory that other processes write at any time. [`crate::shareable`] implements it.
@@ -56,12 +56,13 @@ pub struct SharedFile {
 /// A mapping that this process has made or inherited. It is written once, and `start` last.
 struct Attached {
     start: AtomicU64,
-    /// The file's identity, and the mapping's length.
+    /// The file's identity, and the mapping's length with its protection.
     key: [AtomicU64; 3],
 }
 
-/// A guest's process has one. A process that has used them all maps again on each call.
-static ATTACHED: [Attached; 8] =
+/// A guest's process has the registry, the table of inodes at each of its sizes, and an index for
+/// each image. One that has used them all maps again on each call.
+static ATTACHED: [Attached; 32] =
     [const { Attached { start: AtomicU64::new(0), key: [const { AtomicU64::new(0) }; 3] } }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -79,30 +80,73 @@ impl SharedFile {
     /// Maps the start of the file for the rest of the process's life, or finds it mapped already.
     pub fn attach<T: Shareable>(&self) -> Result<&'static T> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= PAGE as usize) };
-        let start = self.map(size_of::<T>())?;
+        if self.len < size_of::<T>() as u64 {
+            return Err(EINVAL);
+        }
+        let start = self.map(size_of::<T>(), READ_WRITE)?;
         // SAFETY: the mapping is aligned, long enough and never unmapped, and any bytes are a valid
         // `T`, which others change only as they would change atomics.
         Ok(unsafe { &*(start as *const T) })
     }
 
-    fn map(&self, len: usize) -> Result<u64> {
-        if self.len < len as u64 {
-            return Err(EINVAL);
-        }
-        let key = [self.identity.0, self.identity.1, len as u64];
-        for attached in &ATTACHED {
+    /// Like [`Self::attach`], for a file that grows. A word beyond its end faults.
+    #[inline]
+    pub fn words(&self, count: usize) -> Result<&'static [AtomicU64]> {
+        let start = self.map(count.checked_mul(8).ok_or(EINVAL)?, READ_WRITE)?;
+        // SAFETY: as for `attach`.
+        Ok(unsafe { core::slice::from_raw_parts(start as *const AtomicU64, count) })
+    }
+
+    /// Like [`Self::attach`], for the whole of a file that is only read.
+    #[inline]
+    pub fn read_only(&self) -> Result<ReadOnly> {
+        let len = self.len as usize;
+        Ok(ReadOnly { start: self.map(len, libc::PROT_READ)? as usize, len })
+    }
+
+    fn map(&self, len: usize, protection: i32) -> Result<u64> {
+        let key = [self.identity.0, self.identity.1, (len as u64) << 2 | protection as u64];
+        for attached in ATTACHED.iter().take(USED.load(Relaxed)) {
             let start = attached.start.load(Acquire);
             let is_it = attached.key.each_ref().map(|word| word.load(Relaxed)) == key;
             if start != 0 && is_it && layout::is_guarded(start, len) {
                 return Ok(start);
             }
         }
-        let start = layout::map_guarded(len, libc::MAP_SHARED, self.fd.0)? as u64;
+        let start = layout::map_guarded(len, protection, libc::MAP_SHARED, self.fd.0)? as u64;
         if let Some(attached) = ATTACHED.get(USED.fetch_add(1, Relaxed)) {
             attached.key.iter().zip(key).for_each(|(word, value)| word.store(value, Relaxed));
             attached.start.store(start, Release);
         }
         Ok(start)
+    }
+}
+
+/// A mapped file that another process may write, and that is therefore only copied from.
+#[derive(Clone, Copy)]
+pub struct ReadOnly {
+    start: usize,
+    len: usize,
+}
+
+impl ReadOnly {
+    /// `None` unless it lies inside, and is aligned.
+    #[inline]
+    pub fn get<T: FromBytes + Copy>(self, offset: usize) -> Option<T> {
+        let fits = offset.checked_add(size_of::<T>())? <= self.len;
+        let place = self.start.wrapping_add(offset) as *const T;
+        // SAFETY: the mapping is never unmapped, and any bytes are a valid `T`.
+        (fits && place.is_aligned()).then(|| unsafe { place.read_volatile() })
+    }
+
+    #[inline]
+    pub fn bytes(self, offset: usize, len: usize) -> Option<impl Iterator<Item = u8>> {
+        let end = offset.checked_add(len).filter(|&end| end <= self.len)?;
+        // SAFETY: each lies in the mapping, which is never unmapped.
+        Some(
+            (offset..end)
+                .map(move |at| unsafe { ((self.start + at) as *const u8).read_volatile() }),
+        )
     }
 }
 

@@ -25,12 +25,14 @@
 
 #![warn(missing_docs)]
 
+pub mod changes;
 mod child;
 mod command;
 mod crash;
 mod error;
 mod guest_tree;
 mod host;
+pub mod image;
 mod instance;
 mod launch;
 mod report;

@@ -115,7 +115,13 @@ impl FileSystem for EncryptedFs {
         Ok(entries.filter(|entry| !is_reserved(&entry.name)).collect())
     }
 
-    fn read_directory(&self, file: &File, buffer: GuestAddr, len: usize) -> Option<Result<usize>> {
+    fn read_directory(
+        &self,
+        _: &dyn Caller,
+        file: &File,
+        buffer: GuestAddr,
+        len: usize,
+    ) -> Option<Result<usize>> {
         Some(read_unreserved(&file.host, buffer, len))
     }
 

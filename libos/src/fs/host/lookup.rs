@@ -64,7 +64,7 @@ pub(super) fn resolve_parent(
 ) -> Result<Option<Resolved>> {
     let limits = PathLimits { how: TO_DIRECTORY, ..limits };
     Ok(try_open(config, directory, split_last(path).0, limits, RESOLVE_NO_SYMLINKS)?
-        .map(Resolved::Parent))
+        .map(|parent| Resolved::Parent(parent.into())))
 }
 
 /// `None` means that the names lead out of the host's reach.

@@ -53,6 +53,33 @@ pub(super) fn check_open(config: &Config, file: &File, how: OpenHow) -> Result<(
     if is_refused_write(config, file, how) { refuse_write(&file.host, how) } else { Ok(()) }
 }
 
+/// The rest of an open directory's entries.
+pub(super) fn entries_of(directory: &HostFd) -> Result<Vec<DirEntry>> {
+    let (mut entries, mut bytes) = (Vec::new(), vec![0; 16 << 10]);
+    while let len @ 1.. = directory.read_entries(Sink::own(&mut bytes))? {
+        let parsed = records(&mut bytes[..len]).filter_map(|record| parse_record(record));
+        entries.extend(parsed.map(|(name, inode, mode)| DirEntry {
+            name: name.to_vec(),
+            inode,
+            mode,
+        }));
+    }
+    Ok(entries)
+}
+
+/// The extended attributes that a guest can set. The host's security labels are the host's to give.
+pub(crate) fn guest_xattrs(file: &HostFd) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+    let fetch = |read: &dyn Fn(Sink<'_>) -> Result<usize>| {
+        let mut bytes = vec![0; read(Sink::own(&mut []))?];
+        read(Sink::own(&mut bytes)).map(|_| bytes)
+    };
+    let names = fetch(&|to| file.list_attributes(to)).unwrap_or_default();
+    let names = names.split(|&byte| byte == 0);
+    let own =
+        names.filter(|name| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl"));
+    own.map(|name| Ok((name.to_vec(), fetch(&|to| file.attribute(name, to))?))).collect()
+}
+
 /// The host's id for a user or a group of the guest's.
 fn host_id(config: &Config, id: u32, guest: u32, host: u32) -> Result<u32> {
     // With the host's own id, the file would seem to be the guest's, and not this id's.
@@ -153,7 +180,7 @@ impl FileSystem for HostFs {
     }
 
     /// Looking up `.` checks that it is a directory and may be searched.
-    fn enter(&self, directory: &Dentry) -> Result<Dentry> {
+    fn enter(&self, _: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
         let host = path::open_at(&file_of(directory)?.host, b".", OpenHow::new(libc::O_PATH))?;
         Ok(File::at(host, directory.origin(), HostFile).into())
     }
@@ -207,19 +234,16 @@ impl FileSystem for HostFs {
     fn list(&self, _: &dyn Caller, directory: &Dentry) -> Result<Vec<DirEntry>> {
         let directory = &file_of(directory)?.host;
         directory.seek(0, libc::SEEK_SET as u32)?;
-        let (mut entries, mut bytes) = (Vec::new(), vec![0; 16 << 10]);
-        while let len @ 1.. = directory.read_entries(Sink::own(&mut bytes))? {
-            let parsed = records(&mut bytes[..len]).filter_map(|record| parse_record(record));
-            entries.extend(parsed.map(|(name, inode, mode)| DirEntry {
-                name: name.to_vec(),
-                inode,
-                mode,
-            }));
-        }
-        Ok(entries)
+        entries_of(directory)
     }
 
-    fn read_directory(&self, file: &File, buffer: GuestAddr, len: usize) -> Option<Result<usize>> {
+    fn read_directory(
+        &self,
+        _: &dyn Caller,
+        file: &File,
+        buffer: GuestAddr,
+        len: usize,
+    ) -> Option<Result<usize>> {
         Some(file.host.read_entries(Sink::guest(buffer, len)))
     }
 
@@ -257,11 +281,17 @@ impl FileSystem for HostFs {
         }
     }
 
-    fn get_xattr(&self, dentry: &Dentry, name: &[u8], value: Sink<'_>) -> Result<usize> {
+    fn get_xattr(
+        &self,
+        _: &dyn Caller,
+        dentry: &Dentry,
+        name: &[u8],
+        value: Sink<'_>,
+    ) -> Result<usize> {
         file_of(dentry)?.host.attribute(name, value)
     }
 
-    fn list_xattrs(&self, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
+    fn list_xattrs(&self, _: &dyn Caller, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
         file_of(dentry)?.host.list_attributes(names)
     }
 }

@@ -199,7 +199,7 @@ impl FileSystem for Kernfs {
         KernfsFile::open(at, flags)
     }
 
-    fn enter(&self, directory: &Dentry) -> Result<Dentry> {
+    fn enter(&self, _: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
         if directory.is_directory()? { Ok(directory.clone()) } else { Err(ENOTDIR) }
     }
 

@@ -139,13 +139,15 @@ pub(super) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u
     let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
     let is_taken = || vfs::lookup(task, Fd::AT_FDCWD, path, false).is_ok();
     let is_writable = entry.directory.mutability(task) == Mutability::Writable;
-    let directory = match entry.directory.host_file() {
-        _ if entry.anchor.is_some() || entry.is_special() => {
-            return Err(EEXIST);
-        }
-        Some(directory) if is_writable => &directory.host,
-        _ => return Err(if is_taken() { EEXIST } else { EROFS }),
+    if entry.anchor.is_some() || entry.is_special() {
+        return Err(EEXIST);
+    }
+    let (filesystem, purpose) = (entry.directory.filesystem(task), vfs::Purpose::Bind(entry.name));
+    let on_host = is_writable.then(|| filesystem.on_host(task, &entry.directory, purpose));
+    let Some(directory) = on_host.transpose()?.flatten() else {
+        return Err(if is_taken() { EEXIST } else { EROFS });
     };
+    let directory = &directory.host;
     let (key, own) = (remember(task, &[shown, b"\0"].concat())?, &task.rundir().0);
     let passage = format!(".{key}.{}", task.tid());
     let through = format!("{}/{passage}", own.magic_path());

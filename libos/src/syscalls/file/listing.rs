@@ -20,5 +20,5 @@ fn getdents(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
 }
 
 fn getdents64(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
-    vfs::read_directory(task, &task.file(fd)?, buffer, len as usize)
+    vfs::read_directory(task, task.listings(), &task.file(fd)?, buffer, len as usize)
 }

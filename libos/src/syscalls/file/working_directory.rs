@@ -26,12 +26,12 @@ fn fchdir(task: &Task, fd: Fd) -> Result<()> {
 
 fn chroot(task: &Task, path: PathArg) -> Result<()> {
     let root = find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?;
-    root.filesystem(task).enter(&root)?;
+    root.filesystem(task).enter(task, &root)?;
     Err(unsupported(format_args!("system call chroot"), EPERM))
 }
 
 fn enter(task: &Task, dentry: Dentry) -> Result<()> {
-    dentry.filesystem(task).enter(&dentry).map(|dentry| task.set_directory(dentry))
+    dentry.filesystem(task).enter(task, &dentry).map(|dentry| task.set_directory(dentry))
 }
 
 fn getcwd(task: &Task, buffer: OutBytes, len: usize) -> Result<usize> {

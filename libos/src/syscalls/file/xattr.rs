@@ -99,12 +99,12 @@ fn get(
 ) -> Result<usize> {
     let name = read_name(name)?;
     let dentry = subject.find(task)?;
-    dentry.filesystem(task).get_xattr(&dentry, &name, Sink::guest(value, len))
+    dentry.filesystem(task).get_xattr(task, &dentry, &name, Sink::guest(value, len))
 }
 
 fn list(task: &Task, subject: Subject, names: OutBytes, len: usize) -> Result<usize> {
     let dentry = subject.find(task)?;
-    dentry.filesystem(task).list_xattrs(&dentry, Sink::guest(names.0, len))
+    dentry.filesystem(task).list_xattrs(task, &dentry, Sink::guest(names.0, len))
 }
 
 fn remove(task: &Task, subject: Subject, name: PathArg) -> Result<()> {

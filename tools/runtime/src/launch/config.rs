@@ -44,6 +44,7 @@ pub fn build(
         mounts: mounts(manifest, directory)?,
         uid: manifest.uid,
         gid: manifest.gid,
+        groups: manifest.groups.clone(),
         host_uid: rustix::process::geteuid().as_raw(),
         host_gid: rustix::process::getegid().as_raw(),
         has_unmapped_owners: false,

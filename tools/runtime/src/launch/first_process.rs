@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::fs::{MemfdFlags, SealFlags, memfd_create};
 use sedge_libos::config::{Config, Entrypoint};
-use sedge_libos::{Registry, Resources};
+use sedge_libos::{InodeTable, Registry, Resources};
 use sedge_manifest::Manifest;
 use sedge_pal::HostFd;
 use sedge_pal::ipc::shared::SharedFile;
@@ -52,6 +52,12 @@ pub fn create_registry() -> Result<(OwnedFd, &'static Registry)> {
     create().map_err(failed_to("set up the instance's process table"))
 }
 
+fn create_inode_table() -> io::Result<InodeTable> {
+    let file = memfd_create("inodes", MemfdFlags::CLOEXEC)?;
+    rustix::fs::ftruncate(&file, InodeTable::EMPTY_LEN)?;
+    InodeTable::new(host::pal_fd(file)).map_err(host::io_error)
+}
+
 impl FirstProcess<'_> {
     pub fn wall(&self, directory: &InstanceDirectory) -> Result<Wall> {
         // SAFETY: the inherited fds were found open, and nothing closes them before the guest starts.
@@ -87,6 +93,7 @@ impl FirstProcess<'_> {
             registry: SharedFile::new(host::pal_fd(registry))
                 .map_err(host::io_error)
                 .map_err(failed_to("use the instance's process table"))?,
+            inodes: create_inode_table().map_err(failed_to("set up the table of inodes"))?,
             directory: host::pal_fd(directory.map_err(|error| cannot("open", shared, error))?),
             binary: host::pal_fd(wall.open_binary()?),
             executes_again: false,

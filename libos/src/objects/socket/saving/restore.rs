@@ -1,7 +1,6 @@
 //! Makes a saved socket again.
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, SOL_SOCKET};
-use sedge_pal::file::directory::Name;
 use sedge_pal::socket::{self, Address, Socket};
 use zerocopy::IntoBytes;
 
@@ -65,10 +64,8 @@ fn bind(saved: &schema::Socket, task: &Task, fd: &HostFd) -> Result<()> {
         let probe = socket::new(AF_UNIX as u16, (saved.kind | libc::SOCK_NONBLOCK) as u32, 0)?;
         let path_to_old = address(saved, old.host.magic_path().as_bytes())?;
         let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
-        if let (Err(ECONNREFUSED), Some(directory)) =
-            (Socket(&probe).connect(&path_to_old), entry.directory.host_file())
-        {
-            Name { directory: &directory.host, name: entry.name }.remove(false)?;
+        if Socket(&probe).connect(&path_to_old) == Err(ECONNREFUSED) {
+            entry.remove(task, false)?;
         }
     }
     let umask = pal::process::set_umask(!mode & 0o777);

@@ -1,0 +1,127 @@
+//! What lies beneath an overlay: a host directory, or an unpacked image with its index.
+
+use sedge_pal::fd::Stat;
+use sedge_pal::file::path::{self, OpenHow};
+use sedge_pal::ipc::shared::SharedFile;
+
+use super::index::{Index, Xattrs};
+use crate::base::config::{Config, LowerSpec};
+use crate::base::prelude::*;
+use crate::fs::host::{entries_of, guest_xattrs};
+use crate::vfs::DirEntry;
+
+/// Its paths start at its root, whose own is empty. A link on the way is `ELOOP`, and none is followed.
+#[derive(Serialize, Deserialize)]
+pub struct Lower {
+    tree: HostFd,
+    index: Option<SharedFile>,
+    /// Whether the host refuses a link on the way by itself.
+    is_nosymfollow: bool,
+    /// The host's user and group, and whose their files seem to be.
+    own: [(u32, u32); 2],
+    has_unmapped_owners: bool,
+}
+
+/// Opens what `path` leads to below `directory`, with no link on the way. It may be one itself.
+pub(super) fn open_beneath(directory: &HostFd, path: &[u8], flags: i32) -> Result<HostFd> {
+    let resolve = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS;
+    let how = OpenHow { resolve, ..OpenHow::new(flags | libc::O_NOFOLLOW) };
+    path::open_own_at(directory, if path.is_empty() { b"." } else { path }, how)
+}
+
+impl Lower {
+    /// Of `config` it uses the ids. An index that is none gives `EIO`.
+    pub fn open(spec: &LowerSpec, config: &Config) -> Result<Self> {
+        let open_index = |path| {
+            let file = SharedFile::new(path::open_host(path, libc::O_RDONLY)?)?;
+            Index::map(&file)?.check().map(|()| file)
+        };
+        let (uid, gid) = if spec.is_roots { (0, 0) } else { (config.uid, config.gid) };
+        Ok(Self {
+            tree: path::open_host(&spec.directory, libc::O_PATH | libc::O_DIRECTORY)?,
+            index: spec.index.as_deref().map(open_index).transpose()?,
+            is_nosymfollow: config.has_nosymfollow_sources,
+            own: [(config.host_uid, uid), (config.host_gid, gid)],
+            has_unmapped_owners: config.has_unmapped_owners,
+        })
+    }
+
+    fn index(&self) -> Result<Option<Index>> {
+        self.index.as_ref().map(Index::map).transpose()
+    }
+
+    /// The device of its root, as [`Self::stat`] gives it.
+    pub(super) fn device(&self) -> Result<u64> {
+        if self.index.is_some() { Ok(0) } else { Ok(self.tree.stat()?.device) }
+    }
+
+    /// With the guest's owners.
+    pub fn stat(&self, path: &[u8]) -> Result<Stat> {
+        if let Some(index) = self.index()? {
+            return index.find(path).map(|entry| entry.stat());
+        }
+        let mut stat = match path {
+            [] => self.tree.stat()?,
+            _ if self.is_nosymfollow || !path.contains(&b'/') => {
+                path::stat_entry(&self.tree, path)?
+            }
+            _ => self.open_file(path, libc::O_PATH)?.stat()?,
+        };
+        for (id, (host, guest)) in [&mut stat.uid, &mut stat.gid].into_iter().zip(self.own) {
+            *id = match *id {
+                id if id == host => guest,
+                crate::base::config::UNMAPPED_ID if self.has_unmapped_owners => 0,
+                id => id,
+            };
+        }
+        Ok(stat)
+    }
+
+    /// The host's file that holds its content.
+    pub fn open_file(&self, path: &[u8], flags: i32) -> Result<HostFd> {
+        open_beneath(&self.tree, path, flags)
+    }
+
+    /// `EINVAL` if it is no link.
+    pub fn read_link(&self, path: &[u8]) -> Result<Vec<u8>> {
+        match self.index()? {
+            Some(index) => index.target(&index.find(path)?),
+            None => path::read_link(&self.open_file(path, libc::O_PATH)?, b"")
+                .map_err(|error| if error == ENOENT { EINVAL } else { error }),
+        }
+    }
+
+    /// Without `.` and `..`.
+    pub(super) fn list(&self, path: &[u8]) -> Result<Vec<DirEntry>> {
+        let Some(index) = self.index()? else {
+            let mut all = entries_of(&self.open_file(path, libc::O_RDONLY | libc::O_DIRECTORY)?)?;
+            all.retain(|entry| !matches!(&entry.name[..], b"." | b".."));
+            return Ok(all);
+        };
+        let all = index.children(&index.find(path)?)?.into_iter().map(|(name, entry)| {
+            let Stat { inode, mode, .. } = entry.stat();
+            DirEntry { name, inode, mode }
+        });
+        Ok(all.collect())
+    }
+
+    /// The names in a directory, in no order.
+    pub fn names(&self, path: &[u8]) -> Result<Vec<Vec<u8>>> {
+        Ok(self.list(path)?.into_iter().map(|entry| entry.name).collect())
+    }
+
+    pub fn xattrs(&self, path: &[u8]) -> Result<Xattrs> {
+        match self.index()? {
+            Some(index) => index.xattrs(&index.find(path)?),
+            None => guest_xattrs(&self.open_file(path, libc::O_PATH)?),
+        }
+    }
+
+    /// Whether the host lets its user do what the `R_OK` and `X_OK` bits of `mode` ask.
+    pub(super) fn check_access(&self, path: &[u8], mode: u32) -> Result<()> {
+        match self.index {
+            Some(_) => Ok(()),
+            None => self.open_file(path, libc::O_PATH)?.check_access(mode),
+        }
+    }
+}

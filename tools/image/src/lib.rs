@@ -1,0 +1,1 @@
+//! Fetches, unpacks and writes container images.

@@ -1,0 +1,1 @@
+//! What a guest has changed in its overlays, where that is kept.

@@ -1,0 +1,1 @@
+//! Container images, as the cache holds them.
