@@ -16,6 +16,7 @@ mod exec;
 mod expand;
 mod model;
 mod origins;
+mod overlays;
 mod parse;
 pub mod path;
 mod runtime;
@@ -26,7 +27,7 @@ mod units;
 mod variable;
 
 pub use diagnostic::{Diagnostic, Located, Location, Severity};
-pub use exec::{ExecError, ExecRequest};
+pub use exec::{Bind, ExecError, ExecRequest, ExecRoot};
 pub use expand::{expand, hash_file};
 pub use model::*;
 pub use origins::ENDINGS;

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::path::mount_holding;
+use crate::path::{beneath, clean, mount_holding};
 use crate::{Located, Location};
 
 /// The world that a guest runs in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// `libos.entrypoint`: a guest path, as written. A relative one starts at `start_dir`.
+    /// It is empty if it is left to the image.
     pub entrypoint: Located<PathBuf>,
     /// Where the arguments come from. [`Manifest::argv`] computes them.
     pub argv: Located<Argv>,
@@ -30,6 +31,9 @@ pub struct Manifest {
     /// The guest's supplementary groups, which an image gives its user.
     #[serde(default)]
     pub groups: Vec<u32>,
+    /// What is still to come from the image at the root. The launcher fills that in.
+    #[serde(default)]
+    pub image_defaults: Option<ImageDefaults>,
     /// `loader.log_level`.
     pub log_level: LogLevel,
     /// `loader.log_file`: a host path to append the log to, in place of stderr.
@@ -50,6 +54,20 @@ pub struct Manifest {
     /// the manifest or template of the same name. Absolute as named, and filled by the loader.
     #[serde(default)]
     pub origins: Vec<PathBuf>,
+}
+
+/// What goes before the settings of the image at the root. The default leaves all to the image.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ImageDefaults {
+    /// The first words of argv, in place of the image's entrypoint and its command.
+    pub entrypoint: Option<Vec<Vec<u8>>>,
+    /// `USER` or `USER:GROUP`, by names or numbers, in place of the image's user.
+    pub user: Option<String>,
+    /// [`Manifest::gid`] holds, whatever the user's group is.
+    pub has_gid: bool,
+    /// [`Fs::start_dir`] holds, in place of the image's working directory.
+    pub has_start_dir: bool,
 }
 
 /// The source of the first program's arguments.
@@ -181,6 +199,21 @@ impl Fs {
     pub fn mount_of(&self, guest: &Path) -> &Mount {
         let points = self.mounts.iter().map(|mount| &*mount.path);
         mount_holding(points, guest).map_or(&self.root, |index| &self.mounts[index])
+    }
+
+    /// The guest path at which a mount shows a clean host path: the same path, if there is a choice.
+    pub fn guest_path_of(&self, host: &Path) -> Option<PathBuf> {
+        let through = |mount: &Mount| {
+            let (MountKind::Chroot { source, .. } | MountKind::Overlay { source, .. }) =
+                &mount.kind
+            else {
+                return None;
+            };
+            let guest = clean(&mount.path.join(beneath(host, &clean(source))?));
+            std::ptr::eq(self.mount_of(&guest), mount).then_some(guest)
+        };
+        let same = through(self.mount_of(host)).filter(|guest| guest == host);
+        same.or_else(|| self.all_mounts().rev().find_map(through))
     }
 
     /// The later mount that hides all of `mount`, which is one of these.

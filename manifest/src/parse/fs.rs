@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::reader::{Node, Table};
-use crate::path::{beneath, clean, quote};
+use crate::path::{clean, quote};
 use crate::{Fs, Located, Location, Mount, MountKind, runtime};
 
 /// More mounts than this are refused: each holds a host fd, and lookups walk the list.
@@ -15,13 +15,17 @@ enum Type {
     Tmpfs,
     Encrypted,
     UntrustedShm,
+    Overlay,
+    Image,
 }
 
-const TYPES: [(&str, Type); 4] = [
+const TYPES: [(&str, Type); 6] = [
     ("chroot", Type::Chroot),
     ("tmpfs", Type::Tmpfs),
     ("encrypted", Type::Encrypted),
     ("untrusted_shm", Type::UntrustedShm),
+    ("overlay", Type::Overlay),
+    ("image", Type::Image),
 ];
 
 pub(super) fn read(fs: &Table<'_>) -> Fs {
@@ -130,6 +134,8 @@ fn mount(table: &Table<'_>, is_root: bool) -> Option<Mount> {
             source: source(&["file:"])?.1,
         },
         Type::UntrustedShm => MountKind::UntrustedShm { source: source(&["dev:"])?.1 },
+        Type::Overlay => MountKind::Overlay { source: source(&["file:"])?.1, is_roots: false },
+        Type::Image => image(table, uri.as_ref())?,
     };
     // Every guest of this user shares the runtime directory, so none may change it unasked.
     let shared = matches!(&kind, MountKind::Chroot { source, .. } if runtime::holds(source));
@@ -137,19 +143,29 @@ fn mount(table: &Table<'_>, is_root: bool) -> Option<Mount> {
     Some(Mount { path: "/".into(), kind, read_only, immutable, location: table.location() })
 }
 
-/// The guest path at which a `chroot` mount shows a host path. Older keys name files that way.
-pub(super) fn guest_path_of(fs: &Fs, host: &Path) -> Option<PathBuf> {
-    let host = clean(host);
-    fs.all_mounts().rev().find_map(|mount| {
-        let MountKind::Chroot { source, .. } = &mount.kind else { return None };
-        let guest = clean(&mount.path.join(beneath(&host, &clean(source))?));
-        std::ptr::eq(fs.mount_of(&guest), mount).then_some(guest)
-    })
+/// An image by its reference, or an unpacked one by `file:` and its directory.
+fn image(table: &Table<'_>, uri: Option<&Node<'_>>) -> Option<MountKind> {
+    let Some(uri) = uri else {
+        table
+            .missing("uri", "name the image, as in uri = \"python:3.12\" or uri = \"oci:DIR:TAG\"");
+        return None;
+    };
+    match uri.nonempty_string()? {
+        text if text.starts_with("file:") => {
+            Some(MountKind::Overlay { source: uri.file_uri()?, is_roots: true })
+        }
+        text if text.starts_with(['/', '.']) => {
+            let (layout, tree) = (quote(format!("oci:{text}")), quote(format!("file:{text}")));
+            let fix = format!("write {layout} for an OCI layout, or {tree} for an unpacked tree");
+            uri.reject("a path alone does not say what kind of image it holds", fix)
+        }
+        text => Some(MountKind::Image { reference: text.into(), id: None }),
+    }
 }
 
 /// The guest path of a host file, which is mounted read-only if no mount shows it yet.
 pub(super) fn expose(fs: &mut Fs, host: &Path, node: &Node<'_>) -> PathBuf {
-    guest_path_of(fs, host).unwrap_or_else(|| {
+    fs.guest_path_of(&clean(host)).unwrap_or_else(|| {
         let guest = clean(&Path::new("/").join(host));
         if guest.parent().is_some() {
             fs.mounts.push(Mount { read_only: true, ..chroot(&guest, host, node.location()) });

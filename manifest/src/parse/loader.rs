@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use super::reader::{Node, Table};
-use crate::path::quote;
 use crate::{Argv, Env, Located, LogLevel, OuterEnv};
 
 /// Keys that name Gramine's own binaries.
@@ -24,9 +23,9 @@ pub(super) fn check_ignored(loader: &Table<'_>) {
     }
 }
 
-pub(super) fn id(loader: &Table<'_>, name: &'static str) -> u32 {
+pub(super) fn id(loader: &Table<'_>, name: &'static str) -> Option<u32> {
     // All ones means "no id" to Linux.
-    loader.get(name).and_then(|node| node.integer(0..=u32::MAX - 1)).unwrap_or(0)
+    loader.get(name).and_then(|node| node.integer(0..=u32::MAX - 1))
 }
 
 pub(super) fn log(loader: &Table<'_>) -> (LogLevel, Option<PathBuf>) {
@@ -37,15 +36,7 @@ pub(super) fn log(loader: &Table<'_>) -> (LogLevel, Option<PathBuf>) {
     });
     let old_file = loader.get_old("debug_file").inspect(|n| n.outdated("write loader.log_file"));
     let old_file = old_file.filter(|_| old_type.is_none_or(|(_, to_file)| to_file));
-    let file = loader.get("log_file").or(old_file).and_then(|node| {
-        let text = node.nonempty_string()?;
-        match text.strip_prefix("file:") {
-            Some(path) => {
-                node.reject("this is a path, not a URI", format!("write {}", quote(path)))
-            }
-            None => Some(text.into()),
-        }
-    });
+    let file = loader.get("log_file").or(old_file).and_then(|node| node.host_path());
     let level = loader.choice("log_level", &LogLevel::NAMES);
     (level.or(old_type.map(|(level, _)| level)).unwrap_or_default(), file)
 }

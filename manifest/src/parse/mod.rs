@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use toml_spanner::Arena;
 
 use crate::path::quote;
-use crate::{Diagnostic, Fs, Located, Manifest, Severity, Source};
+use crate::{Diagnostic, Fs, ImageDefaults, Located, Manifest, Severity, Source};
 use reader::{Reader, Table};
 
 /// The outcome of parsing.
@@ -50,21 +50,30 @@ impl Manifest {
 
 fn read(root: &Table<'_>) -> Manifest {
     let (libos, loader, sgx) = (root.table("libos"), root.table("loader"), root.table("sgx"));
-    let mut fs = fs::read(&root.table("fs"));
+    let (files, sedge) = (root.table("fs"), root.table("sedge"));
+    let mut fs = fs::read(&files);
     sgx::read_protected_files(&sgx, &mut fs);
     sgx::check_ignored(&sgx);
     loader::check_ignored(&loader);
     check_retired_tables(root);
     libos.table("sync").flag("enable");
     let (log_level, log_file) = loader::log(&loader);
-    Manifest {
+    let (uid, gid) = (loader::id(&loader, "uid"), loader::id(&loader, "gid"));
+    let has_image = fs.root.is_image();
+    let manifest = Manifest {
         entrypoint: entrypoint(&libos, &loader, &mut fs),
         argv: loader::argv(&loader),
         argv0: loader::argv0(&loader),
         env: loader::env(&loader),
-        uid: loader::id(&loader, "uid"),
-        gid: loader::id(&loader, "gid"),
+        uid: uid.unwrap_or(0),
+        gid: gid.unwrap_or(0),
         groups: Vec::new(),
+        image_defaults: has_image.then(|| ImageDefaults {
+            entrypoint: None,
+            user: uid.map(|uid| uid.to_string()),
+            has_gid: gid.is_some(),
+            has_start_dir: files.has("start_dir"),
+        }),
         log_level,
         log_file,
         disable_aslr: loader.flag("insecure__disable_aslr").unwrap_or(false),
@@ -72,9 +81,12 @@ fn read(root: &Table<'_>) -> Manifest {
         fs,
         sys: sys::read(&root.table("sys")),
         file_policy: sgx::file_policy(&sgx),
-        sedge: sedge::read(&root.table("sedge")),
+        sedge: sedge::read(&sedge, has_image),
         origins: Vec::new(),
-    }
+    };
+    let store = sedge.location_of("changes");
+    manifest.overlay_conflicts(&store).into_iter().for_each(|found| root.report(found));
+    manifest
 }
 
 /// Whole tables that Gramine has dropped.
@@ -87,11 +99,16 @@ fn check_retired_tables(root: &Table<'_>) {
     }
 }
 
-/// The entrypoint, or an empty path after an error.
+/// The entrypoint, or an empty path after an error and where the image is to give it.
 fn entrypoint(libos: &Table<'_>, loader: &Table<'_>, fs: &mut Fs) -> Located<PathBuf> {
     let old = loader.get_old("exec");
     let Some(node) = libos.get("entrypoint").or(old) else {
-        libos.missing("entrypoint", "name the program, as in libos.entrypoint = \"/usr/bin/app\"");
+        if !fs.root.is_image() {
+            libos.missing(
+                "entrypoint",
+                "name the program, as in libos.entrypoint = \"/usr/bin/app\"",
+            );
+        }
         return libos.located(PathBuf::new());
     };
     let path = node.nonempty_string().map(|text| {

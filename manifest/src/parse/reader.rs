@@ -207,6 +207,19 @@ impl<'a> Table<'a> {
         }
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.lookup(name).is_some()
+    }
+
+    /// That of a key, or of the table if it lacks the key.
+    pub fn location_of(&self, name: &str) -> Location {
+        self.lookup(name).map_or_else(|| self.location(), |node| node.location())
+    }
+
+    pub fn report(&self, diagnostic: Diagnostic) {
+        self.reader.report(diagnostic);
+    }
+
     pub fn is_present(&self) -> bool {
         self.entries.is_some()
     }
@@ -429,6 +442,17 @@ impl<'a> Node<'a> {
 
     pub fn file_uri(&self) -> Option<PathBuf> {
         self.uri(&["file:"]).map(|(_, path)| path)
+    }
+
+    /// A host path that is written without `file:`.
+    pub fn host_path(&self) -> Option<PathBuf> {
+        let text = self.nonempty_string()?;
+        match text.strip_prefix("file:") {
+            Some(path) => {
+                self.reject("this is a path, not a URI", format!("write {}", quote(path)))
+            }
+            None => Some(text.into()),
+        }
     }
 
     /// `N` bytes in hex. The text is never shown, since it may be a key.

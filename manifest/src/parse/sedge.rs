@@ -9,14 +9,15 @@ use crate::{Confinement, ForkMemory, Limits, Net, Orphans, Sedge, units};
 /// Linux's `HOST_NAME_MAX`.
 const MAX_HOSTNAME: usize = 64;
 
-pub(super) fn read(sedge: &Table<'_>) -> Sedge {
+/// `has_image` says that the root is one, whose instance ends with its first process.
+pub(super) fn read(sedge: &Table<'_>, has_image: bool) -> Sedge {
     let fork_memory = [("cow", ForkMemory::Cow), ("copy", ForkMemory::Copy)];
     let orphans = [("keep", Orphans::Keep), ("kill", Orphans::Kill)];
     let fds = sedge.array("inherit_fds");
     let fds: BTreeSet<_> = fds.iter().filter_map(|fd| fd.integer(0..=i32::MAX)).collect();
     Sedge {
         fork_memory: sedge.choice("fork_memory", &fork_memory).unwrap_or_default(),
-        orphans: sedge.choice("orphans", &orphans).unwrap_or_default(),
+        orphans: sedge.choice("orphans", &orphans).unwrap_or(orphans[usize::from(has_image)].1),
         net: sedge.get("net").and_then(|node| net(&node)).unwrap_or_default(),
         confinement: sedge.choice("confinement", &Confinement::NAMES).unwrap_or_default(),
         inherit_fds: fds.into_iter().filter(|&fd| fd > 2).collect(),
@@ -24,7 +25,7 @@ pub(super) fn read(sedge: &Table<'_>) -> Sedge {
         as_pid_1: sedge.flag("as_pid_1").unwrap_or(false),
         share_random_state: sedge.flag("insecure__share_random_state").unwrap_or(false),
         hostname: sedge.get("hostname").and_then(|node| hostname(&node)),
-        changes: None,
+        changes: sedge.get("changes").and_then(|node| node.host_path()),
         limits: limits(&sedge.table("limits")),
     }
 }

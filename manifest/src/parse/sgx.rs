@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::fs::{MAX_MOUNTS, guest_path_of};
+use super::fs::MAX_MOUNTS;
 use super::reader::{Node, Table};
 use crate::path::{clean, quote};
 use crate::{FilePolicy, Fs, Mount, MountKind, TrustedFile};
@@ -73,7 +73,7 @@ pub(super) fn read_protected_files(sgx: &Table<'_>, fs: &mut Fs) {
                 return node.error(message, "list directories in place of single files");
             }
             let Some(source) = node.file_uri() else { continue };
-            let path = guest_path_of(fs, &source);
+            let path = fs.guest_path_of(&clean(&source));
             let path = path.unwrap_or_else(|| clean(&Path::new("/").join(&source)));
             node.outdated(format!(
                 "mount it: {{ type = \"encrypted\", path = {}, uri = {}, key_name = {} }}",

@@ -1,4 +1,4 @@
-//! `sedge run`, `sedge exec` and `sedge restore`.
+//! `sedge run` and `sedge restore`, and what `sedge exec` shares with them.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
-use sedge_manifest::{
-    Confinement, ExecError, ExecRequest, LogLevel, Manifest, Net, OuterEnv, Parsed, Variable,
-};
+use sedge_manifest::{Confinement, LogLevel, Manifest, Parsed};
 use sedge_runtime::launcher::{Launcher, Start};
 use sedge_runtime::{Options, Without, exit_code};
 
+use crate::explain;
 use crate::load::{self, Defines};
 use crate::output::{FAILURE, Failed, Outcome, print_report, tell};
-use crate::{explain, resolver};
 
 /// The shape of log lines.
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -28,7 +26,7 @@ enum LogFormat {
 
 // The options of every command that starts a guest: its wall, its log and its snapshots.
 #[derive(Args)]
-struct LaunchArgs {
+pub struct LaunchArgs {
     /// What to do when the host lacks a layer of the wall, in place of sedge.confinement
     #[arg(long, value_name = "MODE", value_parser = one_of(&Confinement::NAMES))]
     confinement: Option<Confinement>,
@@ -89,7 +87,12 @@ impl LaunchArgs {
     }
 
     /// Runs the guest to its end and gives the exit status.
-    fn launch(mut self, start: Start, arguments: &[OsString], without: Without) -> Outcome<i32> {
+    pub fn launch(
+        mut self,
+        start: Start,
+        arguments: &[OsString],
+        without: Without,
+    ) -> Outcome<i32> {
         // A restore changes the working directory.
         if let Some(path) = &mut self.views.perfetto {
             *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
@@ -102,8 +105,18 @@ impl LaunchArgs {
     }
 }
 
+// The `--changes` option.
+#[derive(Args)]
+pub struct Changes {
+    /// Keep what the guest changes in overlays and images in STORE, and go on from what is there
+    #[arg(long = "changes", value_name = "STORE", value_hint = ValueHint::DirPath)]
+    pub store: Option<PathBuf>,
+}
+
 #[derive(Args)]
 pub struct RunArgs {
+    #[command(flatten)]
+    changes: Changes,
     #[command(flatten)]
     launch: LaunchArgs,
     #[command(flatten)]
@@ -111,36 +124,6 @@ pub struct RunArgs {
     /// A manifest, a template, or NAME for NAME.manifest; then the guest's arguments
     #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["MANIFEST", "ARGS"])]
     #[arg(value_hint = ValueHint::FilePath)]
-    words: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub struct ExecArgs {
-    #[command(flatten)]
-    launch: LaunchArgs,
-    #[command(flatten)]
-    defines: Defines,
-    /// Mount a host directory or file read-only, at the same path
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::AnyPath)]
-    ro: Vec<PathBuf>,
-    /// Mount a host directory or file for writing, at the same path
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::AnyPath)]
-    rw: Vec<PathBuf>,
-    /// The guest's network
-    #[arg(long, value_parser = ["none", "host"], default_value = "none")]
-    net: String,
-    /// Pass on or set a variable, besides those for the terminal, locale, user and PATH
-    #[arg(short, long, value_name = "NAME[=VALUE]")]
-    env: Vec<Variable>,
-    /// Pass on the whole environment, secrets included
-    #[arg(long)]
-    keep_env: bool,
-    /// Make the program pid 1, and not a child of it
-    #[arg(long)]
-    as_pid_1: bool,
-    /// The program, which is looked up in PATH, and its arguments
-    #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["CMD", "ARGS"])]
-    #[arg(value_hint = ValueHint::CommandWithArguments)]
     words: Vec<OsString>,
 }
 
@@ -169,8 +152,15 @@ fn split(words: &[OsString]) -> (&Path, &[OsString]) {
 /// `sedge run`.
 pub fn run(args: RunArgs, without: Without) -> Outcome<i32> {
     let (name, arguments) = split(&args.words);
-    let manifest =
+    let mut manifest =
         accept(load::manifest(name, &args.defines.list)?, &args.launch.options(without))?;
+    if args.changes.store.is_some() {
+        if !manifest.fs.all_mounts().any(|mount| mount.is_overlay()) {
+            let problem = "--changes has nothing to keep, since the manifest has no overlay";
+            return Err(format!("{problem}; give a mount the type \"overlay\" or \"image\"").into());
+        }
+        manifest.sedge.changes = args.changes.store;
+    }
     args.launch.launch(Start::Program(manifest.into()), arguments, without)
 }
 
@@ -182,47 +172,6 @@ pub fn restore(args: RestoreArgs, without: Without) -> Outcome<i32> {
     }
     let (path, arguments) = split(&words);
     launch.launch(Start::Snapshot { path: path.into(), environment, verify }, arguments, without)
-}
-
-/// `sedge exec`.
-pub fn exec(args: ExecArgs, without: Without) -> Outcome<i32> {
-    let (command, arguments) = args.words.split_first().expect("clap requires a command");
-    if !args.defines.list.is_empty() {
-        tell("sedge: warning: -D has no effect, since exec has no template");
-    }
-    let mut manifest = match built_in_manifest(command, args.ro, args.rw)? {
-        Ok(manifest) => manifest,
-        Err(status) => return Ok(status),
-    };
-    if args.net == "host" {
-        manifest.sedge.net = Net::Host;
-        resolver::mount_link_targets(&mut manifest);
-    }
-    if args.keep_env {
-        manifest.env.outer = OuterEnv::Host;
-    }
-    args.env.into_iter().for_each(|variable| manifest.env.add(variable));
-    manifest.sedge.as_pid_1 = args.as_pid_1;
-    args.launch.launch(Start::Program(manifest.into()), arguments, without)
-}
-
-/// The manifest of `sedge exec`, or the exit status for a failure that has been reported.
-pub fn built_in_manifest(
-    command: &OsString,
-    read_only: Vec<PathBuf>,
-    read_write: Vec<PathBuf>,
-) -> Outcome<Result<Manifest, i32>> {
-    let request = ExecRequest::new(command)
-        .map_err(|error| format!("cannot find the working directory: {error}"))?;
-    let request = ExecRequest { read_only, read_write, ..request };
-    Ok(Manifest::for_exec(&request).map_err(|error| {
-        let status = match error {
-            ExecError::BadMount(..) => FAILURE,
-            ExecError::NotExecutable(_) => 126,
-            ExecError::NotFound(_) => 127,
-        };
-        Failed::from(error.to_string()).report("sedge", status)
-    }))
 }
 
 /// The manifest, once its notes are printed.

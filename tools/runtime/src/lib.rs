@@ -28,6 +28,7 @@
 pub mod changes;
 mod child;
 mod command;
+mod container;
 mod crash;
 mod error;
 mod guest_tree;

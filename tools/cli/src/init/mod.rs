@@ -43,7 +43,9 @@ pub struct Args {
 pub fn command(args: &Args) -> Outcome<i32> {
     check_output(&args.output, args.force)?;
     let (command, arguments) = args.words.split_first().expect("clap requires a command");
-    let mut manifest = match run::built_in_manifest(command, Vec::new(), vec!["/".into()])? {
+    let mut request = crate::exec::request(command.clone())?;
+    request.read_write.push("/".into());
+    let mut manifest = match crate::exec::built_in_manifest(&request) {
         Ok(manifest) => manifest,
         Err(status) => return Ok(status),
     };

@@ -45,7 +45,9 @@ impl Launcher {
         let (manifest, program, restored) = match start {
             Start::Program(mut manifest) => {
                 options.apply(&mut manifest);
-                let arguments = Vec::from_iter(arguments.iter().map(|it| it.as_bytes().to_vec()));
+                let mut arguments =
+                    Vec::from_iter(arguments.iter().map(|it| it.as_bytes().to_vec()));
+                crate::container::complete(&mut manifest, &mut arguments)?;
                 if manifest.log_level != LogLevel::None
                     && let Some(warning) = manifest.dropped_arguments(&arguments)
                 {

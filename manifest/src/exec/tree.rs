@@ -1,0 +1,160 @@
+//! The mounts of `sedge exec`.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+
+use super::request::{Bind, ExecError, ExecRequest, ExecRoot};
+use crate::path::{clean, quote};
+use crate::{Fs, Located, Location, Mount, MountKind};
+
+/// Mounted read-only where the host has them.
+const SYSTEM_DIRECTORIES: [&str; 9] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"];
+
+/// The mounts by their paths, so that the last one of a path wins, and a parent comes first.
+struct Tree<'a> {
+    request: &'a ExecRequest,
+    location: &'a Location,
+    mounts: BTreeMap<PathBuf, Mount>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Read,
+    Write,
+    CopyOnWrite,
+}
+
+const TMPFS: MountKind = MountKind::Tmpfs { size: None };
+
+pub(super) fn host_mount(path: PathBuf, read_only: bool, location: &Location) -> Mount {
+    let kind = MountKind::Chroot { source: path.clone(), device: false };
+    Mount { path, kind, read_only, immutable: false, location: location.clone() }
+}
+
+pub(super) fn build(request: &ExecRequest, location: &Location) -> Result<Fs, ExecError> {
+    let mut tree = Tree { request, location, mounts: BTreeMap::new() };
+    match &request.root {
+        ExecRoot::Host => tree.add_system(),
+        ExecRoot::Image(reference) => {
+            tree.add("/", MountKind::Image { reference: reference.clone(), id: None }, false)
+        }
+        ExecRoot::Tree(path) => {
+            let source = directory(&request.cwd.join(path));
+            let source = source.map_err(|error| ExecError::BadMount(path.clone(), error))?;
+            tree.add("/", MountKind::Overlay { source, is_roots: true }, false);
+        }
+    }
+    for path in &request.tmpfs {
+        let target = absolute(&request.cwd, path).and_then(|path| tree.target(&path));
+        tree.add(target.map_err(|error| ExecError::BadMount(path.clone(), error))?, TMPFS, false);
+    }
+    for (binds, access) in [
+        (&request.read_write, Access::Write),
+        (&request.copy_on_write, Access::CopyOnWrite),
+        (&request.read_only, Access::Read),
+    ] {
+        for bind in binds {
+            let added = tree.add_bind(bind, access);
+            added.map_err(|error| ExecError::BadMount(bind.source.clone(), error))?;
+        }
+    }
+    if request.root == ExecRoot::Host {
+        tree.add_private_directories();
+    }
+    let mut mounts = tree.mounts.into_values();
+    Ok(Fs {
+        root: mounts.next().expect("every kind of root is mounted"),
+        mounts: mounts.collect(),
+        start_dir: Located { value: "/".into(), location: location.clone() },
+        keys: BTreeMap::new(),
+    })
+}
+
+impl Tree<'_> {
+    fn add(&mut self, path: impl Into<PathBuf>, kind: MountKind, read_only: bool) {
+        let (path, location) = (path.into(), self.location.clone());
+        self.mounts
+            .insert(path.clone(), Mount { path, kind, read_only, immutable: false, location });
+    }
+
+    fn add_system(&mut self) {
+        self.add("/", TMPFS, true);
+        self.add("/tmp", TMPFS, false);
+        self.add("/dev/shm", TMPFS, false);
+        for path in SYSTEM_DIRECTORIES.into_iter().filter(|path| Path::new(path).is_dir()) {
+            self.add(path, MountKind::Chroot { source: path.into(), device: false }, true);
+        }
+    }
+
+    /// Where programs expect to write. None of these hides what a mount of the host's shows.
+    fn add_private_directories(&mut self) {
+        let home = self.request.home.as_deref().filter(|home| home.is_absolute()).map(clean);
+        let is_made_up =
+            |path: &Path| ["/proc", "/dev", "/sys"].iter().any(|it| path.starts_with(it));
+        for path in ["/var/tmp", "/run"].map(PathBuf::from).into_iter().chain(home) {
+            let holder = path.ancestors().find_map(|above| self.mounts.get(above));
+            if holder.is_some_and(|it| it.kind == TMPFS && it.path != path) && !is_made_up(&path) {
+                self.add(path, TMPFS, false);
+            }
+        }
+    }
+
+    fn target(&self, path: &Path) -> io::Result<PathBuf> {
+        let refuse = |why: String| Err(io::Error::new(ErrorKind::InvalidInput, why));
+        match clean(path) {
+            _ if !path.is_absolute() => {
+                refuse(format!("its place in the guest, {}, is not an absolute path", quote(path)))
+            }
+            root if root.parent().is_none() && self.request.root != ExecRoot::Host => {
+                refuse("it would take the place of the image, at \"/\"".into())
+            }
+            path => Ok(path),
+        }
+    }
+
+    fn add_bind(&mut self, bind: &Bind, access: Access) -> io::Result<()> {
+        let written = absolute(&self.request.cwd, &bind.source)?;
+        let is_overlay = access == Access::CopyOnWrite;
+        let real = if is_overlay { directory(&written)? } else { written.canonicalize()? };
+        // The working directory is known only by its real path, so that is mounted as well.
+        // Two overlays of one directory would not see each other's changes.
+        let places = match &bind.target {
+            Some(target) => vec![(target, &real)],
+            None if !is_overlay => vec![(&written, &written), (&real, &real)],
+            None if self.request.cwd.starts_with(&real) => vec![(&real, &real)],
+            None => vec![(&written, &real)],
+        };
+        for (target, source) in places {
+            let kind = match is_overlay {
+                true => MountKind::Overlay { source: source.clone(), is_roots: false },
+                false => MountKind::Chroot { source: source.clone(), device: false },
+            };
+            self.add(self.target(target)?, kind, access == Access::Read);
+        }
+        Ok(())
+    }
+}
+
+/// The real path of a directory.
+fn directory(path: &Path) -> io::Result<PathBuf> {
+    let real = path.canonicalize()?;
+    let why = "an overlay needs a directory";
+    if real.is_dir() { Ok(real) } else { Err(io::Error::new(ErrorKind::NotADirectory, why)) }
+}
+
+/// A clean absolute path to the same file. It keeps links, except those that a `..` passes.
+pub(super) fn absolute(cwd: &Path, path: &Path) -> io::Result<PathBuf> {
+    if path.as_os_str().is_empty() {
+        return Err(io::Error::new(ErrorKind::NotFound, "the path is empty"));
+    }
+    let mut result = PathBuf::new();
+    for component in cwd.join(path).components() {
+        result.push(component);
+        if component == Component::ParentDir {
+            result = result.canonicalize()?;
+        }
+    }
+    Ok(clean(&result))
+}
