@@ -68,7 +68,7 @@ pub(super) fn entries_of(directory: &HostFd) -> Result<Vec<DirEntry>> {
 }
 
 /// The extended attributes that a guest can set. The host's security labels are the host's to give.
-pub(crate) fn guest_xattrs(file: &HostFd) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+pub fn guest_xattrs(file: &HostFd) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
     let fetch = |read: &dyn Fn(Sink<'_>) -> Result<usize>| {
         let mut bytes = vec![0; read(Sink::own(&mut []))?];
         read(Sink::own(&mut bytes)).map(|_| bytes)

@@ -8,3 +8,4 @@ pub use sedge_pal::fd::Stat;
 
 pub use self::lower::Lower;
 pub use crate::base::owners::Owners;
+pub use crate::fs::host::guest_xattrs;
