@@ -1,6 +1,7 @@
 // The `main` of every conformance program, and the helpers that harness.h declares.
 #include "harness.h"
 
+#include <grp.h>
 #include <stdarg.h>
 #include <sys/utsname.h>
 
@@ -188,6 +189,21 @@ char **harness_argv(const char **words) {
     argv[1] = "--helper";
     memcpy(argv + 2, words, count * sizeof *argv);
     return argv;
+}
+
+// ---- Users
+
+bool has_capability(int capability) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+    MUST(SYS(capget, &header, sets));
+    return sets[capability / 32].effective >> capability % 32 & 1;
+}
+
+void become_user(uid_t user, gid_t group) {
+    MUST(setgroups(0, NULL));
+    MUST(setresgid(group, group, group));
+    MUST(setresuid(user, user, user));
 }
 
 // ---- Threads, signals and time

@@ -20,6 +20,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -144,6 +145,13 @@ const char *self_path(void);
 // exec_helper("name", "arg", ...) replaces this process; run_helper forks first and yields the status.
 #define exec_helper(...) ((void)MUST(execv(self_path(), helper_argv(__VA_ARGS__))))
 #define run_helper(...) IN_CHILD(exec_helper(__VA_ARGS__))
+
+// ---- Users, for the areas `owners` and `users`, whose cases start as root
+
+// Whether the calling thread has it in effect. A container's root may lack some: ask with NEEDS.
+bool has_capability(int capability);
+// Makes the process this user and group for good, without supplementary groups.
+void become_user(uid_t user, gid_t group);
 
 // ---- Threads, signals and time
 

@@ -79,6 +79,13 @@ impl ManifestBuilder {
         self
     }
 
+    /// Mounts a view of a host directory that the guest can change.
+    pub fn overlay(mut self, guest: impl AsRef<Path>, host: impl AsRef<Path>) -> Self {
+        let (path, uri) = (quote_path("", guest.as_ref()), quote_path("file:", host.as_ref()));
+        self.mounts.push(format!("{{ type = \"overlay\", path = {path}, uri = {uri} }}"));
+        self
+    }
+
     /// Mounts an empty `tmpfs`.
     pub fn tmpfs(mut self, guest: impl AsRef<Path>) -> Self {
         let path = quote_path("", guest.as_ref());

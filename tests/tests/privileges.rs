@@ -1,5 +1,5 @@
-//! Being root, performance counters, and what no manifest grants. An unprivileged user cannot
-//! run these cases natively, so they are not in the conformance suite, whose harness they use.
+//! Performance counters, and what no manifest grants. These cases do not hold natively everywhere,
+//! so they are not in the conformance suite, whose harness they use.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -48,11 +48,6 @@ fn run_cases(program: &Path, grant: impl FnOnce(ManifestBuilder) -> ManifestBuil
                 .arg(case),
         );
     }
-}
-
-#[test]
-fn virtual_root_follows_the_rules_of_linux() {
-    run_cases(&compile("root"), |manifest| manifest.ids(0, 0));
 }
 
 #[test]

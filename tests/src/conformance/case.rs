@@ -38,7 +38,16 @@ pub enum Mode {
     ForkCopy,
     /// Snapshot and end each case at a random moment, and restore it
     Snapshot,
+    /// A real root against the guest's root, whom an ordinary user starts
+    Root,
+    /// As on a host that forbids namespaces
+    NoNamespaces,
+    /// The working directory is an overlay
+    Overlay,
 }
+
+/// The areas whose cases are written for root. All others are for an ordinary user.
+const ROOT_AREAS: [&str; 2] = ["owners", "users"];
 
 impl fmt::Display for Mode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -51,9 +60,19 @@ impl Case {
     pub fn modes(&self) -> &'static [Mode] {
         match (self.standard, area(&self.id)) {
             (Standard::Transcript, "fork") => &[Mode::Default, Mode::NoPatch, Mode::ForkCopy],
+            _ if self.needs_root() => &[Mode::Root, Mode::NoPatch, Mode::NoNamespaces],
             (Standard::Transcript, _) => &[Mode::Default, Mode::NoPatch],
             _ => &[Mode::Default],
         }
+    }
+
+    pub fn needs_root(&self) -> bool {
+        self.standard == Standard::Transcript && ROOT_AREAS.contains(&area(&self.id))
+    }
+
+    /// A case for an ordinary user asks for what it must not get, such as a change of the clock.
+    pub fn may_run_in(&self, mode: Option<Mode>) -> bool {
+        mode != Some(Mode::Root) || self.needs_root() || self.standard != Standard::Transcript
     }
 }
 

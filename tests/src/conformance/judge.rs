@@ -45,6 +45,9 @@ fn compare_runs(
     record: &Record,
     slot: &Slot,
 ) -> Result<Verdict> {
+    if launcher.is_for_root(case) && !launcher.stage.runner.is_root() {
+        return Ok(Verdict::NotJudged("it needs a real root to run the suite".into()));
+    }
     let native = launcher.run(case, slot, None)?;
     if options.verbose {
         print!("---- {} (native)\n{}", case.id, String::from_utf8_lossy(&native.stdout));

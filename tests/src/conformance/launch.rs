@@ -13,7 +13,8 @@ use super::Options;
 use super::case::{Case, Mode, area};
 use super::process::{self, Outcome};
 use super::record::TRACE_OPTIONS;
-use super::stage::{Slot, Stage};
+use super::root;
+use super::stage::{Slot, Stage, User};
 use crate::ManifestBuilder;
 
 /// The wall takes root's capabilities, so root's cases give them up on both sides.
@@ -32,10 +33,20 @@ impl<'a> Launcher<'a> {
         Ok(Self { options, stage, sedge })
     }
 
+    /// Whether the case is root on both sides.
+    pub fn is_for_root(&self, case: &Case) -> bool {
+        case.needs_root() || self.options.mode == Some(Mode::Root)
+    }
+
+    /// Who starts the run on the host.
+    fn user(&self, case: &Case, mode: Option<Mode>) -> User {
+        if mode.is_none() && self.is_for_root(case) { self.stage.runner } else { self.stage.user }
+    }
+
     /// Runs a case under Sedge, or natively if there is no `mode`.
     pub fn run(&self, case: &Case, slot: &Slot, mode: Option<Mode>) -> Result<Outcome> {
         let timeout = Duration::from_secs(self.options.timeout.into());
-        let run = |command| process::run(command, self.stage.user, timeout);
+        let run = |command| process::run(command, self.user(case, mode), timeout);
         if mode == Some(Mode::Snapshot) {
             let start = || self.prepare(case, slot, mode);
             return super::interrupt::run(
@@ -73,7 +84,7 @@ impl<'a> Launcher<'a> {
     pub fn shell_command(&self, case: &Case, mode: Option<Mode>) -> Result<String> {
         let command = self.prepare(case, &self.stage.slot()?, mode)?;
         let text = |word: &OsStr| word.to_string_lossy().into_owned();
-        let user = self.stage.user;
+        let user = self.user(case, mode);
         let mut words = Vec::<String>::new();
         if user.switched {
             let ids = [format!("--reuid={}", user.uid), format!("--regid={}", user.gid)];
@@ -91,19 +102,23 @@ impl<'a> Launcher<'a> {
     }
 
     fn prepare(&self, case: &Case, slot: &Slot, mode: Option<Mode>) -> Result<Command> {
-        let scratch = slot.fresh_scratch()?;
+        let scratch = slot.fresh_scratch(self.user(case, mode))?;
         // Sorted by name, which is the order in which `Command` passes them.
         let environment = [
             ("HOME", scratch.display().to_string()),
             ("LC_ALL", "C".into()),
             ("PATH", format!("/usr/bin:/bin:{}", case.home.display())),
         ];
-        let wrapper = if self.stage.user.uid == 0 { &WITHOUT_CAPABILITIES[..] } else { &[] };
+        let is_powerless = self.stage.user.is_root() && !self.is_for_root(case);
+        let wrapper = if is_powerless { &WITHOUT_CAPABILITIES[..] } else { &[] };
         let words: Vec<_> = wrapper.iter().map(Path::new).chain([case.program.as_ref()]).collect();
         let mut command = match mode {
             None => {
                 let mut command = Command::new(words[0]);
                 command.env_clear();
+                if self.is_for_root(case) {
+                    root::confine(&mut command);
+                }
                 command
             }
             Some(mode) => {
@@ -114,6 +129,9 @@ impl<'a> Launcher<'a> {
                 fs::set_permissions(slot.manifest(), Permissions::from_mode(0o644))?;
 
                 let mut command = self.sedge()?;
+                if mode == Mode::NoNamespaces {
+                    crate::forbid_namespaces(&mut command);
+                }
                 command.arg("run");
                 if self.options.trace {
                     command.args(["--log-level", "trace"]);
@@ -138,23 +156,28 @@ impl<'a> Launcher<'a> {
         scratch: &Path,
         mode: Mode,
     ) -> ManifestBuilder {
+        let User { uid, gid, .. } = self.stage.user;
+        let (uid, gid) = if self.is_for_root(case) { (0, 0) } else { (uid, gid) };
         let manifest = ManifestBuilder::new(entrypoint)
-            .ids(self.stage.user.uid, self.stage.user.gid)
+            .ids(uid, gid)
             .root(self.stage.guest_root())
             .system_dirs()
             .tmpfs("/tmp")
             .tmpfs("/dev/shm")
             .read_only(&case.home)
-            .read_write(scratch)
             .set("sedge.allow_perf_events", area(&case.id) == "profiling")
             .start_dir(scratch);
+        let manifest = match mode {
+            Mode::Overlay => manifest.overlay(scratch, scratch),
+            _ => manifest.read_write(scratch),
+        };
         let manifest = match self.options.unconfined {
             true => manifest.set_str("sedge.confinement", "off"),
             false => manifest,
         };
         match mode {
             Mode::ForkCopy => manifest.set_str("sedge.fork_memory", "copy"),
-            Mode::Default | Mode::NoPatch | Mode::Snapshot => manifest,
+            _ => manifest,
         }
     }
 }

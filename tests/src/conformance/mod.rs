@@ -11,6 +11,7 @@ mod outside;
 mod process;
 mod record;
 mod report;
+mod root;
 mod stage;
 
 use std::path::Path;
@@ -44,6 +45,8 @@ pub fn run(options: &Options) -> Result<bool> {
         None => compile::cases(suite, &filters, options, &stage, &mut report)?,
     };
     cases.retain(|case| filters.selects(&case.id));
+    let selected: Vec<String> = cases.iter().map(|case| case.id.clone()).collect();
+    cases.retain(|case| case.may_run_in(options.mode));
     if report.all_passed() {
         filters.require_matches(&cases)?;
     }
@@ -72,7 +75,7 @@ pub fn run(options: &Options) -> Result<bool> {
     let record =
         if options.records(Mode::NoPatch) { Record::new(suite)? } else { Record::default() };
     for id in known.ids().chain(record.nameless.ids()).filter(|id| filters.selects(id)) {
-        if !cases.iter().any(|case| case.id == id) {
+        if !selected.iter().any(|case| case == id) {
             report.add(id, Verdict::Failed("a known difference, but there is no such case".into()));
         }
     }

@@ -23,8 +23,15 @@ pub struct User {
     pub switched: bool,
 }
 
+impl User {
+    pub fn is_root(self) -> bool {
+        self.uid == 0
+    }
+}
+
 pub struct Stage {
     dir: PathBuf,
+    pub runner: User,
     pub user: User,
     next_slot: AtomicUsize,
     _lock: File,
@@ -44,11 +51,13 @@ impl Stage {
         sweep(&base, me.uid());
         // SAFETY: getegid takes no argument and cannot fail.
         let own_gid = unsafe { libc::getegid() };
-        let switched = me.uid() == 0 && !options.stay_root;
-        let (uid, gid) = if switched { (NOBODY, NOBODY) } else { (me.uid(), own_gid) };
-        let user = User { uid, gid, switched };
-        let stage =
-            Self { dir: dir.keep().canonicalize()?, user, next_slot: 0.into(), _lock: lock };
+        let runner = User { uid: me.uid(), gid: own_gid, switched: false };
+        let user = match runner.is_root() && !options.stay_root {
+            true => User { uid: NOBODY, gid: NOBODY, switched: true },
+            false => runner,
+        };
+        let dir = dir.keep().canonicalize()?;
+        let stage = Self { dir, runner, user, next_slot: 0.into(), _lock: lock };
         for dir in [&stage.dir, &stage.bin(), &stage.guest_root()] {
             create_public_dir(dir)?;
         }
@@ -131,13 +140,13 @@ impl Slot {
         Ok(dir.join("saved"))
     }
 
-    pub fn fresh_scratch(&self) -> Result<PathBuf> {
+    pub fn fresh_scratch(&self, owner: User) -> Result<PathBuf> {
         let scratch = self.dir.join("scratch");
         if scratch.exists() {
             remove_tree(&scratch).with_context(|| format!("cannot empty {scratch:?}"))?;
         }
         create_public_dir(&scratch)?;
-        chown(&scratch, Some(self.user.uid), Some(self.user.gid))?;
+        chown(&scratch, Some(owner.uid), Some(owner.gid))?;
         Ok(scratch)
     }
 

@@ -1,8 +1,7 @@
-// Cases for a guest that starts as user 0. They hold for root on Linux too.
+// How root changes its ids and capabilities.
 #include "streams.h"
 
 #include <grp.h>
-#include <linux/capability.h>
 #include <linux/securebits.h>
 #include <sys/prctl.h>
 
