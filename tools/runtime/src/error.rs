@@ -65,6 +65,9 @@ pub enum Error {
     /// The instance cannot be saved as it is now.
     #[error("cannot take a snapshot: {0}")]
     SnapshotRefused(String),
+    /// An image cannot be found, pulled, removed or written.
+    #[error("{0}")]
+    Image(String),
     /// A snapshot's file is damaged, cannot be trusted, or does not fit this host.
     #[error("{0}")]
     SnapshotFile(String),
