@@ -1,7 +1,7 @@
 //! Every module that adds something to the LibOS, each on one line.
 
 use crate::fs::kernfs::Find;
-use crate::fs::{dev, encrypted, host, kernfs, proc, synthetic, sys, tmpfs, trusted};
+use crate::fs::{dev, encrypted, host, kernfs, overlay, proc, synthetic, sys, tmpfs, trusted};
 use crate::objects::{
     self, aio, epoll, eventfd, inotify, ipc, perf, pidfd, pipe, random, signalfd, socket, timerfd,
 };
@@ -27,6 +27,7 @@ macro_rules! modules {
 modules! {
     // The first file system and the first kind are those of a host fd that no other claims.
     { filesystem host::HostFs, filesystem host::devices::HostDevices, file objects::host::HostFile, }
+    { filesystem overlay::OverlayFs, file overlay::LowerFile, file overlay::Superblock, state overlay::Remapped, }
     { filesystem dev::DEVFS, }
     { filesystem proc::PROCFS, filesystem proc::namespaces::NSFS, }
     { filesystem sys::SYSFS, }

@@ -159,6 +159,9 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     const MISSING: u8 = 127;
     let Entrypoint { path, arguments, environment, directory, .. } = entrypoint;
     crate::trace::mounts(task);
+    if let Err(refusal) = crate::fs::overlay::start(task) {
+        pal::process::fail_with(format_args!("cannot mount {}", refusal.0));
+    }
     let open = |path, how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
     match open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY)) {
         Ok(file) => task.set_directory(file.into()),

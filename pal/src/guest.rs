@@ -213,6 +213,19 @@ buffer!(
     Sink, &'a mut [u8], Word::word
 );
 
+impl Sink<'_> {
+    /// Fills it as `getxattr` does: one without room only learns the length.
+    pub fn fill(self, bytes: &[u8]) -> Result<usize> {
+        match self.len {
+            0 => Ok(()),
+            room if room < bytes.len() => Err(crate::errno::ERANGE),
+            // SAFETY: a sink may be written for its length; a fault there is recovered.
+            _ => outcome(unsafe { sedge_copy(self.start, bytes.as_ptr() as u64, bytes.len()) }),
+        }
+        .map(|()| bytes.len())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -40,6 +40,7 @@ pub(crate) enum Kind {
     OverlayInode,
     OverlayStub,
     OverlayPlace,
+    OverlayRemap,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,7 +163,7 @@ impl InodeTable {
         let (words, allocated) = (self.words(end)?, header[ALLOCATED].load(Acquire));
         if allocated < end as u64 {
             let (file, wanted) = (self.0.fd(), end.next_multiple_of(STEP) as u64);
-            match file.allocate(0, allocated as i64 * 8, (wanted - allocated) as i64 * 8) {
+            match file.allocate_own(allocated as i64 * 8, (wanted - allocated) as i64 * 8) {
                 // No record lies that far out, and unlike `ftruncate` this cannot shorten the file.
                 Err(EOPNOTSUPP) => file.write_all_at(&[0], MOST_WORDS as u64 * 8)?,
                 result => result?,

@@ -28,6 +28,7 @@ flags! {
 
 impl MapFlags {
     pub const PRIVATE: Self = Self(MapType::MAP_PRIVATE.0);
+    pub const SHARED: Self = Self(MapType::MAP_SHARED.0);
 
     pub fn map_type(self) -> MapType {
         MapType(self.0 & 0xf)

@@ -12,6 +12,7 @@ use super::flags::Advice;
 use super::image::{Mapping, Traits, add_page, backed_part, mappings, own_pages};
 use super::{AddressSpace, GuestPages, MapFlags, PAGE, Placement, Protection};
 use crate::base::abi::Quoted;
+use crate::base::config::MountSpec;
 use crate::base::path::strip_directory;
 use crate::base::prelude::*;
 
@@ -88,13 +89,17 @@ fn report_shared(name: &[u8]) {
 }
 
 impl AddressSpace {
-    /// Whether the host's `name` lies in a `tmpfs` mount or in the instance's shared directory.
+    /// Whether the host's `name` lies in a `tmpfs` mount, an overlay's own files or the shared directory.
     fn is_of_instance(&self, name: &[u8]) -> bool {
         let holds = |directory: &[u8]| strip_directory(name, directory).is_some();
         self.instance.is_some_and(|instance| {
             let mut temporary = instance.config.mounts.iter().filter(|mount| mount.is_temporary);
-            temporary.any(|mount| mount.host_path().is_some_and(holds))
-                || instance.rundir.0.host_name().is_ok_and(|path| holds(&path))
+            let image =
+                |mount: &'static MountSpec| mount.lower.as_ref().filter(|it| it.index.is_some());
+            temporary.any(|mount| {
+                mount.host_path().is_some_and(holds)
+                    || image(mount).is_some_and(|it| holds(&it.directory))
+            }) || instance.rundir.0.host_name().is_ok_and(|path| holds(&path))
         })
     }
 

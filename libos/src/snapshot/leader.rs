@@ -119,6 +119,7 @@ fn record(
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
     let (mut pages, mut inodes) =
         (PageWriter::new(wire::FIRST_PAGE, &append), InodeTable::default());
+    crate::fs::overlay::save(task)?;
     let trees = trees::save_all(task, &mut inodes, &mut pages)?;
     let mut collector = Collector::new(task, inherited_fds);
     let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);

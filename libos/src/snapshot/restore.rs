@@ -181,6 +181,7 @@ impl Snapshot {
         }
         fill()?;
         state.trees.iter().try_for_each(|tree| trees::fill(task, tree, &self.file))?;
+        crate::fs::overlay::restore(task)?;
         for (note, text) in GIVEN.iter().zip([&self.arguments, &self.environment]) {
             task.rundir().write(note.as_bytes(), text)?;
         }

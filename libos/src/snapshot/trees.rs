@@ -112,7 +112,10 @@ pub(super) fn fill(task: &Task, tree: &Tree, pages: &HostFd) -> Outcome<()> {
         let name = Name { directory, name: path };
         let make_node = || name.make_node(mode & libc::S_IFMT | 0o700, 0);
         let made = match body {
-            EntryBody::Directory => name.make_directory(0o700),
+            // A file system may have made its own when it was mounted.
+            EntryBody::Directory => name
+                .make_directory(0o700)
+                .or_else(|error| if error == EEXIST { Ok(()) } else { Err(error) }),
             EntryBody::File(content) => make_node().and_then(|()| {
                 restore_content(content, &open(directory, path, libc::O_WRONLY)?, pages)
             }),

@@ -157,6 +157,16 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         Err(file.refusal(EACCES, "cannot be executed"))
     }
 
+    /// The host fd that holds its record locks, if its own does not.
+    fn locked_file(&self, caller: &dyn Caller, file: &File) -> Result<Option<&HostFd>> {
+        Ok(None)
+    }
+
+    /// `None` leaves `flock` to the host fd.
+    fn flock(&self, caller: &dyn Caller, file: &File, operation: u32) -> Option<Result<()>> {
+        None
+    }
+
     /// One of its fds has just left the fd table.
     fn flush(&self, caller: &dyn Caller, file: &File) -> Result<()> {
         Ok(())

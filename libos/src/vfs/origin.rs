@@ -16,6 +16,11 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// That of something in a mount, other than an anchor.
+    pub fn of_mount(index: u32) -> Self {
+        Self { mount: Some(index), anchor: None }
+    }
+
     /// As one word, for other processes to read.
     #[inline]
     pub fn pack(self) -> u64 {

@@ -1,9 +1,12 @@
 //! Moving data through host fds: vectors, pipes, splicing, and control over a file's storage.
 
-use crate::errno::Result;
+use core::ops::Range;
+
+use crate::errno::{EINVAL, EOPNOTSUPP, EXDEV, Result};
 use crate::fd::HostFd;
 pub use crate::fd::pipe;
 use crate::guest::{GuestAddr, Source};
+use crate::host::retry;
 
 /// One side of a copy between two fds.
 pub struct End<'a> {
@@ -123,6 +126,35 @@ impl HostFd {
     pub fn allocate(&self, mode: u32, offset: i64, len: i64) -> Result<()> {
         // SAFETY: takes no pointer.
         unsafe { host_blocking!(SYS_fallocate, self, mode, offset, len) }.map(drop)
+    }
+
+    /// Allocates blocks for a file of the LibOS's own: it is not interrupted.
+    pub fn allocate_own(&self, offset: i64, len: i64) -> Result<()> {
+        // SAFETY: takes no pointer.
+        retry(|| unsafe { host!(SYS_fallocate, self, 0, offset, len) }).map(drop)
+    }
+
+    /// Copies a range of `from` to the same offsets here, and is not interrupted. It stops at the
+    /// end of `from`. The blocks are shared where the host can do that.
+    pub fn copy_own(&self, from: &Self, range: Range<i64>) -> Result<()> {
+        let mut at = range.start;
+        while at < range.end {
+            let (mut source, mut target, len) = (at, at, range.end - at);
+            // SAFETY: reads and writes the two offsets.
+            let copied = retry(|| unsafe {
+                host!(SYS_copy_file_range, from, &raw mut source, self, &raw mut target, len, 0)
+            });
+            let copied = match copied {
+                Err(EXDEV | EINVAL | EOPNOTSUPP) => {
+                    self.seek(at, libc::SEEK_SET as u32)?;
+                    // SAFETY: reads and writes the offset.
+                    retry(|| unsafe { host!(SYS_sendfile, self, from, &raw mut source, len) })?
+                }
+                copied => copied?,
+            };
+            at = if copied == 0 { range.end } else { at + copied as i64 };
+        }
+        Ok(())
     }
 
     /// `posix_fadvise`.

@@ -68,6 +68,9 @@ pub enum Error {
     /// An image cannot be found, pulled, removed or written.
     #[error("{0}")]
     Image(String),
+    /// A store of changes is in use, is damaged, or does not fit.
+    #[error("{0}")]
+    Store(String),
     /// A snapshot's file is damaged, cannot be trusted, or does not fit this host.
     #[error("{0}")]
     SnapshotFile(String),

@@ -116,12 +116,4 @@ impl Lower {
             None => guest_xattrs(&self.open_file(path, libc::O_PATH)?),
         }
     }
-
-    /// Whether the host lets its user do what the `R_OK` and `X_OK` bits of `mode` ask.
-    pub(super) fn check_access(&self, path: &[u8], mode: u32) -> Result<()> {
-        match self.index {
-            Some(_) => Ok(()),
-            None => self.open_file(path, libc::O_PATH)?.check_access(mode),
-        }
-    }
 }

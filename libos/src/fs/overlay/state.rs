@@ -35,6 +35,8 @@ pub struct Entry {
     pub owners: Owners,
     /// Whether the host's mode differs from that in `owners`.
     pub is_mode_recorded: bool,
+    /// Its `security.capability`, which the host cannot hold.
+    pub capabilities: Option<Vec<u8>>,
     /// `None` for what the guest has made.
     pub origin: Option<Origin>,
 }
@@ -45,7 +47,7 @@ pub struct Origin {
     pub path: Vec<u8>,
     /// A regular file whose content is still the lower file's. The upper one is empty.
     pub is_hollow: bool,
-    /// A directory that is only there for what lies below. Its status is the lower one's.
+    /// Its status is the lower one's. In a store, that is a directory with a change somewhere below.
     pub is_pristine: bool,
 }
 

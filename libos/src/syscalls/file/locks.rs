@@ -36,7 +36,8 @@ fn flock(task: &Task, fd: Fd, operation: LockOperation) -> Result<()> {
         return Err(unsupported(format_args!("flock, by sys.experimental__enable_flock"), ENOSYS));
     }
     let file = task.file(fd)?;
-    task.block(|| file.host.lock_whole(operation.0))
+    let own = file.operations().flock(task, &file, operation.0);
+    own.unwrap_or_else(|| task.block(|| file.host.lock_whole(operation.0)))
 }
 
 pub(crate) fn lock_record(
@@ -52,7 +53,8 @@ pub(crate) fn lock_record(
         lock.start = size.checked_add(lock.start).ok_or(EOVERFLOW)?;
         lock.whence = libc::SEEK_SET as i16;
     }
-    task.block(|| file.host.lock_record(command, &mut lock))?;
+    let other = if file.is_plain() { None } else { file.operations().locked_file(task, file)? };
+    task.block(|| other.unwrap_or(&file.host).lock_record(command, &mut lock))?;
     if !matches!(command, LockCommand::Test | LockCommand::TestOpenFile) {
         return Ok(());
     }

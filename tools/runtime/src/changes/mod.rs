@@ -3,8 +3,11 @@
 mod content;
 mod differences;
 mod digests;
+mod store;
 mod tree;
 mod view;
 
 pub use differences::{Aspects, Change, differences};
+pub(crate) use store::overlay_spec;
+pub use store::{Base, Store, StoredOverlay};
 pub use view::View;

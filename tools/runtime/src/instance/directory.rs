@@ -4,6 +4,8 @@
 //! The two are one directory, unless `/tmp` is as good a place for the storage and no logout empties it.
 //! The listing stays where it is then, since a service may have a `/tmp` of its own.
 //!
+//! The changes in overlays that are not kept go to a third, on a disk, since they can be large.
+//!
 //! Their owner keeps them locked, which also keeps `systemd-tmpfiles` out. One that is not locked was
 //! left by an instance that was killed, and the next start removes it.
 
@@ -22,11 +24,13 @@ use crate::error::{Result, cannot};
 
 const CHOSEN: &str = "SEDGE_RUNTIME_DIR";
 const TMP: &str = "/tmp";
+const CHOSEN_FOR_OVERLAYS: &str = "SEDGE_OVERLAY_DIR";
 
 pub struct InstanceDirectory {
     listed: Locked,
     /// `None` if the storage is in `listed`.
     storage: Option<Locked>,
+    overlays: Option<Locked>,
     pub id: [u8; 16],
     /// Whether dropping this removes the directories.
     is_owned: bool,
@@ -149,8 +153,15 @@ impl InstanceDirectory {
         let (listed, id) = Locked::make_unique(&base).map_err(failed)?;
         // Another user may have taken the name in /tmp.
         let storage = lasting_base(&base).and_then(|base| Some(Locked::make_unique(&base).ok()?.0));
-        let this =
-            Self { listed, storage, id, is_owned: true, listing: None, has_lost_storage: false };
+        let this = Self {
+            listed,
+            storage,
+            overlays: None,
+            id,
+            is_owned: true,
+            listing: None,
+            has_lost_storage: false,
+        };
         make_private(&this.shared_path()).map_err(failed).map(|()| this)
     }
 
@@ -205,9 +216,35 @@ impl InstanceDirectory {
         made.map_err(|error| cannot("make", &path, error)).map(|()| path)
     }
 
+    /// Makes the empty directory for the changes of the overlay with this index.
+    pub fn make_overlay(&mut self, index: usize) -> Result<PathBuf> {
+        if self.overlays.is_none() {
+            let make =
+                |parent: &Path| Locked::make_unique(&own_directory_in(parent)).map(|it| it.0);
+            self.overlays = match std::env::var_os(CHOSEN_FOR_OVERLAYS).map(PathBuf::from) {
+                Some(chosen) => Some(make(&chosen).map_err(|error| {
+                    cannot(&format!("use {CHOSEN_FOR_OVERLAYS}, which is"), &chosen, error)
+                })?),
+                None => make("/var/tmp".as_ref()).ok(),
+            };
+        }
+        let path =
+            self.overlays.as_ref().unwrap_or(self.storage()).path.join(format!("overlay{index}"));
+        make_private(&path).map_err(|error| cannot("make", &path, error)).map(|()| path)
+    }
+
+    /// Where this user's instances keep such changes.
+    pub fn overlay_base(&self) -> Option<&Path> {
+        self.overlays.as_ref()?.path.parent()
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Locked> {
+        self.overlays.iter().chain(&self.storage).chain([&self.listed])
+    }
+
     /// Removes what killed instances have left.
     pub fn sweep_others(&self) {
-        let bases = self.storage.iter().chain([&self.listed]).filter_map(|own| own.path.parent());
+        let bases = self.all().filter_map(|own| own.path.parent());
         for path in bases.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
             if let Some(_lock) =
                 File::open(&path).ok().filter(|directory| directory.try_lock().is_ok())
@@ -227,7 +264,7 @@ impl Drop for InstanceDirectory {
     fn drop(&mut self) {
         if self.is_owned {
             listing::withdraw(&self.listed.path);
-            self.storage.iter().chain([&self.listed]).for_each(|own| remove_tree(&own.path));
+            self.all().for_each(|own| remove_tree(&own.path));
         }
     }
 }

@@ -10,6 +10,7 @@ use sedge_manifest::path::quote;
 use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mount};
 
 use super::options::{LogFormat, Options};
+use super::overlays::Overlays;
 use super::{file_policy, resolver};
 use crate::error::{Error, Result, failed_to};
 use crate::guest_tree::mark_covered;
@@ -28,7 +29,8 @@ pub fn build(
     manifest: &Manifest,
     options: &Options,
     program: Program,
-    directory: &InstanceDirectory,
+    overlays: &Overlays,
+    directory: &mut InstanceDirectory,
 ) -> Result<(Config, Entrypoint)> {
     let trace = options.trace.as_deref().map(str::parse::<sedge_libos::Selection>).transpose();
     let hostname = match &manifest.sedge.hostname {
@@ -41,7 +43,7 @@ pub fn build(
     let mut passing_key = [0; _];
     getrandom(&mut passing_key, GetRandomFlags::empty()).map_err(failed_to("draw a key"))?;
     let config = Config {
-        mounts: mounts(manifest, directory)?,
+        mounts: mounts(manifest, overlays, directory)?,
         uid: manifest.uid,
         gid: manifest.gid,
         groups: manifest.groups.clone(),
@@ -113,17 +115,22 @@ fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
 }
 
 /// The root, the built-in mounts, and then the manifest's others and what its keys add.
-fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Result<Vec<MountSpec>> {
-    let tmpfs = |path: &Path, index| {
+fn mounts(
+    manifest: &Manifest,
+    overlays: &Overlays,
+    directory: &mut InstanceDirectory,
+) -> Result<Vec<MountSpec>> {
+    let tmpfs = |directory: &InstanceDirectory, path: &Path, index| {
         let source = directory.make_tmpfs(index)?;
         Ok::<_, Error>(MountSpec::tmpfs(path_bytes(path), path_bytes(&source)))
     };
     let (mut specs, mut mistakes) = (Vec::new(), Vec::new());
-    for mount in manifest.fs.all_mounts() {
-        let spec = match host_source(mount) {
-            Ok(Some(source)) => file_policy::mount_of(manifest, mount, source),
-            Ok(None) => tmpfs(&mount.path, specs.len())?,
-            Err(mistake) => {
+    for (index, mount) in manifest.fs.all_mounts().enumerate() {
+        let spec = match overlays.spec(index, mount, directory)?.ok_or_else(|| host_source(mount)) {
+            Ok(overlay) => overlay,
+            Err(Ok(Some(source))) => file_policy::mount_of(manifest, mount, source),
+            Err(Ok(None)) => tmpfs(directory, &mount.path, specs.len())?,
+            Err(Err(mistake)) => {
                 mistakes.push(mistake);
                 continue;
             }
@@ -134,7 +141,7 @@ fn mounts(manifest: &Manifest, directory: &InstanceDirectory) -> Result<Vec<Moun
                 ["proc", "dev", "sys"].map(|it| MountSpec::new(format!("/{it}"), it, None)),
             );
             if manifest.fs.mount_of("/dev/shm".as_ref()) == &manifest.fs.root {
-                specs.push(tmpfs("/dev/shm".as_ref(), specs.len())?);
+                specs.push(tmpfs(directory, "/dev/shm".as_ref(), specs.len())?);
             }
         }
     }
@@ -171,7 +178,8 @@ fn open_files(manifest: &Manifest) -> (u64, u64) {
     const LINUX_MAXIMUM: u64 = 1 << 30;
     let host = getrlimit(Resource::Nofile);
     // Sedge's own fds count against the host's limit: one for each step to a mount, and a few more.
-    let own = 64 + 4 * manifest.fs.mounts.len() as u64;
+    let overlays = manifest.fs.all_mounts().filter(|mount| mount.is_overlay()).count();
+    let own = 64 + 4 * (manifest.fs.mounts.len() + overlays) as u64;
     let hard = host
         .maximum
         .map_or(LINUX_MAXIMUM, |maximum| maximum - own.min(maximum / 2))
@@ -194,7 +202,8 @@ pub fn apply_limits(manifest: &Manifest, config: &Config, restores: bool) -> Res
             .map_err(failed_to("set sedge.limits.memory"))?;
     }
     let anchors = config.mounts.iter().flat_map(|mount| &mount.path).filter(|&&byte| byte == b'/');
-    let reserve = (OWN_FDS + anchors.count()) as u64;
+    let overlays = config.mounts.iter().filter(|mount| mount.lower.is_some()).count();
+    let reserve = (OWN_FDS + anchors.count() + 4 * overlays) as u64;
     let open_files =
         capped(limits.open_files.map(|limit| u64::from(limit) + reserve), Resource::Nofile);
     let maximum = if restores { capped(None, Resource::Nofile) } else { open_files };

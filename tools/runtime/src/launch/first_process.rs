@@ -1,9 +1,10 @@
 //! The reaper's child, from its fork until the LibOS takes it over.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 
 use rustix::fs::{MemfdFlags, SealFlags, memfd_create};
 use sedge_libos::config::{Config, Entrypoint};
@@ -34,6 +35,10 @@ pub struct FirstProcess<'a> {
     pub blocked: u64,
     /// What to start from, in place of the entrypoint.
     pub restored: Option<Restored>,
+    /// The table of inodes, if it lies in a store.
+    pub inodes: Option<File>,
+    /// The directories that no mount may let the guest change.
+    pub protected: Vec<PathBuf>,
     pub report: Reporter,
 }
 
@@ -52,9 +57,12 @@ pub fn create_registry() -> Result<(OwnedFd, &'static Registry)> {
     create().map_err(failed_to("set up the instance's process table"))
 }
 
-fn create_inode_table() -> io::Result<InodeTable> {
-    let file = memfd_create("inodes", MemfdFlags::CLOEXEC)?;
-    rustix::fs::ftruncate(&file, InodeTable::EMPTY_LEN)?;
+fn inode_table(stored: Option<File>) -> io::Result<InodeTable> {
+    let in_memory = || {
+        let file = File::from(memfd_create("inodes", MemfdFlags::CLOEXEC)?);
+        file.set_len(InodeTable::EMPTY_LEN).map(|()| file)
+    };
+    let file = stored.map_or_else(in_memory, Ok)?;
     InodeTable::new(host::pal_fd(file)).map_err(host::io_error)
 }
 
@@ -68,7 +76,14 @@ impl FirstProcess<'_> {
             is_on_disk: directory.is_on_disk(),
             fds: inherited.chain([self.log.as_fd()]).collect(),
             snapshot: self.restored.as_ref().map(|restored| restored.file.as_fd()),
-            origins: self.manifest.origins.iter().chain(restored).cloned().collect(),
+            origins: self
+                .manifest
+                .origins
+                .iter()
+                .chain(restored)
+                .chain(&self.protected)
+                .cloned()
+                .collect(),
             without: self.options.insecure_without,
             report: self.report,
         };
@@ -93,7 +108,7 @@ impl FirstProcess<'_> {
             registry: SharedFile::new(host::pal_fd(registry))
                 .map_err(host::io_error)
                 .map_err(failed_to("use the instance's process table"))?,
-            inodes: create_inode_table().map_err(failed_to("set up the table of inodes"))?,
+            inodes: inode_table(self.inodes).map_err(failed_to("set up the table of inodes"))?,
             directory: host::pal_fd(directory.map_err(|error| cannot("open", shared, error))?),
             binary: host::pal_fd(wall.open_binary()?),
             executes_again: false,

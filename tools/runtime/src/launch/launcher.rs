@@ -15,6 +15,7 @@ use sedge_manifest::{LogLevel, Manifest};
 use super::config::{self, Program};
 use super::first_process::FirstProcess;
 use super::options::{LogFormat, Options, Start};
+use super::overlays::Overlays;
 use super::status::{FAILED, exit_code, exit_status};
 use super::trace_reader::TraceReader;
 use super::{caller, front, supervisor};
@@ -30,6 +31,7 @@ pub struct Launcher {
     options: Options,
     program: Program,
     restored: Option<Restored>,
+    overlays: Overlays,
     report: Reporter,
 }
 
@@ -42,11 +44,12 @@ impl Launcher {
         mut options: Options,
         report: Reporter,
     ) -> Result<Self> {
-        let (manifest, program, restored) = match start {
+        let (manifest, program, restored, overlays) = match start {
             Start::Program(mut manifest) => {
                 options.apply(&mut manifest);
                 let mut arguments =
                     Vec::from_iter(arguments.iter().map(|it| it.as_bytes().to_vec()));
+                let overlays = Overlays::open(&mut manifest)?;
                 crate::container::complete(&mut manifest, &mut arguments)?;
                 if manifest.log_level != LogLevel::None
                     && let Some(warning) = manifest.dropped_arguments(&arguments)
@@ -55,19 +58,20 @@ impl Launcher {
                 }
                 let argv = manifest.argv(&arguments)?;
                 let env = manifest.environment(&sedge_manifest::host_environment())?;
-                (*manifest, Program { argv, env }, None)
+                (*manifest, Program { argv, env }, None, overlays)
             }
             Start::Snapshot { path, environment, verify } => {
                 options.make_absolute();
                 let adjust = |manifest: &mut Manifest| options.apply(manifest);
-                let (manifest, mut restored) =
+                let (mut manifest, mut restored) =
                     Restored::open(Path::new(&path), verify, adjust, report)?;
                 caller::inherited_fds(&manifest)?;
                 restored.prepare(arguments, &environment)?;
-                (manifest, Program::default(), Some(restored))
+                let overlays = Overlays::open(&mut manifest)?;
+                (manifest, Program::default(), Some(restored), overlays)
             }
         };
-        Ok(Self { manifest, options, program, restored, report })
+        Ok(Self { manifest, options, program, restored, overlays, report })
     }
 
     /// The manifest, with the options applied.
@@ -81,14 +85,15 @@ impl Launcher {
     /// # Safety
     /// The process has one thread, and is linked as the [module](crate::launcher) says.
     pub unsafe fn run(self) -> Result<ExitStatus> {
-        let Self { manifest, options, program, restored, report } = self;
+        let Self { manifest, options, program, restored, mut overlays, report } = self;
         if !wall::has_xsave() {
             return Err(Error::NoXsave);
         }
         let inherited = caller::inherited_fds(&manifest)?;
         let blocked = host::block_signals();
-        let directory = InstanceDirectory::create()?;
-        let (config, entrypoint) = config::build(&manifest, &options, program, &directory)?;
+        let mut directory = InstanceDirectory::create()?;
+        let (config, entrypoint) =
+            config::build(&manifest, &options, program, &overlays, &mut directory)?;
         let (log, relay) = open_log(&manifest)?;
         let (manifest, options) = (&manifest, &options);
         let first = FirstProcess {
@@ -100,6 +105,8 @@ impl Launcher {
             inherited,
             blocked,
             restored,
+            inodes: overlays.begin(manifest)?,
+            protected: overlays.protected().collect(),
             report,
         };
 
@@ -107,12 +114,12 @@ impl Launcher {
         host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
         match host::fork().map_err(failed_to("start the supervisor"))? {
             Some(supervisor) => {
-                drop((first, relay, supervisor_end));
+                drop((first, overlays, relay, supervisor_end));
                 front::wait(manifest, front_end, supervisor, directory).map(exit_status)
             }
             None => {
                 drop(front_end);
-                supervisor::run(first, directory, supervisor_end, relay)
+                supervisor::run(first, overlays, directory, supervisor_end, relay)
             }
         }
     }

@@ -14,6 +14,7 @@ mod first_process;
 mod front;
 mod launcher;
 mod options;
+mod overlays;
 mod reaper;
 mod resolver;
 mod serve;

@@ -1,5 +1,5 @@
-//! The process that outlives every guest process. It acts on nothing that a guest can write: it
-//! only copies the log, and leaves the reading of a crash dump to a child.
+//! The process that outlives every guest process. While one lives, it acts on nothing that a guest
+//! can write: it only copies the log, and leaves the reading of a crash dump to a child.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -13,6 +13,7 @@ use sedge_manifest::{LogLevel, Orphans};
 use sedge_pal::process::{FAILURE_STATUS, exit};
 
 use super::first_process::{FirstProcess, create_registry};
+use super::overlays::Overlays;
 use super::reaper::{self, Event};
 use super::status::{FAILED, KILLED, RawStatus};
 use super::terminal;
@@ -51,6 +52,7 @@ struct Supervisor<'a> {
 
 pub fn run(
     first: FirstProcess<'_>,
+    overlays: Overlays,
     mut directory: InstanceDirectory,
     mut channel: UnixStream,
     relay: Option<OwnedFd>,
@@ -77,6 +79,10 @@ pub fn run(
         supervisor.status = Some(FAILED);
     }
     supervisor.reaper = None;
+    if let Err(error) = overlays.finish() {
+        report(Report::Failed(error));
+        supervisor.status = Some(FAILED);
+    }
     drop(directory);
     supervisor.release_front(true);
     exit(0)

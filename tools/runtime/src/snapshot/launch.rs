@@ -65,12 +65,13 @@ pub struct InstanceInfo {
 }
 
 pub fn sources(config: &Config) -> Vec<Source> {
-    let source = |mount: &sedge_libos::config::MountSpec| Source {
-        path: mount
-            .host_path()
-            .filter(|_| !mount.is_temporary)
-            .map(|path| crate::host::as_path(path).into()),
-        is_writable: !mount.read_only,
+    let source = |mount: &sedge_libos::config::MountSpec| {
+        let path = match &mount.lower {
+            Some(lower) => Some(&lower.directory[..]),
+            None => mount.host_path().filter(|_| !mount.is_temporary),
+        };
+        let is_writable = !mount.read_only && mount.lower.is_none();
+        Source { path: path.map(|path| crate::host::as_path(path).into()), is_writable }
     };
     config.mounts.iter().map(source).collect()
 }
@@ -101,7 +102,7 @@ pub fn inherited_fds(inherited: &[i32]) -> Vec<InheritedFd> {
 }
 
 impl Launch {
-    /// Gives the reason if no snapshot may hold this manifest. A copy chooses its own log.
+    /// Gives the reason if no snapshot may hold this manifest. A copy chooses its own log, and keeps no changes.
     pub fn new(manifest: &Manifest, sources: &[Source]) -> Result<Self, String> {
         let mut mounts = manifest.fs.all_mounts();
         if let Some(mount) = mounts.find(|mount| matches!(mount.kind, MountKind::Encrypted { .. }))
@@ -112,7 +113,8 @@ impl Launch {
             return Err(format!("it would hold the key {name:?} of fs.insecure__keys"));
         }
         let log_level = manifest.log_level.min(LogLevel::Error);
-        let manifest = Manifest { log_level, log_file: None, ..manifest.clone() };
+        let mut manifest = Manifest { log_level, log_file: None, ..manifest.clone() };
+        manifest.sedge.changes = None;
         let directory = std::env::current_dir().ok();
         let this = Self { manifest, directory, sources: sources.into(), shared_seed: None };
         match serde_json::to_vec(&this) {

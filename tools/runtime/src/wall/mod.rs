@@ -70,7 +70,7 @@ pub struct WallInputs<'a> {
     /// The inherited fds and the log.
     pub fds: Vec<BorrowedFd<'a>>,
     pub snapshot: Option<BorrowedFd<'a>>,
-    /// The files that it is started from, by absolute paths.
+    /// The files that it is started from, and the directories that later runs will be, by absolute paths.
     pub origins: Vec<PathBuf>,
     pub without: Without,
     pub report: Reporter,

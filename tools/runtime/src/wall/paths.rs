@@ -117,11 +117,16 @@ fn is_shown(mounts: &[MountSpec], index: usize, guest: &Path) -> bool {
     mount_holding(mounts.iter().map(|mount| as_path(&mount.path)), guest) == Some(index)
 }
 
+/// The host's file or directory that a mount shows at its start.
+fn shown_source(mount: &MountSpec) -> Option<&Path> {
+    mount.lower.as_ref().map(|lower| &lower.directory[..]).or(mount.host_path()).map(as_path)
+}
+
 /// Whether a mount leads into the host's `/proc` or `/sys`, whose links Sedge itself needs.
 fn shows_any(mounts: &[MountSpec], kernel: &[AllowedPath]) -> bool {
     let kernel = || kernel.iter().filter(|allowed| allowed.access == Access::Kernel);
     mounts.iter().enumerate().any(|(index, mount)| {
-        let Some(host) = mount.host_path().map(as_path) else { return false };
+        let Some(host) = shown_source(mount) else { return false };
         kernel().any(|AllowedPath { path, .. }| match path.strip_prefix(host) {
             Ok(rest) => is_shown(mounts, index, &as_path(&mount.path).join(rest)),
             Err(_) => host.starts_with(path),
@@ -137,11 +142,12 @@ fn of_mounts(
 ) -> Vec<AllowedPath> {
     let is_shown = |index, guest: &Path| is_shown(mounts, index, guest);
     let sources = mounts.iter().enumerate().filter_map(|(index, mount)| {
-        let (guest, host) = (as_path(&mount.path), as_path(mount.host_path()?));
+        let (guest, host) = (as_path(&mount.path), shown_source(mount)?);
         is_shown(index, guest).then_some((index, guest, host))
     });
     let sources: Vec<_> = sources.collect();
-    let writers: Vec<_> = sources.iter().filter(|source| !mounts[source.0].read_only).collect();
+    let writes = |mount: &MountSpec| !mount.read_only && mount.lower.is_none();
+    let writers: Vec<_> = sources.iter().filter(|source| writes(&mounts[source.0])).collect();
     let is_writable = |path: &Path| {
         writers.iter().any(|&&(index, guest, host)| {
             path.strip_prefix(host).is_ok_and(|rest| is_shown(index, &guest.join(rest)))
@@ -149,7 +155,10 @@ fn of_mounts(
     };
     let allowed = |&(index, guest, host): &(usize, &Path, &Path)| AllowedPath {
         path: host.into(),
-        access: match (mounts[index].is_temporary, mounts[index].read_only) {
+        access: match (
+            mounts[index].is_temporary && mounts[index].lower.is_none(),
+            mounts[index].read_only,
+        ) {
             (true, false) => Access::Tmpfs(size(guest)),
             (true, true) if host.is_dir() => Access::Empty,
             _ if is_writable(host) => Access::Write,
@@ -157,7 +166,14 @@ fn of_mounts(
         },
         follows_links,
     };
-    sources.iter().map(allowed).collect()
+    let of_overlays = sources.iter().flat_map(|source| {
+        let MountSpec { source, lower, .. } = &mounts[source.0];
+        let own = lower.as_ref().map(|it| [(source, Access::Write), (&it.index, Access::Read)]);
+        own.into_iter().flatten().filter_map(|(path, access)| {
+            Some(AllowedPath { path: as_path(path.as_ref()?).into(), access, follows_links })
+        })
+    });
+    sources.iter().map(allowed).chain(of_overlays).collect()
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
 //! What a guest must not change although it lies in a writable mount: the files that it was started
-//! from, and read-only mounts. The names on the way to them must stay as well, or another file
+//! from, the cache of images, its store, and read-only mounts. The names on the way to them must stay as well, or another file
 //! could take the place of one. So must those on the way to any host path that the manifest names,
 //! or a link could lead the next run elsewhere.
 
@@ -42,7 +42,10 @@ pub fn protect(
 ) -> Vec<PathBuf> {
     const MAXSYMLINKS: u32 = 40;
     let mut passed = BTreeSet::new();
-    for origin in origins.iter().filter(|origin| origin.is_file()) {
+    let writes_host = paths.iter().any(|allowed| allowed.access == Access::Write);
+    for origin in
+        origins.iter().filter(|origin| writes_host && (origin.is_file() || origin.is_dir()))
+    {
         let path = walk("/".as_ref(), origin, MAXSYMLINKS, &mut passed);
         let outer = paths::holding(paths, &path).filter(|outer| outer.is_writable());
         if let Some(&AllowedPath { follows_links, .. }) = outer {
