@@ -5,6 +5,9 @@ use sedge_pal::file::path::{self, OpenHow};
 
 use crate::base::caller::Caller;
 use crate::base::config::{Config, MountSpec};
+use crate::base::credentials::Credentials;
+use crate::base::inode_table::InodeTable;
+use crate::base::ownership::Ownership;
 use crate::base::path::join;
 use crate::base::prelude::*;
 use crate::base::state::State;
@@ -48,6 +51,19 @@ impl Caller for Walker {
     fn config(&self) -> &'static Config {
         &self.0.config
     }
+
+    fn ownership(&self) -> &'static Ownership {
+        static UNUSED: Ownership = Ownership::new();
+        &UNUSED
+    }
+
+    fn inode_table(&self) -> Option<&'static InodeTable> {
+        None
+    }
+
+    fn credentials(&self, look: &mut dyn FnMut(&Credentials)) {
+        look(&Credentials::default());
+    }
 }
 
 impl Context for Walker {
@@ -60,7 +76,7 @@ impl Context for Walker {
     }
 
     fn working_directory(&self) -> Arc<WorkingDirectory> {
-        FsContext::restore(None).view(&self.mounts().root().dentry, false)
+        FsContext::restore([None, None]).view(&self.mounts().root().dentry, false)
     }
 
     fn is_current(&self, _: &WorkingDirectory) -> bool {
@@ -115,5 +131,42 @@ impl Preview {
             found: found.and_then(|dentry| walker.locate(&dentry)),
             dangling: dangling.iter().filter_map(|link| walker.describe(link)).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Where `path` leads, and in which mount, in a tree that has nothing of the host's.
+    fn resolve(path: &str) -> Option<(String, usize)> {
+        let mut mounts = ["/", "/a/b/c", "/a/d", "/a/d"].map(|at| MountSpec::new(at, "", None));
+        mounts[2].is_covered = true;
+        let tree = Box::leak(Box::new(Preview::new(&mounts).unwrap()));
+        let found = tree.resolve(path.as_bytes()).found?;
+        Some((String::from_utf8(found.guest).unwrap(), found.mount))
+    }
+
+    #[test]
+    fn the_way_to_a_mount_lies_in_the_mount_above() {
+        assert_eq!(resolve("/a/b"), Some(("/a/b".into(), 0)));
+        assert_eq!(resolve("//a/./b//c/"), Some(("/a/b/c".into(), 1)));
+    }
+
+    #[test]
+    fn dot_dot_leaves_a_mount_and_stays_at_the_root() {
+        assert_eq!(resolve("/a/b/c/.."), Some(("/a/b".into(), 0)));
+        assert_eq!(resolve("/a/../../.."), Some(("/".into(), 0)));
+    }
+
+    #[test]
+    fn dot_dot_does_not_undo_a_missing_name() {
+        assert_eq!(resolve("/a/missing/../b"), None);
+        assert_eq!(resolve(""), None);
+    }
+
+    #[test]
+    fn a_covered_mount_is_not_reached() {
+        assert_eq!(resolve("/a/d"), Some(("/a/d".into(), 3)));
     }
 }

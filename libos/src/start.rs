@@ -14,6 +14,7 @@ use crate::base::config::{Config, Entrypoint};
 use crate::base::credentials::Credentials;
 use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
+use crate::base::ownership::Uses;
 use crate::base::path::base_name;
 use crate::base::prelude::*;
 use crate::base::registry::Registry;
@@ -86,6 +87,9 @@ pub fn start(
         error,
     })?;
     let table: &'static Registry = registry.attach()?;
+    if config.mounts.iter().any(|mount| mount.lower.is_some()) {
+        table.ownership.note(Uses::OVERLAYS);
+    }
     let callers =
         (pal::process::group_of(HostPid::CURRENT)?, pal::process::session_of(HostPid::CURRENT)?);
     let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;

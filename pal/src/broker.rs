@@ -5,7 +5,6 @@
 //! A request is one message. Its first fd is a socket for the reply, and the others are what the call
 //! acts on. The broker resolves no path, so nothing can change between its check and its call.
 
-use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI32, AtomicU8};
 
@@ -14,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use crate::abi::{Limit, SigInfo, Timespec};
 use crate::errno::{E2BIG, EINVAL, EIO, Errno, Result};
 use crate::fd::{HostFd, rights};
-use crate::guest::{self, GuestAddr, Source};
 use crate::pid::{HostPid, host_tid};
 
 bitflags::bitflags! {
@@ -201,10 +199,4 @@ pub(crate) fn pause() -> Result<()> {
     let (clock, span) = (libc::CLOCK_MONOTONIC, Timespec::from_nanoseconds(2_000_000));
     // SAFETY: reads a struct timespec.
     unsafe { host_blocking!(SYS_clock_nanosleep, clock, 0, &raw const span, 0) }.map(drop)
-}
-
-/// The first `most` bytes of `source`, for a request.
-pub(crate) fn copy(source: Source<'_>, most: usize) -> Result<Vec<u8>> {
-    let mut bytes = alloc::vec![0; source.len.min(most)];
-    guest::read(GuestAddr(source.start), &mut bytes).map(|()| bytes)
 }

@@ -213,13 +213,31 @@ buffer!(
     Sink, &'a mut [u8], Word::word
 );
 
+impl Source<'_> {
+    /// A copy of no more than `most` of its bytes.
+    pub fn first(&self, most: usize) -> Result<alloc::vec::Vec<u8>> {
+        let mut bytes = alloc::vec![0; self.len.min(most)];
+        read(GuestAddr(self.start), &mut bytes).map(|()| bytes)
+    }
+
+    /// The same bytes, for another call.
+    pub fn again(&self) -> Source<'_> {
+        Source { start: self.start, len: self.len, borrow: PhantomData }
+    }
+}
+
 impl Sink<'_> {
-    /// Fills it as `getxattr` does: one without room only learns the length.
+    /// The same room, for another call.
+    pub fn again(&mut self) -> Sink<'_> {
+        Sink { start: self.start, len: self.len, borrow: PhantomData }
+    }
+
+    /// As `getxattr` does: no room asks for the length, and too little is an error.
     pub fn fill(self, bytes: &[u8]) -> Result<usize> {
         match self.len {
             0 => Ok(()),
             room if room < bytes.len() => Err(crate::errno::ERANGE),
-            // SAFETY: a sink may be written for its length; a fault there is recovered.
+            // SAFETY: a sink may be written for its length; a fault is recovered.
             _ => outcome(unsafe { sedge_copy(self.start, bytes.as_ptr() as u64, bytes.len()) }),
         }
         .map(|()| bytes.len())

@@ -35,6 +35,8 @@ const CLAIMED: u64 = u64::MAX;
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Owners = 1,
+    UnnamedOwners,
+    FileCapabilities,
     Overlay,
     OverlayName,
     OverlayInode,

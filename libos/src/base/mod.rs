@@ -4,6 +4,7 @@
 pub(crate) mod abi;
 #[macro_use]
 pub(crate) mod state;
+pub(crate) mod accessor;
 pub(crate) mod caller;
 pub mod config;
 pub(crate) mod credentials;
@@ -12,6 +13,7 @@ pub(crate) mod error;
 pub(crate) mod inode_table;
 pub(crate) mod instance;
 pub(crate) mod owners;
+pub(crate) mod ownership;
 pub(crate) mod path;
 pub(crate) mod prelude;
 pub(crate) mod registry;

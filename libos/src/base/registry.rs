@@ -11,6 +11,7 @@ use sedge_pal::AtomicHostPid;
 use sedge_pal::process::Limit;
 use zerocopy::FromBytes;
 
+use super::ownership::Ownership;
 use super::prelude::*;
 
 /// The parent of orphans.
@@ -38,6 +39,7 @@ pub struct Registry {
     reaper: AtomicHostPid,
     /// The first process's id, and the host's for the group that the instance was started in.
     pub(crate) first_group: IdPair,
+    pub(crate) ownership: Ownership,
     /// What guests see of the reaper, unless the first process is [`INIT`]. It is no member.
     pub(crate) init: Record,
     /// Futexes on which IPC objects announce their changes.
@@ -54,6 +56,7 @@ sedge_pal::shareable!(Registry {
     records_used,
     reaper,
     first_group,
+    ownership,
     init,
     ipc_futexes,
     departed,

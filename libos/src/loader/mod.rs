@@ -48,7 +48,7 @@ pub(crate) struct Request {
 
 /// How to open a program. Not waiting matters only for a FIFO, which is then refused.
 pub(crate) const FOR_EXECUTION: OpenHow =
-    OpenHow::new(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY);
+    OpenHow::new(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY | vfs::O_EXECUTE);
 
 /// A file that may be executed.
 #[derive(Serialize, Deserialize)]
@@ -66,7 +66,7 @@ impl Program {
         if file.host.stat()?.file_type() != libc::S_IFREG {
             return Err(EACCES.because("it is not a regular file"));
         }
-        dentry.filesystem(task).permission(task, &dentry, libc::X_OK as u32)?;
+        dentry.permission(task, libc::X_OK as u32)?;
         Ok(match file.operations().executable(task, &file)? {
             Executable::Itself => Self { file, copy: None },
             Executable::Copy(copy) => Self { file, copy: Some(copy) },

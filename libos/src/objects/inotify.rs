@@ -1,10 +1,12 @@
 //! Watching files. An instance is the host's, and its events name no path.
 
 use super::host::HostObject;
+use crate::base::accessor::{Accessor, READ};
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs;
+use crate::vfs::owners::overriding;
 use crate::vfs::{Appearance, File, Purpose};
 
 syscalls! { File:
@@ -53,8 +55,13 @@ fn inotify_add_watch(task: &Task, fd: Fd, path: PathArg, mask: WatchMask) -> Res
     watcher.require::<Inotify>(EINVAL)?;
     let follows = !mask.contains(WatchMask::IN_DONT_FOLLOW);
     let watched = vfs::lookup(task, Fd::AT_FDCWD, &path.read()?, follows)?;
+    if let Some(who) = Accessor::restricted(task) {
+        who.check(task, &watched, READ)?;
+    }
     match watched.filesystem(task).on_host(task, &watched, Purpose::Watch)? {
-        Some(file) => watcher.host.add_watch(&file.host, mask.0),
+        Some(file) => {
+            overriding(task, &[(&file, b"")], || watcher.host.add_watch(&file.host, mask.0))
+        }
         None => {
             Err(unsupported(format_args!("inotify watch on a file that Sedge makes up"), EACCES))
         }

@@ -13,10 +13,12 @@ use super::task::Task;
 use super::thread::{Thread, ThreadImage};
 use super::usage::EarlierUsage;
 use crate::base::abi::signal::SigSet;
+use crate::base::accessor::note_credentials;
 use crate::base::config::{Config, ForkMemory};
 use crate::base::credentials::Credentials;
 use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
+use crate::base::ownership::Uses;
 use crate::base::prelude::*;
 use crate::base::registry::Registry;
 use crate::base::rundir::RunDir;
@@ -24,7 +26,7 @@ use crate::base::state::State;
 use crate::memory::{Memory, patch};
 use crate::signal::timers::Timers;
 use crate::signal::{ProcessSignals, ThreadSignals};
-use crate::vfs::{Dentry, File, Files, Listings, Mounts, Reserved, StatCache};
+use crate::vfs::{Dentry, File, Files, Listings, Mounts, Reserved, StatCache, Which};
 
 /// The instance.
 impl Task {
@@ -91,7 +93,14 @@ impl Task {
 
     pub fn set_directory(&self, dentry: Dentry) {
         let show = |label| self.process.proc_info.lock().directory = label;
-        self.process.parts.directory.set_directory(dentry, show);
+        self.process.parts.directory.set(Which::Working, dentry, show);
+        self.forget_directory();
+    }
+
+    pub fn set_root(&self, dentry: Dentry) {
+        self.registry().ownership.note(Uses::CHROOT);
+        let show = |label| self.process.proc_info.lock().root = label;
+        self.process.parts.directory.set(Which::Root, dentry, show);
         self.forget_directory();
     }
 }
@@ -188,6 +197,7 @@ impl Task {
             attributes.parent_death_signal = 0;
         }
         attributes.credentials.publish(self.member().record);
+        note_credentials(&self.registry().ownership, self.config(), &attributes.credentials);
         self.process.proc_info.lock().update(attributes);
         Ok(result)
     }

@@ -16,6 +16,7 @@ use super::task::{Parts, PartsImage, Process, Task, World};
 use super::thread::ThreadImage;
 use super::{children, log};
 use crate::base::abi::signal::{Action, Handler, SigSet, Signal};
+use crate::base::accessor::note_credentials;
 use crate::base::credentials::Credentials;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Registry};
@@ -23,7 +24,7 @@ use crate::base::schema;
 use crate::base::span::Span;
 use crate::base::state::{HostFds, Outcome, State};
 use crate::memory::{AddressSpace, Memory};
-use crate::vfs::{File, Label, OpenFd};
+use crate::vfs::{File, Label, OpenFd, Which};
 
 /// What a process does once its state has been built, before its first instruction.
 pub(crate) trait Start: Serialize + DeserializeOwned + Send + 'static {
@@ -271,6 +272,11 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
     });
     let member = enter(registry, image.place);
     image.parts.attributes.credentials.publish(member.record);
+    note_credentials(
+        &registry.ownership,
+        &world.instance.config,
+        &image.parts.attributes.credentials,
+    );
     core::mem::forget(image.release);
     let memory = borrowed.unwrap_or_else(|| {
         let mut space = memory.unwrap_or_default();
@@ -298,7 +304,8 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
     let Process { parts, executable, .. } = &*process;
     let mut info = ProcInfo {
         reserved: pal::memory::reserved().each_ref().map(Span::from),
-        directory: parts.directory.label(),
+        directory: parts.directory.label(Which::Working),
+        root: parts.directory.label(Which::Root),
         executable: executable.as_ref().map(|file| Label::of_file(file, false)).unwrap_or_default(),
         fd_labels: parts.files.labels(),
         memory: memory.info_address(),

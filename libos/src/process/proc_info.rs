@@ -28,6 +28,8 @@ pub(crate) struct ProcInfo {
     /// Where Sedge itself is.
     pub reserved: [Span; 3],
     pub directory: Label,
+    /// Unset without `chroot`.
+    pub root: Label,
     pub executable: Label,
     // The rest are the addresses of things that change too often to be copied here.
     /// See [`crate::vfs::file::FdTable::labels`].

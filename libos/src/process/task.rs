@@ -15,7 +15,10 @@ use super::thread::{Thread, ThreadImage};
 use crate::base::abi::signal::AltStack;
 use crate::base::caller::Caller;
 use crate::base::config::{Config, LogLevel};
+use crate::base::credentials::Credentials;
+use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
+use crate::base::ownership::Ownership;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Registry};
 use crate::base::state::State;
@@ -95,6 +98,20 @@ impl Caller for Task {
     #[inline]
     fn config(&self) -> &'static Config {
         Task::config(self)
+    }
+
+    #[inline]
+    fn ownership(&self) -> &'static Ownership {
+        &self.registry().ownership
+    }
+
+    #[inline]
+    fn inode_table(&self) -> Option<&'static InodeTable> {
+        Some(self.inodes())
+    }
+
+    fn credentials(&self, look: &mut dyn FnMut(&Credentials)) {
+        self.with_credentials(look);
     }
 }
 

@@ -137,7 +137,7 @@ fn record(
             let who = format!("process {pid} ({}): {seeder}", report.running.name);
             Frame::SharedSeed.send(recorder, who.as_bytes())?;
         }
-        let process = (pid, Arc::from(&report.directory[..]));
+        let process = (pid, Arc::new(report.directories.clone()));
         for open in &report.fds {
             let fd = match follower {
                 Some(follower) => {

@@ -22,6 +22,7 @@ use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::{self, Mapping, PageWriter};
 use crate::process::{Task, random};
 use crate::vfs::saver::FdInfo;
+use crate::vfs::{self, FsContext};
 
 /// What the host says about a process.
 pub(super) struct HostState {
@@ -82,7 +83,7 @@ fn settings() -> Result<Settings> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
     pub running: Running,
-    pub directory: Vec<u8>,
+    pub directories: [Vec<u8>; 2],
     pub fds: Vec<FdReport>,
     pub shared_seeder: Option<String>,
 }
@@ -112,13 +113,15 @@ fn collect_signals(freeze: &Freeze<'_>) -> Outcome<IntervalTimers> {
 }
 
 /// The numbers of the host fds that it names.
-fn host_fds(process: &schema::Process) -> impl Iterator<Item = i32> {
-    let directory = match &process.directory {
-        Some(schema::Dentry::Host(file)) => Some(file),
-        _ => None,
-    };
+fn host_fds(process: &schema::Process) -> Outcome<BTreeSet<i32>> {
+    let root = FsContext::saved_root(process)?;
+    let directories =
+        process.directory.iter().chain(&root).filter_map(|directory| match directory {
+            schema::Dentry::Host(file) => Some(file),
+            schema::Dentry::Virtual(_) => None,
+        });
     let open = process.files.iter().map(|open| &open.file);
-    open.chain(directory).chain(&process.executable).map(|file| file.host)
+    Ok(open.chain(directories).chain(&process.executable).map(|file| file.host).collect())
 }
 
 impl Report {
@@ -141,7 +144,7 @@ impl Report {
         }
 
         let saved = task.save()?;
-        let (checkpoint, numbers) = (encode(&saved), BTreeSet::from_iter(host_fds(&saved)));
+        let (checkpoint, numbers) = (encode(&saved), host_fds(&saved)?);
         let table = task.files().list();
         let open = BTreeMap::from_iter(table.iter().map(|open| (open.file.host.number(), open)));
         let (mut fds, mut locks_and_owners) = (Vec::new(), Vec::new());
@@ -165,9 +168,10 @@ impl Report {
             locks_and_owners,
             memory_locks: { task.memory().lock().locks.0 },
         };
-        let directory = crate::vfs::start(task, Fd::AT_FDCWD)?.name(task)?;
+        let root = vfs::changed_root(task).map_or(Ok(b"/".to_vec()), |root| root.name(task))?;
+        let directories = [vfs::start(task, Fd::AT_FDCWD)?.name(task)?, root];
         let shared_seeder = random::shared_seeder(task)?;
-        Ok(Self { running, directory, fds, shared_seeder })
+        Ok(Self { running, directories, fds, shared_seeder })
     }
 }
 

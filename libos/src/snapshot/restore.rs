@@ -198,6 +198,7 @@ impl Snapshot {
         let mut built = Restore { caller: task, inodes, descriptions, inherited_fds, placeholders };
         descriptions::restore::open_all(&state.files, &mut built)?;
         state.trees.iter().try_for_each(|tree| trees::finish(task, tree)).about("a tmpfs mount")?;
+        super::owners::restore(task).about("the owners of files")?;
         Ok((built, offsets))
     }
 

@@ -4,10 +4,10 @@ use alloc::collections::BTreeMap;
 
 use once_cell::race::OnceRef;
 use sedge_pal::file::directory::Name;
-use sedge_pal::file::path::{self, OpenHow};
-use sedge_pal::guest::Source;
+use sedge_pal::file::path;
 
 use super::inodes::{InodeTable, restore_content, roots, save_content};
+use super::owners::{self, open};
 use crate::base::path::join;
 use crate::base::prelude::*;
 use crate::base::schema::{EntryBody, Root, Tree, TreeEntry};
@@ -15,11 +15,8 @@ use crate::base::state::{About, Outcome, quoted};
 use crate::fs::host::guest_xattrs;
 use crate::memory::image::PageWriter;
 use crate::process::Task;
-
-fn open(root: &HostFd, path: &[u8], flags: i32) -> Result<HostFd> {
-    let resolve = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS;
-    path::open_own_at(root, path, OpenHow { resolve, ..OpenHow::new(flags | libc::O_NOFOLLOW) })
-}
+use crate::vfs::Origin;
+use crate::vfs::owners::{HostInode, is_device};
 
 /// Whether a note in the shared directory is its module's, and means the same to a restored instance.
 /// It refuses one that a snapshot could neither keep nor leave out.
@@ -41,17 +38,25 @@ pub(super) fn save_all(
     inodes: &mut InodeTable,
     pages: &mut PageWriter<'_>,
 ) -> Outcome<Vec<Tree>> {
-    let save_root = |(root, path): (Root, Vec<u8>)| {
-        save(root, &path::open_host(&path, libc::O_PATH)?, inodes, pages)
+    let mut save_root = |(root, path): (Root, Vec<u8>)| {
+        save(task, root, &path::open_host(&path, libc::O_PATH)?, inodes, pages)
     };
     // What the guest cannot write, the launcher makes again.
     let is_writable = |(root, _): &(Root, _)| {
         root.is_none_or(|index| !task.config().mounts[index as usize].read_only)
     };
-    roots(task)?.into_iter().filter(is_writable).map(save_root).collect()
+    let (shared, mounts): (Vec<_>, _) =
+        roots(task)?.into_iter().filter(is_writable).partition(|(root, _)| root.is_none());
+    let mut trees = mounts.into_iter().map(&mut save_root).collect::<Outcome<Vec<_>>>()?;
+    owners::save(task).about("the owners of files")?;
+    for root in shared {
+        trees.push(save_root(root)?);
+    }
+    Ok(trees)
 }
 
 fn save(
+    task: &Task,
     root: Root,
     directory: &HostFd,
     inodes: &mut InodeTable,
@@ -60,7 +65,15 @@ fn save(
     let (mut entries, mut waiting, mut seen) = (Vec::new(), vec![b".".to_vec()], BTreeMap::new());
     while let Some(path) = waiting.pop() {
         let subject = format!("{} in a tmpfs mount", quoted(&path));
-        let stat = path::stat_entry(directory, &path).about(&subject)?;
+        let mut stat = path::stat_entry(directory, &path).about(&subject)?;
+        let needed = if stat.file_type() == libc::S_IFDIR { 0o500 } else { 0o400 };
+        if let Some(mount) = root
+            && stat.mode & needed != needed
+        {
+            let file = open(directory, &path, libc::O_PATH)?;
+            HostInode::new(task, &file, Origin::of_mount(mount))?.unlock().about(&subject)?;
+            stat = file.stat()?;
+        }
         let body = match (seen.get(&stat.inode).cloned(), stat.file_type()) {
             (Some(first), _) => EntryBody::Link(first),
             (_, libc::S_IFDIR) => {
@@ -83,12 +96,13 @@ fn save(
         if stat.links > 1 {
             seen.entry(stat.inode).or_insert_with(|| path.clone());
         }
-        let attributes = match body {
+        let mut attributes = match body {
             EntryBody::File(_) | EntryBody::Directory => {
                 guest_xattrs(&open(directory, &path, libc::O_PATH)?).about(&subject)?
             }
             _ => Vec::new(),
         };
+        attributes.extend(owners::attributes(task, &stat)?);
         entries.push(TreeEntry {
             path,
             attributes,
@@ -110,7 +124,8 @@ pub(super) fn fill(task: &Task, tree: &Tree, pages: &HostFd) -> Outcome<()> {
     let directory = &open_root(task, tree)?;
     for TreeEntry { path, mode, body, .. } in tree.entries.iter().skip(1) {
         let name = Name { directory, name: path };
-        let make_node = || name.make_node(mode & libc::S_IFMT | 0o700, 0);
+        let on_host = if is_device(*mode) { libc::S_IFREG } else { mode & libc::S_IFMT };
+        let make_node = || name.make_node(on_host | 0o700, 0);
         let made = match body {
             // A file system may have made its own when it was mounted.
             EntryBody::Directory => name
@@ -130,21 +145,19 @@ pub(super) fn fill(task: &Task, tree: &Tree, pages: &HostFd) -> Outcome<()> {
     Ok(())
 }
 
-/// Gives the entries their rights and times, once those that were open are open again.
-pub(super) fn finish(task: &Task, tree: &Tree) -> Result<()> {
+/// Gives the entries their owners, rights and times, once those that were open are open again.
+pub(super) fn finish(task: &Task, tree: &Tree) -> Outcome<()> {
     let directory = open_root(task, tree)?;
-    for entry in
-        tree.entries.iter().rev().filter(|entry| entry.mode & libc::S_IFMT != libc::S_IFLNK)
-    {
-        if !matches!(entry.body, EntryBody::Link(_)) && (tree.root.is_some() || entry.path != b".")
-        {
-            let file = open(&directory, &entry.path, libc::O_PATH)?;
-            for (name, value) in &entry.attributes {
-                file.set_attribute(name, Source::own(value), 0)?;
-            }
-            file.set_times(Some(&entry.times))?;
-            file.set_mode(entry.mode & 0o7777)?;
+    for TreeEntry { path, mode, times, attributes, body } in tree.entries.iter().rev() {
+        if matches!(body, EntryBody::Link(_)) || tree.root.is_none() && path == b"." {
+            continue;
         }
+        let file = open(&directory, path, libc::O_PATH)?;
+        match tree.root {
+            Some(mount) => owners::apply(task, (&file, mount), attributes, *mode)?,
+            None => file.set_mode(mode & 0o777)?,
+        }
+        file.set_times(Some(times))?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use super::file::File;
 use super::fs_context::WorkingDirectory;
 use super::mounts::Mounts;
 use crate::base::caller::Caller;
+use crate::base::ownership::Uses;
 use crate::base::prelude::*;
 
 pub(crate) trait Context: Caller + Sized {
@@ -20,6 +21,12 @@ pub(crate) trait Context: Caller + Sized {
     fn is_current(&self, directory: &WorkingDirectory) -> bool;
 }
 
+/// What `chroot` has made the caller's root.
+#[inline(always)]
+pub(crate) fn changed_root(task: &impl Context) -> Option<Dentry> {
+    task.ownership().has(Uses::CHROOT).then(|| task.working_directory().root.clone())?
+}
+
 /// Where a walk is. The common places take no reference that threads would count together.
 #[derive(Clone)]
 pub(super) enum Place {
@@ -29,6 +36,12 @@ pub(super) enum Place {
 }
 
 impl Place {
+    /// Where an absolute path starts.
+    #[inline(always)]
+    pub fn root(task: &impl Context) -> Self {
+        changed_root(task).map_or_else(|| Self::Anchor(&task.mounts().root().dentry), Self::Owned)
+    }
+
     /// Where a relative path starts.
     #[inline(always)]
     pub fn start(task: &impl Context, directory: Fd) -> Result<Self> {

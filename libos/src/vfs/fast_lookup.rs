@@ -13,6 +13,7 @@ use sedge_pal::file::path::{self, OpenHow};
 
 use super::context::{Context, Place};
 use super::origin::Origin;
+use crate::base::accessor::Accessor;
 use crate::base::config::MountSpec;
 use crate::base::path::{goes_up, split_first, split_last, trim_slashes};
 use crate::base::prelude::*;
@@ -53,11 +54,13 @@ impl<'a, C: Context> FastLookup<'a, C> {
         let mounts = task.mounts();
         let mut directory: Place = match path {
             [] | [.., b'/'] => return None,
-            [b'/', ..] => Place::Anchor(&mounts.root().dentry),
+            [b'/', ..] => Place::root(task),
             _ => Place::start(task, directory).ok()?,
         };
         let mut rest = trim_slashes(path);
+        let who = Accessor::restricted(task);
         while let Some(anchor) = mounts.anchor(directory.origin()) {
+            who.map_or(Ok(()), |who| who.check_search(task, &directory)).ok()?;
             let (name, after) = split_first(rest);
             match mounts.child(anchor, name) {
                 Some(child) => directory = Place::Anchor(&child.dentry),
@@ -71,6 +74,13 @@ impl<'a, C: Context> FastLookup<'a, C> {
             return None;
         }
         let is_direct = task.config().host_follows_no_link(mount) || !rest.contains(&b'/');
+        if let Some(who) = who.filter(|who| who.is_judged(task, &directory)) {
+            let is_checked = mounts.anchor(directory.origin()).is_some();
+            let may_search = is_direct
+                && (is_checked || who.check_search(task, &directory).is_ok())
+                && who.may_search_below(task, &directory, rest);
+            may_search.then_some(())?;
+        }
         Some(Self { task, directory, rest, mount, is_direct })
     }
 
@@ -90,7 +100,7 @@ impl<'a, C: Context> FastLookup<'a, C> {
         let directory = entered.map_or(&file.host, |_| &path::ENTERED);
         let answer = question(directory, self.rest);
         let has_moved = entered.is_some_and(|directory| !self.task.is_current(directory));
-        (met_no_link(&answer) && !has_moved).then_some(answer)
+        (is_final(&answer) && !has_moved).then_some(answer)
     }
 
     /// Like [`Self::ask`], but fills in `answer`, and asks once on an `immutable` mount. `variant` is
@@ -114,7 +124,7 @@ impl<'a, C: Context> FastLookup<'a, C> {
         let known = self.ask_once(answers, (origin.pack(), variant), |directory, name| {
             question(directory, name, &mut fresh).map(|()| fresh)
         });
-        Some(known.map(|known| *answer = known)).filter(met_no_link)
+        Some(known.map(|known| *answer = known)).filter(is_final)
     }
 
     #[inline(never)]
@@ -150,9 +160,10 @@ impl<'a, C: Context> FastLookup<'a, C> {
     }
 }
 
+/// The walk follows links, and knows whom the host's refusal does not bind.
 #[inline]
-fn met_no_link<T>(answer: &Result<T>) -> bool {
-    !matches!(answer, Err(ELOOP))
+fn is_final<T>(answer: &Result<T>) -> bool {
+    !matches!(answer, Err(ELOOP | EACCES))
 }
 
 /// What a process has learnt of files in `immutable` mounts.

@@ -1,7 +1,7 @@
 //! The interface that each file system implements, and the registered ones.
 //!
-//! The VFS follows mounts, links and `..`, and refuses changes to what is read-only or a mount
-//! point. A file system deals with the names inside one mount.
+//! The VFS follows mounts, links and `..`, checks permissions, and refuses changes to what is
+//! read-only or a mount point. A file system deals with the names inside one mount.
 
 use core::any::Any;
 
@@ -153,7 +153,7 @@ pub(crate) trait FileSystem: Any + Sync {
         self.lower().ok_or(ENOSYS)?.statfs(caller, dentry)
     }
 
-    /// Whether the caller has the `R_OK`, `W_OK` and `X_OK` rights in `mode`.
+    /// Whether it grants the `R_OK`, `W_OK` and `X_OK` rights in `mode`, which the VFS has allowed.
     fn permission(&self, caller: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {
         self.lower().ok_or(EACCES)?.permission(caller, dentry, mode)
     }

@@ -1,4 +1,4 @@
-//! A process's working directory, which Linux keeps in its `fs_struct`.
+//! A process's working directory and root, which Linux keeps in its `fs_struct`.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -7,19 +7,46 @@ use super::dentry::Dentry;
 use super::label::Label;
 use crate::base::prelude::*;
 use crate::base::schema;
-use crate::base::state::{HostFds, Outcome, State};
+use crate::base::state::{HostFds, Outcome, State, decode, encode};
+
+/// A snapshot keeps a changed root among a process's subsystems, under this name.
+const ROOT: &str = "root";
 
 pub(crate) struct FsContext {
-    /// With the description that its label points at. It has a host fd of its own. `None` is the
-    /// root, and only until the first program has started.
-    directory: Mutex<(Option<Dentry>, Vec<u8>)>,
+    /// By [`Which`].
+    directories: Mutex<[Held; 2]>,
     changes: AtomicU64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Which {
+    Working,
+    Root,
+}
+
+struct Held {
+    /// It has a host fd of its own. `None` is the instance's root.
+    dentry: Option<Dentry>,
+    /// What its label points at.
+    description: Vec<u8>,
+}
+
+impl Held {
+    fn new(dentry: Option<Dentry>) -> Self {
+        Self { description: dentry.as_ref().map(Label::describe).unwrap_or_default(), dentry }
+    }
+
+    fn label(&self) -> Label {
+        self.dentry.as_ref().map(|it| Label::of_dentry(it, &self.description)).unwrap_or_default()
+    }
 }
 
 /// One thread's view of the working directory. Threads that took the process's lock and counted
 /// references together would slow each other down, in the LibOS and on the host's open file alike.
 pub(crate) struct WorkingDirectory {
     pub dentry: Dentry,
+    /// `None` unless `chroot` has set it.
+    pub(super) root: Option<Dentry>,
     changes: u64,
     /// Whether it is the host's working directory too, for as long as it is current.
     pub(super) is_entered: bool,
@@ -28,12 +55,12 @@ pub(crate) struct WorkingDirectory {
 impl FsContext {
     /// Entering the directory on the host pays only among threads.
     #[cold]
-    pub fn view(&self, root: &Dentry, enters: bool) -> Arc<WorkingDirectory> {
+    pub fn view(&self, top: &Dentry, enters: bool) -> Arc<WorkingDirectory> {
         // Under the lock, the host enters a directory only after its change has been counted.
-        let directory = self.directory.lock();
-        let dentry = directory.0.as_ref().unwrap_or(root).clone();
+        let [working, root] = &*self.directories.lock();
+        let (dentry, root) = (working.dentry.as_ref().unwrap_or(top).clone(), root.dentry.clone());
         let is_entered = enters && dentry.host_file().is_some_and(|it| it.host.enter().is_ok());
-        Arc::new(WorkingDirectory { dentry, changes: self.changes.load(Relaxed), is_entered })
+        Arc::new(WorkingDirectory { dentry, root, changes: self.changes.load(Relaxed), is_entered })
     }
 
     #[inline]
@@ -41,34 +68,33 @@ impl FsContext {
         view.changes == self.changes.load(Acquire)
     }
 
-    pub fn directory(&self) -> Option<Dentry> {
-        self.directory.lock().0.clone()
-    }
-
     /// `show` is given the new label, under the lock.
-    pub fn set_directory(&self, dentry: Dentry, show: impl FnOnce(Label)) {
-        let (mut directory, description) = (self.directory.lock(), Label::describe(&dentry));
-        show(Label::of_dentry(&dentry, &description));
-        *directory = (Some(dentry), description);
+    pub fn set(&self, which: Which, dentry: Dentry, show: impl FnOnce(Label)) {
+        let (mut directories, new) = (self.directories.lock(), Held::new(Some(dentry)));
+        show(new.label());
+        directories[which as usize] = new;
         self.changes.fetch_add(1, Release);
     }
 
-    pub fn label(&self) -> Label {
-        let (dentry, description) = &*self.directory.lock();
-        dentry.as_ref().map(|dentry| Label::of_dentry(dentry, description)).unwrap_or_default()
+    pub fn label(&self, which: Which) -> Label {
+        self.directories.lock()[which as usize].label()
+    }
+
+    /// The changed root that [`State::save`] has stored.
+    pub fn saved_root(process: &schema::Process) -> Outcome<Option<schema::Dentry>> {
+        process.subsystems.get(ROOT).map(|root| decode(root)).transpose()
     }
 }
 
 impl State for FsContext {
-    type Image = Option<Dentry>;
+    type Image = [Option<Dentry>; 2];
 
     fn checkpoint(&self) -> Self::Image {
-        self.directory()
+        self.directories.lock().each_ref().map(|held| held.dentry.clone())
     }
 
-    fn restore(directory: Self::Image) -> Self {
-        let description = directory.as_ref().map(Label::describe).unwrap_or_default();
-        Self { directory: Mutex::new((directory, description)), changes: AtomicU64::new(0) }
+    fn restore(directories: Self::Image) -> Self {
+        Self { directories: Mutex::new(directories.map(Held::new)), changes: AtomicU64::new(0) }
     }
 
     fn forked(&self) {}
@@ -76,11 +102,16 @@ impl State for FsContext {
     fn executed(&self) {}
 
     fn save(&self, to: &mut schema::Process) -> Outcome<()> {
-        to.directory = self.directory().as_ref().map(Dentry::save).transpose()?;
+        let [working, root] = self.checkpoint().map(|it| it.as_ref().map(Dentry::save).transpose());
+        to.directory = working?;
+        to.subsystems.extend(root?.map(|root| (ROOT.into(), encode(&root))));
         Ok(())
     }
 
     fn load(from: &mut schema::Process, fds: &mut HostFds) -> Outcome<Self::Image> {
-        from.directory.take().map(|saved| Dentry::load(saved, fds)).transpose()
+        let saved = [from.directory.take(), Self::saved_root(from)?];
+        from.subsystems.remove(ROOT);
+        let [working, root] = saved.map(|it| it.map(|it| Dentry::load(it, fds)).transpose());
+        Ok([working?, root?])
     }
 }

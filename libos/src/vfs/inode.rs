@@ -1,18 +1,15 @@
-//! Asking about and changing what a path leads to, through its file system.
+//! Asking about what a path leads to, through its file system.
 
 use sedge_pal::fd::Stat;
 
-use super::context::Context;
+use super::context::{Context, changed_root};
 use super::dentry::{Dentry, Handle};
-use super::filesystem::{Change, FileSystem, Link, Mutability};
+use super::filesystem::{FileSystem, Link, Mutability};
 use super::names::guest_path;
-use crate::base::config::{Config, MountSpec};
+use super::owners::give_guest_owners;
+use crate::base::config::MountSpec;
+use crate::base::path::{join, strip_directory};
 use crate::base::prelude::*;
-
-#[inline(always)]
-pub(crate) fn give_guest_owners(config: &Config, stat: &mut Stat) {
-    (stat.uid, stat.gid) = (config.guest_uid(stat.uid), config.guest_gid(stat.gid));
-}
 
 impl Dentry {
     #[inline]
@@ -48,15 +45,15 @@ impl Dentry {
         match self.host_file() {
             Some(file) if file.is_plain() && task.mounts().is_transparent(file.origin) => {
                 file.host.stat_into(stat)?;
-                give_guest_owners(task.config(), stat);
+                give_guest_owners(task, stat);
             }
             _ => *stat = self.filesystem(task).stat(task, self)?,
         }
         Ok(())
     }
 
-    /// What `/proc/self/fd` calls it: its guest path as of now, perhaps followed by ` (deleted)`,
-    /// or a name such as `pipe:[N]`.
+    /// Its path from the instance's root as of now, perhaps followed by ` (deleted)`, or a name such
+    /// as `pipe:[N]`.
     pub fn name(&self, task: &impl Context) -> Result<Vec<u8>> {
         if let Some(anchor) = task.mounts().anchor(self.origin()) {
             return Ok(anchor.path.clone());
@@ -79,17 +76,20 @@ impl Dentry {
     pub fn read_link(&self, task: &impl Context) -> Result<Option<Vec<u8>>> {
         let text = |link| match link {
             Link::Path(path) => Ok(path),
-            Link::Jump(target) => target.name(task),
+            Link::Jump(target) => {
+                let name = target.name(task)?;
+                Ok(below_root(task, &name).unwrap_or(name))
+            }
         };
         self.filesystem(task).read_link(task, self)?.map(text).transpose()
     }
+}
 
-    /// May sleep for a change of size.
-    pub fn change(&self, task: &impl Context, change: Change<'_>) -> Result<()> {
-        if self.is_read_only(task) {
-            return Err(read_only());
-        }
-        self.filesystem(task).change(task, self, change)
+/// A path from the instance's root as one from the caller's, if it lies below that.
+pub(crate) fn below_root(task: &impl Context, path: &[u8]) -> Option<Vec<u8>> {
+    match changed_root(task) {
+        Some(root) => Some(join(b"/", strip_directory(path, &root.name(task).ok()?)?)),
+        None => Some(path.to_vec()),
     }
 }
 

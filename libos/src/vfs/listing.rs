@@ -12,7 +12,7 @@ use super::dentry::Dentry;
 use super::file::File;
 use super::filesystem::DirEntry;
 use super::mounts::Anchor;
-use super::walk::lookup;
+use super::walk::lookup_globally;
 use crate::base::abi::dirent::{append_record, record_len};
 use crate::base::path::join;
 use crate::base::prelude::*;
@@ -88,7 +88,7 @@ fn list(task: &impl Context, directory: &Dentry, anchor: Option<&Anchor>) -> Res
     let mut entries = directory.filesystem(task).list(task, directory)?;
     let made_up = directory.virtual_path().filter(|_| entries.iter().all(|it| it.name != b"."));
     if let Some(own) = made_up {
-        let parent = lookup(task, Fd::AT_FDCWD, &join(&own.path, b".."), true)?;
+        let parent = lookup_globally(task, &join(&own.path, b".."), true)?;
         entries.splice(..0, [entry(b".", directory)?, entry(b"..", &parent)?]);
     }
     if let Some(anchor) = anchor {

@@ -4,9 +4,11 @@
 //! The working directory is locked before the fd table. Neither is held while a file system or a kind
 //! of file is called.
 
+mod change;
 mod context;
 pub(crate) mod copy;
 mod dentry;
+mod devices;
 mod entries;
 mod fast_lookup;
 mod fd_table;
@@ -16,17 +18,21 @@ mod fs_context;
 mod inode;
 mod kinds;
 mod label;
+mod last_step;
 mod listing;
 mod mounts;
 mod names;
 mod origin;
+pub(crate) mod owners;
 pub(crate) mod passing;
+mod permission;
 pub(crate) mod saver;
 mod walk;
 
-pub(crate) use self::context::Context;
+pub(crate) use self::context::{Context, changed_root};
 pub(crate) use self::dentry::Dentry;
-pub(crate) use self::entries::locate;
+pub(crate) use self::devices::{open_device, open_known_device};
+pub(crate) use self::entries::{Located, locate, locate_globally};
 pub(crate) use self::fast_lookup::{FastLookup, StatCache};
 pub(crate) use self::fd_table::{FdTable, Files, OpenFd, Reserved};
 pub(crate) use self::file::{
@@ -36,14 +42,17 @@ pub(crate) use self::filesystem::{
     Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MountInfo, Mutability,
     New, PathLimits, Purpose, Resolved, Step, filesystem_named, has, register_filesystems,
 };
-pub(crate) use self::fs_context::{FsContext, WorkingDirectory};
-pub(crate) use self::inode::{give_guest_owners, read_only};
+pub(crate) use self::fs_context::{FsContext, Which, WorkingDirectory};
+pub(crate) use self::inode::{below_root, read_only};
 pub(crate) use self::kinds::{FileType, register_file_types, saver_named, saver_of};
 pub(crate) use self::label::Label;
 pub(crate) use self::listing::{Listings, read_directory};
 pub(crate) use self::mounts::{Anchor, Mounts};
 pub(crate) use self::names::{guest_path, last_host_path};
 pub(crate) use self::origin::{Origin, VirtualPath};
+pub(crate) use self::owners::give_guest_owners;
+pub(crate) use self::permission::written;
 pub(crate) use self::walk::{
-    MAX_LINKS, TO_DIRECTORY, lookup, lookup_or_links, open, open_dentry, start,
+    MAX_LINKS, O_EXECUTE, TO_DIRECTORY, lookup, lookup_as, lookup_globally, lookup_or_links, open,
+    open_dentry, start,
 };

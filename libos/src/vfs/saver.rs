@@ -42,8 +42,8 @@ pub(crate) struct Description {
     pub stat: Stat,
     pub flags: i32,
     pub info: FdInfo,
-    /// A process that has it open, with its working directory.
-    pub process: (Pid, Arc<[u8]>),
+    /// A process that has it open, with its working directory and its root.
+    pub process: (Pid, Arc<[Vec<u8>; 2]>),
     /// What a refusal calls it.
     pub subject: String,
 }

@@ -1,7 +1,8 @@
 //! Path resolution. Links and `..` resolve in the guest's tree, never the host's.
 //!
 //! The walk follows anchors by name for as long as it can. Below them it offers the file system all
-//! the rest at once. Only if that declines does it go on one name at a time.
+//! the rest at once. Only if that declines does it go on one name at a time. For a caller whose
+//! rights the LibOS judges, it looks at each directory on the way, and at a file before opening it.
 
 use alloc::borrow::Cow;
 
@@ -11,16 +12,23 @@ use libc::{
 };
 use sedge_pal::file::path::{self, OpenHow};
 
-use super::context::{Context, Place};
+use super::context::{Context, Place, changed_root};
 use super::dentry::{Dentry, Handle};
+use super::devices::open_device;
 use super::file::File;
 use super::filesystem::{Component, Followed, Intent, Link, PathLimits, Resolved, Step, has};
+use super::last_step::last_step;
 use super::mounts::{Anchor, Mounts};
-use crate::base::path::{may_lead_out, split_first, split_last, trim_slashes};
+use super::owners::{is_device, is_in_overlay, overriding};
+use crate::base::accessor::Accessor;
+use crate::base::owners::Owners;
+use crate::base::path::{goes_up, may_lead_out, split_first, split_last, trim_slashes};
 use crate::base::prelude::*;
 
 pub(crate) const MAX_LINKS: u32 = 40;
 pub(crate) const TO_DIRECTORY: OpenHow = OpenHow::new(O_PATH | O_DIRECTORY);
+/// Linux's `__FMODE_EXEC`. A file that is opened with it takes the right to execute, and not to read.
+pub(crate) const O_EXECUTE: i32 = 0x20;
 
 enum Found {
     /// The file system opened it as asked.
@@ -45,20 +53,17 @@ pub(crate) fn open(task: &impl Context, directory: Fd, path: &[u8], how: OpenHow
     let mut walk = Walk::new(task, how);
     match walk.start(directory, path)? {
         Found::Opened(file) => Ok(file),
-        Found::Reached(place) => open_reached(task, &place, walk.intent()),
+        Found::Reached(place) => walk.open_reached(&place),
     }
 }
 
 /// Opens something that has been found already. May sleep.
 pub(crate) fn open_dentry(task: &impl Context, dentry: &Dentry, how: OpenHow) -> Result<File> {
-    open_reached(task, dentry, Intent { how, followed: &[] })
+    Walk::new(task, how).open_reached(dentry)
 }
 
-fn open_reached(task: &impl Context, dentry: &Dentry, intent: Intent<'_>) -> Result<File> {
-    if intent.has(O_CREAT | O_EXCL) {
-        return Err(EEXIST);
-    }
-    task.mounts().filesystem(dentry).open(task, dentry, intent)
+fn to_place(follow: bool) -> OpenHow {
+    OpenHow::new(if follow { O_PATH } else { O_PATH | O_NOFOLLOW })
 }
 
 /// Finds what `path` leads to. With `follow` unset, that may be a link.
@@ -69,12 +74,22 @@ pub(crate) fn lookup(
     path: &[u8],
     follow: bool,
 ) -> Result<Dentry> {
-    path_lookup(
-        task,
-        directory,
-        path,
-        OpenHow::new(if follow { O_PATH } else { O_PATH | O_NOFOLLOW }),
-    )
+    path_lookup(task, directory, path, to_place(follow))
+}
+
+/// Like [`lookup`], with the rights of `who`.
+pub(crate) fn lookup_as(
+    task: &impl Context,
+    who: Accessor,
+    (directory, path): (Fd, &[u8]),
+    follow: bool,
+) -> Result<Dentry> {
+    Walk { who: Some(who), ..Walk::new(task, to_place(follow)) }.find(directory, path)
+}
+
+/// Like [`lookup`], for the LibOS's own use: from the instance's root, and with every right.
+pub(crate) fn lookup_globally(task: &impl Context, path: &[u8], follow: bool) -> Result<Dentry> {
+    Walk { who: None, root: None, ..Walk::new(task, to_place(follow)) }.find(Fd::AT_FDCWD, path)
 }
 
 /// Finds what `path` leads to, or else gives the links that were followed on the way.
@@ -101,13 +116,18 @@ pub(super) fn path_lookup(
     path: &[u8],
     how: OpenHow,
 ) -> Result<Dentry> {
-    Walk::new(task, how).start(directory, path).map(|found| found.into_place().into_owned())
+    Walk::new(task, how).find(directory, path)
 }
 
 struct Walk<'a, C> {
     task: &'a C,
     mounts: &'static Mounts,
     how: OpenHow,
+    is_program: bool,
+    /// See [`Accessor::restricted`].
+    who: Option<Accessor>,
+    /// See [`changed_root`].
+    root: Option<Dentry>,
     /// The directory that the guest's `openat2` must not leave, and how far below it the walk is.
     scope: Option<Place>,
     depth: usize,
@@ -118,8 +138,44 @@ struct Walk<'a, C> {
 impl<'a, C: Context> Walk<'a, C> {
     #[inline]
     fn new(task: &'a C, how: OpenHow) -> Self {
-        let mounts = task.mounts();
-        Self { task, mounts, how, scope: None, depth: 0, links: 0, followed: Vec::new() }
+        Self {
+            task,
+            mounts: task.mounts(),
+            how: OpenHow { flags: how.flags & !(O_EXECUTE as u64), ..how },
+            is_program: has(how, O_EXECUTE),
+            who: Accessor::restricted(task),
+            root: changed_root(task),
+            scope: None,
+            depth: 0,
+            links: 0,
+            followed: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    fn root(&self) -> Place {
+        self.root.clone().map_or(Place::Anchor(&self.mounts.root().dentry), Place::Owned)
+    }
+
+    #[inline(always)]
+    fn find(mut self, directory: Fd, path: &[u8]) -> Result<Dentry> {
+        self.start(directory, path).map(|found| found.into_place().into_owned())
+    }
+
+    fn open_reached(&self, dentry: &Dentry) -> Result<File> {
+        let Self { task, how, .. } = *self;
+        if has(how, O_CREAT | O_EXCL) {
+            return Err(EEXIST);
+        } else if let Some(who) = self.who {
+            who.check_open(task, dentry, how, self.is_program)?;
+        }
+        if dentry.virtual_path().is_some_and(|it| is_device(it.mode))
+            && is_in_overlay(task.config(), dentry.origin())
+            && how.flags & (O_PATH | O_DIRECTORY) as u64 == 0
+        {
+            return open_device(task, Owners::of(&dentry.stat(task)?), how);
+        }
+        self.mounts.filesystem(dentry).open(task, dentry, self.intent())
     }
 
     #[inline]
@@ -133,12 +189,14 @@ impl<'a, C: Context> Walk<'a, C> {
         let from = match path {
             [] => return Err(ENOENT),
             [b'/', ..] if self.how.resolve & RESOLVE_BENEATH != 0 => return Err(EXDEV),
-            [b'/', ..] if !is_scoped => Place::Anchor(&self.mounts.root().dentry),
+            [b'/', ..] if !is_scoped => self.root(),
             _ => Place::start(self.task, directory)?,
         };
         self.scope = is_scoped.then(|| from.clone());
         match self.run(from, path) {
-            Err(ENOENT) if !self.followed.is_empty() && self.how.resolve == 0 => {
+            Err(ENOENT)
+                if !self.followed.is_empty() && self.how.resolve == 0 && self.root.is_none() =>
+            {
                 self.retry_through_host()
             }
             found => found,
@@ -163,7 +221,7 @@ impl<'a, C: Context> Walk<'a, C> {
 
     fn path_through_host(&self, link: &Followed) -> Option<Vec<u8>> {
         let lookup = |from: &Dentry, path: &[u8]| {
-            let mut walk = Walk::new(self.task, OpenHow::new(O_PATH));
+            let mut walk = Walk { who: None, root: None, ..Walk::new(self.task, to_place(true)) };
             walk.run(Place::Owned(from.clone()), path).map(Found::into_place)
         };
         lookup(&link.directory, &link.name).err().filter(|&error| error == ENOENT)?;
@@ -189,6 +247,10 @@ impl<'a, C: Context> Walk<'a, C> {
             if anchor.is_some_and(|anchor| !anchor.is_directory) {
                 return Err(ENOTDIR);
             }
+            let who = self.who.filter(|who| who.is_judged(self.task, &at));
+            if let Some(who) = who {
+                who.check_search(self.task, &at)?;
+            }
             let found = match (name, anchor.and_then(|anchor| self.mounts.child(anchor, name))) {
                 (b".", _) if anchor.is_some() => Found::Reached(at.clone()),
                 (b"..", _) => {
@@ -202,9 +264,16 @@ impl<'a, C: Context> Walk<'a, C> {
                 (_, None) => {
                     let filesystem = self.mounts.filesystem(&at);
                     if !is_last && core::mem::take(&mut may_look_ahead) {
-                        let has_mounts = anchor.is_some_and(Anchor::has_children);
+                        // The host's `..` would not stop at a changed root either.
+                        let has_mounts =
+                            anchor.is_some_and(Anchor::has_children) || self.root.is_some();
                         let limits = PathLimits { how: self.how, has_mounts, links: self.links };
-                        match filesystem.lookup_many(self.task, &at, rest, limits)? {
+                        let resolved = match who {
+                            Some(who) => self.search_ahead(who, &at, rest, limits),
+                            None if self.root.is_some() && goes_up(rest) => Ok(None),
+                            None => filesystem.lookup_many(self.task, &at, rest, limits),
+                        };
+                        match resolved? {
                             None => {}
                             Some(Resolved::Opened(file)) => return Ok(Found::Opened(file)),
                             Some(Resolved::LastLink(target)) => {
@@ -221,7 +290,18 @@ impl<'a, C: Context> Walk<'a, C> {
                     }
                     let follows = !after.is_empty() || !has(self.how, O_NOFOLLOW);
                     let component = Component { name, as_last: is_last.then_some(rest), follows };
-                    match filesystem.lookup(self.task, &at, component, self.intent())? {
+                    let step = match who {
+                        Some(who) if is_last => last_step(
+                            self.task,
+                            who,
+                            &at,
+                            component,
+                            self.intent(),
+                            self.is_program,
+                        ),
+                        _ => filesystem.lookup(self.task, &at, component, self.intent()),
+                    };
+                    match step? {
                         Step::Opened(file) => Found::Opened(file),
                         Step::Reached(dentry) => reach(dentry, after)?,
                         Step::Link(link) => match self.admit(link)? {
@@ -250,6 +330,31 @@ impl<'a, C: Context> Walk<'a, C> {
         }
     }
 
+    /// Goes to the directory that holds the last name, if `who` may search those on the way to it.
+    #[inline(never)]
+    fn search_ahead(
+        &self,
+        who: Accessor,
+        at: &Dentry,
+        path: &[u8],
+        limits: PathLimits,
+    ) -> Result<Option<Resolved>> {
+        let directories = split_last(path).0;
+        let on_the_way = split_last(directories).0;
+        if on_the_way.is_empty()
+            || goes_up(directories)
+            || !self.mounts.is_transparent(at.origin())
+            || !who.may_search_below(self.task, at, on_the_way)
+        {
+            return Ok(None);
+        }
+        let limits = PathLimits { how: TO_DIRECTORY, has_mounts: true, ..limits };
+        Ok(match self.mounts.filesystem(at).lookup_many(self.task, at, directories, limits)? {
+            Some(Resolved::Opened(parent)) => Some(Resolved::Parent(parent.into())),
+            _ => None,
+        })
+    }
+
     fn note_link(&mut self, directory: &Dentry, name: &[u8], after: &[u8], target: &[u8]) {
         let (directory, name, after) = (directory.clone(), name.to_vec(), after.to_vec());
         self.followed.push(Followed { directory, name, after, may_lead_out: may_lead_out(target) });
@@ -263,15 +368,18 @@ impl<'a, C: Context> Walk<'a, C> {
                 None => return Ok(scope.clone()),
             }
         }
-        if let Some(anchor) = self.mounts.anchor(at.origin()) {
+        if let Some(root) = self.root.as_ref().filter(|it| it.origin().mount == at.origin().mount)
+            && root.stat(self.task)?.identity() == at.stat(self.task)?.identity()
+        {
+            return Ok(self.root());
+        } else if let Some(anchor) = self.mounts.anchor(at.origin()) {
             return Ok(Place::Anchor(&self.mounts.parent(anchor).dentry));
         }
         match (self.mounts.filesystem(at).parent(self.task, at), &at.0) {
             (Some(parent), _) => parent.map(Place::Owned),
             (None, Handle::Virtual(at)) if !at.is_directory() => Err(ENOTDIR),
             (None, Handle::Virtual(at)) => {
-                path_lookup(self.task, Fd::AT_FDCWD, split_last(&at.path).0, TO_DIRECTORY)
-                    .map(Place::Owned)
+                lookup_globally(self.task, split_last(&at.path).0, true).map(Place::Owned)
             }
             (None, Handle::Host(directory)) => self.host_parent(directory),
         }
@@ -283,7 +391,8 @@ impl<'a, C: Context> Walk<'a, C> {
         if let Some(anchor) = self.mounts.recognize(origin, directory.host.stat()?.identity()) {
             return Ok(Place::Anchor(&self.mounts.parent(anchor).dentry));
         }
-        let host = path::open_at(&directory.host, b"..", TO_DIRECTORY)?;
+        let open = || path::open_at(&directory.host, b"..", TO_DIRECTORY);
+        let host = overriding(self.task, &[(directory, b"")], open)?;
         match self.mounts.recognize(origin, host.stat()?.identity()) {
             Some(anchor) => Ok(Place::Anchor(&anchor.dentry)),
             None if origin.mount.is_none() => Err(ENOENT.because("it leads out of the mounts")),
@@ -306,7 +415,7 @@ impl<'a, C: Context> Walk<'a, C> {
             return Err(EXDEV);
         }
         self.depth = 0;
-        let root = self.scope.clone().unwrap_or(Place::Anchor(&self.mounts.root().dentry));
+        let root = self.scope.clone().unwrap_or_else(|| self.root());
         self.check_crossing(at, &root).map(|()| root)
     }
 
@@ -322,43 +431,4 @@ fn reach(dentry: Dentry, after: &[u8]) -> Result<Found> {
         return Err(ENOTDIR);
     }
     Ok(Found::Reached(Place::Owned(dentry)))
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::base::config::MountSpec;
-    use crate::base::prelude::*;
-    use crate::preview::Preview;
-
-    /// Where `path` leads, and in which mount, in a tree that has nothing of the host's.
-    fn resolve(path: &str) -> Option<(String, usize)> {
-        let mut mounts = ["/", "/a/b/c", "/a/d", "/a/d"].map(|at| MountSpec::new(at, "", None));
-        mounts[2].is_covered = true;
-        let tree = Box::leak(Box::new(Preview::new(&mounts).unwrap()));
-        let found = tree.resolve(path.as_bytes()).found?;
-        Some((String::from_utf8(found.guest).unwrap(), found.mount))
-    }
-
-    #[test]
-    fn the_way_to_a_mount_lies_in_the_mount_above() {
-        assert_eq!(resolve("/a/b"), Some(("/a/b".into(), 0)));
-        assert_eq!(resolve("//a/./b//c/"), Some(("/a/b/c".into(), 1)));
-    }
-
-    #[test]
-    fn dot_dot_leaves_a_mount_and_stays_at_the_root() {
-        assert_eq!(resolve("/a/b/c/.."), Some(("/a/b".into(), 0)));
-        assert_eq!(resolve("/a/../../.."), Some(("/".into(), 0)));
-    }
-
-    #[test]
-    fn dot_dot_does_not_undo_a_missing_name() {
-        assert_eq!(resolve("/a/missing/../b"), None);
-        assert_eq!(resolve(""), None);
-    }
-
-    #[test]
-    fn a_covered_mount_is_not_reached() {
-        assert_eq!(resolve("/a/d"), Some(("/a/d".into(), 3)));
-    }
 }

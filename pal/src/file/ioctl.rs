@@ -11,7 +11,7 @@ impl HostFd {
     /// `argument` is the guest's own. May sleep.
     pub fn request(&self, request: Request, argument: u64) -> Result<u64> {
         if let Some(size) = request.change_size().filter(|_| broker::has(Duties::METADATA)) {
-            let bytes = broker::copy(Source::guest(GuestAddr(argument), size), size)?;
+            let bytes = Source::guest(GuestAddr(argument), size).first(size)?;
             return self.ask_to_change(FileChange::Flags(request.code(), &bytes)).map(|()| 0);
         }
         // SAFETY: the argument is taken as a guest's address, which changes no small number.

@@ -135,7 +135,7 @@ impl HostFd {
             if value.len > XATTR_SIZE_MAX {
                 return Err(E2BIG);
             }
-            let value = &broker::copy(value, XATTR_SIZE_MAX)?;
+            let value = &value.first(XATTR_SIZE_MAX)?;
             return self.ask_to_change(FileChange::SetAttribute { name, value, flags });
         }
         with_c_string(name, |name| {

@@ -34,7 +34,7 @@ impl Scheduled {
         /// The kernel has at most 8,192 CPUs.
         const LONGEST_MASK: usize = 1024;
         if self.is_brokered() {
-            return self.ask(ProcessChange::Affinity(&broker::copy(mask, LONGEST_MASK)?));
+            return self.ask(ProcessChange::Affinity(&mask.first(LONGEST_MASK)?));
         }
         // SAFETY: a source may be read for its length.
         unsafe { host!(SYS_sched_setaffinity, self.0, mask.len, mask.start) }.map(drop)
@@ -80,7 +80,7 @@ impl Scheduled {
             let mut size = [0; 4];
             guest::read(attributes, &mut size)?;
             let len = (u32::from_ne_bytes(size) as usize).max(SCHED_ATTR_SIZE_VER0);
-            let bytes = broker::copy(Source::guest(attributes, len), crate::layout::PAGE as _)?;
+            let bytes = Source::guest(attributes, len).first(crate::layout::PAGE as _)?;
             return self.ask(ProcessChange::Attributes(&bytes));
         }
         // SAFETY: touches only guest memory.

@@ -38,6 +38,13 @@ pub(crate) fn parse_record(record: &[u8]) -> Option<(&[u8], u64, u32)> {
     Some((before_nul(name), head.inode.get(), u32::from(head.kind) << 12))
 }
 
+/// Only the type in `mode` counts.
+pub(crate) fn set_type(record: &mut [u8], mode: u32) {
+    if let Ok((head, _)) = Dirent::mut_from_prefix(record) {
+        head.kind = (mode >> 12) as u8;
+    }
+}
+
 /// Cuts `bytes` into its records.
 pub(crate) fn records(mut bytes: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
     core::iter::from_fn(move || {

@@ -68,7 +68,7 @@ impl FileSystem for EncryptedFs {
         name: Component<'_>,
         intent: Intent<'_>,
     ) -> Result<Step> {
-        guarded::lookup(caller.config(), directory, name, intent.how, |directory, name, how| {
+        guarded::lookup(caller, directory, name, intent.how, |directory, name, how| {
             open::create(Task::of(caller), directory, name, how)
         })
     }
@@ -152,13 +152,10 @@ impl FileSystem for EncryptedFs {
         to: Entry<'_>,
         flags: u32,
     ) -> Result<()> {
-        rename::rename(
-            Task::of(caller),
-            from.directory.origin(),
-            name_of(from)?,
-            name_of(to)?,
-            flags,
-        )
+        let (task, origin) = (Task::of(caller), from.directory.origin());
+        host::replacing(caller, to, || {
+            rename::rename(task, origin, name_of(from)?, name_of(to)?, flags)
+        })
     }
 
     fn change(&self, caller: &dyn Caller, dentry: &Dentry, change: Change<'_>) -> Result<()> {

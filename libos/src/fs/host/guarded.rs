@@ -5,6 +5,8 @@ use sedge_pal::file::path::{self, OpenHow};
 
 use super::file_of;
 use super::lookup::{open_name, or_link, resolve_parent, resolve_path};
+use super::owned::create_file;
+use crate::base::caller::Caller;
 use crate::base::config::Config;
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
@@ -13,13 +15,13 @@ use crate::vfs::{Component, Dentry, File, PathLimits, Resolved, Step, has, read_
 /// [`FileSystem::lookup`] that reaches the last name without opening it, or else has `create` make
 /// it. That is given the directory, the name and how to open it.
 pub(crate) fn lookup(
-    config: &Config,
+    caller: &dyn Caller,
     directory: &Dentry,
     name: Component<'_>,
     how: OpenHow,
     create: impl Fn(&File, &[u8], OpenHow) -> Result<File>,
 ) -> Result<Step> {
-    let directory = file_of(directory)?;
+    let (config, directory) = (caller.config(), file_of(directory)?);
     let Some(last) = name.as_last.filter(|_| !has(how, O_PATH)) else {
         return open_name(config, directory, name, how);
     };
@@ -39,11 +41,10 @@ pub(crate) fn lookup(
         let created = match origin.spec(config) {
             _ if last.ends_with(b"/") => Err(EISDIR),
             Some(mount) if mount.read_only => Err(read_only()),
-            _ => create(
-                directory,
-                last,
-                OpenHow { flags: how.flags | O_EXCL as u64, resolve, ..how },
-            ),
+            _ => {
+                let how = OpenHow { flags: how.flags | O_EXCL as u64, resolve, ..how };
+                create_file(caller, directory, how, |how| create(directory, last, how))
+            }
         };
         if !matches!(created, Err(EEXIST)) || has(how, O_EXCL) {
             return created.map(Step::Opened);

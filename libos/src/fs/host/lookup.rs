@@ -67,7 +67,7 @@ pub(super) fn resolve_parent(
         .map(|parent| Resolved::Parent(parent.into())))
 }
 
-/// `None` means that the names lead out of the host's reach.
+/// `None` means that the names lead out of the host's reach, or past a mode that may not bind the guest.
 #[inline]
 fn try_open(
     config: &Config,
@@ -80,7 +80,7 @@ fn try_open(
         return Ok(None);
     }
     match open_beneath(config, directory, path, limits.how, links) {
-        Err(EXDEV | ELOOP | EAGAIN) => Ok(None),
+        Err(EXDEV | ELOOP | EAGAIN | EACCES) => Ok(None),
         opened => opened.map(Some),
     }
 }

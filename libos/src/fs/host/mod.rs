@@ -5,6 +5,7 @@ pub(crate) mod devices;
 pub(super) mod guarded;
 mod links;
 mod lookup;
+mod owned;
 
 use sedge_pal::fd::Stat;
 use sedge_pal::file::directory::Name;
@@ -19,10 +20,11 @@ use crate::base::config::{Config, MountSpec};
 use crate::base::path::base_name;
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
+use crate::vfs::owners::{give_guest_owners_extended, overriding, unlinking};
 use crate::vfs::{
     Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Followed, Intent, Link,
     MountInfo, Mutability, New, Origin, PathLimits, Resolved, Step, TO_DIRECTORY, VirtualPath,
-    give_guest_owners, guest_path,
+    give_guest_owners, guest_path, has,
 };
 
 const ST_NOSYMFOLLOW: u64 = 0x2000;
@@ -54,7 +56,7 @@ pub(super) fn check_open(config: &Config, file: &File, how: OpenHow) -> Result<(
 }
 
 /// The rest of an open directory's entries.
-pub(super) fn entries_of(directory: &HostFd) -> Result<Vec<DirEntry>> {
+pub(crate) fn entries_of(directory: &HostFd) -> Result<Vec<DirEntry>> {
     let (mut entries, mut bytes) = (Vec::new(), vec![0; 16 << 10]);
     while let len @ 1.. = directory.read_entries(Sink::own(&mut bytes))? {
         let parsed = records(&mut bytes[..len]).filter_map(|record| parse_record(record));
@@ -80,16 +82,24 @@ pub fn guest_xattrs(file: &HostFd) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
     own.map(|name| Ok((name.to_vec(), fetch(&|to| file.attribute(name, to))?))).collect()
 }
 
-/// The host's id for a user or a group of the guest's.
-fn host_id(config: &Config, id: u32, guest: u32, host: u32) -> Result<u32> {
-    // With the host's own id, the file would seem to be the guest's, and not this id's.
-    match id {
-        _ if id == guest => Ok(host),
-        _ if id == host || id != u32::MAX && config.has_unmapped_owners => {
-            Err(EPERM.because("only the guest's first user and group can own a file"))
+fn reopen(file: &File, how: OpenHow) -> Result<File> {
+    let origin = if has(how, libc::O_TMPFILE) { file.origin.below() } else { file.origin };
+    if file.origin != file.origin.below() {
+        match path::open_at(&file.host, b".", OpenHow { resolve: 0, ..how }) {
+            Err(ENOTDIR) => {}
+            directory => return Ok(File::at(directory?, origin, HostFile)),
         }
-        _ => Ok(id),
     }
+    Ok(File::recognize(file.host.reopen(how)?, origin))
+}
+
+/// Runs `rename`, which may put a file in the place of the one at `to`.
+pub(super) fn replacing(
+    caller: &dyn Caller,
+    to: Entry<'_>,
+    rename: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    unlinking(caller, file_of(to.directory)?, to.name, rename)
 }
 
 impl FileSystem for HostFs {
@@ -137,7 +147,25 @@ impl FileSystem for HostFs {
         name: Component<'_>,
         intent: Intent<'_>,
     ) -> Result<Step> {
-        lookup::open_name(caller.config(), file_of(directory)?, name, intent.how)
+        let (directory, how) = (&**file_of(directory)?, intent.how);
+        overriding(
+            caller,
+            &[(directory, name.name)],
+            #[inline(always)]
+            || {
+                if name.as_last.is_none() {
+                    return lookup::open_name(caller.config(), directory, name, how);
+                } else if owned::may_create(caller, directory.origin, how) {
+                    return owned::open_or_create(caller, directory, name, how);
+                }
+                match lookup::open_name(caller.config(), directory, name, how)? {
+                    Step::Opened(file) => {
+                        owned::opened_existing(caller, file, how).map(Step::Opened)
+                    }
+                    link => Ok(link),
+                }
+            },
+        )
     }
 
     fn lookup_many(
@@ -147,7 +175,16 @@ impl FileSystem for HostFs {
         path: &[u8],
         limits: PathLimits,
     ) -> Result<Option<Resolved>> {
-        lookup::resolve_path(caller.config(), file_of(directory)?, path, limits)
+        let (config, directory) = (caller.config(), file_of(directory)?);
+        if owned::may_create(caller, directory.origin, limits.how) {
+            return lookup::resolve_parent(config, directory, path, limits);
+        }
+        Ok(match lookup::resolve_path(config, directory, path, limits)? {
+            Some(Resolved::Opened(file)) => {
+                Some(Resolved::Opened(owned::opened_existing(caller, file, limits.how)?))
+            }
+            other => other,
+        })
     }
 
     fn follow_on_host(
@@ -169,27 +206,24 @@ impl FileSystem for HostFs {
         {
             return Ok(opened);
         }
-        let origin = if intent.has(libc::O_TMPFILE) { file.origin.below() } else { file.origin };
-        if file.origin != file.origin.below() {
-            match path::open_at(&file.host, b".", OpenHow { resolve: 0, ..how }) {
-                Err(ENOTDIR) => {}
-                directory => return Ok(File::at(directory?, origin, HostFile)),
-            }
-        }
-        Ok(File::recognize(file.host.reopen(how)?, origin))
+        overriding(caller, &[(file, b"")], || match intent.has(libc::O_TMPFILE) {
+            true => owned::create_file(caller, file, how, |how| reopen(file, how)),
+            false => owned::opened_existing(caller, reopen(file, how)?, how),
+        })
     }
 
     /// Looking up `.` checks that it is a directory and may be searched.
-    fn enter(&self, _: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
-        let host = path::open_at(&file_of(directory)?.host, b".", OpenHow::new(libc::O_PATH))?;
-        Ok(File::at(host, directory.origin(), HostFile).into())
+    fn enter(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
+        let file = file_of(directory)?;
+        let open = || path::open_at(&file.host, b".", OpenHow::new(libc::O_PATH));
+        Ok(File::at(overriding(caller, &[(file, b"")], open)?, file.origin, HostFile).into())
     }
 
     fn stat(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Stat> {
         let file = file_of(dentry)?;
         let mut stat = file.host.stat()?;
         stat.size = file.operations().size(caller, file)?.unwrap_or(stat.size);
-        give_guest_owners(caller.config(), &mut stat);
+        give_guest_owners(caller, &mut stat);
         Ok(stat)
     }
 
@@ -200,15 +234,11 @@ impl FileSystem for HostFs {
         sync: u32,
         mask: u32,
     ) -> Result<Option<Statx>> {
-        let (file, config) = (file_of(dentry)?, caller.config());
-        let stat = file.host.statx(b"", sync, mask)?;
-        let size = file.operations().size(caller, file)?.map_or(stat.size, |size| size as u64);
-        Ok(Some(Statx {
-            uid: config.guest_uid(stat.uid),
-            gid: config.guest_gid(stat.gid),
-            size,
-            ..stat
-        }))
+        let file = file_of(dentry)?;
+        let mut stat = file.host.statx(b"", sync, mask)?;
+        stat.size = file.operations().size(caller, file)?.map_or(stat.size, |size| size as u64);
+        give_guest_owners_extended(caller, &mut stat);
+        Ok(Some(stat))
     }
 
     fn statfs(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Statfs> {
@@ -219,8 +249,9 @@ impl FileSystem for HostFs {
         Ok(stat)
     }
 
-    fn permission(&self, _: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {
-        file_of(dentry)?.host.check_access(mode)
+    fn permission(&self, caller: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {
+        let file = file_of(dentry)?;
+        overriding(caller, &[(file, b"")], || file.host.check_access(mode))
     }
 
     fn read_link(&self, _: &dyn Caller, dentry: &Dentry) -> Result<Option<Link>> {
@@ -231,67 +262,84 @@ impl FileSystem for HostFs {
     }
 
     /// It reads through the guest's own fd, since closing another would drop its record locks.
-    fn list(&self, _: &dyn Caller, directory: &Dentry) -> Result<Vec<DirEntry>> {
-        let directory = &file_of(directory)?.host;
-        directory.seek(0, libc::SEEK_SET as u32)?;
-        entries_of(directory)
+    fn list(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Vec<DirEntry>> {
+        let directory = file_of(directory)?;
+        directory.host.seek(0, libc::SEEK_SET as u32)?;
+        let mut entries = entries_of(&directory.host)?;
+        if owned::may_have_devices(caller, directory.origin) {
+            owned::show_devices(caller, directory, &mut entries)?;
+        }
+        Ok(entries)
     }
 
     fn read_directory(
         &self,
-        _: &dyn Caller,
+        caller: &dyn Caller,
         file: &File,
         buffer: GuestAddr,
         len: usize,
     ) -> Option<Result<usize>> {
-        Some(file.host.read_entries(Sink::guest(buffer, len)))
+        Some(match owned::may_have_devices(caller, file.origin) {
+            true => owned::read_directory(caller, file, buffer, len),
+            false => file.host.read_entries(Sink::guest(buffer, len)),
+        })
     }
 
-    fn create(&self, _: &dyn Caller, entry: Entry<'_>, new: New<'_>) -> Result<()> {
-        let name = name_of(entry)?;
-        match new {
-            New::Directory(mode) => name.make_directory(mode),
-            New::Node(mode, device) => name.make_node(mode, device),
-            New::Symlink(target) => name.make_symlink(target),
-            New::HardLink(old) => name.make_link(&file_of(old)?.host),
-        }
+    fn create(&self, caller: &dyn Caller, entry: Entry<'_>, new: New<'_>) -> Result<()> {
+        let directory = file_of(entry.directory)?;
+        overriding(caller, &[(directory, b"")], || {
+            owned::create(caller, directory, entry.name, new)
+        })
     }
 
-    fn remove(&self, _: &dyn Caller, entry: Entry<'_>, is_directory: bool) -> Result<()> {
-        name_of(entry)?.remove(is_directory)
+    fn remove(&self, caller: &dyn Caller, entry: Entry<'_>, is_directory: bool) -> Result<()> {
+        let (directory, name) = (file_of(entry.directory)?, name_of(entry)?);
+        overriding(caller, &[(directory, b"")], || {
+            unlinking(caller, directory, entry.name, || name.remove(is_directory))
+        })
     }
 
-    fn rename(&self, _: &dyn Caller, from: Entry<'_>, to: Entry<'_>, flags: u32) -> Result<()> {
-        name_of(from)?.rename(name_of(to)?, flags)
+    fn rename(
+        &self,
+        caller: &dyn Caller,
+        from: Entry<'_>,
+        to: Entry<'_>,
+        flags: u32,
+    ) -> Result<()> {
+        let involved =
+            [(&**file_of(from.directory)?, from.name), (file_of(to.directory)?, to.name)];
+        overriding(caller, &involved, || {
+            replacing(caller, to, || name_of(from)?.rename(name_of(to)?, flags))
+        })
     }
 
     fn change(&self, caller: &dyn Caller, dentry: &Dentry, change: Change<'_>) -> Result<()> {
-        let (file, config) = (&file_of(dentry)?.host, caller.config());
-        match change {
-            Change::Mode(mode) => file.set_mode(mode),
-            Change::Owners(uid, gid) => file.set_owners(
-                host_id(config, uid, config.uid, config.host_uid)?,
-                host_id(config, gid, config.gid, config.host_gid)?,
-            ),
-            Change::Times(times) => file.set_times(times),
-            Change::Size(len) => file.truncate(len),
-            Change::SetXattr(name, value, flags) => file.set_attribute(name, value, flags),
-            Change::RemoveXattr(name) => file.remove_attribute(name),
+        let file = file_of(dentry)?;
+        overriding(caller, &[(file, b"")], || match change {
+            Change::Mode(mode) => owned::change_mode(caller, file, mode),
+            Change::Owners(uid, gid) => owned::change_owners(caller, file, uid, gid),
+            Change::Times(times) => file.host.set_times(times),
+            Change::Size(len) => file.host.truncate(len),
+            Change::SetXattr(name, ref value, flags) => {
+                owned::set_xattr(caller, file, (name, value.again()), flags)
+            }
+            Change::RemoveXattr(name) => owned::remove_xattr(caller, file, name),
             Change::Flags => Ok(()),
-        }
+        })
     }
 
     fn get_xattr(
         &self,
-        _: &dyn Caller,
+        caller: &dyn Caller,
         dentry: &Dentry,
         name: &[u8],
-        value: Sink<'_>,
+        mut value: Sink<'_>,
     ) -> Result<usize> {
-        file_of(dentry)?.host.attribute(name, value)
+        let file = file_of(dentry)?;
+        overriding(caller, &[(file, b"")], || owned::get_xattr(caller, file, name, value.again()))
     }
 
-    fn list_xattrs(&self, _: &dyn Caller, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
-        file_of(dentry)?.host.list_attributes(names)
+    fn list_xattrs(&self, caller: &dyn Caller, dentry: &Dentry, names: Sink<'_>) -> Result<usize> {
+        owned::list_xattrs(caller, file_of(dentry)?, names)
     }
 }

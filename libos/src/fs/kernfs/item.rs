@@ -24,6 +24,8 @@ pub(crate) struct Item<'a> {
     pub fixed_inode: Option<u64>,
     /// The caller may see it, but not open it.
     pub is_forbidden: bool,
+    /// The caller may use it, whatever its owner is.
+    pub is_callers: bool,
     /// What `mmap` fails with.
     pub mmap_error: Errno,
 }
@@ -51,6 +53,7 @@ impl<'a> Item<'a> {
             subdirectories: 0,
             fixed_inode: None,
             is_forbidden: false,
+            is_callers: false,
             mmap_error: ENODEV,
         }
     }

@@ -17,6 +17,7 @@ pub(crate) use self::file::KernfsFile;
 use self::item::Content;
 pub(crate) use self::item::Item;
 use super::host::devices::HostDevices;
+use crate::base::accessor::Accessor;
 use crate::base::caller::Caller;
 use crate::base::config::MountSpec;
 use crate::base::path::{base_name, join, strip_directory};
@@ -25,7 +26,7 @@ use crate::objects::host::HostFile;
 use crate::process::Task;
 use crate::vfs::{
     Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, Link, MountInfo, Mutability, New,
-    Origin, Step, VirtualPath, read_only,
+    Origin, Step, VirtualPath, open_known_device, read_only,
 };
 
 const NAME_MAX: usize = 255;
@@ -190,7 +191,7 @@ impl FileSystem for Kernfs {
         }
         let item = self.item(caller, at)?;
         if let Content::Device(source) = item.content {
-            let host = source.open(flags & !(libc::O_CREAT | libc::O_EXCL))?;
+            let host = open_known_device(caller, source, flags, at.origin.below())?;
             return Ok(crate::fs::host::opened(host, at.origin, &at.path));
         }
         if flags & O_PATH == 0 {
@@ -248,9 +249,12 @@ impl FileSystem for Kernfs {
 
     fn permission(&self, caller: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {
         let stat = self.stat(caller, dentry)?;
-        let user = Task::of(caller).with_credentials(|own| own.uid.effective);
-        let granted = if user == stat.uid || user == 0 { stat.mode >> 6 } else { stat.mode };
-        if mode & !granted == 0 { Ok(()) } else { Err(EACCES) }
+        let item = self.item(caller, path_of(dentry)?).ok();
+        // Not even root can write what Sedge makes up.
+        let is_fixed = stat.mode & 0o222 == 0 && mode & libc::W_OK as u32 != 0;
+        let is_allowed = item.is_some_and(|item| item.is_callers)
+            || Accessor::of(caller).is_allowed(caller, &stat, mode);
+        if is_allowed && !is_fixed { Ok(()) } else { Err(EACCES) }
     }
 
     fn read_link(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Option<Link>> {

@@ -168,6 +168,7 @@ impl<'a> Mapping<'a> {
         }
         let path =
             if self.name.starts_with(b"/") { guest_name(task, self.name, program) } else { None };
+        let path = path.map(|path| vfs::below_root(task, &path).unwrap_or(path));
         out.push_line(path.as_deref().unwrap_or(self.name));
         self.details.iter().for_each(|detail| detail.push_to(out));
     }

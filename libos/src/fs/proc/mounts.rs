@@ -4,7 +4,7 @@ use crate::base::path::join;
 use crate::base::prelude::*;
 use crate::base::text::Text;
 use crate::process::Task;
-use crate::vfs::{Anchor, MountInfo};
+use crate::vfs::{Anchor, MountInfo, below_root};
 
 const SPECIAL: &[u8] = b" \t\n\\";
 
@@ -48,7 +48,8 @@ fn options(is_noexec: bool) -> &'static str {
 fn table(task: &Task, push: impl Fn(&mut Text, Row)) -> Result<Text> {
     let (mut rows, mut out) = (Vec::new(), Text::default());
     collect(task, task.mounts().root(), None, &mut rows)?;
-    rows.into_iter().for_each(|row| push(&mut out, row));
+    let shown = |row: Row| Some(Row { path: below_root(task, &row.path)?, ..row });
+    rows.into_iter().filter_map(shown).for_each(|row| push(&mut out, row));
     Ok(out)
 }
 

@@ -2,10 +2,12 @@
 
 use alloc::string::ToString;
 
+use sedge_pal::fd::Stat;
 use sedge_pal::system::procfs::{self, Names};
 
 use super::subject::Subject;
 use super::{fds, maps, mounts, namespaces, net, status};
+use crate::base::accessor::{Accessor, READ, WRITE};
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
 use crate::fs::kernfs::Item;
@@ -40,12 +42,15 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
 
         ["exe"] => jump(Subject::executable),
         ["cwd"] => jump(Subject::directory),
-        ["root"] => jump(|subject| Ok(subject.task.mounts().root().dentry.clone())),
+        ["root"] => jump(Subject::root),
         ["ns"] => Item::directory_of(namespaces::LINKS.0).with_permissions(0o511),
         ["ns", name] if namespaces::LINKS.contains(name) => {
             Item::link(move || Ok(Link::Jump(namespaces::target(task, name))))
         }
-        ["fd"] => private(Item::directory(move || fds::list(subject)), 0o500),
+        ["fd"] => Item {
+            is_callers: subject.is_own(),
+            ..private(Item::directory(move || fds::list(subject)), 0o500)
+        },
         ["fdinfo"] => private(Item::directory(move || fds::list(subject)), 0o555),
         ["fd", fd] => fds::link(subject.inspected()?, Fd(text::numbered(fd)?))?,
         ["fdinfo", fd] => fds::info(subject.inspected()?, Fd(text::numbered(fd)?))?,
@@ -73,7 +78,10 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         // As in a cgroup namespace of its own.
         ["cgroup"] => Item::text(|| Ok("0::/\n")),
 
-        ["comm"] => thread_name(subject)?.with_writer(move |name| rename(subject, name)),
+        ["comm"] => Item {
+            is_callers: subject.is_own() && subject.is_thread,
+            ..thread_name(subject)?.with_writer(move |name| rename(subject, name))
+        },
         ["io"] => private(copy(subject, "io")?, 0o400),
         [name] if COPIED.contains(name) => copy(subject, name)?,
         [name] if COPIED_AND_WRITABLE.contains(name) => {
@@ -84,7 +92,19 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         }
         _ => return Err(ENOENT),
     };
-    Ok(Item { owner: (subject.uids()[1], subject.gids()[1]), ..item })
+    Ok(with_owner(subject, item))
+}
+
+/// Linux's `task_dump_owner`, and what the mode then leaves to the caller.
+fn with_owner<'a>(subject: Subject<'a>, mut item: Item<'a>) -> Item<'a> {
+    let is_roots = subject.is_undumpable() && item.mode != libc::S_IFDIR | 0o555;
+    item.owner = if is_roots { (0, 0) } else { (subject.uids()[1], subject.gids()[1]) };
+    let (task, (uid, gid)) = (subject.task, item.owner);
+    let stat = Stat { mode: item.mode, uid, gid, ..Stat::default() };
+    let may = |wanted| item.is_callers || Accessor::of(task).is_allowed(task, &stat, wanted);
+    item.is_forbidden |= stat.file_type() != libc::S_IFLNK && !may(READ);
+    item.writer = item.writer.filter(|_| may(WRITE));
+    item
 }
 
 fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {

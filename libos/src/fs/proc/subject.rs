@@ -65,7 +65,7 @@ impl<'a> Subject<'a> {
         self.task.registry().threads(self.member.pid)
     }
 
-    fn is_own(self) -> bool {
+    pub fn is_own(self) -> bool {
         self.member.pid == self.task.pid()
     }
 
@@ -107,6 +107,10 @@ impl<'a> Subject<'a> {
                 .by_host(host_parent)
                 .map_or(Pid::from(lost != 1), |adopter| adopter.pid),
         }
+    }
+
+    pub fn is_undumpable(self) -> bool {
+        self.member.record.is_undumpable.load(Relaxed) != 0
     }
 
     pub fn may_inspect(self) -> bool {
@@ -246,6 +250,18 @@ impl<'a> Subject<'a> {
         } else {
             self.reach(self.try_proc_info()?.directory)
         }
+    }
+
+    pub fn root(self) -> Result<Dentry> {
+        let changed = match self.is_own() {
+            true => vfs::changed_root(self.task),
+            false if self.member.is_reaper() => None,
+            false => {
+                let label = Some(self.try_proc_info()?.root).filter(Label::is_set);
+                label.map(|label| self.reach(label)).transpose()?
+            }
+        };
+        Ok(changed.unwrap_or_else(|| self.task.mounts().root().dentry.clone()))
     }
 
     pub fn executable(self) -> Result<Dentry> {

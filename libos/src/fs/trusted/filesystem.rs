@@ -88,7 +88,7 @@ impl FileSystem for TrustedFs {
         name: Component<'_>,
         intent: Intent<'_>,
     ) -> Result<Step> {
-        guarded::lookup(caller.config(), directory, name, intent.how, |directory, name, how| {
+        guarded::lookup(caller, directory, name, intent.how, |directory, name, how| {
             let task = Task::of(caller);
             check_name(
                 task,

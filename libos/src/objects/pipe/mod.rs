@@ -7,6 +7,7 @@ use sedge_pal::file::transfer;
 use super::host::HostObject;
 use crate::base::prelude::*;
 use crate::process::Task;
+use crate::vfs::owners::own_unnamed;
 use crate::vfs::saver::Saving;
 use crate::vfs::{Appearance, File};
 
@@ -38,6 +39,7 @@ fn pipe(task: &Task, fds: Out<[Fd; 2]>) -> Result<()> {
 
 fn pipe2(task: &Task, fds: Out<[Fd; 2]>, flags: PipeFlags) -> Result<()> {
     let ends = transfer::pipe(flags.known()?.0)?;
+    own_unnamed(task, &ends[0])?;
     let reserved = [task.files().reserve()?, task.files().reserve()?];
     fds.write(&[reserved[0].fd, reserved[1].fd])?;
     for (reserved, end) in reserved.into_iter().zip(ends) {

@@ -14,6 +14,7 @@ use crate::base::prelude::*;
 use crate::objects::host::timeouts::{Direction, block};
 use crate::process::Task;
 use crate::vfs::File;
+use crate::vfs::owners::own_unnamed;
 
 syscalls! { Network:
     socket(family: Family, kind: TypeAndFlags, protocol: Protocol),
@@ -117,6 +118,7 @@ fn socket(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -
         return Err(unsupported(format_args!("{what}"), EACCES));
     }
     let file = new_socket(pal::socket::new(family.0 as u16, kind.0, protocol.0)?, family);
+    own_unnamed(task, &file.host)?;
     task.files().install(file, kind.contains(TypeAndFlags::SOCK_CLOEXEC))
 }
 
@@ -135,6 +137,7 @@ fn socketpair(
     let stand_in = kind.0 & !0xf | SocketType::SOCK_SEQPACKET.0;
     let kind = if is_unguarded(family, kind) { stand_in } else { kind.0 };
     let pair = pal::socket::new_pair(family.0 as u16, kind, protocol.0)?;
+    pair.iter().try_for_each(|end| own_unnamed(task, end))?;
     for (number, host) in numbers.into_iter().zip(pair) {
         number.install(new_socket(host, family), close_on_exec);
     }
@@ -196,6 +199,7 @@ fn accept4(
     if let Some(peer) = peer {
         peer.write(len, &translate::for_guest(task, &file, address)?)?;
     }
+    own_unnamed(task, &host)?;
     Ok(number.install(File::new(host, SocketFile), close_on_exec))
 }
 

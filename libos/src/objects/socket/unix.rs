@@ -17,13 +17,15 @@ use sedge_pal::socket::{FD_DIRECTORY, Socket};
 
 use super::address;
 use super::address::{Destination, Family};
+use crate::base::accessor::WRITE;
 use crate::base::path::{before_nul, join};
 use crate::base::prelude::*;
 use crate::base::state::Outcome;
 use crate::base::text::digest;
 use crate::process::Task;
 use crate::vfs;
-use crate::vfs::{File, Mutability};
+use crate::vfs::owners::{NewInode, overriding, tracks_owners};
+use crate::vfs::{File, Located, Mutability, New};
 
 /// The size of `sun_path`.
 const LONGEST: usize = 108;
@@ -115,7 +117,8 @@ pub(super) fn bind(task: &Task, socket: Socket<'_>, body: &[u8]) -> Result<()> {
             }
             bind_as(socket, &name)
         }
-        _ => bind_path(task, socket, before_nul(body), before_nul(body))
+        _ => vfs::locate(task, Fd::AT_FDCWD, before_nul(body))
+            .and_then(|entry| bind_path(task, socket, &entry, before_nul(body)))
             .map_err(|error| if error == EEXIST { EADDRINUSE } else { error }),
     }
 }
@@ -134,20 +137,34 @@ fn bind_automatically(task: &Task, socket: Socket<'_>) -> Result<()> {
         .unwrap_or(Err(ENOSPC))
 }
 
-/// Makes the socket's file at `path`. The guest reads its name as `shown`.
-pub(super) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u8]) -> Result<()> {
-    let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
-    let is_taken = || vfs::lookup(task, Fd::AT_FDCWD, path, false).is_ok();
+/// Makes the socket's file. The guest reads its name as `shown`.
+pub(super) fn bind_path(
+    task: &Task,
+    socket: Socket<'_>,
+    entry: &Located<'_>,
+    shown: &[u8],
+) -> Result<()> {
     let is_writable = entry.directory.mutability(task) == Mutability::Writable;
     if entry.anchor.is_some() || entry.is_special() {
         return Err(EEXIST);
+    } else if is_writable {
+        entry.check_create(task, New::Node(libc::S_IFSOCK, 0))?;
     }
     let (filesystem, purpose) = (entry.directory.filesystem(task), vfs::Purpose::Bind(entry.name));
     let on_host = is_writable.then(|| filesystem.on_host(task, &entry.directory, purpose));
     let Some(directory) = on_host.transpose()?.flatten() else {
-        return Err(if is_taken() { EEXIST } else { EROFS });
+        return Err(if entry.check_exists(task).is_ok() { EEXIST } else { EROFS });
     };
-    let directory = &directory.host;
+    let name = Name { directory: &directory.host, name: entry.name };
+    let bind = || bind_on_host(task, socket, name, shown);
+    overriding(task, &[(&directory, b"")], || match tracks_owners(task, directory.origin) {
+        true => NewInode::new(task, &directory, libc::S_IFSOCK, 0)?.make_entry(name, bind),
+        false => bind(),
+    })
+}
+
+fn bind_on_host(task: &Task, socket: Socket<'_>, entry: Name<'_>, shown: &[u8]) -> Result<()> {
+    let directory = entry.directory;
     let (key, own) = (remember(task, &[shown, b"\0"].concat())?, &task.rundir().0);
     let passage = format!(".{key}.{}", task.tid());
     let through = format!("{}/{passage}", own.magic_path());
@@ -165,12 +182,12 @@ pub(super) fn bind_path(task: &Task, socket: Socket<'_>, path: &[u8], shown: &[u
     }
     // The last name leaves no room for the key, or only the broker may write here. So the file is
     // made under another name and then moved.
-    if is_taken() {
+    if pal::file::path::stat_entry(directory, entry.name).is_ok() {
         return Err(EEXIST);
     }
     let made = Name { directory, name: passage.as_bytes() };
     made.bind(socket.0)?;
-    made.rename(Name { directory, name: entry.name }, libc::RENAME_NOREPLACE).inspect_err(|_| {
+    made.rename(entry, libc::RENAME_NOREPLACE).inspect_err(|_| {
         let _ = made.remove(false);
     })
 }
@@ -184,6 +201,9 @@ pub(super) fn destination(task: &Task, file: &File, body: &[u8]) -> Result<Desti
         [0, ..] => (abstract_name(task, body).0, None),
         _ => {
             let found = vfs::lookup(task, Fd::AT_FDCWD, before_nul(body), true)?;
+            if tracks_owners(task, found.origin()) {
+                found.permission(task, WRITE)?;
+            }
             let found = found.host_file().ok_or(ECONNREFUSED)?;
             (found.host.magic_path().into_bytes(), Some(found.clone()))
         }

@@ -82,10 +82,10 @@ impl<'a> Collector<'a> {
         })
     }
 
-    /// `fd` is a duplicate of the one in the report. `process` is its pid and working directory.
+    /// `fd` is a duplicate of the one in the report. `process` is its pid, directory and root.
     pub fn add(
         &mut self,
-        process: &(Pid, Arc<[u8]>),
+        process: &(Pid, Arc<[Vec<u8>; 2]>),
         report: &FdReport,
         fd: HostFd,
         (inodes, pages): (&mut InodeTable, &mut PageWriter<'_>),

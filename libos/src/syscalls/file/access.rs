@@ -4,9 +4,10 @@ use sedge_pal::fd::Stat;
 
 use super::status::stat_path;
 use super::target::{AtFlags, resolve};
+use crate::base::accessor::Accessor;
 use crate::base::prelude::*;
 use crate::process::Task;
-use crate::vfs::read_only;
+use crate::vfs::{lookup_as, read_only};
 
 syscalls! { File:
     access(path: PathArg, mode: Access);
@@ -25,7 +26,6 @@ fn faccessat(task: &Task, directory: Fd, path: PathArg, mode: Access) -> Result<
     faccessat2(task, directory, path, mode, AccessFlags::empty())
 }
 
-/// The host knows one identity for all of a guest's, so `AT_EACCESS` gives the same answer.
 fn faccessat2(
     task: &Task,
     directory: Fd,
@@ -35,11 +35,23 @@ fn faccessat2(
 ) -> Result<()> {
     let (mode, at) = (mode.known()?, AtFlags::among(flags.known()?.0));
     let path = path.read()?;
-    if mode.is_empty() {
-        return stat_path(task, directory, &path, at, &mut Stat::default());
-    }
-    let dentry = resolve(task, directory, &path, at)?;
-    dentry.filesystem(task).permission(task, &dentry, mode.0)?;
+    let dentry =
+        match Accessor::for_access(task).filter(|_| !flags.contains(AccessFlags::AT_EACCESS)) {
+            None if mode.is_empty() => {
+                return stat_path(task, directory, &path, at, &mut Stat::default());
+            }
+            None => {
+                let dentry = resolve(task, directory, &path, at)?;
+                dentry.permission(task, mode.0).map(|()| dentry)?
+            }
+            Some(real) => {
+                let dentry = match path.is_empty() {
+                    true => resolve(task, directory, &path, at)?,
+                    false => lookup_as(task, real, (directory, &path), at.follows())?,
+                };
+                dentry.permission_of(task, real, mode.0).map(|()| dentry)?
+            }
+        };
     let is_stored =
         |stat: Stat| matches!(stat.file_type(), libc::S_IFREG | libc::S_IFDIR | libc::S_IFLNK);
     if mode.contains(Access::W_OK) && dentry.is_read_only(task) && is_stored(dentry.stat(task)?) {

@@ -9,10 +9,11 @@ use super::locks::{LockType, lock_record};
 use super::target::opened;
 use crate::base::abi::signal::Signal;
 use crate::base::abi::{Arg, Call, Hex, OpenFlags, Return, Selected, Selector};
+use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::objects::host::owner::{self, Owner};
 use crate::process::Task;
-use crate::vfs::Operation;
+use crate::vfs::{Dentry, Operation};
 
 syscalls! { Desc:
     fcntl(fd: Fd, command: Command, argument: Argument), blocking_if(waits);
@@ -100,6 +101,7 @@ fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u6
     let (file, files) = (task.file(fd)?, task.files());
     let control = |control| file.host.control(control, argument.0);
     let delegate = |operation, control| file.delegate(operation)?.control(control, argument.0);
+    let is_callers = |capability| Dentry::from(file.clone()).is_callers(task, capability);
     if let Some(command) = command.for_lock() {
         return lock_record(task, &file, command, argument.of()).map(|()| 0);
     }
@@ -119,6 +121,13 @@ fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u6
             files.set_close_on_exec(fd, flags.contains(DescriptorFlags::FD_CLOEXEC)).map(|()| 0)
         }
         C::F_GETFL => file.host.status_flags().map(u64::from),
+        C::F_SETFL
+            if argument.of::<OpenFlags>().contains(OpenFlags::O_NOATIME)
+                && file.host.status_flags()? & (libc::O_NOATIME | libc::O_PATH) as u32 == 0
+                && !is_callers(Capability::CAP_FOWNER)? =>
+        {
+            Err(EPERM)
+        }
         C::F_SETFL => control(Control::SetStatusFlags),
         C::F_GETOWN => owner::get_signed(task, &file).map(Return::into_register),
         C::F_SETOWN => owner::set_signed(task, &file, argument.of()).map(|()| 0),
@@ -127,6 +136,7 @@ fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u6
         C::F_GETSIG => control(Control::GetSignal),
         C::F_SETSIG => control(Control::SetSignal),
         C::F_GETLEASE => control(Control::GetLease),
+        C::F_SETLEASE if !is_callers(Capability::CAP_LEASE)? => opened(task, fd).and(Err(EACCES)),
         C::F_SETLEASE => delegate(Operation::Lease, Control::SetLease),
         C::F_NOTIFY => control(Control::Notify),
         C::F_GETPIPE_SZ => delegate(Operation::Pipe, Control::GetPipeSize),

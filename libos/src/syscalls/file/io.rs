@@ -4,7 +4,7 @@ use crate::base::abi::{Buffers, InBytes, OutBytes, TransferFlags, Vector, Whence
 use crate::base::prelude::*;
 use crate::objects::host;
 use crate::process::Task;
-use crate::vfs::Transfer;
+use crate::vfs::{File, Transfer, written};
 
 syscalls! { Desc:
     read(fd: Fd, buffer: OutBytes, len: usize), blocking;
@@ -111,10 +111,20 @@ fn write_file(
     flags: TransferFlags,
 ) -> Result<usize> {
     let (file, how) = (task.file(fd)?, Transfer { offset, flags });
-    match file.is_plain() {
+    let done = match file.is_plain() {
         true => host::io::write(task, &file.host, from, how),
         false => file.operations().write(task, &file, from, how),
+    }?;
+    Ok(moved_into(task, &file, done))
+}
+
+/// Gives back how many bytes `file` has just been given.
+#[inline(always)]
+pub(super) fn moved_into(task: &Task, file: &Arc<File>, len: usize) -> usize {
+    if len > 0 {
+        written(task, file);
     }
+    len
 }
 
 fn lseek(task: &Task, fd: Fd, offset: i64, whence: Whence) -> Result<u64> {

@@ -8,17 +8,15 @@ use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs::{Change, Dentry};
 
-const OWNERS: &str = "the host decides on any owner but the guest's first user and group";
-
 syscalls! { File:
     chmod(path: PathArg, mode: Mode);
     fchmod(fd: Fd, mode: Mode);
     fchmodat(directory: Fd, path: PathArg, mode: Mode);
     fchmodat2(directory: Fd, path: PathArg, mode: Mode, flags: AtFlags);
-    chown(path: PathArg, uid: i32, gid: i32), partial(OWNERS);
-    lchown(path: PathArg, uid: i32, gid: i32), partial(OWNERS);
-    fchown(fd: Fd, uid: i32, gid: i32), partial(OWNERS);
-    fchownat(directory: Fd, path: PathArg, uid: i32, gid: i32, flags: AtFlags), partial(OWNERS);
+    chown(path: PathArg, uid: i32, gid: i32);
+    lchown(path: PathArg, uid: i32, gid: i32);
+    fchown(fd: Fd, uid: i32, gid: i32);
+    fchownat(directory: Fd, path: PathArg, uid: i32, gid: i32, flags: AtFlags);
     utime(path: PathArg, times: Option<In<[i64; 2]>>);
     utimes(path: Option<PathArg>, times: Option<In<[Timeval; 2]>>);
     futimesat(directory: Fd, path: Option<PathArg>, times: Option<In<[Timeval; 2]>>);

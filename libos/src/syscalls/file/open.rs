@@ -137,5 +137,6 @@ fn memfd_create(task: &Task, name: PathArg, flags: MemoryFileFlags) -> Result<Fd
     let name = read_string(name.0, NAME_ROOM)
         .map_err(|error| if error == ENAMETOOLONG { EINVAL } else { error })?;
     let host = pal::fd::memfd(&name, (flags | MemoryFileFlags::MFD_CLOEXEC).0)?;
+    vfs::owners::own_unnamed(task, &host)?;
     task.files().install(File::new(host, HostFile), flags.contains(MemoryFileFlags::MFD_CLOEXEC))
 }

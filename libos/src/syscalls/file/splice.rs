@@ -2,6 +2,7 @@
 
 use sedge_pal::file::transfer::{self, End};
 
+use super::io::moved_into;
 use super::relay;
 use crate::base::abi::{Buffers, MAX_TRANSFER, Vector};
 use crate::base::prelude::*;
@@ -62,28 +63,31 @@ fn splice(
         return Ok(0);
     }
     flags.known()?;
-    let (from, to) = (task.file(from)?, task.file(to)?);
-    let check_modes = || if from.is_readable()? && to.is_writable()? { Ok(()) } else { Err(EBADF) };
-    let to = to.delegate(Operation::Splice).or_else(|error| check_modes().and(Err(error)))?;
+    let (from, target) = (task.file(from)?, task.file(to)?);
+    let check_modes =
+        || if from.is_readable()? && target.is_writable()? { Ok(()) } else { Err(EBADF) };
+    let to = target.delegate(Operation::Splice).or_else(|error| check_modes().and(Err(error)))?;
     let (to, flags) = (end(to, to_offset), flags.0);
     let Ok(host) = from.delegate(Operation::Splice) else {
         return check_modes()
             .and_then(|()| relay::into_pipe(task, &from, from_offset, &to, len, flags));
     };
     before_terminal_call(task);
-    task.block(|| transfer::splice(&end(host, from_offset), &to, len, flags))
+    let done = task.block(|| transfer::splice(&end(host, from_offset), &to, len, flags))?;
+    Ok(moved_into(task, &target, done))
 }
 
 fn sendfile(task: &Task, to: Fd, from: Fd, offset: Offset, len: usize) -> Result<usize> {
     offset.map(InOut::read).transpose()?;
-    let (from, to) = (task.file(from)?, task.file(to)?);
-    let (Ok(from), Ok(to)) = (from.delegate(Operation::Splice), to.delegate(Operation::Splice))
+    let (from, target) = (task.file(from)?, task.file(to)?);
+    let (Ok(from), Ok(to)) = (from.delegate(Operation::Splice), target.delegate(Operation::Splice))
     else {
-        return relay::send_file(task, &from, offset, &to, len);
+        let done = relay::send_file(task, &from, offset, &target, len)?;
+        return Ok(moved_into(task, &target, done));
     };
     before_terminal_call(task);
     let send = |len| transfer::send_file(&end(from, offset), to, len);
-    let done = task.block(|| send(len))?;
+    let done = moved_into(task, &target, task.block(|| send(len))?);
     // A pipe takes only what fits, with or without a signal.
     if done == len || !was_cut_short(task, to) || to.stat()?.file_type() == libc::S_IFIFO {
         return Ok(done);
@@ -102,13 +106,14 @@ fn copy_file_range(
     len: usize,
     flags: u32,
 ) -> Result<usize> {
-    let (from, to) = (task.file(from)?, task.file(to)?);
-    let (from, to) = match (from.delegate(Operation::Copy), to.delegate(Operation::Copy)) {
+    let (from, target) = (task.file(from)?, task.file(to)?);
+    let (from, to) = match (from.delegate(Operation::Copy), target.delegate(Operation::Copy)) {
         (Ok(from), Ok(to)) => (from, to),
         // Linux looks at the types of both, then at their modes, and then at their file systems.
         (Err(error), _) | (_, Err(error)) if error != EXDEV => return Err(error),
-        _ if !from.is_readable()? || !to.is_writable()? => return Err(EBADF),
+        _ if !from.is_readable()? || !target.is_writable()? => return Err(EBADF),
         _ => return Err(EXDEV),
     };
-    task.block(|| transfer::copy_range(&end(from, from_offset), &end(to, to_offset), len, flags))
+    let (from, to) = (end(from, from_offset), end(to, to_offset));
+    Ok(moved_into(task, &target, task.block(|| transfer::copy_range(&from, &to, len, flags))?))
 }

@@ -102,7 +102,7 @@ pub(super) fn stat_path(
     {
         found?;
         if stat.file_type() != libc::S_IFLNK || !at.follows() {
-            vfs::give_guest_owners(task.config(), stat);
+            vfs::give_guest_owners(task, stat);
             return Ok(());
         }
     }
@@ -125,18 +125,16 @@ fn statx(
     let mut room = Path::new();
     let path = at.read_nullable(path, &mut room)?;
     let sync = (flags & SYNC).0;
-    let ask_host = |file: &HostFd, name: &[u8]| {
-        let stat = file.statx(name, sync, mask.0)?;
-        let (uid, gid) = (task.config().guest_uid(stat.uid), task.config().guest_gid(stat.gid));
-        Ok(Statx { uid, gid, ..stat })
-    };
     let fast = FastLookup::find(task, directory, path).and_then(|fast| {
         let variant = u64::from(sync) << 32 | u64::from(mask.0);
         let (known, mut stat) = (&task.stat_cache().extended, Statx::default());
         let found = fast.recall(known, variant, &mut stat, |file, name, stat| {
-            ask_host(file, name).map(|found| *stat = found)
+            file.statx(name, sync, mask.0).map(|found| *stat = found)
         })?;
-        Some(found.map(|()| (stat, fast.origin())))
+        Some(found.map(|()| {
+            vfs::owners::give_guest_owners_extended(task, &mut stat);
+            (stat, fast.origin())
+        }))
     });
     let (stat, origin) = match fast.transpose()? {
         Some(found) if u32::from(found.0.mode) & libc::S_IFMT != libc::S_IFLNK || !at.follows() => {

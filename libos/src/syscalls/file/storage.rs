@@ -7,7 +7,7 @@ use sedge_pal::file::transfer::{self, Flush};
 use super::target::{AtFlags, find};
 use crate::base::prelude::*;
 use crate::process::Task;
-use crate::vfs::{Change, Dentry, Operation};
+use crate::vfs::{Change, Dentry, Operation, written};
 
 syscalls! { File:
     truncate(path: PathArg, len: i64);
@@ -66,7 +66,7 @@ fn ftruncate(task: &Task, fd: Fd, len: i64) -> Result<()> {
         return Err(EINVAL);
     }
     let file = task.file(fd)?;
-    file.operations().truncate(task, &file, len)
+    file.operations().truncate(task, &file, len).map(|()| written(task, &file))
 }
 
 fn fallocate(task: &Task, fd: Fd, mode: AllocateFlags, offset: i64, len: i64) -> Result<()> {
@@ -74,7 +74,7 @@ fn fallocate(task: &Task, fd: Fd, mode: AllocateFlags, offset: i64, len: i64) ->
     let host = file
         .delegate(Operation::Allocate)
         .map_err(|error| if offset < 0 || len <= 0 { EINVAL } else { error })?;
-    task.block(|| host.allocate(mode.0, offset, len))
+    task.block(|| host.allocate(mode.0, offset, len)).map(|()| written(task, &file))
 }
 
 /// One failure does not keep the others from it.

@@ -1,8 +1,8 @@
-//! The working directory and the umask.
+//! The working directory, the root and the umask.
 
 use super::target::{AtFlags, find};
 use crate::base::abi::{Mode, OutBytes};
-use crate::base::error::unsupported;
+use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs;
@@ -11,7 +11,7 @@ use crate::vfs::Dentry;
 syscalls! { File:
     chdir(path: PathArg);
     fchdir(fd: Fd);
-    chroot(path: PathArg), refused(EPERM, "the manifest alone decides the mounts");
+    chroot(path: PathArg);
     getcwd(buffer: OutBytes, len: usize);
     umask(mask: Mode);
 }
@@ -25,21 +25,26 @@ fn fchdir(task: &Task, fd: Fd) -> Result<()> {
 }
 
 fn chroot(task: &Task, path: PathArg) -> Result<()> {
-    let root = find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?;
-    root.filesystem(task).enter(task, &root)?;
-    Err(unsupported(format_args!("system call chroot"), EPERM))
+    let root = find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?.enter(task)?;
+    if !task.with_credentials(|own| own.can(Capability::CAP_SYS_CHROOT)) {
+        return Err(EPERM.because("it takes CAP_SYS_CHROOT"));
+    }
+    task.set_root(root);
+    Ok(())
 }
 
 fn enter(task: &Task, dentry: Dentry) -> Result<()> {
-    dentry.filesystem(task).enter(task, &dentry).map(|dentry| task.set_directory(dentry))
+    dentry.enter(task).map(|dentry| task.set_directory(dentry))
 }
 
 fn getcwd(task: &Task, buffer: OutBytes, len: usize) -> Result<usize> {
     let directory = vfs::start(task, Fd::AT_FDCWD)?;
-    let mut path = directory.name(task)?;
+    let path = directory.name(task)?;
     if path.ends_with(b" (deleted)") && directory.stat(task)?.links == 0 {
         return Err(ENOENT);
     }
+    let mut path =
+        vfs::below_root(task, &path).unwrap_or_else(|| [b"(unreachable)", &path[..]].concat());
     path.push(0);
     match path.len() {
         needed if needed > libc::PATH_MAX as usize => Err(ENAMETOOLONG),

@@ -9,7 +9,7 @@ use crate::process::Task;
 use crate::vfs;
 use crate::vfs::{Change, Dentry};
 
-const ACLS: &str = "the ids inside an access control list are the host's";
+const ACLS: &str = "an access control list has the host's ids, and only the host heeds it";
 
 syscalls! { File:
     setxattr(path: PathArg, name: PathArg, value: InBytes, len: usize, flags: AttributeFlags), partial(ACLS);
@@ -98,8 +98,7 @@ fn get(
     len: usize,
 ) -> Result<usize> {
     let name = read_name(name)?;
-    let dentry = subject.find(task)?;
-    dentry.filesystem(task).get_xattr(task, &dentry, &name, Sink::guest(value, len))
+    subject.find(task)?.get_xattr(task, &name, Sink::guest(value, len))
 }
 
 fn list(task: &Task, subject: Subject, names: OutBytes, len: usize) -> Result<usize> {

@@ -73,7 +73,8 @@ fn sockets(net: &Net, has_own_network: bool, duties: Duties) -> Rule {
     Rule::by(Word::argument(0), families.map(|(family, rule)| (family as u32, rule)), EAFNOSUPPORT)
 }
 
-/// Keeps a call from other processes, and from files outside the mounts.
+/// Keeps a call from other processes and from files outside the mounts, and from making a device
+/// or a set-user-ID file.
 fn narrowed(call: i64, duties: Duties) -> Rule {
     let has = |duty| duties.contains(duty);
     let own_only =
@@ -90,6 +91,15 @@ fn narrowed(call: i64, duties: Duties) -> Rule {
         {
             Rule::Refuse(EPERM)
         }
+        // A directory may keep its set-group-ID bit, and seccomp cannot tell one from a file.
+        libc::SYS_fchmodat => Rule::RefuseBits(Word::argument(2), libc::S_ISUID, EPERM),
+        libc::SYS_mknodat => {
+            let types =
+                [0, libc::S_IFREG, libc::S_IFIFO, libc::S_IFSOCK].map(|it| (it, Rule::Allow));
+            let mask = libc::S_IFMT | libc::S_ISUID | libc::S_ISGID;
+            Rule::by_masked(Word::argument(2), mask, types, EPERM)
+        }
+        libc::SYS_renameat2 => Rule::RefuseBits(Word::argument(4), libc::RENAME_WHITEOUT, EPERM),
         libc::SYS_kill
         | libc::SYS_tgkill
         | libc::SYS_rt_sigqueueinfo

@@ -56,20 +56,20 @@ fn bind(saved: &schema::Socket, task: &Task, fd: &HostFd) -> Result<()> {
         let name = if saved.name[0] == 0 { unix::bind } else { unix::alias };
         return name(task, Socket(fd), &saved.name);
     };
+    let entry = vfs::locate_globally(task, path)?;
     // The file of a socket outlives it, and is in the way unless somebody still uses it.
-    if let Ok(found) = vfs::lookup(task, Fd::AT_FDCWD, path, false)
+    if let Ok(found) = vfs::lookup_globally(task, path, false)
         && let Some(old) = found.host_file()
         && old.host.stat()?.file_type() == libc::S_IFSOCK
     {
         let probe = socket::new(AF_UNIX as u16, (saved.kind | libc::SOCK_NONBLOCK) as u32, 0)?;
         let path_to_old = address(saved, old.host.magic_path().as_bytes())?;
-        let entry = vfs::locate(task, Fd::AT_FDCWD, path)?;
         if Socket(&probe).connect(&path_to_old) == Err(ECONNREFUSED) {
             entry.remove(task, false)?;
         }
     }
     let umask = pal::process::set_umask(!mode & 0o777);
-    let bound = unix::bind_path(task, Socket(fd), path, before_nul(&saved.name));
+    let bound = unix::bind_path(task, Socket(fd), &entry, before_nul(&saved.name));
     pal::process::set_umask(umask);
     bound.map_err(|error| if error == EEXIST { EADDRINUSE } else { error })
 }

@@ -175,7 +175,7 @@ fn tcp_state(fd: &HostFd) -> Result<SocketState> {
 }
 
 fn save_unix(saved: &mut schema::Socket, task: &Task, description: &Description) -> Outcome<()> {
-    let Description { fd, info, process: (_, directory), .. } = description;
+    let Description { fd, info, process: (_, directories), .. } = description;
     let (socket, ready) = (Socket(fd), events(fd)?);
     if info.number("scm_fds", 10).is_ok_and(|count| count > 0) {
         return refuse("a Unix socket with fds on their way through it cannot be saved");
@@ -183,7 +183,7 @@ fn save_unix(saved: &mut schema::Socket, task: &Task, description: &Description)
     let host_name = core::mem::take(&mut saved.name);
     saved.name = unix::guest_name(task, &host_name);
     if socket.peer_name().is_err() {
-        find_file(saved, task, directory)?;
+        find_file(saved, task, directories)?;
         if ready & libc::POLLIN != 0 {
             return refuse(format_args!(
                 "the Unix socket {} has connections or datagrams waiting",
@@ -229,11 +229,23 @@ fn save_unix(saved: &mut schema::Socket, task: &Task, description: &Description)
 }
 
 /// A socket whose file has been removed keeps its name, and cannot be reached.
-fn find_file(saved: &mut schema::Socket, task: &Task, directory: &[u8]) -> Outcome<()> {
+fn find_file(
+    saved: &mut schema::Socket,
+    task: &Task,
+    [working, root]: &[Vec<u8>; 2],
+) -> Outcome<()> {
     let name = before_nul(&saved.name);
-    let path = if name.starts_with(b"/") { name.to_vec() } else { join(directory, name) };
-    match vfs::lookup(task, Fd::AT_FDCWD, &path, false).and_then(|file| file.stat(task)) {
-        Ok(stat) if stat.file_type() == libc::S_IFSOCK => saved.file = Some((path, stat.mode)),
+    // It may have been bound before `chroot`, or after.
+    let paths = match name.strip_prefix(b"/") {
+        Some(rest) => vec![join(root, rest), name.to_vec()],
+        None => vec![join(working, name)],
+    };
+    let socket_at = |path: Vec<u8>| {
+        let stat = vfs::lookup_globally(task, &path, false).ok()?.stat(task).ok()?;
+        (stat.file_type() == libc::S_IFSOCK).then_some((path, stat.mode))
+    };
+    match paths.into_iter().find_map(socket_at) {
+        file @ Some(_) => saved.file = file,
         _ if name.is_empty() || name.starts_with(b"/") => {}
         _ => {
             let name = quoted(name);

@@ -11,7 +11,9 @@ use rustix::fs::OFlags;
 use rustix::process::Pid;
 use sedge_pal::HostPid;
 use sedge_pal::broker::{EntryChange, FileChange};
-use sedge_pal::errno::{EACCES, EBUSY, EEXIST, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, EROFS, EXDEV};
+use sedge_pal::errno::{
+    EACCES, EBUSY, EEXIST, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, EPERM, EROFS, EXDEV,
+};
 use sedge_pal::file::directory::Name;
 use sedge_pal::file::ioctl;
 use sedge_pal::file::metadata::Statx;
@@ -41,12 +43,23 @@ fn take_umask(sender: HostPid) {
     sedge_pal::process::set_umask(mask.unwrap_or(0o077));
 }
 
+/// Refuses a device, and any set-ID bit but those in `kept`.
+fn harmless(mode: u32, kept: u32) -> Result<u32> {
+    let is_device = matches!(mode & libc::S_IFMT, libc::S_IFCHR | libc::S_IFBLK);
+    if is_device || mode & (libc::S_ISUID | libc::S_ISGID) & !kept != 0 {
+        Err(EPERM)
+    } else {
+        Ok(mode)
+    }
+}
+
 /// Opens by `open` without waiting and without taking a terminal.
 fn open_with(
     flags: i32,
     mode: u32,
     open: impl FnOnce(OpenHow) -> Result<HostFd>,
 ) -> Result<HostFd> {
+    let mode = harmless(mode, 0)?;
     let how =
         OpenHow { mode: mode.into(), ..OpenHow::new(flags | libc::O_NONBLOCK | libc::O_NOCTTY) };
     let file = open(how)?;
@@ -104,7 +117,11 @@ impl Files {
             self.check_writable(&path).or(Err(EROFS))?;
         }
         match change {
-            FileChange::Mode(mode) => file.set_mode(mode),
+            FileChange::Mode(mode) => {
+                let is_directory = stat.file_type() == libc::S_IFDIR;
+                let kept = if is_directory { stat.mode & libc::S_ISGID } else { 0 };
+                file.set_mode(harmless(mode & 0o7777, kept)?)
+            }
             FileChange::Owners(uid, gid) => file.set_owners(uid, gid),
             FileChange::Times(times) => file.set_times(times.as_ref()),
             FileChange::Length(len) => {
@@ -191,7 +208,7 @@ impl Files {
                 return open_with(flags, mode, create).map(Some);
             }
             EntryChange::MakeDirectory(mode) => name.make_directory(mode),
-            EntryChange::MakeNode(mode, device) => name.make_node(mode, device),
+            EntryChange::MakeNode(mode, device) => name.make_node(harmless(mode, 0)?, device),
             EntryChange::MakeSymlink(target) => name.make_symlink(target),
             EntryChange::MakeLink => {
                 self.check_writable(&self.path_of(other?)?).or(Err(EXDEV))?;
@@ -200,6 +217,7 @@ impl Files {
             // Any other socket would take the name for an address of its own family, and refuse it.
             EntryChange::Bind => name.bind(other?),
             EntryChange::Remove { is_directory } => name.remove(is_directory),
+            EntryChange::Rename { flags, .. } if flags & libc::RENAME_WHITEOUT != 0 => Err(EPERM),
             EntryChange::Rename { to, flags } => name.rename(self.entry((other?, to))?, flags),
         }
         .map(|()| None)
