@@ -40,6 +40,10 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Start a copy of a saved instance
     Restore(run::RestoreArgs),
+    /// List what a guest has added, changed and removed in the overlays of a store
+    Diff(crate::changes::diff::Args),
+    /// Make the changes that a store holds in the host's directories
+    Apply(crate::changes::apply::Args),
     /// Report every mistake in a manifest without running it
     Check {
         #[command(flatten)]
@@ -133,6 +137,8 @@ fn dispatch(cli: Cli) -> Outcome<i32> {
         Command::Debug(args) => return debug::command(&args),
         Command::Restore(args) => return run::restore(args, without),
         Command::Snapshot(args) => snapshot::command(args)?,
+        Command::Diff(args) => crate::changes::diff::command(&args)?,
+        Command::Apply(args) => crate::changes::apply::command(&args)?,
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
             let rendered = load::read(&load::find(&template, true))?.render(&defines.list)?;

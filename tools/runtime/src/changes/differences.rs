@@ -168,9 +168,7 @@ fn compare(view: &View, lower: &[u8], old: &Stat, path: &[u8], new: &Node) -> io
         _ if is_own && new.has_lower_content => Ok(true),
         libc::S_IFREG if old.size != new.stat.size => Ok(false),
         libc::S_IFREG => is_same(&view.open_lower(lower)?, &view.open_file(path)?),
-        libc::S_IFLNK => {
-            Ok(view.lower.read_link(lower).map_err(io_error)? == view.read_link(path)?)
-        }
+        libc::S_IFLNK => Ok(view.read_lower_link(lower)? == view.read_link(path)?),
         libc::S_IFCHR | libc::S_IFBLK => Ok(old.special_device == new.stat.special_device),
         _ => Ok(true),
     };
@@ -208,8 +206,8 @@ fn find_links(candidates: &mut [Candidate]) {
     let mut files = BTreeMap::<_, Vec<&mut Candidate>>::new();
     for candidate in candidates {
         if let Some(new) = candidate.change.new.filter(|new| !is_directory(new)) {
-            // Entries that lie could give the names of one upper file different contents.
-            let file = (new.identity(), new.mode, new.uid, new.gid, candidate.content);
+            // Entries that lie could give the names of one file different modes.
+            let file = (new.identity(), new.mode, new.uid, new.gid);
             files.entry(file).or_default().push(candidate);
         }
     }

@@ -1,12 +1,16 @@
 //! What a guest has changed in its overlays, where that is kept.
 
+mod apply;
 mod content;
 mod differences;
 mod digests;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod view;
 
+pub use apply::{Applied, Remark, apply};
 pub use differences::{Aspects, Change, differences};
 pub(crate) use store::overlay_spec;
 pub use store::{Base, Store, StoredOverlay};

@@ -51,6 +51,11 @@ pub enum Base {
 }
 
 impl Base {
+    /// The host's directory, unless it is an image.
+    pub fn directory(&self) -> Option<&Path> {
+        if let Self::Directory { path, .. } = self { Some(path) } else { None }
+    }
+
     fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Image { id, .. }, Self::Image { id: other, .. }) => id == other,

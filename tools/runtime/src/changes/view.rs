@@ -14,9 +14,10 @@ use sedge_libos::overlay::state::{Entry, Fingerprint, Origin, State};
 use sedge_libos::overlay::{Lower, Stat};
 
 use super::digests::Digests;
+use super::store::StoredOverlay;
 use super::tree::{Tree, below, if_there, is_directory, is_regular, join, open_regular, split};
 use crate::error::{Result, cannot};
-use crate::host::{as_path, io_error};
+use crate::host::{as_path, io_error, path_bytes};
 
 /// Linux's `MAXSYMLINKS`.
 const MAX_LINKS: usize = 40;
@@ -68,6 +69,14 @@ impl View {
     pub fn of(lower: Lower) -> Self {
         let (state, touched, directories, lost, digests) = Default::default();
         Self { lower, upper: None, state, touched, directories, lost, digests, store: None }
+    }
+
+    /// What the next guest of this overlay would see. It lasts no longer than the store's lock.
+    pub fn open(overlay: &StoredOverlay) -> Result<Self> {
+        let upper = overlay.upper();
+        let store = upper.ancestors().nth(2).zip(overlay.base.directory());
+        let store = store.and_then(|(store, lower)| store.strip_prefix(lower).ok()).map(path_bytes);
+        Ok(Self { store, ..Self::with_changes(overlay.lower()?, &upper, overlay.state()?)? })
     }
 
     /// The path of the upper tree is canonical.
@@ -169,12 +178,26 @@ impl View {
             kind if kind == held => {}
             _ => return Err(damaged(path, "is of the wrong type")),
         }
-        let hollow = hollow_origin(entry);
-        if let Some(origin) = hollow {
-            let Stat { size, blocks, .. } = self.lower.stat(&origin.path).map_err(io_error)?;
-            (stat.size, stat.blocks) = (size, blocks);
+        let lower = self.content_of(path, entry, &stat)?;
+        if let Some(Stat { device, inode, size, blocks, .. }) = lower {
+            // Its other names need not be entries.
+            stat = Stat { device, inode, size, blocks, ..stat };
         }
-        Ok(Node { stat, origin, has_lower_status: false, has_lower_content: hollow.is_some() })
+        Ok(Node { stat, origin, has_lower_status: false, has_lower_content: lower.is_some() })
+    }
+
+    /// The lower inode whose content an entry still has. Only a regular file can get another.
+    fn content_of(&self, path: &[u8], entry: &Entry, own: &Stat) -> io::Result<Option<Stat>> {
+        let Some(origin) = &entry.origin else { return Ok(None) };
+        if is_directory(own) || is_regular(own) {
+            let hollow = hollow_origin(entry).map(|origin| self.lower.stat(&origin.path));
+            return hollow.transpose().map_err(io_error);
+        }
+        let kind = |stat: &Stat| (stat.file_type(), stat.special_device);
+        let lower = self.lower_stat(&origin.path)?.filter(|lower| kind(lower) == kind(own));
+        let is_other_link = lower.is_some_and(|lower| lower.file_type() == libc::S_IFLNK)
+            && self.read_lower_link(&origin.path)? != self.upper()?.read_link(path)?;
+        Ok(lower.filter(|_| !is_other_link))
     }
 
     pub(super) fn lower_stat(&self, path: &[u8]) -> io::Result<Option<Stat>> {
@@ -207,7 +230,7 @@ impl View {
         match self.node(path)? {
             node if node.stat.file_type() != libc::S_IFLNK => Err(Errno::INVAL.into()),
             Node { origin: Some(origin), has_lower_content: true, .. } => {
-                self.lower.read_link(&origin).map_err(io_error)
+                self.read_lower_link(&origin)
             }
             _ => self.upper()?.read_link(path),
         }
@@ -231,8 +254,14 @@ impl View {
             }
             _ => self.upper()?.xattrs(path)?,
         };
+        xattrs.extend(self.capabilities(path).map(|it| (b"security.capability".into(), it.into())));
         xattrs.sort();
         Ok(xattrs)
+    }
+
+    /// Those that an entry has. The host cannot hold them.
+    pub(super) fn capabilities(&self, path: &[u8]) -> Option<&[u8]> {
+        self.state.entries.get(path)?.capabilities.as_deref()
     }
 
     /// The path that any path leads to, for a process whose root and working directory are the root.
@@ -269,6 +298,11 @@ impl View {
     /// The lower tree, without the changes.
     pub fn lower(&self) -> &Lower {
         &self.lower
+    }
+
+    /// The target of a link of the lower tree.
+    pub fn read_lower_link(&self, path: &[u8]) -> io::Result<Vec<u8>> {
+        self.lower.read_link(path).map_err(io_error)
     }
 
     /// The content of a regular file of the lower tree.
