@@ -35,4 +35,5 @@ pub use parse::Parsed;
 pub use source::{MAX_SOURCE_BYTES, Source};
 pub use startup::host_environment;
 pub use template::Define;
+pub use units::size as parse_size;
 pub use variable::Variable;

@@ -7,7 +7,7 @@ fn split_number(text: &str) -> (&str, &str) {
 }
 
 /// Decimal digits and at most one of `K`, `M` and `G`, in either case.
-pub(crate) fn size(text: &str) -> Option<u64> {
+pub fn size(text: &str) -> Option<u64> {
     let (digits, unit) = split_number(text);
     let shift = match unit {
         "" => 0,

@@ -42,7 +42,7 @@ fn build() -> Result<PathBuf> {
     let scope = if profile == "dev" { "--workspace" } else { "--package=sedge" };
     let status = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()))
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(["build", "--quiet", "--bin", "sedge", scope, "--profile"])
+        .args(["build", "--quiet", "--bin", "sedge", "--bin", "sedge-image", scope, "--profile"])
         .arg(profile)
         .arg("--target-dir")
         .arg(dir.parent().unwrap_or(&dir))

@@ -27,6 +27,11 @@ impl SedgeCopy {
     pub fn of(binary: &Path) -> Result<Self> {
         let copy = Self(scratch_dir()?);
         std::fs::copy(binary, copy.path()).with_context(|| format!("cannot copy {binary:?}"))?;
+        // Few runs need it, so it is not copied where it can be linked. A peer has none.
+        let [from, to] = [binary, &copy.path()].map(|path| path.with_file_name("sedge-image"));
+        if from.exists() && std::fs::hard_link(&from, &to).is_err() {
+            std::fs::copy(&from, to).with_context(|| format!("cannot copy {from:?}"))?;
+        }
         Ok(copy)
     }
 

@@ -9,7 +9,9 @@ use sedge_runtime::{Instance, Without};
 
 use crate::load::Defines;
 use crate::output::{self, FAILURE, Outcome};
-use crate::{check, debug, doctor, explain, gramine, init, load, ps, run, snapshot, syscalls};
+use crate::{
+    check, debug, doctor, explain, gramine, image, init, load, ps, run, snapshot, syscalls,
+};
 
 const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended it; 125 for an \
     error of Sedge's; 126 if the program cannot run; 127 if it is missing.";
@@ -44,6 +46,11 @@ enum Command {
     Diff(crate::changes::diff::Args),
     /// Make the changes that a store holds in the host's directories
     Apply(crate::changes::apply::Args),
+    /// Pull, list or remove container images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Write the changes to an image's root as a new image, and print its id
+    Commit(image::CommitArgs),
     /// Report every mistake in a manifest without running it
     Check {
         #[command(flatten)]
@@ -139,6 +146,8 @@ fn dispatch(cli: Cli) -> Outcome<i32> {
         Command::Snapshot(args) => snapshot::command(args)?,
         Command::Diff(args) => crate::changes::diff::command(&args)?,
         Command::Apply(args) => crate::changes::apply::command(&args)?,
+        Command::Image(command) => image::command(command)?,
+        Command::Commit(args) => image::commit(args)?,
         Command::Check { defines, manifest } => check::command(&manifest, &defines.list)?,
         Command::Render { defines, output, template } => {
             let rendered = load::read(&load::find(&template, true))?.render(&defines.list)?;

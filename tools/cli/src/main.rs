@@ -15,6 +15,7 @@ mod entry_point;
 mod exec;
 mod explain;
 mod gramine;
+mod image;
 mod init;
 mod load;
 mod output;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::digest::Digest;
 use super::reference::Reference;
 use crate::error::{Error, Result, cannot};
+pub use crate::instance::remove_tree;
 
 const VARIABLE: &str = "SEDGE_IMAGE_CACHE";
 const VERSION: &str = "1";

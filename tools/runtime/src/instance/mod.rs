@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use directory::InstanceDirectory;
 use listing::{COMMAND, REGISTRY};
-pub(crate) use removal::remove_tree;
+pub use removal::remove_tree;
 use rustix::process::{
     Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal,
 };

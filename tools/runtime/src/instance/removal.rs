@@ -35,6 +35,7 @@ fn remove(directory: &OwnedFd, name: &CStr) -> Result<()> {
     })
 }
 
+/// Removes as much as it can of a directory of any depth, and follows no link.
 pub fn remove_tree(path: &Path) {
     let Ok(top) = unlock(CWD, path) else { return };
     let mut left = names(&top);

@@ -1,0 +1,29 @@
+//! Paths inside an image: plain names between slashes. The root's is empty.
+
+pub fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
+}
+
+/// The path that any text stands for, if no link is on its way. The root is its own parent.
+pub fn clean(text: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::new();
+    for name in names(text) {
+        match name {
+            b".." => drop(kept.pop()),
+            _ => kept.push(name),
+        }
+    }
+    kept.join(&b'/')
+}
+
+/// Its directory, and its last name.
+pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    match path.iter().rposition(|&byte| byte == b'/') {
+        Some(slash) => (&path[..slash], &path[slash + 1..]),
+        None => (b"", path),
+    }
+}
+
+pub fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
+    if directory.is_empty() { name.to_vec() } else { [directory, name].join(&b'/') }
+}
