@@ -42,11 +42,84 @@ fn expressions_give_what_python_gives() {
     }
 }
 
+/// Each expected text is what Jinja2 3.1 renders.
+#[test]
+fn pythons_operators_and_methods_are_there() {
+    for (template, expected) in [
+        (
+            "{{ '%s-%d' % ('a', 3) }} {{ '%5.2f|%-2s|%04x|%%' % (3.14159, 'a', 255) }}",
+            "a-3  3.14|a |00ff|%",
+        ),
+        (
+            "{{ '%(a)s' % {'a': 'x'} }} {{ '%s' % [1, 'a'] }} {{ '%r %dM' % (n, n|int / 3) }}",
+            "x [1, 'a'] '8' 2M",
+        ),
+        (
+            "{{ -7 % (n|int) }} {{ n|int / 2 % 3 }} {{ 7 % 4 / (n|int) }} {{ 'a%s' % n ~ 'c' }}",
+            "1 1.0 0.375 a8c",
+        ),
+        (
+            "{% set l = [] %}{% for i in range(3) %}{% set _ = l.append(i) %}{% endfor %}{{ l }} {{ l[-1] }} {{ l[1:] + [5] }}",
+            "[0, 1, 2] 2 [1, 2, 5]",
+        ),
+        (
+            "{% set l = 'a:b'.split(':') %}{{ l.append('c') }} {{ l.extend(['d']) or l.insert(0, 'z') or l.pop() }} {{ l.remove('b') or l }}",
+            "None d ['z', 'a', 'c']",
+        ),
+        (
+            "{% set s = namespace(a=[2]) %}{% set s.b = s.a.append(1) %}{{ s.a.sort() or s.a }}",
+            "[1, 2]",
+        ),
+        (
+            "{% set a = [1] %}{% set b, c = a, 0 -%} {{ b.append(2) or a }}{{ 1 if 1 in[1] else[2] }}",
+            "[1, 2]1",
+        ),
+        (
+            "{% set d = {'a': []} %}{{ d.update({'b': 1}, c=2) or d.a.append(d.pop('b')) or d }}",
+            "{'a': [1], 'c': 2}",
+        ),
+        (
+            "{{ 'a/b/c'.rsplit('/', 1) }} {{ ' a b  c '.rsplit(maxsplit=1) }} {{ ' a b '.split() }}",
+            "['a/b', 'c'] [' a b', 'c'] ['a', 'b']",
+        ),
+        (
+            "{{ 'a=b=c'.partition('=') }} {{ 'a'.rpartition('=') }}",
+            "('a', '=', 'b=c') ('', '', 'a')",
+        ),
+        (
+            "{{ 'abc'.removeprefix('a').removesuffix('c').removeprefix('x') }} {{ '-7'.zfill(4) }}",
+            "b -007",
+        ),
+        (
+            "{{ 'a b/é~+'|urlencode }} {{ {'a b': 'c/d', 'e': 1}|urlencode }}",
+            "a%20b/%C3%A9~%2B a+b=c%2Fd&e=1",
+        ),
+        (
+            "{{ ['4G', '', ' 8 ', '1_0', '3.9', 'nan']|map('int')|list }} {{ 'x'|int(5) }} {{ 'x'|float }}",
+            "[0, 0, 8, 10, 3, 0] 5 0.0",
+        ),
+    ] {
+        assert_eq!(render(template, &["n=8"]).as_deref(), Ok(expected), "{template}");
+    }
+    for (template, cause) in [
+        ("{{ '%s' % (1, 2) }}", "takes 1 of the 2"),
+        ("{{ n|int % 0 }}", "n|int % 0"),
+        ("{{ threads|int }}", "-D threads="),
+        ("{% set l = [] %}{{ l.append([l]) }}", "cannot hold itself"),
+        ("{% set l = [1] %}{% for i in range(60) %}{{ l.extend(l) }}{% endfor %}", "steps"),
+    ] {
+        let error = render(template, &["n=8"]).unwrap_err();
+        assert!(error.contains(cause), "{template}: {error}");
+    }
+}
+
 #[test]
 fn python_is_asked_about_itself() {
     for fact in [
         "(python.stdlib / 'os.py').is_file()",
         "python.get_path('stdlib') == python.get_paths().stdlib",
+        "python.get_path('stdlib', vars={'installed_base': python.distlib}).startswith(python.distlib ~ '/lib')",
+        "python.get_paths('posix_prefix', none, false).data == '{base}'",
         "python.ext_suffix == python.get_config_var('EXT_SUFFIX')",
         "python.implementation.name == 'cpython' and python.implementation.version.major == 3",
         "python.get_sys_path('python3') | length < python.get_sys_path('python3', include_nonexisting=True) | length",

@@ -1,10 +1,13 @@
 //! Jinja templates, with Gramine's variables and functions.
 
+mod edits;
 mod gramine;
 mod host;
+mod jinja2;
+mod mutable;
+mod operators;
 mod path;
 mod python;
-mod slash;
 
 use std::collections::BTreeMap;
 
@@ -107,7 +110,8 @@ impl Source {
             let message = format!("this tag is over the limit of {MAX_TAG_TOKENS} tokens");
             return Err(vec![Diagnostic::error(&self.locate(line), "", message, "split it")]);
         }
-        let template = slash::rewrite(&environment, self.text());
+        let template =
+            mutable::rewrite(&environment, &operators::rewrite(&environment, self.text()));
         let mut errors = Vec::new();
         // Each pass stops at one undefined name, which the next pass takes as empty.
         let (text, spans) = loop {
@@ -155,10 +159,11 @@ fn environment(steps: u64) -> Environment<'static> {
     environment.set_debug(true);
     environment.set_fuel(Some(steps));
     environment.set_recursion_limit(MAX_DEPTH);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja2::add_to(&mut environment);
     // Jinja2 has no such function, and a forgotten `-D debug` must not count as true.
     environment.remove_global("debug");
-    environment.add_function(slash::FUNCTION, slash::divide);
+    environment.add_function(operators::FUNCTION, operators::operate);
+    environment.add_function(mutable::FUNCTION, mutable::convert);
     environment.add_function("ldd", gramine::ldd);
     environment.add_global("gramine", Value::from_object(gramine::Gramine));
     environment.add_global("python", Value::from_object(python::Python::default()));
@@ -199,12 +204,17 @@ fn undefined_name(
             && environment.globals().all(|(global, _)| global != *name)
     };
     let line = || template.lines().nth(error.line()?.checked_sub(1)?);
-    let text = error.range().and_then(|range| template.get(range)).or_else(line)?;
+    // A filter's error points at the filter, and not at what it was given.
+    let before = error.range().and_then(|range| template.get(..range.start));
+    let is_filter = before.is_some_and(|before| before.trim_end().ends_with('|'));
+    let code = error.range().and_then(|range| template.get(range)).filter(|_| !is_filter);
+    let text = code.or_else(line)?;
     text.split(|c: char| !c.is_alphanumeric() && c != '_').find(is_missing).map(String::from)
 }
 
 fn describe(error: &Error, template: &str, steps: u64) -> (String, String) {
     let code = error.range().and_then(|range| template.get(range)).unwrap_or("").trim();
+    let code = mutable::as_written(&operators::as_written(code));
     let detail = error.detail().map_or_else(|| error.kind().to_string(), String::from);
     match error.kind() {
         ErrorKind::OutOfFuel => (

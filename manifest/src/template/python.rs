@@ -1,12 +1,12 @@
 //! The template name `python`: facts about the host's Python, asked for on first use.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Output};
 use std::sync::{Arc, OnceLock};
 
-use minijinja::value::{Kwargs, Object, ObjectRepr, from_args};
+use minijinja::value::{Kwargs, Object, ObjectRepr, ValueKind, from_args};
 use minijinja::{Error, ErrorKind, State, Value};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::path::PathValue;
 use super::{failure, host};
@@ -22,6 +22,12 @@ print(json.dumps({
 }, default=str))
 ";
 
+const CALL_SYSCONFIG: &str = "
+import json, sys, sysconfig
+name, args, named = json.loads(sys.argv[1])
+print(json.dumps(getattr(sysconfig, name)(*args, **named)))
+";
+
 const PRINT_SYS_PATH: &str = r"import sys; sys.stdout.write('\0'.join(sys.path))";
 
 /// Where Debian's packages put their modules.
@@ -32,6 +38,7 @@ pub(super) struct Python(OnceLock<Result<Json, String>>);
 
 impl Python {
     fn facts(&self) -> Result<&Json, Error> {
+        let ask = || ask(&[PRINT_FACTS], host::output);
         let facts = self.0.get_or_init(|| ask().map_err(|e| e.detail().unwrap_or("").to_owned()));
         facts.as_ref().map_err(|detail| failure(detail.clone()))
     }
@@ -43,13 +50,40 @@ impl Python {
 }
 
 /// Gramine's tools run on the system's Python, so that comes before the one in `PATH`.
-fn ask() -> Result<Json, Error> {
+fn ask(
+    script: &[&str],
+    run: impl FnOnce(&mut Command) -> Result<Output, Error>,
+) -> Result<Json, Error> {
     let system = Path::new("/usr/bin/python3");
     let default = if system.exists() { system.into() } else { "python3".into() };
     let python = std::env::var_os("SEDGE_PYTHON").unwrap_or(default);
-    let output = host::output(Command::new(&python).args(["-I", "-c", PRINT_FACTS]))?;
+    let output = run(Command::new(&python).args(["-I", "-c"]).args(script))?;
     serde_json::from_str(&host::stdout(&quote(&python), output)?)
         .map_err(|_| failure(format!("{} does not answer as Python 3 does", quote(&python))))
+}
+
+/// Leaves a call with a scheme, `vars` or `expand` to Python itself.
+fn call_sysconfig(state: &mut State<'_, '_>, name: &str, args: &[Value]) -> Result<Value, Error> {
+    let (named, plain): (Vec<_>, Vec<_>) = args.iter().partition(|value| value.is_kwargs());
+    let plain = plain.into_iter().map(|value| to_json(value, 1)).collect::<Result<Json, _>>()?;
+    let named = named.first().map_or(Ok(json!({})), |named| to_json(named, 2))?;
+    let call = json!([name, plain, named]).to_string();
+    Ok(to_value(&ask(&[CALL_SYSCONFIG, &call], |command| host::run(state, command))?))
+}
+
+/// A path becomes its text, and so does a dict that lies in more than `depth` others.
+fn to_json(value: &Value, depth: u8) -> Result<Json, Error> {
+    Ok(match value.kind() {
+        ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+        ValueKind::None => Json::Null,
+        ValueKind::Bool => value.is_true().into(),
+        ValueKind::Map if depth > 0 => {
+            let pair =
+                |key: Value| Ok((key.to_string(), to_json(&value.get_item(&key)?, depth - 1)?));
+            Json::Object(value.try_iter()?.map(pair).collect::<Result<_, Error>>()?)
+        }
+        _ => value.to_string().into(),
+    })
 }
 
 fn to_value(json: &Json) -> Value {
@@ -87,8 +121,9 @@ impl Object for Python {
     ) -> Result<Value, Error> {
         let name = || from_args(args).map(|(name,): (&str,)| name);
         match method {
-            "get_path" => Ok(self.path(name()?)?.into()),
-            "get_paths" => from_args(args).and_then(|()| Ok(to_value(&self.facts()?["paths"]))),
+            "get_path" if args.len() == 1 && !args[0].is_kwargs() => Ok(self.path(name()?)?.into()),
+            "get_paths" if args.is_empty() => Ok(to_value(&self.facts()?["paths"])),
+            "get_path" | "get_paths" => call_sysconfig(state, method, args),
             "get_config_var" => Ok(to_value(&self.facts()?["config"][name()?])),
             "get_sys_path" => sys_path(state, args),
             _ => Err(ErrorKind::UnknownMethod.into()),
