@@ -15,7 +15,7 @@ use crate::base::credentials::Credentials;
 use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
 use crate::base::ownership::Uses;
-use crate::base::path::base_name;
+use crate::base::path::{base_name, join, names};
 use crate::base::prelude::*;
 use crate::base::registry::Registry;
 use crate::base::rundir::RunDir;
@@ -158,16 +158,60 @@ impl Start for Entrypoint {
     }
 }
 
+/// Makes a path's missing directories. They are root's, as if the image had them.
+fn make_directories(task: &Task, path: &[u8]) -> Result<()> {
+    let assume = |new| task.change_credentials(|now| Ok(core::mem::replace(now, new)));
+    let user = assume(Credentials::new(0, 0))?;
+    let made = names(path).try_fold(b"/".to_vec(), |above, name| {
+        let path = join(&above, name);
+        match vfs::locate(task, Fd::AT_FDCWD, &path)?.create(task, vfs::New::Directory(0o755)) {
+            Ok(()) | Err(EEXIST) => Ok(path),
+            Err(error) => Err(error),
+        }
+    });
+    assume(user).and(made).map(drop)
+}
+
+/// Looks for `name` in `PATH` as `execvp` does, and makes it the path that is found.
+fn search(
+    name: &mut Vec<u8>,
+    environment: &[Vec<u8>],
+    check: impl Fn(&[u8]) -> Result<Program>,
+) -> Result<Program> {
+    let list = environment.iter().find_map(|entry| entry.strip_prefix(b"PATH="));
+    let mut failure = ENOENT;
+    for directory in list.unwrap_or_default().split(|&byte| byte == b':') {
+        let path = join(if directory.is_empty() { b"." } else { directory }, name);
+        match check(&path) {
+            Ok(program) => {
+                *name = path;
+                return Ok(program);
+            }
+            Err(EACCES) => failure = EACCES,
+            Err(_) => {}
+        }
+    }
+    Err(failure)
+}
+
 fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     const CANNOT_RUN: u8 = 126;
     const MISSING: u8 = 127;
-    let Entrypoint { path, arguments, environment, directory, .. } = entrypoint;
+    let Entrypoint { mut path, arguments, environment, directory, is_in_image, .. } = entrypoint;
     crate::trace::mounts(task);
     if let Err(refusal) = crate::fs::overlay::start(task) {
         pal::process::fail_with(format_args!("cannot mount {}", refusal.0));
     }
-    let open = |path, how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
-    match open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY)) {
+    let open = |path: &[u8], how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
+    let enter = || open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY));
+    if is_in_image {
+        pal::process::set_umask(0o022);
+    }
+    let entered = match enter() {
+        Err(ENOENT) if is_in_image => make_directories(task, &directory).and_then(|()| enter()),
+        entered => entered,
+    };
+    match entered {
         Ok(file) => task.set_directory(file.into()),
         Err(error) => {
             let directory = Quoted(&directory);
@@ -176,8 +220,11 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
             ))
         }
     }
-    let prepared = open(&path, FOR_EXECUTION).and_then(|file| {
-        let program = Program::check(task, file)?;
+    let check = |path: &[u8]| Program::check(task, open(path, FOR_EXECUTION)?);
+    let is_searched = is_in_image && !path.contains(&b'/');
+    let found = if is_searched { search(&mut path, &environment, check) } else { check(&path) };
+    let is_unknown = is_searched && matches!(found, Err(ENOENT));
+    let prepared = found.and_then(|program| {
         Image::prepare(
             task,
             Request { program, path: path.clone(), is_path_usable: true, arguments, environment },
@@ -187,7 +234,11 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         Ok((image, file)) => exec::replace_program(task, image, file, base_name(&path)),
         Err(error) => {
             let reason = match error {
+                ENOENT if is_unknown => "it is in no directory of the image's PATH",
                 ENOENT => "it, or its interpreter, is not in any mount",
+                EACCES if task.config().has_file_policy() => {
+                    "it is not executable, or it or its interpreter is in neither sgx.trusted_files nor sgx.allowed_files"
+                }
                 EACCES => "it is not an executable file that can be read",
                 ENOEXEC => "it is neither an x86-64 ELF program nor a #! script",
                 _ => "it cannot be loaded",

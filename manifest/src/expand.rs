@@ -137,7 +137,7 @@ impl Hashes<'_> {
             Diagnostic::error(&file.path.location, "sgx.trusted_files", message, fix)
         };
         let unreadable = |error: io::Error| {
-            refuse(path, &format!("cannot be read: {error}"), "correct the path, or remove it")
+            refuse(path, &format!("cannot be read: {error}"), &runtime::missing_path_fix(path))
         };
         let mut found = Vec::new();
         if let Some(hash) = file.sha256 {

@@ -32,6 +32,7 @@ pub use expand::{expand, hash_file};
 pub use model::*;
 pub use origins::ENDINGS;
 pub use parse::Parsed;
+pub use runtime::{missing_path_fix, runtime_expression};
 pub use source::{MAX_SOURCE_BYTES, Source};
 pub use startup::host_environment;
 pub use template::Define;

@@ -47,6 +47,35 @@ pub(crate) fn holds(path: &Path) -> bool {
     path.iter().any(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
 }
 
+/// How a template names a host path in a runtime directory, of Sedge's or of an installed Gramine.
+/// A C library's files are named by their directory, as in `{{ gramine.runtimedir() }}`.
+pub fn runtime_expression(path: &Path) -> Option<&'static str> {
+    let names: Vec<_> = path.iter().map(OsStrExt::as_bytes).collect();
+    names.windows(3).find_map(|names| match names {
+        [top, ..] if *top != b"gramine" && !top.starts_with(PREFIX.as_bytes()) => None,
+        [_, b"runtime", b"glibc"] => Some("{{ gramine.runtimedir() }}"),
+        [_, b"runtime", b"musl"] => Some("{{ gramine.runtimedir('musl') }}"),
+        _ => None,
+    })
+}
+
+/// What to do about a host path in a manifest that is missing.
+pub fn missing_path_fix(path: &Path) -> String {
+    if let Some(expression) = runtime_expression(path) {
+        return format!(
+            "this is the C library of another installation; write {expression} for its directory in the template, and render that again"
+        );
+    }
+    let fix = if path.starts_with("~") || path.to_string_lossy().contains('$') {
+        "~ and $NAME are not expanded; in a template, write {{ env.HOME }} or {{ env.NAME }}"
+    } else if path.is_relative() {
+        "create it or correct the uri, which starts at the working directory, not at the manifest"
+    } else {
+        "create it, or correct the uri"
+    };
+    fix.into()
+}
+
 /// The runtime directory, made on first use. It has `runtime/glibc` and `runtime/musl`, where the
 /// host has that library.
 pub(crate) fn directory() -> Result<PathBuf, String> {

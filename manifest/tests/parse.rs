@@ -267,6 +267,52 @@ fn exec_mounts_the_system_and_what_was_asked() {
     assert!(fs.mount_of(&cwd.join("data")).read_only && !fs.mount_of(&cwd.join("out/x")).read_only);
 }
 
+#[test]
+fn an_image_gives_what_the_manifest_leaves_out() {
+    let image = |uri: &str, rest: &str| {
+        parse(&format!("fs.root = {{ type = 'image', uri = '{uri}' }}\n{rest}"))
+    };
+    let silent = image("python:3.12", "").into_result().unwrap();
+    assert_eq!(silent.fs.root.kind, MountKind::Image { reference: "python:3.12".into(), id: None });
+    assert_eq!(
+        (silent.image_defaults, silent.sedge.orphans),
+        (Some(Default::default()), Orphans::Kill)
+    );
+    let told = image(
+        "file:tree",
+        "loader.uid = 0\nloader.gid = 5\nfs.start_dir = '/'\nsedge.changes = 'st'",
+    );
+    let told = told.into_result().unwrap();
+    assert_eq!(told.fs.root.kind, MountKind::Overlay { source: "tree".into(), is_roots: true });
+    let expected = ImageDefaults {
+        entrypoint: None,
+        user: Some("0".into()),
+        has_gid: true,
+        has_start_dir: true,
+    };
+    assert_eq!((told.image_defaults, told.sedge.changes), (Some(expected), Some("st".into())));
+
+    let overlay = "fs.root = { type = 'overlay', uri = 'file:.' }";
+    for (parsed, cause) in [
+        (image("./tree", ""), "\"file:./tree\""),
+        (
+            image("a", "sgx.trusted_files = ['file:a']"),
+            "m:1: error: sgx.trusted_files: a file policy cannot",
+        ),
+        (image("a", "sedge.changes = 'file:st'"), "not a URI"),
+        (parse("fs.root.type = 'image'"), "name the image"),
+        (
+            parse("libos.entrypoint = 'a'\nsedge.changes = 'st'"),
+            "m:2: error: sedge.changes: there are no",
+        ),
+        (parse(overlay), "libos.entrypoint: this key is required"),
+    ] {
+        let errors =
+            Vec::from_iter(parsed.into_result().unwrap_err().iter().map(Diagnostic::to_string));
+        assert!(errors.concat().contains(cause), "{errors:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),

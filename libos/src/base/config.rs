@@ -65,6 +65,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub(crate) fn has_file_policy(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.filesystem == "trusted")
+    }
+
     /// The owner that the guest sees for something that `host` owns.
     pub(crate) fn guest_uid(&self, host: u32) -> u32 {
         if host == self.host_uid { self.uid } else { self.other_owner(host) }
@@ -177,6 +181,8 @@ pub struct Entrypoint {
     pub arguments: Vec<Vec<u8>>,
     pub environment: Vec<Vec<u8>>,
     pub directory: Vec<u8>,
+    /// As in a container, a bare name is looked up in `PATH`, and `directory` is made if it is missing.
+    pub is_in_image: bool,
     /// The soft and hard `RLIMIT_NOFILE`.
     pub open_files: (u64, u64),
 }

@@ -130,7 +130,8 @@ fn parse_script(head: &[u8]) -> Result<Vec<Vec<u8>>> {
     Ok([name, argument].into_iter().filter(|part| !part.is_empty()).map(<[u8]>::to_vec).collect())
 }
 
-/// Opens an ELF interpreter as written, or else as Gramine does: by its name, in the library path.
+/// Opens an ELF interpreter as written. If that is missing, or the file policy refuses it, this does
+/// as Gramine does, and looks for its name in the library path.
 fn open_interpreter(task: &Task, path: &[u8], environment: &[Vec<u8>]) -> Result<(Program, Elf)> {
     let search = || {
         let name = base_name(path);
@@ -138,8 +139,10 @@ fn open_interpreter(task: &Task, path: &[u8], environment: &[Vec<u8>]) -> Result
         let mut directories = given.unwrap_or(b"/lib:/lib64").split(|&byte| byte == b':');
         directories.find_map(|directory| open(task, &join(directory, name)).ok())
     };
-    let file = open(task, path)
-        .or_else(|error| if error == ENOENT { search().ok_or(error) } else { Err(error) });
+    let is_unlisted = |error| error == EACCES && task.config().has_file_policy();
+    let file = open(task, path).or_else(|error| {
+        if error == ENOENT || is_unlisted(error) { search().ok_or(error) } else { Err(error) }
+    });
     let file = file.inspect_err(|&error| report_interpreter(task, path, error))?;
     let head = Head::read(&file)?;
     let elf = head.parse().map_err(|_| if head.1.len() < 64 { EIO } else { ELIBBAD })?;

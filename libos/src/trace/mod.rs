@@ -84,6 +84,9 @@ pub(crate) fn mounts(task: &Task) {
         let (path, read_only) = (Quoted(&mount.path), mount.read_only);
         let suffix = if read_only { ", read-only" } else { "" };
         match mount.host_path().map(Quoted) {
+            _ if mount.lower.is_some() => {
+                tracing::debug!(event = "mount", %path, read_only, overlay = true, "mount {path} as overlay{suffix}")
+            }
             _ if mount.is_temporary => {
                 tracing::debug!(event = "mount", %path, read_only, "mount {path} as tmpfs{suffix}")
             }

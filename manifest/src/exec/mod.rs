@@ -66,6 +66,7 @@ impl Manifest {
         });
         if request.root == ExecRoot::Host {
             manifest.entrypoint.value = mount_program(fs, find_program(request)?, &location)?;
+            tree::open_home(fs, request, &location);
             fs.start_dir.value = workdir.or(fs.guest_path_of(&request.cwd)).unwrap_or("/".into());
             manifest.argv0 = Some(command);
             manifest.env.passthrough.splice(..0, names(SESSION_VARIABLES));

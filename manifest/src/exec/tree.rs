@@ -1,6 +1,6 @@
 //! The mounts of `sedge exec`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
@@ -135,6 +135,23 @@ impl Tree<'_> {
         }
         Ok(())
     }
+}
+
+/// A directory on the way to a mount is read-only. In the private home, as with `~/.cache` above
+/// `~/.cache/pip`, it gets a `tmpfs` instead. Not so on the way to the working directory, where a
+/// result that is written beside a mount would be lost without a word.
+pub(super) fn open_home(fs: &mut Fs, request: &ExecRequest, location: &Location) {
+    let home = request.home.as_deref().map(clean).unwrap_or_default();
+    let is_closed = |path: &&Path| {
+        let holder = fs.mount_of(path);
+        holder.path == home && holder.kind == TMPFS && !holder.read_only && *path != home
+    };
+    let on_the_way = fs.mounts.iter().flat_map(|mount| mount.path.ancestors().skip(1));
+    let closed = on_the_way.filter(is_closed).filter(|path| !request.cwd.starts_with(path));
+    for path in closed.map(PathBuf::from).collect::<BTreeSet<_>>() {
+        fs.mounts.push(Mount { kind: TMPFS, ..host_mount(path, false, location) });
+    }
+    fs.mounts.sort_by(|a, b| a.path.cmp(&b.path));
 }
 
 /// The real path of a directory.

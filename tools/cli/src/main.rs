@@ -6,6 +6,7 @@
 
 #![cfg_attr(not(test), no_main)]
 
+mod advice;
 mod changes;
 mod check;
 mod cli;

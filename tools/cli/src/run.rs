@@ -10,9 +10,9 @@ use sedge_manifest::{Confinement, LogLevel, Manifest, Parsed};
 use sedge_runtime::launcher::{Launcher, Start};
 use sedge_runtime::{Options, Without, exit_code};
 
-use crate::explain;
 use crate::load::{self, Defines};
 use crate::output::{FAILURE, Failed, Outcome, print_report, tell};
+use crate::{check, explain};
 
 /// The shape of log lines.
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -51,7 +51,9 @@ pub struct LaunchArgs {
     insecure_share_random_state: bool,
     /// Trace the run, and say on standard error what went wrong
     #[arg(long)]
-    explain: bool,
+    pub explain: bool,
+    #[arg(skip)]
+    pub setup: explain::Setup,
     #[command(flatten)]
     views: explain::Views,
 }
@@ -99,7 +101,7 @@ impl LaunchArgs {
         }
         let launcher = prepare(start, arguments, self.options(without))?;
         if self.explain || self.views.summary || self.views.perfetto.is_some() {
-            return explain::live(launcher, self.explain, &self.views);
+            return explain::live(launcher, self.explain.then_some(self.setup), &self.views);
         }
         Ok(to_end(launcher))
     }
@@ -161,7 +163,21 @@ pub fn run(args: RunArgs, without: Without) -> Outcome<i32> {
         }
         manifest.sedge.changes = args.changes.store;
     }
-    args.launch.launch(Start::Program(manifest.into()), arguments, without)
+    let is_explained = args.launch.explain;
+    let status = args.launch.launch(Start::Program(manifest.clone().into()), arguments, without)?;
+    if !is_explained {
+        tell_why_not_started(&manifest, status);
+    }
+    Ok(status)
+}
+
+/// The LibOS knows only an errno for a program that cannot run, and `sedge check` knows the fix.
+/// Gives whether there was a cause to tell, since a guest may also exit with such a status.
+pub fn tell_why_not_started(manifest: &Manifest, status: i32) -> bool {
+    let errors =
+        if matches!(status, 126 | 127) { check::start_errors(manifest) } else { Vec::new() };
+    errors.iter().for_each(tell);
+    !errors.is_empty()
 }
 
 /// `sedge restore`.

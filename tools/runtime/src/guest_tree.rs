@@ -191,6 +191,13 @@ impl<'a> GuestTree<'a> {
         self.manifest.fs.start_dir.value.join(path)
     }
 
+    /// Whether a guest path lies where only a run can tell what is there: in an image, or in an
+    /// overlay whose changes are kept. [`Self::find`] shows an image as empty, and no changes.
+    pub fn is_opaque(&self, guest: &Path) -> bool {
+        let mount = self.manifest.fs.mount_of(guest);
+        mount.is_overlay() && (mount.source().is_none() || self.manifest.sedge.changes.is_some())
+    }
+
     /// Whether the host's bytes are not the ones that the guest reads.
     pub fn is_encrypted(&self, place: &Place) -> bool {
         matches!(self.manifest.fs.mount_of(&place.guest).kind, MountKind::Encrypted { .. })

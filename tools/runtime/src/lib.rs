@@ -19,7 +19,7 @@
 //! |---|---|
 //! | `command`, `child` | Start the `sedge` executable, and talk to it. |
 //! | `launch` | The front, the supervisor, the reaper and the first process. |
-//! | `wall`, `snapshot`, `crash` | What those do besides running the guest. |
+//! | `wall`, `snapshot`, `crash`, `container` | What those do besides running the guest. |
 //! | `instance`, `guest_tree` | An instance's directories and its mounts, seen from outside. |
 //! | `report`, `error`, `host`, `text` | Shared types, and host calls. |
 

@@ -50,7 +50,7 @@ fn check_link(task: &Task, entry: Name<'_>, target: &[u8]) -> Result<()> {
     if may_lead_out(target) && !task.config().allow_unlisted_files {
         let reason =
             "would be a link that is absolute or has \"..\", which the file policy refuses";
-        return Err(policy::refuse(task, &host_path(entry)?, reason));
+        return Err(policy::refuse(&host_path(entry)?, reason));
     }
     policy::check_change(task, &entry.directory.host_name()?, &[])
 }

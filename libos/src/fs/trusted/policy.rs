@@ -64,16 +64,14 @@ pub(crate) fn check(
                 }
             }),
             (Some(_), Access::Change) => {
-                Err(refuse(task, path, "is in sgx.trusted_files, and so cannot be changed"))
+                Err(refuse(path, "is in sgx.trusted_files, and so cannot be changed"))
             }
             (None, _) if task.config().allow_unlisted_files => {
                 let path = Quoted(path);
                 tracing::warn!(%path, "{path} is not listed, and sgx.file_check_policy lets it pass");
                 Ok(None)
             }
-            (None, _) => {
-                Err(refuse(task, path, "is in neither sgx.trusted_files nor sgx.allowed_files"))
-            }
+            (None, _) => Err(refuse(path, "is in neither sgx.trusted_files nor sgx.allowed_files")),
         }
     })
 }
@@ -83,14 +81,10 @@ pub(super) fn check_change(task: &Task, path: &[u8], aliases: &[Vec<u8>]) -> Res
     check(task, path, aliases, Access::Change).map(drop)
 }
 
-/// Programs try many files that they can do without, so only a refused entrypoint is an error.
-pub(crate) fn refuse(task: &Task, path: &[u8], reason: &str) -> Errno {
+/// Programs try many files that they can do without, so this is no error.
+pub(crate) fn refuse(path: &[u8], reason: &str) -> Errno {
     let path = Quoted(path);
-    if task.executable().is_none() {
-        tracing::error!(event = "policy", %path, "the host's {path} {reason}");
-    } else {
-        tracing::warn!(event = "policy", %path, "the host's {path} {reason}");
-    }
+    tracing::warn!(event = "policy", %path, "the host's {path} {reason}");
     EACCES.because(format_args!("the host's {path} {reason}"))
 }
 

@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use sedge_manifest::path::quote;
-use sedge_manifest::{Diagnostic, Location, Manifest, Mount, MountKind, Severity, hash_file};
+use sedge_manifest::{
+    Diagnostic, Location, Manifest, Mount, MountKind, Severity, hash_file, missing_path_fix,
+};
 
-use sedge_runtime::GuestTree;
+use sedge_runtime::image::Reference;
+use sedge_runtime::{Error, GuestTree};
 
 /// Trusted files that are reported one by one. An upgrade can change thousands.
 const MAX_TRUSTED_REPORTS: usize = 20;
@@ -23,7 +26,10 @@ pub(super) fn mounts(manifest: &Manifest) -> Vec<Diagnostic> {
         let error =
             |message: String, fix: &str| Diagnostic::error(&mount.location, key, message, fix);
         let warning = |message, fix| error(message, fix).with_severity(Severity::Warning);
-        found.extend(source_problem(mount).map(|(message, fix)| error(message, fix)));
+        found.extend(source_problem(mount).map(|(message, fix)| error(message, &fix)));
+        if let MountKind::Image { reference, .. } = &mount.kind {
+            found.extend(image_problem(reference).map(|problem| error(problem, "correct the uri")));
+        }
         if let MountKind::Encrypted { key_name, .. } = &mount.kind
             && !manifest.fs.keys.contains_key(key_name)
         {
@@ -39,29 +45,47 @@ pub(super) fn mounts(manifest: &Manifest) -> Vec<Diagnostic> {
     found
 }
 
-fn source_problem(mount: &Mount) -> Option<(String, &'static str)> {
+/// No registry is asked.
+fn image_problem(reference: &str) -> Option<String> {
+    match reference.parse() {
+        Err::<_, Error>(error) => Some(error.to_string()),
+        Ok(Reference::Registry(_)) => None,
+        Ok(
+            Reference::Layout(path, _)
+            | Reference::OciArchive(path, _)
+            | Reference::DockerArchive(path, _),
+        ) => path
+            .metadata()
+            .err()
+            .map(|error| format!("cannot find the image {}: {error}", quote(&path))),
+    }
+}
+
+fn source_problem(mount: &Mount) -> Option<(String, String)> {
     let source = mount.source()?;
     let problem = match source.metadata() {
+        Ok(file) if !file.is_dir() && mount.is_overlay() => "an overlay needs a directory".into(),
         Ok(file) if file.is_dir() || mount.path != Path::new("/") => return None,
         Ok(_) => "the root must be a directory".into(),
         Err(_) if matches!(mount.kind, MountKind::Encrypted { .. }) => return None,
         Err(error) => error.to_string(),
     };
-    let fix = if source.starts_with("~") || source.to_string_lossy().contains('$') {
-        "~ and $NAME are not expanded; in a template, write {{ env.HOME }} or {{ env.NAME }}"
-    } else if source.is_relative() {
-        "create it or correct the uri, which starts at the working directory, not at the manifest"
-    } else {
-        "create it, or correct the uri"
-    };
-    Some((format!("cannot mount the host path {}: {problem}", quote(source)), fix))
+    Some((
+        format!("cannot mount the host path {}: {problem}", quote(source)),
+        missing_path_fix(source),
+    ))
 }
 
 pub(super) fn start_dir(manifest: &Manifest, tree: &GuestTree<'_>) -> Option<Diagnostic> {
     let path = &manifest.fs.start_dir.value;
     let (problem, fix) = match tree.find(path) {
         Ok(place) if place.is_dir() || place.guest == Path::new("/") => return None,
+        Ok(place) if tree.is_opaque(&place.guest) => return None,
         Ok(_) => ("is not a directory", "name a directory".into()),
+        // In an image it is made.
+        Err(missing) if tree.is_opaque(&missing) || manifest.fs.mount_of(&missing).is_image() => {
+            return None;
+        }
         Err(missing) if missing.is_dir() => ("is in no mount", mount_advice(&missing, &missing)),
         Err(_) => {
             ("does not exist in the guest", "mount a directory there, or name another".into())
@@ -98,8 +122,8 @@ pub(super) fn trusted_files(manifest: &Manifest) -> Vec<Diagnostic> {
             })
         });
         let (problem, fix) = match checked {
-            Ok(problem) => problem.map(|(problem, fix)| (problem.to_owned(), fix))?,
-            Err(error) => (format!("cannot be read: {error}"), "correct the path, or remove it"),
+            Ok(problem) => problem.map(|(problem, fix)| (problem.to_owned(), fix.to_owned()))?,
+            Err(error) => (format!("cannot be read: {error}"), missing_path_fix(path)),
         };
         let message = format!("{} {problem}", quote(path));
         Some(Diagnostic::error(&file.path.location, "sgx.trusted_files", message, fix))

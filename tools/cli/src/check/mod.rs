@@ -29,9 +29,9 @@ pub fn command(name: &Path, defines: &[Define]) -> Outcome<()> {
     Ok(())
 }
 
-/// Whether the host has all that it takes to reach the guest's first instruction.
-pub fn can_start(manifest: &Manifest) -> bool {
-    !examine_start(manifest).0.iter().any(is_error)
+/// What keeps the guest from its first instruction on this host.
+pub fn start_errors(manifest: &Manifest) -> Vec<Diagnostic> {
+    examine_start(manifest).0.into_iter().filter(is_error).collect()
 }
 
 fn is_error(found: &Diagnostic) -> bool {

@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sedge_manifest::path::quote;
-use sedge_manifest::{Diagnostic, Manifest};
+use sedge_manifest::path::{beneath, clean, quote};
+use sedge_manifest::{Diagnostic, Manifest, runtime_expression};
 
 use super::elf::Elf;
 use super::host::mount_advice;
@@ -53,7 +53,12 @@ impl<'a> Program<'a> {
 
     pub fn load(&mut self) {
         let mut path = self.manifest.entrypoint.value.clone();
-        if path.as_os_str().is_empty() {
+        // An image's program is looked up in its PATH, and any file may lead into a mount of which
+        // nothing is known before the run.
+        let is_searched =
+            self.manifest.fs.root.is_image() && !path.as_os_str().as_bytes().contains(&b'/');
+        let is_opaque = self.manifest.fs.all_mounts().any(|it| self.tree.is_opaque(&it.path));
+        if path.as_os_str().is_empty() || is_searched || is_opaque {
             return;
         }
         let mut what = format!("the program {}", quote(&path));
@@ -97,8 +102,18 @@ impl<'a> Program<'a> {
             }
             let name = written.file_name().unwrap_or_default();
             let candidates = directories.iter().map(|directory| directory.join(name));
-            let mut candidates = std::iter::once(written.clone()).chain(candidates);
-            let path = candidates.find(|path| self.tree.find(path).is_ok());
+            let candidates = std::iter::once(written.clone()).chain(candidates);
+            // The first that the guest may open. If there is none, the runtime directory's is the one to list.
+            let found = candidates.filter_map(|path| Some((self.tree.find(&path).ok()?, path)));
+            let is_open = |(place, path): &&(Place, PathBuf)| {
+                self.tree.refused_by_policy(path, place).is_none()
+            };
+            let is_own = |(place, _): &&(Place, PathBuf)| {
+                place.host.as_deref().and_then(runtime_expression).is_some()
+            };
+            let found: Vec<_> = found.collect();
+            let best = found.iter().find(is_open).or(found.iter().find(is_own)).or(found.first());
+            let path = best.map(|(_, path)| path.clone());
             let what = format!("the ELF interpreter {} of {}", quote(written), quote(&guest));
             self.executable(path.as_ref().unwrap_or(written), &what);
         }
@@ -124,7 +139,7 @@ impl<'a> Program<'a> {
     }
 
     fn report_missing(&mut self, path: &Path, missing: PathBuf, what: &str) -> Result<Place, ()> {
-        let subject = if missing == sedge_manifest::path::clean(&self.tree.absolute(path)) {
+        let subject = if missing == clean(&self.tree.absolute(path)) {
             what.into()
         } else {
             format!("{what} leads to {}, which", quote(&missing))
@@ -134,10 +149,20 @@ impl<'a> Program<'a> {
             self.error(message, mount_advice(&missing, &missing));
             return Ok(Place { guest: missing.clone(), host: Some(missing) });
         }
-        let fix = if path.is_relative() {
-            "write its whole guest path: a relative one starts at fs.start_dir, with no PATH search"
-        } else {
-            "correct the path, or add a mount that holds it to fs.mounts"
+        let mount = self.manifest.fs.mount_of(&missing);
+        let host = mount.source().zip(beneath(&missing, &mount.path));
+        let host = host.map(|(source, rest)| clean(&source.join(rest)));
+        let is_command = path.components().count() == 1
+            && std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+                .any(|directory| directory.join(path).is_file());
+        let fix = match host {
+            Some(host) if !is_command && (path.is_absolute() || !path.is_file()) => {
+                format!("build or install it as the host's {}, or correct the path", quote(host))
+            }
+            _ if path.is_relative() => {
+                "write its whole guest path: a relative one starts at fs.start_dir, with no PATH search".into()
+            }
+            _ => "correct the path, or add a mount that holds it to fs.mounts".into(),
         };
         self.error(format!("{subject} does not exist in the guest"), fix);
         Err(())
@@ -146,7 +171,8 @@ impl<'a> Program<'a> {
     pub fn check_policy(&mut self, path: &Path, place: &Place, what: &str) {
         if let Some(host) = self.tree.refused_by_policy(path, place) {
             let message = format!("{what} is in neither sgx.trusted_files nor sgx.allowed_files");
-            let uri = quote(format!("file:{}", host.display()));
+            let listed = runtime_expression(&host).map(|directory| format!("{directory}/"));
+            let uri = quote(format!("file:{}", listed.unwrap_or(host.display().to_string())));
             self.error(message, format!("add {uri} to sgx.trusted_files"));
         }
     }

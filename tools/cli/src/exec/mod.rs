@@ -1,8 +1,11 @@
 //! `sedge exec`: a manifest from options.
 
+mod hints;
 mod resolver;
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -11,6 +14,7 @@ use sedge_manifest::{Bind, ExecError, ExecRequest, ExecRoot, Manifest, Net, Oute
 use sedge_runtime::Without;
 use sedge_runtime::launcher::Start;
 
+use crate::explain::Setup;
 use crate::load::Defines;
 use crate::output::{FAILURE, Failed, Outcome, tell};
 use crate::run::{Changes, LaunchArgs};
@@ -69,7 +73,7 @@ pub struct Args {
     words: Vec<OsString>,
 }
 
-pub fn command(args: Args, without: Without) -> Outcome<i32> {
+pub fn command(mut args: Args, without: Without) -> Outcome<i32> {
     if !args.defines.list.is_empty() {
         tell("sedge: warning: -D has no effect, since exec has no template");
     }
@@ -114,7 +118,49 @@ pub fn command(args: Args, without: Without) -> Outcome<i32> {
     args.env.into_iter().for_each(|variable| manifest.env.add(variable));
     manifest.sedge.as_pid_1 = args.as_pid_1;
     manifest.sedge.changes = args.changes.store;
-    args.launch.launch(Start::Program(manifest.into()), arguments, without)
+    manifest.sedge.inherit_fds = named_fds(arguments);
+    let tools = (request.root == ExecRoot::Host).then(|| hints::Tools::new(&request, &manifest));
+    if tools.is_some() {
+        hints::check_directory(&request, &manifest, arguments)?;
+    }
+    if args.launch.explain {
+        args.launch.setup = setup(&request, &manifest);
+    }
+    let status = args.launch.launch(Start::Program(manifest.into()), arguments, without)?;
+    if let Some(tools) = tools.filter(|_| (1..128).contains(&status) && status != FAILURE) {
+        tools.advise(arguments, status);
+    }
+    Ok(status)
+}
+
+/// The pipes and files that arguments name, by themselves or after an option, as a shell's `<(...)`
+/// becomes `/dev/fd/63`.
+fn named_fds(arguments: &[OsString]) -> Vec<i32> {
+    let named = |argument: &OsString| {
+        let mut parts = argument.as_bytes().rsplitn(2, |&byte| byte == b'/');
+        let (number, start) = (parts.next()?, parts.next()?);
+        let option = start.strip_suffix(b"/dev/fd").or(start.strip_suffix(b"/proc/self/fd"))?;
+        let is_fd = option.iter().all(|byte| byte.is_ascii_graphic() && *byte != b'/');
+        let fd = str::from_utf8(number).ok()?.parse().ok().filter(|&fd| is_fd && fd > 2)?;
+        let kind = std::fs::metadata(format!("/proc/self/fd/{fd}")).ok()?.file_type();
+        (kind.is_fifo() || kind.is_file()).then_some(fd)
+    };
+    Vec::from_iter(arguments.iter().filter_map(named).collect::<std::collections::BTreeSet<_>>())
+}
+
+/// What `--explain` must know to advise options.
+fn setup(request: &ExecRequest, manifest: &Manifest) -> Setup {
+    let (fs, cwd) = (&manifest.fs, &request.cwd);
+    let is_lost = request.root == ExecRoot::Host
+        && request.workdir.is_none()
+        && fs.start_dir.value != *cwd
+        && fs.guest_path_of(cwd).is_none();
+    let place = |bind: &Bind| bind.target.clone().or(cwd.join(&bind.source).canonicalize().ok());
+    Setup::Exec {
+        net: manifest.sedge.net.clone(),
+        lost_directory: is_lost.then(|| cwd.clone()),
+        read_only: request.read_only.iter().filter_map(place).collect(),
+    }
 }
 
 /// A request of this process's.

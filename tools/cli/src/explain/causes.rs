@@ -1,4 +1,4 @@
-//! Gathers what may have gone wrong, and ranks it by how near it lies to the first death.
+//! Gathers what may have gone wrong.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use sedge_libos::Support;
 use sedge_manifest::path::quote;
 
+use super::fixes::Setup;
 use super::mounts::Mounts;
 use super::processes::{Process, Processes, brief};
-use super::refusals::refusal;
+use super::refusals::{Connections, refusal};
+use super::suspects::{Suspect, rank, weight};
 use crate::trace::{Call, Event, Level, Record};
 
 const MOST_SUSPECTS: usize = 2048;
@@ -44,34 +46,14 @@ const ROUTINE: [&str; 9] = [
     "ENODATA",
 ];
 
-/// How likely each kind of suspect is, before the rest of the trace is heard.
-mod weight {
-    pub const ERROR: u32 = 200;
-    pub const REFUSAL: u32 = 70;
-    pub const PROGRAM: u32 = 60;
-    pub const FILE: u32 = 45;
-    pub const UNSUPPORTED: u32 = 35;
-    pub const GLANCE: u32 = 25;
-    pub const PROBE: u32 = 0;
-}
-
-#[derive(Default)]
-struct Suspect {
-    fix: Option<String>,
-    weight: u32,
-    /// What a program that gave up because of it would mention.
-    mention: Vec<u8>,
-    error: String,
-    /// The name of a file that is no longer a suspect if it is found somewhere else.
-    sought: Option<Vec<u8>>,
-    pid: i32,
-    line: u64,
-}
-
 #[derive(Default)]
 pub(super) struct Causes {
+    setup: Setup,
+    /// Whether the guest, which started in `/` for lack of its directory, has tried to write there.
+    writes_in_start: bool,
     mounts: Mounts,
     processes: Processes,
+    connections: Connections,
     /// By what each is called in the report.
     suspects: HashMap<String, Suspect>,
     line: u64,
@@ -92,13 +74,11 @@ fn base_name(path: &Path) -> Vec<u8> {
     path.file_name().unwrap_or_default().as_bytes().to_vec()
 }
 
-fn mount_line(guest: &Path, host: &Path, read_only: bool) -> String {
-    let uri = quote(format!("file:{}", host.display()));
-    let flag = if read_only { ", read_only = true" } else { "" };
-    format!("add to fs.mounts: {{ path = {}, uri = {uri}{flag} }}", quote(guest))
-}
-
 impl Causes {
+    pub fn new(setup: Setup) -> Self {
+        Self { setup, ..Self::default() }
+    }
+
     pub fn add(&mut self, record: &Record) {
         self.line += 1;
         if self.processes.first_pid == 0 {
@@ -108,17 +88,23 @@ impl Causes {
             Event::Call(call) => {
                 self.calls += 1;
                 self.processes.add_call(record, call, self.line);
+                if let Some((what, fix)) = self.connections.add(&self.setup, record.pid, call) {
+                    let (fix, weight) = (Some(fix), weight::REFUSAL);
+                    self.suspect(record, what, Suspect { fix, weight, ..Suspect::default() });
+                }
                 match &call.error {
                     Some(error) => self.add_failure(record, call, error),
-                    None if call.name.starts_with("open") => self.acquit(record, call),
+                    None if ["open", "mkdir"].iter().any(|it| call.name.starts_with(it)) => {
+                        self.acquit(record, call)
+                    }
                     None => {}
                 }
             }
             Event::Exit(ending) => {
                 self.processes.end(record.pid, &record.program, ending.clone(), self.line)
             }
-            Event::Mount { path, source, read_only } => {
-                self.mounts.add(path, source.as_deref(), *read_only)
+            Event::Mount { path, source, read_only, is_overlay } => {
+                self.mounts.add(path, source.as_deref(), *read_only, *is_overlay)
             }
             Event::Unsupported(what) => self.add_unsupported(record, what),
             _ if matches!(record.level, Level::Error | Level::Warning) => {
@@ -139,7 +125,7 @@ impl Causes {
         self.suspects.insert(what, Suspect { pid: record.pid, line: self.line, weight, ..suspect });
     }
 
-    /// A search that ends well clears the places that it tried first.
+    /// A search that ends well, or a directory that is made, clears the places that were tried first.
     fn acquit(&mut self, record: &Record, call: &Call) {
         if !self.suspects.is_empty()
             && let Some((_, path)) = call.paths().first()
@@ -187,10 +173,13 @@ impl Causes {
             self.processes.add_failure(record);
         }
         match (error, paths.last()) {
+            ("ENOENT" | "EROFS", Some((_, path)))
+                if self.add_lost_directory(record, call, path) => {}
             ("ENOENT", Some((given, path))) => self.add_missing(record, call, given, path),
             ("EROFS", Some((_, path))) => self.add_read_only(record, call, path),
             _ => {
                 if let Some((what, fix)) = refusal(
+                    &self.setup,
                     call,
                     error,
                     paths.last().map(|(_, path)| &**path).filter(|path| !is_probe(path)),
@@ -208,6 +197,32 @@ impl Causes {
                 }
             }
         }
+    }
+
+    /// Returns whether the call failed because the guest started in `/` and not where its caller is.
+    fn add_lost_directory(&mut self, record: &Record, call: &Call, path: &Path) -> bool {
+        let Some((directory, name)) = self.setup.lost_directory().zip(path.strip_prefix("/").ok())
+        else {
+            return false;
+        };
+        let writes = call.changes_entry() && name.iter().count() == 1;
+        if path.exists() || !writes && !directory.join(name).exists() {
+            return false;
+        }
+        self.writes_in_start |= writes;
+        let what = format!("the guest started in \"/\", since {} is not mounted", quote(directory));
+        let or = if self.writes_in_start { "" } else { " (or --rw, if it is to write there)" };
+        let fix = Some(self.setup.mount(directory, !self.writes_in_start) + or);
+        let (weight, mention, error) = (weight::START, base_name(path), call.error.clone());
+        let suspect = Suspect {
+            fix,
+            weight,
+            mention,
+            error: error.unwrap_or_default(),
+            ..Suspect::default()
+        };
+        self.suspect(record, what, suspect);
+        true
     }
 
     fn add_missing(&mut self, record: &Record, call: &Call, given: &Path, path: &Path) {
@@ -231,7 +246,7 @@ impl Causes {
                 quote(given),
                 quote(path)
             );
-            let fix = format!("set fs.start_dir, or {}", mount_line(path, given, !writes));
+            let fix = self.setup.start_here(path, given, !writes);
             let (fix, mention, error) = (Some(fix), base_name(given), "ENOENT".into());
             self.suspect(
                 record,
@@ -254,12 +269,7 @@ impl Causes {
         if missing != sedge_manifest::path::clean(path) {
             let _ = write!(what, ", and {} links to it", quote(path));
         }
-        let fix = match missing.to_str() {
-            Some(temporary @ ("/tmp" | "/var/tmp")) => {
-                format!("add to fs.mounts: {{ path = \"{temporary}\", type = \"tmpfs\" }}")
-            }
-            _ => mount_line(&missing, &missing, read_only),
-        };
+        let fix = self.setup.mount(&missing, read_only);
         let (mention, error) = (base_name(path), "ENOENT".into());
         let sought = Some(mention.clone());
         self.suspect(
@@ -273,18 +283,14 @@ impl Causes {
     fn add_read_only(&mut self, record: &Record, call: &Call, path: &Path) {
         let mount = self.mounts.mount_of(path);
         let directory = if call.changes_entry() { path.parent().unwrap_or(path) } else { path };
+        // A new name in `/` needs a mount of its own.
+        let directory =
+            if directory.parent().is_none() && self.setup.is_exec() { path } else { directory };
         let (what, fix) = if mount.read_only {
-            let mut fix = format!("remove read_only from the mount of {}", quote(&mount.path));
-            if let Some((source, Ok(rest))) =
-                mount.source().zip(Some(directory.strip_prefix(&mount.path)))
-                && directory != mount.path
-            {
-                let _ = write!(fix, ", or {}", mount_line(directory, &source.join(rest), false));
-            }
-            (format!("the mount of {} is read-only", quote(&mount.path)), fix)
+            let what = format!("the mount of {} is read-only", quote(&mount.path));
+            (what, self.setup.unlock(mount, directory))
         } else {
-            let fix = format!("mount something writable at {}", quote(directory));
-            ("it lies on a read-only file system".into(), fix)
+            ("it lies on a read-only file system".into(), self.setup.make_writable(directory))
         };
         let weight = match is_bytecode_cache(path) {
             true => weight::PROBE,
@@ -357,47 +363,5 @@ fn describe(text: &mut String, process: &Process) {
     if !process.failures.is_empty() {
         text.push_str("  its last failed calls:\n");
         text.extend(process.failures.iter().map(|call| format!("    {call}\n")));
-    }
-}
-
-/// The likeliest first. A suspect gains if a process that failed spoke of it, and if it came just
-/// before the first death.
-fn rank<'a>(
-    suspects: &'a HashMap<String, Suspect>,
-    witnesses: &[&Process],
-    culprit: Option<&Process>,
-) -> Vec<(&'a String, &'a Suspect)> {
-    let is_said = |text: &[u8]| witnesses.iter().any(|process| process.said(text));
-    let mut newest_first: Vec<_> = suspects.iter().collect();
-    newest_first.sort_by_key(|(what, suspect)| (std::cmp::Reverse(suspect.line), *what));
-    let (mut scored, mut newer) = (Vec::new(), 0);
-    for (what, suspect) in newest_first {
-        let is_mentioned = suspect.mention.len() > 2 && is_said(&suspect.mention);
-        if suspect.weight == weight::PROBE && !is_mentioned {
-            continue;
-        }
-        let mut score = suspect.weight + if is_mentioned { 60 } else { 0 };
-        score += if is_said(error_text(&suspect.error).as_bytes()) { 20 } else { 0 };
-        if culprit.is_none_or(|dead| suspect.pid == dead.pid && suspect.line < dead.line) {
-            newer += 1;
-            score += 10 + 30 / newer;
-        }
-        scored.push((score, what, suspect));
-    }
-    scored.sort_by_key(|(score, ..)| std::cmp::Reverse(*score));
-    scored.into_iter().map(|(_, what, suspect)| (what, suspect)).collect()
-}
-
-/// The part of `strerror` that programs leave as it is.
-fn error_text(error: &str) -> &'static str {
-    match error {
-        "ENOENT" => "o such file",
-        "EROFS" => "ead-only file system",
-        "EACCES" => "ermission denied",
-        "EPERM" => "not permitted",
-        "EMFILE" => "oo many open files",
-        "ENOSPC" => "o space left",
-        "EADDRINUSE" => "already in use",
-        _ => "",
     }
 }

@@ -1,11 +1,13 @@
 //! `sedge explain` and `sedge run --explain`: what a trace says, in a few lines.
 
 mod causes;
+mod fixes;
 mod mounts;
 mod perfetto;
 mod processes;
 mod refusals;
 mod summary;
+mod suspects;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -13,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use causes::Causes;
 pub use causes::is_bytecode_cache;
+pub use fixes::Setup;
 use indicatif::{ProgressBar, ProgressStyle};
 use perfetto::Timeline;
 use sedge_manifest::path::quote;
@@ -41,9 +44,9 @@ struct Analysis {
 }
 
 impl Analysis {
-    fn new(explain: bool, views: &Views) -> Outcome<Self> {
+    fn new(explain: Option<Setup>, views: &Views) -> Outcome<Self> {
         Ok(Self {
-            causes: explain.then(Causes::default),
+            causes: explain.map(Causes::new),
             summary: views.summary.then(Summary::default),
             timeline: views.perfetto.as_deref().map(Timeline::create).transpose()?,
         })
@@ -85,7 +88,8 @@ pub fn command(path: &Path, views: &Views) -> Outcome<()> {
     {
         return Err(format!("the timeline would overwrite the trace {}", quote(path)).into());
     }
-    let mut analysis = Analysis::new(!views.summary && views.perfetto.is_none(), views)?;
+    let mut analysis =
+        Analysis::new((!views.summary && views.perfetto.is_none()).then(Setup::default), views)?;
     let progress = progress(about.is_file().then_some(about.len()));
     let count = analysis.read(BufReader::with_capacity(1 << 18, progress.wrap_read(file)));
     progress.finish_and_clear();
@@ -108,7 +112,7 @@ fn progress(len: Option<u64>) -> ProgressBar {
 }
 
 /// Runs a guest, and reports on stderr when its first process has ended.
-pub fn live(launcher: Launcher, explain: bool, views: &Views) -> Outcome<i32> {
+pub fn live(launcher: Launcher, explain: Option<Setup>, views: &Views) -> Outcome<i32> {
     let mut analysis = Analysis::new(explain, views)?;
     let read = move |log: &mut dyn BufRead| Ok((analysis.read(log)? > 0).then_some(analysis));
     traced::run(launcher, read, |analysis, status| {

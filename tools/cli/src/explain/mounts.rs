@@ -23,9 +23,11 @@ impl Default for Mounts {
 }
 
 impl Mounts {
-    pub fn add(&mut self, path: &Path, source: Option<&Path>, read_only: bool) {
+    pub fn add(&mut self, path: &Path, source: Option<&Path>, read_only: bool, is_overlay: bool) {
         let fs = &mut self.0.manifest_mut().fs;
         let kind = match source {
+            // The log does not say what it holds, and so it is as opaque as an image.
+            _ if is_overlay => MountKind::Image { reference: String::new(), id: None },
             Some(source) => MountKind::Chroot { source: source.into(), device: false },
             None => MountKind::Tmpfs { size: None },
         };
@@ -46,6 +48,6 @@ impl Mounts {
     pub fn unmounted(&self, path: &Path) -> Option<PathBuf> {
         let is_made_up = ["/proc", "/sys"].iter().any(|tree| path.starts_with(tree));
         let missing = clean(&self.0.find(path).err().filter(|_| !is_made_up)?);
-        missing.exists().then_some(missing)
+        (missing.exists() && !self.0.is_opaque(&missing)).then_some(missing)
     }
 }

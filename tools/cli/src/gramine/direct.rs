@@ -55,7 +55,8 @@ fn start(path: &Path, arguments: &[OsString]) -> Outcome<i32> {
         run::prepare(Start::Program(manifest.clone().into()), arguments, Options::default())?;
     Ok(match run::to_end(launcher) {
         // A guest may exit with these itself, so they mean a failed start only if it cannot start.
-        125..=127 if !check::can_start(&manifest) => FAILURE,
+        125 if !check::start_errors(&manifest).is_empty() => FAILURE,
+        status if run::tell_why_not_started(&manifest, status) => FAILURE,
         status => status,
     })
 }

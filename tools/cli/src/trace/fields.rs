@@ -40,6 +40,8 @@ pub struct Fields {
     pub source: Option<String>,
     #[serde(default)]
     pub read_only: bool,
+    #[serde(default)]
+    pub overlay: bool,
     pub unsupported: Option<String>,
 }
 

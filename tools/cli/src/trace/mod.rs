@@ -40,6 +40,7 @@ pub enum Event {
         path: PathBuf,
         source: Option<PathBuf>,
         read_only: bool,
+        is_overlay: bool,
     },
     Interpreter(PathBuf),
     /// What the guest asked for, as in `system call ptrace`.
@@ -83,7 +84,12 @@ impl Event {
             }
             Some("mount") => {
                 let source = fields.source.as_deref().map(to_path);
-                Self::Mount { path: path?, source, read_only: fields.read_only }
+                Self::Mount {
+                    path: path?,
+                    source,
+                    read_only: fields.read_only,
+                    is_overlay: fields.overlay,
+                }
             }
             Some("interpreter") => Self::Interpreter(path?),
             _ if fields.errno.as_deref() == Some("ENOENT") => Self::Missing(path?),

@@ -112,6 +112,7 @@ fn read_debug(message: &str, fields: &mut Fields) -> Option<&'static str> {
     let (path, rest) = first_string(rest)?;
     fields.path = Some(path);
     fields.source = first_string(rest).map(|(source, _)| source);
+    fields.overlay = rest.trim_start().starts_with("as overlay");
     fields.read_only = rest.ends_with(", read-only");
     ["mount", "interpreter"].into_iter().find(|known| *known == kind)
 }

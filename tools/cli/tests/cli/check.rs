@@ -123,3 +123,44 @@ fn more_mounts_than_the_soft_limit_on_fds_are_no_mistake() {
     let (script, sedge) = ("ulimit -Sn 64; exec \"$0\" check m.template", crate::binary());
     scratch.run(&["sh", "-c", script, sedge.to_str().unwrap()]).expect(0, "");
 }
+
+#[test]
+fn gramines_paths_are_advised_as_a_template_names_them() {
+    let scratch = built();
+    let installed = "{ path = '/lib', uri = 'file:/none/gramine/runtime/glibc' }";
+    check(&scratch, "/app", installed, "").expect(125, "write {{ gramine.runtimedir() }} for");
+    scratch
+        .run(&["sedge", "run", "m.template"])
+        .expect(125, "write {{ gramine.runtimedir() }} for");
+    let listed = "add \"file:{{ gramine.runtimedir() }}/\" to sgx.trusted_files";
+    check(&scratch, "/app", RUNTIME, "sgx.trusted_files = ['file:app']").expect(125, listed);
+    let unbuilt = "build or install it as the host's \"build/server\"";
+    check(&scratch, "build/server", "", "").expect(125, unbuilt);
+    scratch.run(&["sedge", "run", "m.template"]).expect(127, unbuilt);
+}
+
+#[test]
+fn an_interpreter_that_is_not_listed_is_searched_for() {
+    let scratch = Scratch::new();
+    let rest = "fs.root.uri = 'file:/'\nloader.env.LD_LIBRARY_PATH = '/lib'
+        sgx.trusted_files = ['file:{{ gramine.runtimedir() }}/', 'file:/usr/bin/true']";
+    check(&scratch, "/usr/bin/true", RUNTIME, rest).expect(0, "");
+    scratch.run(&["sedge", "run", "m.template"]).expect(0, "");
+}
+
+#[test]
+fn it_is_silent_about_what_only_a_run_can_see_in_an_overlay() {
+    let scratch = Scratch::new();
+    let (overlay, start) =
+        ("fs.root = { type = 'overlay', uri = 'file:.' }\n", "fs.start_dir = '/new'\n");
+    check(&scratch, "/none", "", overlay).expect(125, "does not exist in the guest");
+    check(&scratch, "/none", "", &format!("{overlay}{start}sedge.changes = 'store'")).expect(0, "");
+    check(&scratch, "/none", "", &format!("{start}fs.root = {{ type = 'image', uri = 'a:1' }}"))
+        .expect(0, "");
+    check(&scratch, "/none", "", "fs.root = { type = 'image', uri = 'A b' }")
+        .expect(125, "fs.root");
+    check(&scratch, "/none", "", "fs.root = { type = 'image', uri = 'oci:none' }")
+        .expect(125, "/none");
+    let file = "{ path = '/f', type = 'overlay', uri = 'file:m.template' }";
+    check(&scratch, "/none", file, "").expect(125, "an overlay needs a directory");
+}

@@ -1,6 +1,7 @@
 //! The `sedge` binary's commands.
 
 mod check;
+mod container;
 mod crash;
 mod exec;
 mod explain;
@@ -65,6 +66,7 @@ impl Scratch {
         };
         let mut command = Command::new(program);
         command.args(&words[1..]).current_dir(&self.0).env("SEDGE_CACHE_DIR", self.path("cache"));
+        command.env("SEDGE_IMAGE_CACHE", self.path("images"));
         command.env("SEDGE_RUNTIME_DIR", self.path("run"));
         command
     }
@@ -82,6 +84,16 @@ impl Scratch {
             command.env_remove(name);
         }
         Ran::from(command.env("PATH", "/usr/bin:/bin").envs(variables.iter().copied()))
+    }
+}
+
+impl Scratch {
+    /// Runs a line of bash, in which `sedge` is the one under test and `home/` is the home.
+    fn bash(&self, line: &str) -> Ran {
+        let (sedge, home) = (binary(), self.path("home"));
+        let variables = [("SEDGE_", sedge.to_str().unwrap()), ("HOME", home.to_str().unwrap())];
+        let script = format!("sedge() {{ \"$SEDGE_\" \"$@\"; }}\n{line}");
+        self.run_with(&variables, &["bash", "--norc", "-c", &script])
     }
 }
 

@@ -33,13 +33,6 @@ pub fn build(
     directory: &mut InstanceDirectory,
 ) -> Result<(Config, Entrypoint)> {
     let trace = options.trace.as_deref().map(str::parse::<sedge_libos::Selection>).transpose();
-    let hostname = match &manifest.sedge.hostname {
-        Some(name) => name.clone().into_bytes(),
-        None if manifest.sys.host_domain_names => {
-            rustix::system::uname().nodename().to_bytes().to_vec()
-        }
-        None => b"localhost".to_vec(),
-    };
     let mut passing_key = [0; _];
     getrandom(&mut passing_key, GetRandomFlags::empty()).map_err(failed_to("draw a key"))?;
     let config = Config {
@@ -52,7 +45,7 @@ pub fn build(
         has_unmapped_owners: false,
         has_nosymfollow_sources: false,
         as_pid_1: manifest.sedge.as_pid_1,
-        hostname,
+        hostname: resolver::hostname(manifest),
         instance_id: directory.id,
         passing_key,
         log_level: match manifest.log_level {
@@ -91,6 +84,7 @@ pub fn build(
         arguments: program.argv,
         environment: program.env,
         directory: path_bytes(&manifest.fs.start_dir.value),
+        is_in_image: manifest.fs.root.is_image(),
         open_files: open_files(manifest),
     };
     Ok((config, entrypoint))
@@ -150,6 +144,7 @@ fn mounts(
     }
     specs.extend(file_policy::install_policy(manifest, &specs, directory)?);
     specs.extend(resolver::mount(manifest, directory, specs.len())?);
+    specs.extend(resolver::mounts_in_image(manifest, directory)?);
     mark_covered(&mut specs);
     Ok(specs)
 }
@@ -157,7 +152,7 @@ fn mounts(
 /// `None` for a mount that has no source on the host.
 fn host_source(mount: &Mount) -> Result<Option<Vec<u8>>, Diagnostic> {
     let key = if mount.path == Path::new("/") { "fs.root" } else { "fs.mounts" };
-    let mistake = |message, fix| Diagnostic::error(&mount.location, key, message, fix);
+    let mistake = |message, fix: &str| Diagnostic::error(&mount.location, key, message, fix);
     file_policy::prepare_encrypted(mount).map_err(|(message, fix)| mistake(message, fix))?;
     let resolve = |source: &Path| match source.canonicalize() {
         Ok(path) if key == "fs.root" && !path.is_dir() => Err(mistake(
@@ -167,7 +162,7 @@ fn host_source(mount: &Mount) -> Result<Option<Vec<u8>>, Diagnostic> {
         Ok(path) => Ok(path.into_os_string().into_vec()),
         Err(error) => Err(mistake(
             format!("cannot mount the host's {}: {error}", quote(source)),
-            "correct the uri, or create the path; a relative one starts at the working directory",
+            &sedge_manifest::missing_path_fix(source),
         )),
     };
     mount.source().map(resolve).transpose()

@@ -49,8 +49,12 @@ impl Launcher {
                 options.apply(&mut manifest);
                 let mut arguments =
                     Vec::from_iter(arguments.iter().map(|it| it.as_bytes().to_vec()));
+                let conflicts = manifest.overlay_conflicts(&manifest.entrypoint.location);
+                if !conflicts.is_empty() {
+                    return Err(Error::Manifest(conflicts));
+                }
                 let overlays = Overlays::open(&mut manifest)?;
-                crate::container::complete(&mut manifest, &mut arguments)?;
+                crate::container::complete(&mut manifest, &mut arguments, overlays.root())?;
                 if manifest.log_level != LogLevel::None
                     && let Some(warning) = manifest.dropped_arguments(&arguments)
                 {

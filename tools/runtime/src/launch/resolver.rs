@@ -1,17 +1,76 @@
-//! The `/etc/resolv.conf` of `sys.enable_extra_runtime_domain_names_conf`.
+//! The guest's host name, and the files by which it looks names up: the `/etc/resolv.conf` of
+//! `sys.enable_extra_runtime_domain_names_conf`, and an image's `/etc/hosts` and `/etc/resolv.conf`.
 
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
 use std::net::IpAddr;
-use std::{fs, io};
+use std::os::unix::fs::PermissionsExt;
 
 use sedge_libos::config::MountSpec;
-use sedge_manifest::Manifest;
+use sedge_manifest::{Manifest, Net};
 
 use crate::error::{Result, cannot};
 use crate::host::path_bytes;
 use crate::instance::InstanceDirectory;
 
 const PATH: &str = "/etc/resolv.conf";
+const HOSTS: &str = "/etc/hosts";
 const OPTIONS: [&str; 4] = ["edns0", "inet6", "rotate", "use-vc"];
+
+pub fn hostname(manifest: &Manifest) -> Vec<u8> {
+    match &manifest.sedge.hostname {
+        Some(name) => name.clone().into_bytes(),
+        None if manifest.sys.host_domain_names => {
+            rustix::system::uname().nodename().to_bytes().to_vec()
+        }
+        None => b"localhost".to_vec(),
+    }
+}
+
+/// A missing file is empty.
+fn read_from_host(path: &str) -> Result<Vec<u8>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.map_err(|error| cannot("read the host's", path.as_ref(), error)),
+    }
+}
+
+/// An image knows nothing of the network that it runs in. These files are the instance's own, so
+/// the guest may change them, and they are not among its changes. Another mount goes before them.
+pub fn mounts_in_image(
+    manifest: &Manifest,
+    directory: &InstanceDirectory,
+) -> Result<Vec<MountSpec>> {
+    let (mut specs, has_network) = (Vec::new(), manifest.sedge.net != Net::None);
+    let is_images = |path: &str| {
+        manifest.fs.root.is_image() && manifest.fs.mount_of(path.as_ref()) == &manifest.fs.root
+    };
+    let mut add = |path: &str, content: Vec<u8>| {
+        let file = directory.shared_path().join(path.trim_start_matches("/etc/"));
+        let written = File::create(&file).and_then(|mut file| {
+            file.write_all(&content)
+                .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
+        });
+        specs.push(MountSpec::new(path, "host", Some(path_bytes(&file))));
+        written.map_err(|error| cannot("write", &file, error))
+    };
+    if is_images(HOSTS) {
+        let mut hosts =
+            b"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n".to_vec();
+        let name = hostname(manifest);
+        if name != b"localhost" && name.iter().all(u8::is_ascii_graphic) {
+            hosts.extend([b"127.0.1.1\t", &name[..], b"\n"].concat());
+        }
+        if has_network {
+            hosts.extend(read_from_host(HOSTS)?);
+        }
+        add(HOSTS, hosts)?;
+    }
+    if has_network && !manifest.sys.host_domain_names && is_images(PATH) {
+        add(PATH, read_from_host(PATH)?)?;
+    }
+    Ok(specs)
+}
 
 /// `index` is the place that the mount will have.
 pub fn mount(
@@ -22,10 +81,7 @@ pub fn mount(
     if !manifest.sys.host_domain_names {
         return Ok(None);
     }
-    let host = match fs::read(PATH) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        host => host.map_err(|error| cannot("read the host's", PATH.as_ref(), error))?,
-    };
+    let host = read_from_host(PATH)?;
     let file = directory.make_tmpfs(index)?.join("resolv.conf");
     fs::write(&file, filter(&String::from_utf8_lossy(&host)))
         .map_err(|error| cannot("write", &file, error))?;
