@@ -113,6 +113,18 @@ pub(crate) trait FileSystem: Any + Sync {
         None
     }
 
+    /// What the guest is to see of a mapping of the host's file with this name and inode, if that
+    /// lies in `mount` and the host's own words would be wrong.
+    fn mapped_file(
+        &self,
+        caller: &dyn Caller,
+        mount: Origin,
+        name: &[u8],
+        inode: u64,
+    ) -> Option<MappedFile> {
+        None
+    }
+
     /// The host's file for something that only the host can do. `None` if there is no such file.
     fn on_host(
         &self,
@@ -238,6 +250,12 @@ pub(crate) enum Purpose<'a> {
     Watch,
     /// Binding a socket to this name in a directory.
     Bind(&'a [u8]),
+}
+
+pub(crate) struct MappedFile {
+    /// `None` if the host's name tells it.
+    pub path: Option<Vec<u8>>,
+    pub identity: (u64, u64),
 }
 
 pub(crate) struct MountInfo {

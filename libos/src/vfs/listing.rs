@@ -64,7 +64,11 @@ pub(crate) fn read_directory(
     }
     let mut position = file.host.seek(0, libc::SEEK_CUR as u32)?;
     if position >= END {
-        return Ok(0);
+        return if directory.host_file().is_some() && file.host.stat()?.links == 0 {
+            Err(ENOENT)
+        } else {
+            Ok(0)
+        };
     }
     let known = listings.take(file).filter(|_| position > 0);
     let result = known.map_or_else(|| list(task, &directory, anchor), Ok).and_then(|entries| {

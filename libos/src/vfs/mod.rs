@@ -39,8 +39,9 @@ pub(crate) use self::file::{
     Appearance, Executable, File, FileOperations, Location, Mapper, Operation, Transfer,
 };
 pub(crate) use self::filesystem::{
-    Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MountInfo, Mutability,
-    New, PathLimits, Purpose, Resolved, Step, filesystem_named, has, register_filesystems,
+    Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MappedFile, MountInfo,
+    Mutability, New, PathLimits, Purpose, Resolved, Step, filesystem_named, has,
+    register_filesystems,
 };
 pub(crate) use self::fs_context::{FsContext, Which, WorkingDirectory};
 pub(crate) use self::inode::{below_root, read_only};

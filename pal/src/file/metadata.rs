@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 use crate::abi::Timespec;
 use crate::broker::{self, Duties, FileChange, Request};
 use crate::errno::{E2BIG, EACCES, Result};
-use crate::fd::HostFd;
+use crate::fd::{HostFd, Stat};
 use crate::guest::{Sink, Source};
 use crate::host::with_c_string;
 
@@ -35,6 +35,29 @@ pub struct Statx {
     pub mount_id: u64,
     /// Alignments, limits of atomic writes, and whatever later kernels add.
     pub rest: [u64; 13],
+}
+
+impl From<&Stat> for Statx {
+    fn from(stat: &Stat) -> Self {
+        let split = |device: u64| [libc::major(device), libc::minor(device)];
+        Self {
+            mask: libc::STATX_BASIC_STATS,
+            block_size: stat.block_size as u32,
+            links: stat.links as u32,
+            uid: stat.uid,
+            gid: stat.gid,
+            mode: stat.mode as u16,
+            inode: stat.inode,
+            size: stat.size as u64,
+            blocks: stat.blocks as u64,
+            accessed: stat.accessed,
+            changed: stat.changed,
+            modified: stat.modified,
+            special_device: split(stat.special_device),
+            device: split(stat.device),
+            ..Self::default()
+        }
+    }
 }
 
 /// Linux's `struct statfs`.

@@ -12,7 +12,7 @@ use super::layers::{Overlay, below, is_directory, optional, split};
 use super::lower::open_beneath;
 use super::records::{Flags, Inode, id_of_path};
 use super::state::Fingerprint;
-use crate::base::owners::Owners;
+use crate::base::owners::{Owners, record_file_capabilities};
 use crate::base::prelude::*;
 
 pub(super) const OMIT: Timespec = Timespec { seconds: 0, nanoseconds: libc::UTIME_OMIT };
@@ -58,6 +58,7 @@ impl Overlay<'_> {
             stub.set_mode(mode & 0o777)?;
         }
         self.give_owners(&Stat { mode, ..made }, stat)?;
+        record_file_capabilities(self.records.0, made.identity(), None)?;
         self.records.set_stub(inode, made.inode).map(|()| stub)
     }
 
@@ -169,9 +170,6 @@ impl Overlay<'_> {
         stub: &HostFd,
         set_xattr: &dyn Fn(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        if inode.has(Flags::HAS_STATUS) {
-            return Ok(());
-        }
         let (_lock, path) = (self.lock()?, inode.path());
         if !inode.has(Flags::HAS_STATUS)
             && let Some(lower) = optional(self.layers.lower.stat(&path))?

@@ -14,7 +14,7 @@ use super::records::{Flags, Records, Run, has_other_names};
 use super::state::{Entry, Origin, STATE, State};
 use crate::base::config::{Config, MountSpec};
 use crate::base::inode_table::InodeTable;
-use crate::base::owners::Owners;
+use crate::base::owners::{Owners, file_capabilities};
 use crate::base::prelude::*;
 use crate::fs::host::entries_of;
 
@@ -99,6 +99,9 @@ impl State {
             }
         }
         self.hidden.retain(|path, base| base.is_some() || covered.contains(path));
+        if self.entries.is_empty() {
+            self.hidden.clear();
+        }
     }
 }
 
@@ -107,7 +110,7 @@ impl Overlay<'_> {
     pub fn state(&self, run: Run) -> Result<State> {
         self.place_other_names()?;
         let names = self.records.names()?.map(|name| (name.path(), name.fingerprint()));
-        let hidden = names.filter(|(path, _)| !path.is_empty()).collect();
+        let hidden = names.collect();
         let (mut state, mut waiting) = (State { hidden, ..State::default() }, vec![Vec::new()]);
         while let Some(path) = waiting.pop() {
             if state.covered_by(&path).is_some_and(|lower| !state.hidden.contains_key(&lower)) {
@@ -153,7 +156,12 @@ impl Overlay<'_> {
                 && !inode.has(Flags::HAS_CONTENT),
             is_pristine: !inode.has(Flags::HAS_STATUS),
         });
-        Ok(Entry { owners, is_mode_recorded: owners.mode != mode, capabilities: None, origin })
+        Ok(Entry {
+            owners,
+            is_mode_recorded: owners.mode != mode,
+            capabilities: file_capabilities(table, identity)?,
+            origin,
+        })
     }
 
     /// A change to a file is one to each of its names, and only the records know that.

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use once_cell::race::{OnceBox, OnceRef};
+use once_cell::race::OnceBox;
 use sedge_pal::file::transfer::Flush;
 
 use super::lower::open_beneath;
@@ -12,7 +12,6 @@ use super::mount::{Mount, Node};
 use super::records::{Flags, Id, Records};
 use crate::base::abi::{Buffers, Whence};
 use crate::base::caller::Caller;
-use crate::base::inode_table::InodeTable;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{Outcome, decode, encode, refuse};
@@ -30,22 +29,22 @@ pub(crate) struct LowerFile(Arc<Inner>);
 
 struct Inner {
     place: VirtualPath,
-    /// Its overlay's number and its inode, if it is a regular file.
-    content: Option<(u32, Id)>,
+    /// Its inode, if it is a regular file.
+    content: Option<Id>,
     opener: Pid,
     /// Whether another fd of this process may be on the same open file without knowing `stub`.
     is_duplicated: AtomicBool,
     has_locked: AtomicBool,
     /// Open for reading, from the first call that needs it.
     stub: OnceBox<Arc<HostFd>>,
-    /// For the calls that are given no task. Until it is known, they take the slower way.
-    table: OnceRef<'static, InodeTable>,
+    /// Its overlay's. Until they are known, the calls that are given no task take the slower way.
+    records: OnceBox<Records<'static>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Image {
     place: VirtualPath,
-    content: Option<(u32, Id)>,
+    content: Option<Id>,
     opener: Pid,
     is_duplicated: bool,
     has_locked: bool,
@@ -61,7 +60,7 @@ impl From<Image> for LowerFile {
             is_duplicated: is_duplicated.into(),
             has_locked: has_locked.into(),
             stub: stub.map_or_else(OnceBox::new, |stub| OnceBox::with_value(Box::new(stub))),
-            table: OnceRef::new(),
+            records: OnceBox::new(),
         }))
     }
 }
@@ -78,7 +77,7 @@ impl From<LowerFile> for Image {
 }
 
 impl Image {
-    fn new(place: VirtualPath, content: Option<(u32, Id)>, opener: Pid) -> Self {
+    fn new(place: VirtualPath, content: Option<Id>, opener: Pid) -> Self {
         Self { place, content, opener, is_duplicated: false, has_locked: false, stub: None }
     }
 }
@@ -86,23 +85,24 @@ impl Image {
 impl Mount<'_> {
     /// `inode` is given for a regular file that is open for reading.
     pub fn lower_file(&self, host: HostFd, place: VirtualPath, inode: Option<Id>) -> File {
-        let (origin, content) = (place.origin, inode.map(|id| (self.records.1, id)));
-        let kind = LowerFile::from(Image::new(place, content, self.task.pid()));
-        kind.0.table.get_or_init(|| self.task.inodes());
+        let origin = place.origin;
+        let kind = LowerFile::from(Image::new(place, inode, self.task.pid()));
+        kind.0.records.get_or_init(|| Box::new(self.records));
         File::at(host, origin, kind)
     }
 }
 
 impl LowerFile {
-    fn is_copied(&self, table: &InodeTable) -> Result<bool> {
-        let Some((overlay, id)) = self.0.content else { return Ok(false) };
-        Ok(Records(table, overlay).inode(id)?.is_some_and(|inode| inode.has(Flags::HAS_CONTENT)))
+    fn is_copied(&self, records: Records<'_>) -> Result<bool> {
+        let inode = self.0.content.map(|id| records.inode(id)).transpose()?.flatten();
+        Ok(inode.is_some_and(|inode| inode.has(Flags::HAS_CONTENT)))
     }
 
     /// The stub, if it has the content.
     fn copy(&self, caller: &dyn Caller) -> Result<Option<&HostFd>> {
         let task = Task::of(caller);
-        let is_copied = self.is_copied(self.0.table.get_or_init(|| task.inodes()))?;
+        let find = || Mount::of(task, self.0.place.origin).map(|mount| Box::new(mount.records));
+        let is_copied = self.is_copied(*self.0.records.get_or_try_init(find)?)?;
         is_copied.then(|| self.stub(task)).transpose()
     }
 
@@ -218,7 +218,7 @@ impl FileOperations for LowerFile {
 
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
         let is_untouched =
-            self.0.table.get().is_some_and(|table| self.is_copied(table) == Ok(false));
+            self.0.records.get().is_some_and(|&records| self.is_copied(records) == Ok(false));
         if is_untouched || self.0.content.is_none() {
             Ok(())
         } else {

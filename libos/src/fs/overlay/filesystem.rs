@@ -1,24 +1,24 @@
 //! The overlay's side of the VFS. It checks no permission, and the VFS goes by its `stat`.
 
 use sedge_pal::fd::Stat;
-use sedge_pal::file::metadata::Statfs;
+use sedge_pal::file::metadata::{Statfs, Statx};
 use sedge_pal::guest::Sink;
 
 use super::index::Xattrs;
-use super::layers::{Layers, upper_number};
-use super::lower::open_beneath;
+use super::layers::{Layers, optional, upper_number};
+use super::lower::{birth, open_beneath};
 use super::mount::{Mount, NAME, Node, Superblock};
 use super::records::Flags;
 use crate::base::caller::Caller;
 use crate::base::config::{Config, MountSpec};
-use crate::base::path::{split_first, split_last};
+use crate::base::path::{split_first, split_last, strip_directory};
 use crate::base::prelude::*;
 use crate::base::text::digest;
 use crate::fs::host::HostFs;
 use crate::process::Task;
 use crate::vfs::{
-    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, Link, MountInfo,
-    Mutability, New, Origin, PathLimits, Purpose, Resolved, Step, VirtualPath,
+    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, Link, MappedFile,
+    MountInfo, Mutability, New, Origin, PathLimits, Purpose, Resolved, Step, VirtualPath,
 };
 
 pub(crate) struct OverlayFs;
@@ -171,11 +171,60 @@ impl FileSystem for OverlayFs {
         }
     }
 
+    fn statx(
+        &self,
+        caller: &dyn Caller,
+        dentry: &Dentry,
+        _: u32,
+        mask: u32,
+    ) -> Result<Option<Statx>> {
+        if mask & libc::STATX_BTIME == 0 {
+            return Ok(None);
+        }
+        let (mount, stat) = (mount_of(caller, dentry)?, Statx::from(&self.stat(caller, dentry)?));
+        let of_lower = |path: &[u8]| optional(mount.layers.lower.birth(path)).map(Option::flatten);
+        let born = match mount.node(dentry)? {
+            Some(Node::Lower(path, _)) => of_lower(&path)?,
+            Some(Node::Upper(file)) => match mount.origin_of(&file.host.stat()?)? {
+                Some(inode) => of_lower(&inode.path())?,
+                None => birth(&file.host)?,
+            },
+            None => None,
+        };
+        Ok(Some(born.map_or(stat, |born| Statx {
+            mask: stat.mask | libc::STATX_BTIME,
+            born,
+            ..stat
+        })))
+    }
+
+    fn mapped_file(
+        &self,
+        caller: &dyn Caller,
+        mount: Origin,
+        name: &[u8],
+        inode: u64,
+    ) -> Option<MappedFile> {
+        let mount = Mount::of(Task::of(caller), mount).ok()?;
+        let origin = match strip_directory(name, mount.spec.host_path()?) {
+            Some(_) => mount.records.origin_of(inode).ok()?.map(|origin| origin.path()),
+            None => Some(strip_directory(name, &mount.spec.lower.as_ref()?.directory)?.to_vec()),
+        };
+        let Some(node) = origin.map(|path| Node::Lower(path, libc::S_IFREG)) else {
+            return Some(MappedFile {
+                path: None,
+                identity: (mount.layers.device(), upper_number(inode)),
+            });
+        };
+        let identity = mount.stat_node(&node).ok()?.identity();
+        Some(MappedFile { path: mount.guest_path(&node).ok(), identity })
+    }
+
     fn statfs(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Statfs> {
         let mount = mount_of(caller, dentry)?;
         let stat = HostFs.statfs(caller, &mount.upper(mount.layers.upper.duplicate()?).into())?;
         let flags = stat.flags & !(libc::ST_NOEXEC | libc::ST_NOSUID);
-        Ok(Statfs { magic: libc::OVERLAYFS_SUPER_MAGIC as u64, flags, ..stat })
+        Ok(Statfs { flags, ..stat })
     }
 
     fn permission(&self, caller: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {

@@ -7,8 +7,9 @@ use super::layers::{is_directory, optional, split};
 use super::lower::open_beneath;
 use super::mount::Mount;
 use super::records::{Flags, Inode, Run, id_of_inode, id_of_path};
-use super::state::{Origin, STATE, State};
+use super::state::{Entry, Fingerprint, Origin, STATE, State};
 use crate::base::abi::Quoted;
+use crate::base::owners::record_file_capabilities;
 use crate::base::path::strip_directory;
 use crate::base::prelude::*;
 use crate::base::state::{About, Outcome};
@@ -61,12 +62,21 @@ impl Mount<'_> {
     }
 
     fn import(&self, state: &State, is_restored: bool) -> Result<()> {
-        let root = self.add_record(b"", &self.layers.lower.stat(b"")?)?;
+        let lower = self.layers.lower.stat(b"")?;
+        let (root, seen) = (self.add_record(b"", &lower)?, state.hidden.get(&b""[..]));
+        let is_pristine = |entry: &Entry| entry.origin.as_ref().is_some_and(|it| it.is_pristine);
+        let seen = seen.filter(|_| !state.entries.get(&b""[..]).is_none_or(is_pristine));
         self.records.set_stub(root, self.layers.upper_identity.1)?;
-        self.records.add_name(b"", root.id, None, false)?;
+        self.records.add_name(
+            b"",
+            root.id,
+            seen.copied().flatten().or(Some(Fingerprint::of(&lower))),
+            false,
+        )?;
         for (path, entry) in &state.entries {
-            let has_record =
-                entry.is_mode_recorded || (entry.owners.uid, entry.owners.gid) != self.layers.ids;
+            let has_record = entry.capabilities.is_some()
+                || entry.is_mode_recorded
+                || (entry.owners.uid, entry.owners.gid) != self.layers.ids;
             if !has_record && entry.origin.is_none() {
                 continue;
             }
@@ -75,6 +85,9 @@ impl Mount<'_> {
             };
             let stat = stub.stat()?;
             has_record.then(|| entry.owners.record(self.records.0, stat.identity())).transpose()?;
+            if let Some(value) = &entry.capabilities {
+                record_file_capabilities(self.records.0, stat.identity(), Some(value))?;
+            }
             let Some(origin) = &entry.origin else { continue };
             let inode = self.adopt(origin, stat.inode)?;
             if !is_directory(&stat) {
@@ -86,7 +99,7 @@ impl Mount<'_> {
                 self.records.set_place(&origin.path, path)?;
             }
         }
-        for (path, &base) in &state.hidden {
+        for (path, &base) in state.hidden.iter().filter(|(path, _)| !path.is_empty()) {
             let lower = self.layers.lower.stat(path).ok();
             let id = lower.map_or(id_of_path(path), |stat| id_of_inode(path, &stat));
             self.records.add_name(path, id, base, true)?;

@@ -3,7 +3,6 @@
 use core::cell::Cell;
 
 use sedge_pal::fd::Stat;
-use sedge_pal::file::directory::Name;
 use sedge_pal::file::path;
 
 use super::lower::{Lower, open_beneath};
@@ -57,17 +56,12 @@ pub(super) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Layers {
-    /// Also gives the overlay's own directory, in which it makes what is missing.
+    /// Also gives the overlay's own directory.
     pub fn open(spec: &MountSpec, config: &Config) -> Result<(Self, HostFd)> {
         let lower = Lower::open(spec.lower.as_ref().ok_or(EINVAL)?, config)?;
         let own = path::open_host(spec.host_path().ok_or(EINVAL)?, libc::O_PATH)?;
-        let part = |name: &str| {
-            let open = || open_beneath(&own, name.as_bytes(), libc::O_PATH | libc::O_DIRECTORY);
-            open().or_else(|_| {
-                Name { directory: &own, name: name.as_bytes() }.make_directory(0o700)?;
-                open().and_then(|made| made.set_mode(0o700).map(|()| made))
-            })
-        };
+        let part =
+            |name: &str| open_beneath(&own, name.as_bytes(), libc::O_PATH | libc::O_DIRECTORY);
         let (upper, work) = (part(UPPER)?, part(WORK)?);
         let this = Self {
             number: spec.options.get(NUMBER).and_then(|it| decimal(it)).ok_or(EINVAL)?,

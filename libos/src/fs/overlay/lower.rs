@@ -3,6 +3,7 @@
 use sedge_pal::fd::Stat;
 use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::ipc::shared::SharedFile;
+use sedge_pal::time::clock::Timespec;
 
 use super::index::{Index, Xattrs};
 use crate::base::config::{Config, LowerSpec};
@@ -25,8 +26,16 @@ pub struct Lower {
 /// Opens what `path` leads to below `directory`, with no link on the way. It may be one itself.
 pub(super) fn open_beneath(directory: &HostFd, path: &[u8], flags: i32) -> Result<HostFd> {
     let resolve = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS;
-    let how = OpenHow { resolve, ..OpenHow::new(flags | libc::O_NOFOLLOW) };
+    // The guest would see the flag, and only a link that is to be opened itself needs it.
+    let no_follow =
+        if flags & libc::O_PATH != 0 && !path.is_empty() { libc::O_NOFOLLOW } else { 0 };
+    let how = OpenHow { resolve, ..OpenHow::new(flags | no_follow) };
     path::open_own_at(directory, if path.is_empty() { b"." } else { path }, how)
+}
+
+pub(super) fn birth(file: &HostFd) -> Result<Option<Timespec>> {
+    let stat = file.statx(b"", 0, libc::STATX_BTIME)?;
+    Ok((stat.mask & libc::STATX_BTIME != 0).then_some(stat.born))
 }
 
 impl Lower {
@@ -75,6 +84,14 @@ impl Lower {
             };
         }
         Ok(stat)
+    }
+
+    /// When it was made, if that is known. An image gives only one time.
+    pub(super) fn birth(&self, path: &[u8]) -> Result<Option<Timespec>> {
+        match self.index {
+            Some(_) => self.stat(path).map(|stat| Some(stat.modified)),
+            None => birth(&self.open_file(path, libc::O_PATH)?),
+        }
     }
 
     /// The host's file that holds its content.

@@ -226,11 +226,14 @@ impl<'a> Mount<'a> {
 
     /// Makes `stub` the place of its lower inode's status.
     pub fn take_status(&self, inode: Inode, stub: &Arc<File>) -> Result<()> {
+        if inode.has(Flags::HAS_STATUS) {
+            return Ok(());
+        }
+        // Through a file's other name, so that one who watches its directory hears nothing.
+        let stub = self.open_work(inode, libc::O_PATH).map_or(stub.clone(), |it| self.upper(it));
         self.copy_status(inode, &stub.host, &|name, value| {
-            // Through its other name, so that one who watches the directory hears nothing.
-            let quiet =
-                self.open_work(inode, libc::O_PATH).map_or(stub.clone(), |it| self.upper(it));
-            HostFs.change(self.task, &quiet.into(), Change::SetXattr(name, Source::own(value), 0))
+            let change = Change::SetXattr(name, Source::own(value), 0);
+            HostFs.change(self.task, &stub.clone().into(), change)
         })
     }
 
@@ -317,7 +320,10 @@ impl<'a> Mount<'a> {
     }
 
     pub fn anchor_or(&self, directory: Node) -> Result<Dentry> {
-        let anchor = self.task.mounts().anchor_at(&self.guest_path(&directory)?);
+        let anchor = match self.guest_path(&directory) {
+            Err(ENAMETOOLONG) => None,
+            path => self.task.mounts().anchor_at(&path?),
+        };
         let anchor = anchor.filter(|anchor| anchor.dentry.origin().mount == self.origin.mount);
         Ok(anchor.map_or_else(|| self.dentry(directory), |anchor| anchor.dentry.clone()))
     }

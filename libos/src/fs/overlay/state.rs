@@ -24,7 +24,8 @@ pub struct State {
     /// All that counts in the upper tree. Without the root, the lower tree shows as it is.
     pub entries: BTreeMap<Vec<u8>, Entry>,
     /// The lower paths that an entry has taken the place of, or that were removed or moved, each as
-    /// it was when the guest first touched it. `None` if the lower tree had no such name.
+    /// it was when the guest first touched it. `None` if the lower tree had no such name. The root is
+    /// among them if it is an entry.
     pub hidden: BTreeMap<Vec<u8>, Option<Fingerprint>>,
     /// What lies in the upper tree and does not count, each before its directory.
     pub unused: Vec<Vec<u8>>,

@@ -12,7 +12,7 @@ use crate::base::text::{self, Text};
 use crate::memory::copies::{CHECKED_COPY, Original};
 use crate::process::Task;
 use crate::vfs;
-use crate::vfs::Dentry;
+use crate::vfs::{Dentry, Origin};
 
 /// Linux pads a line to this length before the name.
 const NAME_COLUMN: usize = 73;
@@ -161,13 +161,23 @@ impl<'a> Mapping<'a> {
     /// `program` is given if this maps the process's executable.
     fn push_to(&self, task: &Task, program: Option<&Dentry>, out: &mut Text) {
         let (line_start, Range { start, end }) = (out.0.len(), &self.range);
-        let (access, device) = (self.access.escape_ascii(), self.device.escape_ascii());
-        write!(out, "{start:08x}-{end:08x} {access} {:08x} {device} {} ", self.offset, self.inode);
+        write!(out, "{start:08x}-{end:08x} {} {:08x} ", self.access.escape_ascii(), self.offset);
+        let mut filesystems = (0..).zip(task.mounts().filesystems()).filter(|_| self.inode != 0);
+        let mapped = filesystems.find_map(|(mount, filesystem)| {
+            filesystem.mapped_file(task, Origin::of_mount(mount), self.name, self.inode)
+        });
+        match mapped.as_ref().map(|file| file.identity) {
+            Some((device, inode)) => {
+                write!(out, "{:02x}:{:02x} {inode} ", libc::major(device), libc::minor(device))
+            }
+            None => write!(out, "{} {} ", self.device.escape_ascii(), self.inode),
+        }
         if !self.name.is_empty() {
             out.0.resize((line_start + NAME_COLUMN).max(out.0.len() + 1), b' ');
         }
-        let path =
-            if self.name.starts_with(b"/") { guest_name(task, self.name, program) } else { None };
+        let by_name =
+            || self.name.starts_with(b"/").then(|| guest_name(task, self.name, program))?;
+        let path = mapped.and_then(|file| file.path).or_else(by_name);
         let path = path.map(|path| vfs::below_root(task, &path).unwrap_or(path));
         out.push_line(path.as_deref().unwrap_or(self.name));
         self.details.iter().for_each(|detail| detail.push_to(out));

@@ -144,33 +144,12 @@ fn statx(
             let found = resolve(task, directory, path, at)?;
             let extended = found.filesystem(task).statx(task, &found, sync, mask.0)?;
             (
-                extended.map_or_else(|| found.stat(task).map(|stat| extend(&stat)), Ok)?,
+                extended.map_or_else(|| found.stat(task).map(|stat| Statx::from(&stat)), Ok)?,
                 found.origin(),
             )
         }
     };
     status.write(&in_guest_mount(task, stat, origin, mask))
-}
-
-fn extend(stat: &Stat) -> Statx {
-    let split = |device: u64| [libc::major(device), libc::minor(device)];
-    Statx {
-        mask: StatMask::STATX_BASIC_STATS.0,
-        block_size: stat.block_size as u32,
-        links: stat.links as u32,
-        uid: stat.uid,
-        gid: stat.gid,
-        mode: stat.mode as u16,
-        inode: stat.inode,
-        size: stat.size as u64,
-        blocks: stat.blocks as u64,
-        accessed: stat.accessed,
-        changed: stat.changed,
-        modified: stat.modified,
-        special_device: split(stat.special_device),
-        device: split(stat.device),
-        ..Statx::default()
-    }
 }
 
 /// Replaces what the host says of its own mounts. The id is that of `/proc/self/mountinfo`.

@@ -12,6 +12,6 @@ mod view;
 
 pub use apply::{Applied, Remark, apply};
 pub use differences::{Aspects, Change, differences};
-pub(crate) use store::overlay_spec;
 pub use store::{Base, Store, StoredOverlay};
+pub(crate) use store::{make_overlay_directory, overlay_spec};
 pub use view::View;

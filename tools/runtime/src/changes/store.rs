@@ -3,15 +3,15 @@
 //! While an instance runs, what its overlays mean is in its table of inodes, which then lies here.
 //! Whoever next holds the store's lock turns that into each overlay's state, so a kill loses nothing.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FallocateFlags;
 use sedge_libos::InodeTable;
 use sedge_libos::config::{Config, LowerSpec, MountSpec};
-use sedge_libos::overlay::state::{STATE, State, UPPER};
+use sedge_libos::overlay::state::{STATE, State, UPPER, WORK};
 use sedge_libos::overlay::{self, Lower};
 use sedge_manifest::path::quote;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use super::digests;
 use crate::error::{Error, Result, cannot};
 use crate::host::{io_error, pal_fd, path_bytes};
 use crate::image::Image;
-use crate::instance::remove_tree;
+use crate::instance::{make_private, remove_tree};
 
 const VERSION: u32 = 1;
 const LIST: &str = "store.json";
@@ -126,11 +126,6 @@ fn read_file(path: &Path, longest: u64) -> io::Result<Vec<u8>> {
     file.take(longest).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn make_private(path: &Path) -> io::Result<()> {
-    DirBuilder::new().mode(0o700).create(path)?;
-    fs::set_permissions(path, PermissionsExt::from_mode(0o700))
-}
-
 impl StoredOverlay {
     /// Its upper tree on the host.
     pub fn upper(&self) -> PathBuf {
@@ -193,6 +188,17 @@ pub(crate) fn overlay_spec(
         options: [(overlay::NUMBER.into(), number.to_string().into())].into(),
         ..MountSpec::new(path_bytes(path), "overlay", Some(path_bytes(directory)))
     }
+}
+
+/// Makes what is missing of an overlay's directory.
+pub(crate) fn make_overlay_directory(directory: &Path) -> io::Result<()> {
+    [directory.into(), directory.join(UPPER), directory.join(WORK)].iter().try_for_each(
+        |path: &PathBuf| {
+            make_private(path).or_else(|error| {
+                if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
+            })
+        },
+    )
 }
 
 impl Store {
@@ -360,8 +366,8 @@ impl Store {
         }
         is_news.then(|| self.write_list()).transpose()?;
         let begin = || {
-            let directories = indexes.iter().map(|&index| &self.overlays[index].directory);
-            directories.filter(|it| !it.exists()).try_for_each(|it| make_private(it))?;
+            let mut directories = indexes.iter().map(|&index| &self.overlays[index].directory);
+            directories.try_for_each(|it| make_overlay_directory(it))?;
             let mut options = File::options();
             let table = options
                 .read(true)

@@ -92,7 +92,7 @@ fn lasting_base(base: &Path) -> Option<PathBuf> {
     is_no_worse.then(|| own_directory_in(TMP.as_ref()))
 }
 
-fn make_private(path: &Path) -> io::Result<()> {
+pub fn make_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
     // The caller's umask may have taken rights from the owner too.
     fs::set_permissions(path, PermissionsExt::from_mode(0o700))
@@ -216,8 +216,8 @@ impl InstanceDirectory {
         made.map_err(|error| cannot("make", &path, error)).map(|()| path)
     }
 
-    /// Makes the empty directory for the changes of the overlay with this index.
-    pub fn make_overlay(&mut self, index: usize) -> Result<PathBuf> {
+    /// The place for the changes of the overlay with this index.
+    pub fn overlay_path(&mut self, index: usize) -> Result<PathBuf> {
         if self.overlays.is_none() {
             let make =
                 |parent: &Path| Locked::make_unique(&own_directory_in(parent)).map(|it| it.0);
@@ -228,9 +228,7 @@ impl InstanceDirectory {
                 None => make("/var/tmp".as_ref()).ok(),
             };
         }
-        let path =
-            self.overlays.as_ref().unwrap_or(self.storage()).path.join(format!("overlay{index}"));
-        make_private(&path).map_err(|error| cannot("make", &path, error)).map(|()| path)
+        Ok(self.overlays.as_ref().unwrap_or(self.storage()).path.join(format!("overlay{index}")))
     }
 
     /// Where this user's instances keep such changes.

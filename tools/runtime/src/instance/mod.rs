@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::slice;
 use std::time::{Duration, Instant};
 
-pub(crate) use directory::InstanceDirectory;
+pub(crate) use directory::{InstanceDirectory, make_private};
 use listing::{COMMAND, REGISTRY};
 pub use removal::remove_tree;
 use rustix::process::{

@@ -9,8 +9,8 @@ use sedge_libos::overlay::CONCEALED;
 use sedge_manifest::path::quote;
 use sedge_manifest::{Diagnostic, Manifest, Mount, MountKind};
 
-use crate::changes::{Base, Store, overlay_spec};
-use crate::error::{Error, Result};
+use crate::changes::{Base, Store, make_overlay_directory, overlay_spec};
+use crate::error::{Result, cannot};
 use crate::host::path_bytes;
 use crate::image::Image;
 use crate::instance::InstanceDirectory;
@@ -107,7 +107,8 @@ impl Overlays {
         let mut spec = match kept {
             Some(kept) => stored[*kept].spec_over(lower.clone()),
             None => {
-                let place = directory.make_overlay(index)?;
+                let place = directory.overlay_path(index)?;
+                make_overlay_directory(&place).map_err(|error| cannot("make", &place, error))?;
                 overlay_spec(&mount.path, &place, stored.len() + index, lower.clone())
             }
         };
@@ -126,7 +127,7 @@ impl Overlays {
     }
 
     /// Keeps the changes, once no process of the instance lives.
-    pub fn finish(self) -> Result<(), Error> {
+    pub fn finish(self) -> Result<()> {
         self.store.map_or(Ok(()), |store| store.settle())
     }
 }
