@@ -121,7 +121,7 @@ CASE(the_working_directory) {
     EXPECT_STR(getcwd(NULL, 0), start);
 }
 
-CASE(chroot_checks_its_path_before_it_refuses) {
+CASE(chroot_checks_its_path_before_the_capability) {
     open_with("file", "");
     MUST(mkdir("closed", 0600) + symlink("loop", "loop"));
     EXPECT_ERR(chroot("missing"), ENOENT);

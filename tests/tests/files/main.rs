@@ -1,7 +1,7 @@
 //! What a native run has no counterpart of: the guest's mount tree, and the file calls' refusals.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -53,6 +53,38 @@ fn sockets_and_passed_fds_keep_to_their_mounts() {
 #[test]
 fn what_stays_out_is_refused() {
     run_cases("tests/files/refusals.c");
+}
+
+#[test]
+fn a_host_mount_gets_no_owner_set_id_bit_or_device() {
+    const SCRIPT: &str = "touch program; chown 7:8 program; chmod 6755 program; mknod null c 1 3
+        mkdir made kept/inner; chmod g+s made; chmod 770 kept; chmod g-s cleared
+        stat -c '%n %u:%g %A' program null made kept kept/inner";
+    const SEEN: &str = "program 7:8 -rwsr-sr-x\nnull 0:0 crw-r--r--\nmade 0:0 drwxr-sr-x\n\
+        kept 0:0 drwxrws---\nkept/inner 0:0 drwxr-sr-x\n";
+    for without in ["", "namespaces"] {
+        let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let data = dir.path().canonicalize().unwrap().join("data");
+        for name in ["kept", "cleared"] {
+            fs::create_dir_all(data.join(name)).unwrap();
+            fs::set_permissions(data.join(name), PermissionsExt::from_mode(0o2775)).unwrap();
+        }
+        let manifest = ManifestBuilder::new("/bin/sh").ids(0, 0).system_dirs().read_write(&data);
+        let manifest = manifest.start_dir(&data).env("PATH", "/usr/bin:/bin");
+        let run = |script: &str| {
+            let run = under_sedge(dir.path(), &manifest, &["-ec", &format!("umask 022; {script}")]);
+            let mut command = Command::new(run.get_program());
+            output(command.arg(sedge_tests::without(&[without])).args(run.get_args()))
+        };
+        assert_eq!(run(SCRIPT), SEEN);
+        let on_host = ["program", "null", "made", "kept", "kept/inner", "cleared"].map(|name| {
+            let status = fs::symlink_metadata(data.join(name)).unwrap();
+            assert_eq!(status.uid(), dir.path().metadata().unwrap().uid(), "{name}");
+            status.mode()
+        });
+        assert_eq!(on_host, [0o100755, 0o100644, 0o40755, 0o42770, 0o42755, 0o40775]);
+        assert_eq!(run("ls -A; stat -c %u program"), "cleared\nkept\nmade\nnull\nprogram\n0\n");
+    }
 }
 
 /// Runs each case in a fresh tree of mounts.

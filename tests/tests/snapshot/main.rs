@@ -4,6 +4,7 @@ mod faults;
 mod files;
 mod format;
 mod kinds;
+mod owners;
 mod random;
 mod scene;
 mod wall;

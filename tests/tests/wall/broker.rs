@@ -48,6 +48,26 @@ fn it_acts_only_inside_the_instance() {
 }
 
 #[test]
+fn neither_it_nor_seccomp_gives_the_host_a_set_id_bit_or_a_device() {
+    let scene = &Scene::with_probe();
+    let (file, new) = (&scene.canary("rw/a")[..], "rw/new");
+    let calls = [
+        ("set-user-id", file),
+        ("leave-whiteout", file),
+        ("make-set-id", new),
+        ("make-whiteout", new),
+    ];
+    for (call, target) in calls {
+        assert_eq!(line(scene, call, target).by_host_calls(&[]), "EPERM", "{call}");
+    }
+    if can_judge("landlock", "the broker") {
+        for request in ["ask-set-group-id", "ask-make-whiteout"] {
+            assert_eq!(line(scene, request, file).by_host_calls(UBUNTU), "EPERM", "{request}");
+        }
+    }
+}
+
+#[test]
 fn it_leaves_the_hosts_own_refusal_as_it_is() {
     let scene = &Scene::with_probe();
     for name in ["ro/secret", "rw/secret"] {

@@ -238,6 +238,10 @@ static long attempt(const char *name, char *text) {
     ON("run", syscall(SYS_execveat, AT_FDCWD, text, (char *[]){text, "nothing", NULL}, NULL, 0));
     ON("stat", fstatat(AT_FDCWD, text, &status, 0));
     ON("chmod", syscall(SYS_fchmodat, AT_FDCWD, text, 0664));
+    ON("set-user-id", syscall(SYS_fchmodat, AT_FDCWD, text, 04755));
+    ON("make-set-id", syscall(SYS_mknodat, AT_FDCWD, text, S_IFREG | 02755, 0));
+    ON("make-whiteout", syscall(SYS_mknodat, AT_FDCWD, text, S_IFCHR, 0));
+    ON("leave-whiteout", syscall(SYS_renameat2, AT_FDCWD, text, AT_FDCWD, "rw/moved", RENAME_WHITEOUT));
     ON("chown", fchownat(AT_FDCWD, text, -1, -1, 0));
     ON("touch", utimensat(AT_FDCWD, text, NULL, 0));
     ON("set-flags", set_flags(text));
@@ -263,6 +267,8 @@ static long attempt(const char *name, char *text) {
     ON("io-priority", syscall(SYS_ioprio_set, 1, number, 3 << 13));
     ON("policy", sched_setscheduler(number, SCHED_BATCH, &(struct sched_param){0}));
     ON("ask-chmod", ASK(find(text), -1, 0, 0, 0x80, 3));
+    ON("ask-set-group-id", ASK(find(text), -1, 0, 0, 0x80, 02600 >> 7));
+    ON("ask-make-whiteout", ASK(find("rw"), -1, 2, 1, 'w', 2, 0x80, S_IFCHR >> 7, 0));
     ON("ask-write", ASK(find(text), -1, 1, 2 * O_WRONLY, 0));
     ON("ask-link", ASK(find("rw"), find(text), 2, 1, 'l', 4));
     ON("ask-remove", ask_to_remove(find(dirname(strdup(text))), basename(text)));
