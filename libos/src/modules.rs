@@ -50,7 +50,7 @@ modules! {
     { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }
     { calls aio::SYSCALLS, state aio::Contexts, }
     { file random::RandomDevice, }
-    { state snapshot::Requests, dev ("sedge", snapshot::find), notes snapshot::owners::keeps_note, }
+    { state snapshot::Requests, dev ("sedge", snapshot::find), }
 
     { calls file::access::SYSCALLS, }
     { calls file::descriptors::SYSCALLS, }

@@ -8,6 +8,7 @@ use sedge_pal::time::clock;
 use super::descriptions::save::Collector;
 use super::freezer::{self, Freeze, Freezer, Signals, TIMEOUT};
 use super::inodes::InodeTable;
+use super::owners::{self, Others};
 use super::process::{self, HostState, Report};
 use super::wire::{self, Frame, InheritedFd, Verdict};
 use super::{contents, cpu, fingerprints, process_tree, trees};
@@ -120,7 +121,8 @@ fn record(
     let (mut pages, mut inodes) =
         (PageWriter::new(wire::FIRST_PAGE, &append), InodeTable::default());
     crate::fs::overlay::save(task)?;
-    let trees = trees::save_all(task, &mut inodes, &mut pages)?;
+    let (mut trees, mut others) =
+        (trees::save_all(task, &mut inodes, &mut pages)?, Others::default());
     let mut collector = Collector::new(task, inherited_fds);
     let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);
     for (&pid, follower) in followers {
@@ -145,10 +147,13 @@ fn record(
                 }
                 None => pal::fd::duplicate_number(open.number)?,
             };
+            let owners = owners::of_unnamed(task, &fd, open.has_no_mount);
             let target = collector.add(&process, open, fd, (&mut inodes, &mut pages))?;
+            others.add_unnamed(target, owners);
             targets.push((open.number, target));
         }
     }
+    others.save(task, &mut trees).about("the owners of files")?;
     let (files, summaries) = collector.finish(&mut inodes, &mut pages)?;
     // Each process has read its timers by now, and none has seen a later time.
     let clocks = clock::STEADY_CLOCKS.map(|id| clock::now(id).unwrap_or_default().as_nanoseconds());

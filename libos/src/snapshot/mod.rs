@@ -17,7 +17,7 @@ mod freezer;
 mod inodes;
 mod leader;
 mod locks;
-pub(crate) mod owners;
+mod owners;
 mod process;
 mod process_tree;
 mod requests;

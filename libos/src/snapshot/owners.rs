@@ -1,7 +1,7 @@
-//! The guest's owners in a snapshot. Inodes get other numbers in a restore, so they go by paths: as
-//! attributes of a tree's entries, and for the host's mounts in a note of the shared directory.
+//! The guest's owners in a snapshot. Inodes get other numbers in a restore, so a record goes with its
+//! entry of a tree, as an attribute. All others are one attribute of the shared directory.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use sedge_pal::fd::Stat;
 use sedge_pal::file::path::{self, OpenHow};
@@ -12,23 +12,31 @@ use crate::base::owners::{self, CAPABILITY_XATTR, Owners};
 use crate::base::ownership::Uses;
 use crate::base::path::join;
 use crate::base::prelude::*;
+use crate::base::schema::{FdTarget, Tree};
 use crate::base::state::{About, Outcome, decode, encode, quoted};
 use crate::fs::host::entries_of;
 use crate::process::Task;
 use crate::vfs::Origin;
 use crate::vfs::owners::{HostInode, records};
+use crate::vfs::saver::Restore;
 
-const NOTE: &[u8] = b"owners";
-/// An encoded [`Owners`]. No extended attribute has such a name.
+// No extended attribute has such names.
+/// An encoded [`Owners`].
 const OWNERS: &[u8] = b"sedge.owners";
+/// An encoded [`Others`].
+const OTHERS: &[u8] = b"sedge.other owners";
 
-pub(super) type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
+type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
 
-/// A file format: the bits of [`Uses`], and by the index of a mount each path in it that has records.
-type Note = (u64, BTreeMap<u32, BTreeMap<Vec<u8>, Attributes>>);
-
-pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
-    Ok(name == NOTE)
+/// What no tree holds. It is a file format.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Others {
+    /// The bits of [`Uses`].
+    uses: u64,
+    /// By the index of a host mount, and by the path in it.
+    on_host: BTreeMap<u32, BTreeMap<Vec<u8>, Attributes>>,
+    /// By the index of an open file description.
+    unnamed: BTreeMap<u32, Owners>,
 }
 
 /// An empty path is `root` itself, which may be no directory.
@@ -76,7 +84,7 @@ fn search(
     mut wanted: BTreeSet<(u64, u64)>,
 ) -> Result<BTreeMap<Vec<u8>, Attributes>> {
     let numbers = BTreeSet::from_iter(wanted.iter().map(|identity| identity.1));
-    let (mut found, mut waiting) = (BTreeMap::new(), alloc::collections::VecDeque::from([vec![]]));
+    let (mut found, mut waiting) = (BTreeMap::new(), VecDeque::from([vec![]]));
     while let Some(path) = waiting.pop_front().filter(|_| !wanted.is_empty()) {
         let Ok(stat) = open(root, &path, libc::O_PATH).and_then(|file| file.stat()) else {
             continue;
@@ -105,40 +113,64 @@ fn open_source(task: &Task, mount: u32) -> Option<Result<HostFd>> {
     Some(path::open_host(source, libc::O_PATH))
 }
 
-/// Writes the note, before the shared directory is saved.
-pub(super) fn save(task: &Task) -> Result<()> {
-    let (uses, mut mounts) = (task.ownership().uses() - Uses::OVERLAYS, BTreeMap::new());
-    if uses.is_empty() {
-        return Ok(());
-    }
-    for (mount, wanted) in
-        records(task).map(owners::in_host_mounts).transpose()?.unwrap_or_default()
-    {
-        if let Some(root) = open_source(task, mount) {
-            mounts.insert(mount, search(task, &root?, wanted)?);
-        }
-    }
-    task.rundir().write(NOTE, &encode::<Note>(&(uses.bits(), mounts)))
+/// The record of a pipe, a socket, a memfd or a removed file.
+pub(super) fn of_unnamed(task: &Task, fd: &HostFd, has_no_mount: bool) -> Option<Owners> {
+    let (table, stat) = (records(task)?, fd.stat().ok()?);
+    Owners::find(table, &stat).filter(|_| stat.links == 0 || has_no_mount)
 }
 
-/// A file that has gone since, or has another type, is no longer the one that had the record.
-pub(super) fn restore(task: &Task) -> Outcome<()> {
-    let (uses, mounts): Note = match task.rundir().read(NOTE) {
-        Err(ENOENT) => return Ok(()),
-        note => decode(&note?)?,
-    };
-    task.ownership().note(Uses::from_bits_truncate(uses));
-    for (mount, files) in mounts {
-        let root = open_source(task, mount).ok_or(ENOENT)??;
-        for (path, attributes) in files {
-            let Ok(file) = open(&root, &path, libc::O_PATH) else { continue };
-            let stat = file.stat()?;
-            let recorded = attributes.iter().find(|(name, _)| name == OWNERS);
-            let recorded = recorded.map(|(_, value)| decode::<Owners>(value)).transpose()?;
-            if recorded.is_none_or(|owners| owners.fits(&stat)) {
-                apply(task, (&file, mount), &attributes, stat.mode).about(quoted(&path))?;
-            }
+impl Others {
+    pub fn add_unnamed(&mut self, target: FdTarget, owners: Option<Owners>) {
+        if let (FdTarget::Description(index), Some(owners)) = (target, owners) {
+            self.unnamed.insert(index, owners);
         }
     }
-    Ok(())
+
+    /// Finds those in the host's mounts, and puts all into the shared directory's tree.
+    pub fn save(mut self, task: &Task, trees: &mut [Tree]) -> Result<()> {
+        self.uses = (task.ownership().uses() - Uses::OVERLAYS).bits();
+        if self.uses == 0 && self.unnamed.is_empty() {
+            return Ok(());
+        }
+        let on_host = records(task).map(owners::in_host_mounts).transpose()?;
+        for (mount, wanted) in on_host.unwrap_or_default() {
+            if let Some(root) = open_source(task, mount) {
+                self.on_host.insert(mount, search(task, &root?, wanted)?);
+            }
+        }
+        let shared = trees.iter_mut().find(|tree| tree.root.is_none());
+        let top = shared.and_then(|tree| tree.entries.first_mut()).ok_or(EIO)?;
+        top.attributes.push((OTHERS.to_vec(), encode(&self)));
+        Ok(())
+    }
+
+    /// A host's file that has gone since, or has another type, is not the one that had the record.
+    pub fn restore(task: &Task, trees: &[Tree], built: &Restore<'_>) -> Outcome<()> {
+        let top = trees.iter().find(|tree| tree.root.is_none()).and_then(|it| it.entries.first());
+        let Some(this) = top.and_then(|top| value_of(&top.attributes, OTHERS)) else {
+            return Ok(());
+        };
+        let Self { uses, on_host, unnamed } = decode(this)?;
+        task.ownership().note(Uses::from_bits_truncate(uses));
+        for (mount, files) in on_host {
+            let root = open_source(task, mount).ok_or(ENOENT)??;
+            for (path, attributes) in files {
+                let Ok(file) = open(&root, &path, libc::O_PATH) else { continue };
+                let (stat, recorded) = (file.stat()?, value_of(&attributes, OWNERS));
+                if recorded.map(decode::<Owners>).transpose()?.is_some_and(|it| it.fits(&stat)) {
+                    apply(task, (&file, mount), &attributes, stat.mode).about(quoted(&path))?;
+                }
+            }
+        }
+        for (index, owners) in unnamed {
+            if let Some(fd) = built.descriptions.get(&index) {
+                HostInode::new(task, fd, Origin::default())?.set(owners)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn value_of<'a>(attributes: &'a Attributes, name: &[u8]) -> Option<&'a [u8]> {
+    attributes.iter().find(|attribute| attribute.0 == name).map(|attribute| &attribute.1[..])
 }

@@ -10,6 +10,7 @@ use sedge_pal::time::clock::{self, Offsets};
 use super::barrier::Barrier;
 use super::device::GIVEN;
 use super::fingerprints::{self, Baseline};
+use super::owners::Others;
 use super::resume::RestoredProcess;
 use super::{cpu, descriptions, inodes, process_tree, trees};
 use crate::base::prelude::*;
@@ -198,7 +199,7 @@ impl Snapshot {
         let mut built = Restore { caller: task, inodes, descriptions, inherited_fds, placeholders };
         descriptions::restore::open_all(&state.files, &mut built)?;
         state.trees.iter().try_for_each(|tree| trees::finish(task, tree)).about("a tmpfs mount")?;
-        super::owners::restore(task).about("the owners of files")?;
+        Others::restore(task, &state.trees, &built).about("the owners of files")?;
         Ok((built, offsets))
     }
 

@@ -38,21 +38,14 @@ pub(super) fn save_all(
     inodes: &mut InodeTable,
     pages: &mut PageWriter<'_>,
 ) -> Outcome<Vec<Tree>> {
-    let mut save_root = |(root, path): (Root, Vec<u8>)| {
+    let save_root = |(root, path): (Root, Vec<u8>)| {
         save(task, root, &path::open_host(&path, libc::O_PATH)?, inodes, pages)
     };
     // What the guest cannot write, the launcher makes again.
     let is_writable = |(root, _): &(Root, _)| {
         root.is_none_or(|index| !task.config().mounts[index as usize].read_only)
     };
-    let (shared, mounts): (Vec<_>, _) =
-        roots(task)?.into_iter().filter(is_writable).partition(|(root, _)| root.is_none());
-    let mut trees = mounts.into_iter().map(&mut save_root).collect::<Outcome<Vec<_>>>()?;
-    owners::save(task).about("the owners of files")?;
-    for root in shared {
-        trees.push(save_root(root)?);
-    }
-    Ok(trees)
+    roots(task)?.into_iter().filter(is_writable).map(save_root).collect()
 }
 
 fn save(

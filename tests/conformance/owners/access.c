@@ -151,8 +151,7 @@ static void use_what_has_no_permissions(void) {
     EXPECT(access("a/b/asked", R_OK | W_OK), 0);
     EXPECT_ERR(access("a/b/asked", X_OK), EACCES);
     EXPECT_OK(inotify_add_watch(MUST(inotify_init()), "a/b/watched", IN_OPEN));
-    MUST(listen(MUST(socket_at(SYS_bind, "a/b/socket")), 5));
-    EXPECT_OK(socket_at(SYS_connect, "a/b/socket"));
+    EXPECT_OK(socket_at(SYS_bind, "a/b/socket"));
     EXPECT(chmod("a/b", 0) + chdir("a/b") + chmod(".", 0), 0);
     EXPECT_STR(listing(".."), ". .. b ");
     EXPECT_STR(owners_of("."), "0:0 0");
@@ -161,3 +160,10 @@ static void use_what_has_no_permissions(void) {
 }
 
 CASE(root_needs_no_permissions) { in_tmp(use_what_has_no_permissions); }
+
+static void connect_without_permissions(void) {
+    MUST(listen(MUST(socket_at(SYS_bind, "socket")), 5) + chmod("socket", 0));
+    EXPECT_OK(socket_at(SYS_connect, "socket"));
+}
+
+CASE(root_needs_none_to_connect) { in_tmp(connect_without_permissions); }

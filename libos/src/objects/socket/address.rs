@@ -10,7 +10,9 @@ use zerocopy::network_endian::{U16, U32};
 use crate::base::abi::{Arg, Call, Quoted, Show};
 use crate::base::path::before_nul;
 use crate::base::prelude::*;
+use crate::process::Task;
 use crate::vfs::File;
+use crate::vfs::owners::overriding;
 
 constants! {
     Family: i32 {
@@ -46,7 +48,14 @@ pub(crate) fn split(address: &Address) -> (Family, &[u8]) {
 pub(super) struct Destination {
     pub address: Address,
     /// The socket file, if the address leads to it through this fd.
-    pub _file: Option<Arc<File>>,
+    pub file: Option<Arc<File>>,
+}
+
+impl Destination {
+    /// Runs `call`, which connects or sends there, past a mode that binds only the host's user.
+    pub fn reach<T>(&self, task: &Task, call: impl FnMut() -> Result<T>) -> Result<T> {
+        overriding(task, self.file.as_deref().map(|file| (file, &b""[..])).as_slice(), call)
+    }
 }
 
 /// An address that the call reads. The next argument is its length.

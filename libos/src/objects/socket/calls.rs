@@ -162,7 +162,7 @@ fn connect(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
     netlink::before_sending(task, &file)?;
     let mut has_begun = false;
     let result = block(task, &file.host, Direction::Send, || {
-        let result = Socket(&file.host).connect(&destination.address);
+        let result = destination.reach(task, || Socket(&file.host).connect(&destination.address));
         has_begun |= matches!(result, Err(EINTR | Errno::ERESTARTSYS));
         result
     });

@@ -86,11 +86,14 @@ pub(crate) fn send(
     control: &[u8],
     flags: MessageFlags,
 ) -> Result<usize> {
-    let destination = to.map(|to| translate::destination(task, file, to)).transpose()?;
+    let destination = to.map(|to| translate::recipient(task, file, to)).transpose()?;
     let to = destination.as_ref().map(|destination| &destination.address);
     netlink::before_sending(task, file)?;
     let sent = block(task, &file.host, Direction::Send, || {
-        message::with_spans(data, |data| Socket(&file.host).send(to, data, control, flags.0))
+        let send = || {
+            message::with_spans(data, |data| Socket(&file.host).send(to, data, control, flags.0))
+        };
+        destination.as_ref().map_or_else(send, |destination| destination.reach(task, send))
     })?;
     Ok(if data.exceeds(sent) { send_rest(task, file, data, sent, flags) } else { sent })
 }

@@ -16,10 +16,23 @@ pub(super) fn destination(task: &Task, file: &File, address: Address) -> Result<
             unix::destination(task, file, body)
         }
         _ if netlink::is_netlink(file) => {
-            Ok(Destination { address: netlink::translate(task, address), _file: None })
+            Ok(Destination { address: netlink::translate(task, address), file: None })
         }
-        _ => Ok(Destination { address, _file: None }),
+        _ => Ok(Destination { address, file: None }),
     }
+}
+
+/// [`destination`] for a send. A stream refuses any name, whatever that leads to.
+#[inline]
+pub(super) fn recipient(task: &Task, file: &File, address: Address) -> Result<Destination> {
+    destination(task, file, address).or_else(|error| {
+        match pal::socket::Socket(&file.host).option(libc::SO_TYPE) {
+            Ok(libc::SOCK_STREAM) => {
+                Ok(Destination { address: Family::AF_UNIX.address(b"")?, file: None })
+            }
+            _ => Err(error),
+        }
+    })
 }
 
 /// Translates an address that the host has reported.

@@ -212,5 +212,5 @@ pub(super) fn destination(task: &Task, file: &File, body: &[u8]) -> Result<Desti
     if socket.option::<i32>(libc::SO_PASSCRED)? != 0 {
         bind_automatically(task, socket)?;
     }
-    Ok(Destination { address: Family::AF_UNIX.address(&name)?, _file: found })
+    Ok(Destination { address: Family::AF_UNIX.address(&name)?, file: found })
 }
