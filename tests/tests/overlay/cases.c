@@ -151,6 +151,8 @@ CASE(a_working_directory_moves_and_goes) {
     EXPECT_TRUE(!getcwd(NULL, 0));
     EXPECT_ERR(mkdir("late", 0755), ENOENT);
     EXPECT(status_of(".").st_nlink, 0);
+    MUST(chmod(".", 0500));
+    EXPECT(status_of(".").st_mode, S_IFDIR | 0500);
     MUST(mkdirat(top, "newer/dir/sub", 0755));
     EXPECT_ERR(faccessat(top, "newer/dir/sub/deep", F_OK, 0), ENOENT);
 }

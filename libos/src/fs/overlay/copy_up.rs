@@ -69,13 +69,26 @@ impl Overlay<'_> {
         }
     }
 
-    /// The stub of something that is no directory, whether or not it has a name in the upper tree.
+    /// The stub of a file or of a removed directory, whether or not it has a name in the upper tree.
     fn file_stub(&self, inode: Inode) -> Result<HostFd> {
         let _lock = inode.stub().is_none().then(|| self.lock()).transpose()?;
         match inode.stub() {
             Some(_) => self.open_work(inode, libc::O_PATH),
             None => self.make_stub(inode, &inode.path(), &self.layers.lower.stat(&inode.path())?),
         }
+    }
+
+    /// Notes that a directory is gone. Those who have it open still see the status that it had last,
+    /// and can change that, in a new stub that has no name in the upper tree.
+    pub fn bury(&self, inode: Inode, last: &Stat) -> Result<()> {
+        let _lock = self.lock()?;
+        inode.set(Flags::REMOVED);
+        self.records.forget_stub(inode)?;
+        // The removal has succeeded, also on a full disk.
+        if inode.has(Flags::HAS_STATUS) && let Ok(stub) = self.make_stub(inode, b"", last) {
+            stub.set_times(Some(&[last.accessed, last.modified]))?;
+        }
+        Ok(())
     }
 
     /// Notes that the upper tree has taken over a lower name. The lock is held.
@@ -146,7 +159,7 @@ impl Overlay<'_> {
     pub fn stub_of(&self, path: &[u8], is_directory: bool) -> Result<(Inode, HostFd)> {
         self.place(path)?;
         let inode = self.record(path)?;
-        let stub = match is_directory {
+        let stub = match is_directory && !inode.has(Flags::REMOVED) {
             true => self.upper_directory(path)?.ok_or(ENOENT)?,
             false => match self.locate_file(path, inode)? {
                 Some((_, stub)) => stub,

@@ -8,7 +8,7 @@ use super::copy_up::OMIT;
 use super::layers::{below, is_directory, is_dots, optional};
 use super::lower::open_beneath;
 use super::mount::{Mount, Node, Side};
-use super::records::{Flags, Inode, has_other_names};
+use super::records::{Inode, has_other_names};
 use crate::base::path::split_first;
 use crate::base::prelude::*;
 use crate::fs::host::{HostFs, entries_of};
@@ -82,8 +82,7 @@ impl Mount<'_> {
     fn after_removal(&self, victim: &Upper<'_>) -> Result<()> {
         match &victim.stub {
             Some((inode, stub, _)) if victim.is_directory && stub.host.stat()?.links == 0 => {
-                inode.set(Flags::REMOVED);
-                self.records.forget_stub(*inode)
+                self.bury(*inode, &HostFs.stat(self.task, &stub.clone().into())?)
             }
             _ => Ok(()),
         }

@@ -253,6 +253,7 @@ impl<'a> Mount<'a> {
     pub fn writable(&self, directory: &Node) -> Result<Arc<File>> {
         match directory {
             Node::Upper(file) => Ok(file.clone()),
+            Node::Lower(path, _) if self.is_removed(path)? => Err(ENOENT),
             lower => self.copy_up(lower).map(|(stub, _)| stub),
         }
     }

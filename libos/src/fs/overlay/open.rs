@@ -147,7 +147,11 @@ impl Mount<'_> {
         let stand_in = |flags| open_beneath(&self.layers.work, b"", flags);
         let may_write = || if self.spec.read_only { Err(read_only()) } else { Ok(()) };
         match place.mode & libc::S_IFMT {
-            S_IFDIR if intent.has(O_TMPFILE) => may_write()?,
+            S_IFDIR if intent.has(O_TMPFILE) => {
+                may_write()?;
+                let directory = self.writable(&self.existing_node(dentry)?)?;
+                return HostFs.open(self.task, &directory.into(), intent);
+            }
             mode if mode != S_IFDIR && intent.has(O_DIRECTORY) => return Err(ENOTDIR),
             _ if intent.has(O_PATH) => {
                 return Ok(self.lower_file(stand_in(O_PATH)?, place.clone(), None));

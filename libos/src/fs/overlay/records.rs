@@ -211,7 +211,7 @@ impl Records<'_> {
     /// Before the host can give its number to another file.
     pub fn forget_stub(self, inode: Inode) -> Result<()> {
         let forget = |number| self.0.remove(Key::new(Kind::OverlayStub, self.1, (number, 0)));
-        inode.stub().map_or(Ok(()), forget)
+        inode.stub().map_or(Ok(()), forget).map(|()| inode.value[1].store(0, SeqCst))
     }
 
     /// The upper path at which the stub of this lower path was last seen, if it has moved.

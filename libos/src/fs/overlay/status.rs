@@ -23,7 +23,7 @@ impl Overlay<'_> {
                 return Ok(Stat { device: self.layers.device(), inode, ..stat });
             }
         };
-        let stub = match is_directory {
+        let stub = match is_directory && !inode.has(Flags::REMOVED) {
             true if lower.is_some() && !inode.has(Flags::HAS_STATUS) => None,
             true => self.upper_directory(path)?,
             false => inode.stub().map(|_| self.open_work(inode, libc::O_PATH)).transpose()?,
