@@ -85,7 +85,9 @@ impl Overlay<'_> {
         inode.set(Flags::REMOVED);
         self.records.forget_stub(inode)?;
         // The removal has succeeded, also on a full disk.
-        if inode.has(Flags::HAS_STATUS) && let Ok(stub) = self.make_stub(inode, b"", last) {
+        if inode.has(Flags::HAS_STATUS)
+            && let Ok(stub) = self.make_stub(inode, b"", last)
+        {
             stub.set_times(Some(&[last.accessed, last.modified]))?;
         }
         Ok(())
