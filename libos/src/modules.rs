@@ -94,7 +94,7 @@ modules! {
     { calls syscalls::refused::SYSCALLS, }
     { calls syscalls::select::SYSCALLS, }
     { calls syscalls::signal::SYSCALLS, }
-    { calls syscalls::system::SYSCALLS, }
+    { calls syscalls::system::SYSCALLS, notes crate::base::uts::keeps_note, }
     { calls system::personality::SYSCALLS, }
     { calls time::adjust::SYSCALLS, }
     { calls time::clock::SYSCALLS, }

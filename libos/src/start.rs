@@ -2,6 +2,7 @@
 
 use core::convert::Infallible;
 use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::broker::Duties;
 use sedge_pal::file::path::OpenHow;
@@ -97,7 +98,8 @@ pub fn start(
     for record in [first.record, &table.init] {
         record.set_open_files_limit(pal::process::Limit { soft, hard });
     }
-    Credentials { is_undumpable: true, ..Credentials::new(0, 0) }.publish(&table.init);
+    table.init.credentials.set(Credentials::new(0, 0).shown());
+    table.init.is_undumpable.store(1, Relaxed);
 
     let inherit = |host: HostFd| OpenFd {
         fd: Fd(host.number()),
@@ -231,7 +233,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         )
     });
     match prepared {
-        Ok((image, file)) => exec::replace_program(task, image, file, base_name(&path)),
+        Ok((image, program)) => exec::replace_program(task, image, program, base_name(&path)),
         Err(error) => {
             let reason = match error {
                 ENOENT if is_unknown => "it is in no directory of the image's PATH",

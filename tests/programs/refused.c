@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 
 CASE(the_host_is_out_of_reach) {
-    EXPECT_ERR(SYS(sethostname, bad_pointer(), 1), EPERM);
     EXPECT_ERR(SYS(setns, BAD_FD), EPERM);
     EXPECT_ERR(SYS(unshare, CLONE_NEWUSER), EPERM);
     EXPECT_ERR(SYS(settimeofday, NULL, NULL), EPERM);

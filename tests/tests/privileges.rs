@@ -1,5 +1,5 @@
-//! Performance counters, and what no manifest grants. These cases do not hold natively everywhere,
-//! so they are not in the conformance suite, whose harness they use.
+//! Being root, performance counters, and what no manifest grants. These cases do not hold
+//! natively everywhere, so they are not in the conformance suite, whose harness they use.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ fn run_cases(program: &Path, grant: impl FnOnce(ManifestBuilder) -> ManifestBuil
     let cases = stdout_of(Command::new(program).arg("--list"));
     assert!(!cases.is_empty());
     for case in cases.lines() {
-        stdout_of(
+        let said = stdout_of(
             Command::new("timeout")
                 .arg("60")
                 .arg(sedge_binary())
@@ -47,7 +47,17 @@ fn run_cases(program: &Path, grant: impl FnOnce(ManifestBuilder) -> ManifestBuil
                 .arg(&manifest)
                 .arg(case),
         );
+        if let Some(need) = said.lines().find_map(|line| line.strip_prefix("NEEDS ")) {
+            not_judged(format_args!("{case}, which needs {need}"));
+        }
     }
+}
+
+#[test]
+fn root_has_what_the_host_can_give() {
+    let grant =
+        |manifest: ManifestBuilder| manifest.ids(0, 0).tmpfs("/tmp").set_str("sedge.net", "none");
+    run_cases(&compile("root"), grant);
 }
 
 #[test]

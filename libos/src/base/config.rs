@@ -30,6 +30,8 @@ pub struct Config {
     pub has_unmapped_owners: bool,
     /// The mounts' sources are mounted `nosymfollow` in the instance's namespace.
     pub has_nosymfollow_sources: bool,
+    /// The instance has a network of its own, in which the host lets it bind any port.
+    pub has_own_network: bool,
     /// Whether the first process is pid 1, and not a child of the reaper with that id.
     pub as_pid_1: bool,
     pub hostname: Vec<u8>,

@@ -22,3 +22,4 @@ pub(crate) mod schema;
 pub(crate) mod selection;
 pub(crate) mod span;
 pub(crate) mod text;
+pub(crate) mod uts;

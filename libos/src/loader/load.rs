@@ -39,7 +39,7 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
 
     let entry = bias.wrapping_add(elf.entry);
     let (interpreter_base, start) = match &image.interpreter {
-        Some((Program { file, copy }, elf)) => {
+        Some((Program { file, copy, .. }, elf)) => {
             map_elf(&mut space, elf, source(task, file, copy), 0)
                 .map(|(bias, _)| (bias, bias.wrapping_add(elf.entry)))?
         }
@@ -63,7 +63,7 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
         [AT_EUID, uid.effective.into()],
         [AT_GID, gid.real.into()],
         [AT_EGID, gid.effective.into()],
-        [AT_SECURE, (uid.real != uid.effective || gid.real != gid.effective).into()],
+        [AT_SECURE, image.is_secure.into()],
         host(AT_HWCAP2),
     ];
     let mut layout = stack::build(&mut space, image, auxiliary)?;

@@ -2,18 +2,21 @@
 
 pub(crate) mod elf;
 mod load;
+mod privileges;
 mod stack;
 
 use sedge_pal::file::path::OpenHow;
 use sedge_pal::guest::Sink;
 
 use self::elf::Elf;
+use self::privileges::Inode;
 use crate::base::abi::Quoted;
 use crate::base::abi::signal::{SigSet, plain_info};
 use crate::base::path::{base_name, join};
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::process::checkpoint::Start;
+use crate::process::exec::NewProgram;
 use crate::process::exit::die_of;
 use crate::vfs;
 use crate::vfs::copy::MemoryCopy;
@@ -34,6 +37,7 @@ pub(crate) struct Image {
     path: Vec<u8>,
     arguments: Vec<Vec<u8>>,
     environment: Vec<Vec<u8>>,
+    is_secure: bool,
 }
 
 /// What `execve` was asked to run.
@@ -56,6 +60,9 @@ pub(crate) struct Program {
     file: Arc<File>,
     /// What is read and mapped in its place.
     copy: Option<MemoryCopy>,
+    /// It is needed only while `execve` can fail.
+    #[serde(skip)]
+    inode: Option<Inode>,
 }
 
 impl Program {
@@ -63,15 +70,17 @@ impl Program {
     pub fn check(task: &Task, file: File) -> Result<Self> {
         let file = Arc::new(file);
         let dentry = Dentry::from(file.clone());
-        if file.host.stat()?.file_type() != libc::S_IFREG {
+        let stat = dentry.stat(task)?;
+        if stat.file_type() != libc::S_IFREG {
             return Err(EACCES.because("it is not a regular file"));
         }
         dentry.permission(task, libc::X_OK as u32)?;
-        Ok(match file.operations().executable(task, &file)? {
-            Executable::Itself => Self { file, copy: None },
-            Executable::Copy(copy) => Self { file, copy: Some(copy) },
-            Executable::Replaced(file) => Self { file: Arc::new(file), copy: None },
-        })
+        let (file, copy) = match file.operations().executable(task, &file)? {
+            Executable::Itself => (file, None),
+            Executable::Copy(copy) => (file, Some(copy)),
+            Executable::Replaced(file) => (Arc::new(file), None),
+        };
+        Ok(Self { file, copy, inode: Some(Inode::new(dentry, &stat)) })
     }
 }
 
@@ -85,7 +94,7 @@ fn open(task: &Task, path: &[u8]) -> Result<Program> {
 struct Head<'a>(&'a HostFd, Vec<u8>);
 
 impl<'a> Head<'a> {
-    fn read(Program { file, copy }: &'a Program) -> Result<Self> {
+    fn read(Program { file, copy, .. }: &'a Program) -> Result<Self> {
         let file = copy.as_ref().map_or(&file.host, |copy| &copy.host);
         let mut bytes = vec![0; 1024];
         let len = file.read_at(Sink::own(&mut bytes), 0)?;
@@ -181,8 +190,8 @@ impl Start for Image {
 }
 
 impl Image {
-    /// Follows `#!` lines to an ELF file, and returns that file too.
-    pub fn prepare(task: &Task, request: Request) -> Result<(Self, Arc<File>)> {
+    /// Follows `#!` lines to an ELF file, which alone decides as whom the program runs.
+    pub fn prepare(task: &Task, request: Request) -> Result<(Self, NewProgram)> {
         let Request { program: mut file, path, is_path_usable, mut arguments, environment } =
             request;
         if arguments.is_empty() {
@@ -198,10 +207,14 @@ impl Image {
                     .as_ref()
                     .map(|path| open_interpreter(task, path, &environment));
                 let interpreter = interpreter.transpose()?;
-                let Program { file, copy } = file;
+                let Program { file, copy, inode } = file;
+                let inode = inode.ok_or(ENOEXEC)?;
+                let grant = inode.grant(task)?;
+                let executed = task.credentials().executed(grant)?;
+                let is_secure = executed.is_secure;
                 return Ok((
-                    Self { program, copy, interpreter, path, arguments, environment },
-                    file,
+                    Self { program, copy, interpreter, path, arguments, environment, is_secure },
+                    NewProgram { file, executed, is_readable: inode.is_readable(task) },
                 ));
             }
             let mut line = parse_script(&head.1)?;

@@ -13,9 +13,7 @@ use super::task::Task;
 use super::thread::{Thread, ThreadImage};
 use super::usage::EarlierUsage;
 use crate::base::abi::signal::SigSet;
-use crate::base::accessor::note_credentials;
 use crate::base::config::{Config, ForkMemory};
-use crate::base::credentials::Credentials;
 use crate::base::inode_table::InodeTable;
 use crate::base::instance::Instance;
 use crate::base::ownership::Uses;
@@ -23,6 +21,7 @@ use crate::base::prelude::*;
 use crate::base::registry::Registry;
 use crate::base::rundir::RunDir;
 use crate::base::state::State;
+use crate::base::uts::UtsName;
 use crate::memory::{Memory, patch};
 use crate::signal::timers::Timers;
 use crate::signal::{ProcessSignals, ThreadSignals};
@@ -58,6 +57,13 @@ impl Task {
     #[inline]
     pub fn mounts(&self) -> &'static Mounts {
         &self.process.world.mounts
+    }
+
+    pub fn uts_name(&self, which: UtsName) -> pal::system::machine::Name {
+        let may_be_given =
+            self.registry().is_renamed.load(SeqCst) != 0 || self.snapshot_file() != (0, 0);
+        let given = may_be_given.then(|| which.given(self.instance())).flatten();
+        given.unwrap_or_else(|| which.first(self.instance()))
     }
 }
 
@@ -163,7 +169,7 @@ impl Task {
     }
 }
 
-/// Ids, credentials and other attributes.
+/// Ids and other attributes.
 impl Task {
     #[inline]
     pub fn pid(&self) -> Pid {
@@ -177,29 +183,6 @@ impl Task {
 
     fn attributes(&self) -> MutexGuard<'_, Attributes> {
         self.process.parts.attributes.lock()
-    }
-
-    pub fn with_credentials<T>(&self, look: impl FnOnce(&Credentials) -> T) -> T {
-        look(&self.attributes().credentials)
-    }
-
-    /// `edit` must change nothing if it fails.
-    pub fn change_credentials<T>(
-        &self,
-        edit: impl FnOnce(&mut Credentials) -> Result<T>,
-    ) -> Result<T> {
-        let attributes = &mut *self.attributes();
-        let acting = |of: &Credentials| [of.uid, of.gid].map(|ids| (ids.effective, ids.filesystem));
-        let before = acting(&attributes.credentials);
-        let result = edit(&mut attributes.credentials)?;
-        if acting(&attributes.credentials) != before {
-            attributes.credentials.is_undumpable = true;
-            attributes.parent_death_signal = 0;
-        }
-        attributes.credentials.publish(self.member().record);
-        note_credentials(&self.registry().ownership, self.config(), &attributes.credentials);
-        self.process.proc_info.lock().update(attributes);
-        Ok(result)
     }
 
     pub fn personality(&self) -> u32 {
@@ -300,6 +283,7 @@ impl Task {
             clear_on_exit: thread.clear_on_exit(),
             name: thread.name(),
             used: thread.used.clone(),
+            credentials: self.credentials().clone(),
         }
     }
 }

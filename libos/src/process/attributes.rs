@@ -4,14 +4,12 @@ use core::mem::take;
 use core::ops::Range;
 
 use super::usage::EarlierUsage;
-use crate::base::credentials::Credentials;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{HostFds, Outcome, State};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Attributes {
-    pub credentials: Credentials,
     /// What `PR_SET_PDEATHSIG` asked for, or 0.
     pub parent_death_signal: i32,
     pub personality: u32,
@@ -43,7 +41,6 @@ impl State for Mutex<Attributes> {
 
     fn executed(&self) {
         let mut this = self.lock();
-        this.credentials.executed();
         this.personality &= !(libc::READ_IMPLIES_EXEC as u32);
         this.layout = Layout::default();
     }
@@ -53,7 +50,6 @@ impl State for Mutex<Attributes> {
         let this = self.checkpoint();
         let Layout { code, data, stack_start, arguments, environment, auxiliary } = this.layout;
         to.layout = schema::Layout { code, data, stack_start, arguments, environment, auxiliary };
-        to.credentials = this.credentials.save();
         (to.parent_death_signal, to.personality) = (this.parent_death_signal, this.personality);
         to.used = this.used.save(libc::RUSAGE_SELF)?;
         to.used_by_children = this.used_by_children.save(libc::RUSAGE_CHILDREN)?;
@@ -64,7 +60,6 @@ impl State for Mutex<Attributes> {
         let schema::Layout { code, data, stack_start, arguments, environment, auxiliary } =
             take(&mut from.layout);
         Ok(Attributes {
-            credentials: Credentials::load(take(&mut from.credentials)),
             parent_death_signal: from.parent_death_signal,
             personality: from.personality,
             layout: Layout { code, data, stack_start, arguments, environment, auxiliary },

@@ -16,7 +16,6 @@ use super::task::{Parts, PartsImage, Process, Task, World};
 use super::thread::ThreadImage;
 use super::{children, log};
 use crate::base::abi::signal::{Action, Handler, SigSet, Signal};
-use crate::base::accessor::note_credentials;
 use crate::base::credentials::Credentials;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Registry};
@@ -86,18 +85,16 @@ impl<'a> Checkpoint<'a> {
         let signals =
             ((1..=64).filter(|&signal| ignored.has(signal)).map(ignore).collect(), Vec::new());
         let config = &world.instance.config;
-        let attributes = Attributes {
-            credentials: Credentials::new(config.uid, config.gid),
-            ..Attributes::default()
-        };
-        let parts = PartsImage { files, signals, attributes, ..PartsImage::default() };
+        let groups = config.groups.clone().into();
+        let credentials = Credentials { groups, ..Credentials::new(config.uid, config.gid) };
+        let parts = PartsImage { files, signals, ..PartsImage::default() };
         let process =
             ProcessImage { place: (member.pid, member.index), parts, ..ProcessImage::default() };
         Self {
             world,
             memory: None,
             process,
-            thread: ThreadImage { mask, ..ThreadImage::default() },
+            thread: ThreadImage { mask, credentials, ..ThreadImage::default() },
         }
     }
 
@@ -186,6 +183,7 @@ impl Task {
         let (name, memory) = (self.process.name.clone(), self.memory().lock().save());
         let executable = self.executable().map(|file| file.save()).transpose()?;
         let mut saved = schema::Process { name, executable, memory, ..Default::default() };
+        self.save_credentials(&mut saved)?;
         self.process.parts.save(&mut saved).map(|()| saved)
     }
 
@@ -271,12 +269,6 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
         fail(format_args!("the instance's registry cannot be mapped: {error}"))
     });
     let member = enter(registry, image.place);
-    image.parts.attributes.credentials.publish(member.record);
-    note_credentials(
-        &registry.ownership,
-        &world.instance.config,
-        &image.parts.attributes.credentials,
-    );
     core::mem::forget(image.release);
     let memory = borrowed.unwrap_or_else(|| {
         let mut space = memory.unwrap_or_default();

@@ -10,9 +10,18 @@ use super::signal::route;
 use super::subsystem::Leaving;
 use super::task::Task;
 use super::{checkpoint, exit};
+use crate::base::credentials::exec::Executed;
 use crate::base::prelude::*;
 use crate::base::state::{State, quoted};
 use crate::vfs::File;
+
+/// A program's file, and as whom it will run.
+pub(crate) struct NewProgram {
+    pub file: Arc<File>,
+    pub executed: Executed,
+    /// Whether the caller may read the file.
+    pub is_readable: bool,
+}
 
 /// Fails only if another thread is executing a program already, which ends this one.
 pub(crate) fn end_other_threads(task: &Task) -> Result<()> {
@@ -32,8 +41,36 @@ pub(crate) fn end_other_threads(task: &Task) -> Result<()> {
     Ok(())
 }
 
+/// Keeps whoever has started a privileged program from influencing it.
+fn take_credentials(task: &Task, executed: Executed, is_readable: bool) {
+    const PER_CLEAR_ON_SETID: i32 = libc::READ_IMPLIES_EXEC
+        | libc::ADDR_NO_RANDOMIZE
+        | libc::ADDR_COMPAT_LAYOUT
+        | libc::MMAP_PAGE_ZERO;
+    const USUAL_STACK: u64 = 8 << 20;
+    if executed.is_privileged {
+        task.set_personality(task.personality() & !(PER_CLEAR_ON_SETID as u32));
+    }
+    if executed.is_secure {
+        task.set_parent_death_signal(0);
+        let _ = pal::process::limit(libc::RLIMIT_STACK).and_then(|mut stack| {
+            stack.soft = stack.soft.min(USUAL_STACK);
+            pal::process::prlimit(HostPid::CURRENT, libc::RLIMIT_STACK, Some(&stack))
+        });
+    }
+    task.set_dumpable(is_readable && !task.credentials().acts_as_another());
+    task.commit_credentials(executed.credentials);
+    task.member().record.has_unlike_threads.store(0, Relaxed);
+}
+
 /// Past the point of no return. The calling thread is the only one.
-pub(crate) fn replace_program<S: Start>(task: &Task, start: S, file: Arc<File>, name: &[u8]) -> ! {
+pub(crate) fn replace_program<S: Start>(
+    task: &Task,
+    start: S,
+    program: NewProgram,
+    name: &[u8],
+) -> ! {
+    let NewProgram { file, executed, is_readable } = program;
     let process = &task.process;
     pal::signal::stop_receiving();
     route::collect(task);
@@ -44,8 +81,9 @@ pub(crate) fn replace_program<S: Start>(task: &Task, start: S, file: Arc<File>, 
     }
     task.member().record.has_executed.store(1, Relaxed);
     if task.tid() != task.pid() {
-        task.registry().remove_thread(task.tid());
+        task.registry().remove_thread(&task.member(), task.tid());
     }
+    take_credentials(task, executed, is_readable);
 
     // Loading in place is a short cut. The host's `execve` is needed to leave memory that another
     // process uses, and for a thread to take over the process's host id.

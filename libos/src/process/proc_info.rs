@@ -19,11 +19,6 @@ pub(crate) struct ProcInfo {
     pub environment: Span,
     pub auxiliary: Span,
     pub stack_start: u64,
-    /// The user and the group.
-    pub filesystem_ids: [u32; 2],
-    pub groups: Span,
-    /// The bounding and ambient capabilities, and whether there are no new privileges.
-    pub privileges: [u64; 3],
 
     /// Where Sedge itself is.
     pub reserved: [Span; 3],
@@ -44,9 +39,8 @@ pub(crate) struct ProcInfo {
 }
 
 impl ProcInfo {
-    /// It points into `attributes`, and so must follow each change of the layout or the credentials.
-    pub(super) fn update(&mut self, Attributes { layout, credentials, .. }: &Attributes) {
-        let sets = &credentials.capabilities;
+    /// It points into `attributes`, and so must follow each change of the layout.
+    pub(super) fn update(&mut self, Attributes { layout, .. }: &Attributes) {
         *self = Self {
             code: (&layout.code).into(),
             data: (&layout.data).into(),
@@ -54,9 +48,6 @@ impl ProcInfo {
             environment: (&layout.environment).into(),
             auxiliary: Span::of(&layout.auxiliary),
             stack_start: layout.stack_start,
-            filesystem_ids: [credentials.uid.filesystem, credentials.gid.filesystem],
-            groups: Span::of(&credentials.groups),
-            privileges: [sets.bounding, sets.ambient, credentials.no_new_privileges.into()],
             ..*self
         };
     }

@@ -1,6 +1,6 @@
 //! Looking into another process of the instance.
 
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use zerocopy::IntoBytes;
 
@@ -10,12 +10,21 @@ use crate::base::prelude::*;
 use crate::base::registry::Member;
 use crate::vfs::{FdTable, Label};
 
+/// Linux's `ptrace_may_access`, for the thread `tid` of `process`.
+pub(crate) fn may_inspect(task: &Task, process: &Member, tid: Pid, is_by_file: bool) -> bool {
+    let is_dumpable = process.record.is_undumpable.load(Relaxed) == 0;
+    process.pid == task.pid()
+        || task.credentials().may_inspect(
+            &task.credentials_of(process, tid),
+            is_dumpable,
+            is_by_file,
+        )
+}
+
 /// A thread that the caller may look into, and its process.
 pub(crate) fn inspected(task: &Task, tid: Pid) -> Result<(Member, HostPid)> {
     let (member, host) = task.registry().thread(tid)?;
-    let is_allowed =
-        member.pid == task.pid() || task.with_credentials(|own| own.may_inspect(member.record));
-    if is_allowed { Ok((member, host)) } else { Err(EPERM) }
+    if may_inspect(task, &member, tid, false) { Ok((member, host)) } else { Err(EPERM) }
 }
 
 /// What a process shows of one of its fds.

@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeMap;
 use core::any::Any;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -84,6 +84,9 @@ pub(crate) struct Task {
     pub(super) process: Arc<Process>,
     /// The part that the process's other threads can see.
     pub(super) thread: Arc<Thread>,
+    pub(super) credentials: RefCell<Credentials>,
+    /// Linux's `PF_NPROC_EXCEEDED`.
+    pub(super) has_joined_full_user: Cell<bool>,
     member: Member,
     signals: TaskSignals,
     call: CallState,
@@ -160,10 +163,13 @@ impl Task {
     ) -> Self {
         let (config, signals) = (&process.world.instance.config, TaskSignals::default());
         signals.alt_stack.set(alt_stack);
+        let credentials = RefCell::new(thread.credentials.lock().clone());
         Self {
             is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
             process,
             thread,
+            credentials,
+            has_joined_full_user: Cell::new(false),
             member,
             signals,
             call: CallState::default(),
@@ -199,6 +205,7 @@ impl Task {
     fn publish(&self) {
         let Self { process, thread, member, .. } = self;
         thread.host_tid.store(member.host, Relaxed);
+        member.record.credentials.set(thread.shown.get());
         process.threads.lock().insert(member.pid, thread.clone());
         process.proc_info.lock().thread_signals = thread.signals.addresses();
         member.record.proc_info.store(process.proc_info.data_ptr() as u64, Release);

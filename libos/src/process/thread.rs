@@ -9,6 +9,8 @@ use sedge_pal::signal::SigInfo;
 use super::clone_args::{CloneArgs, CloneFlags};
 use super::usage::EarlierUsage;
 use crate::base::abi::signal::{AltStack, SigSet, is_from_timer};
+use crate::base::credentials::Credentials;
+use crate::base::credentials::shown::SharedCredentials;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::signal::ThreadSignals;
@@ -23,6 +25,9 @@ pub(crate) struct Thread {
     pub(super) clear_on_exit: AtomicU64,
     pub(super) name: Mutex<Name>,
     pub(super) used: EarlierUsage,
+    /// Copies of its task's, for its own process and for others.
+    pub(super) credentials: Mutex<Credentials>,
+    pub(super) shown: SharedCredentials,
 }
 
 /// As in `/proc/self/comm`. It ends in NUL.
@@ -37,6 +42,8 @@ pub(crate) fn thread_name(text: &[u8]) -> Name {
 
 impl Thread {
     pub(super) fn new(tid: Pid, image: ThreadImage) -> Self {
+        let shown = SharedCredentials::default();
+        shown.set(image.credentials.shown());
         Self {
             tid,
             host_tid: AtomicHostPid::default(),
@@ -45,6 +52,8 @@ impl Thread {
             clear_on_exit: AtomicU64::new(image.clear_on_exit.0),
             name: Mutex::new(image.name),
             used: image.used,
+            credentials: Mutex::new(image.credentials),
+            shown,
         }
     }
 
@@ -96,6 +105,7 @@ pub(crate) struct ThreadImage {
     pub clear_on_exit: GuestAddr,
     pub name: Name,
     pub used: EarlierUsage,
+    pub credentials: Credentials,
 }
 
 impl ThreadImage {
@@ -109,6 +119,7 @@ impl ThreadImage {
             alt_stack,
             clear_on_exit: args.clear_on_exit(),
             name: self.name,
+            credentials: self.credentials,
             ..Self::default()
         }
     }
@@ -121,13 +132,14 @@ impl ThreadImage {
             pending: self.pending,
             name: thread_name(name),
             used: self.used,
+            credentials: self.credentials,
             ..Self::default()
         }
     }
 
-    /// It runs on the thread itself, whose usage it adds.
+    /// It runs on the thread itself, whose usage it adds. The process saves the credentials.
     pub fn save(self) -> schema::ThreadImage {
-        let Self { mask, pending, alt_stack, clear_on_exit, name, used } = self;
+        let Self { mask, pending, alt_stack, clear_on_exit, name, used, credentials: _ } = self;
         let attributes = schema::ThreadAttributes {
             name,
             used: used.save(libc::RUSAGE_THREAD).unwrap_or_default(),
@@ -135,9 +147,9 @@ impl ThreadImage {
         schema::ThreadImage { mask, pending, alt_stack, clear_on_exit, attributes }
     }
 
-    pub fn load(saved: schema::ThreadImage) -> Self {
+    pub fn load(saved: schema::ThreadImage, credentials: Credentials) -> Self {
         let schema::ThreadImage { mask, pending, alt_stack, clear_on_exit, attributes } = saved;
         let (name, used) = (attributes.name, EarlierUsage::load(attributes.used));
-        Self { mask, pending, alt_stack, clear_on_exit, name, used }
+        Self { mask, pending, alt_stack, clear_on_exit, name, used, credentials }
     }
 }

@@ -23,7 +23,10 @@ pub(crate) fn exit_thread(task: &Task, status: u8) {
     route::pass_on(task, SigSet(!0));
     task.signals_changed(SigSet(0));
     if task.tid() != task.pid() {
-        task.registry().remove_thread(task.tid());
+        task.registry().remove_thread(&task.member(), task.tid());
+    } else {
+        // The process's record goes on pointing at them.
+        core::mem::forget(task.credentials().groups.clone());
     }
     leave_memory(task);
     if is_last {

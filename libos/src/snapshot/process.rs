@@ -20,7 +20,7 @@ use crate::base::registry::Member;
 use crate::base::schema::{self, IntervalTimers, ProcessEntry, ProcessState, Running, Settings};
 use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::{self, Mapping, PageWriter};
-use crate::process::{Task, random};
+use crate::process::{Task, limits, random};
 use crate::vfs::saver::FdInfo;
 use crate::vfs::{self, FsContext};
 
@@ -53,6 +53,7 @@ pub(super) fn entry(
 ) -> ProcessEntry {
     let (record, parent) =
         (member.record, task.registry().by_host(host.parent).map(|parent| parent.pid));
+    let shown = record.credentials.get();
     ProcessEntry {
         pid: member.pid,
         parent,
@@ -61,16 +62,16 @@ pub(super) fn entry(
         session: record.session.get().0,
         exit_signal: host.exit_signal,
         has_executed: record.has_executed.load(SeqCst) != 0,
-        ids: [&record.uids, &record.gids].map(|ids| ids.each_ref().map(|id| id.load(SeqCst))),
+        ids: [shown.uid.three(), shown.gid.three()],
         open_files: record.open_files.each_ref().map(|limit| limit.load(SeqCst)),
         state,
     }
 }
 
-fn settings() -> Result<Settings> {
+fn settings(task: &Task) -> Result<Settings> {
     let umask = pal::process::set_umask(0);
     pal::process::set_umask(umask);
-    let limits = (0..=libc::RLIMIT_RTTIME).map(pal::process::limit);
+    let limits = (0..=libc::RLIMIT_RTTIME).map(|it| limits::get(task, &task.member(), it));
     Ok(Settings {
         limits: limits.collect::<Result<_>>()?,
         umask,
@@ -162,7 +163,7 @@ impl Report {
             name: String::from(task.program_name()),
             threads,
             regions: Vec::new(),
-            settings: settings()?,
+            settings: settings(task)?,
             interval_timers,
             timers: task.timers().save()?,
             locks_and_owners,

@@ -4,6 +4,8 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::process::ForkOptions;
 
+use crate::base::credentials::ids::Ids;
+use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Record};
 use crate::base::schema::{FdTarget, Instance, ProcessEntry, ProcessState};
@@ -26,9 +28,13 @@ pub(super) fn fd_ceiling(all: &[ProcessEntry]) -> i32 {
 /// Fills in the part of a record that holds no host ids.
 fn publish(saved: &ProcessEntry, record: &Record) {
     record.has_executed.store(saved.has_executed.into(), SeqCst);
-    for (slot, &id) in record.uids.iter().chain(&record.gids).zip(saved.ids.as_flattened()) {
-        slot.store(id, SeqCst);
-    }
+    let [uid, gid] = saved.ids.map(|[real, effective, saved]| Ids {
+        real,
+        effective,
+        saved,
+        filesystem: effective,
+    });
+    record.credentials.set(Shown { uid, gid, ..Shown::default() });
     for (slot, limit) in record.open_files.iter().zip(saved.open_files) {
         slot.store(limit, SeqCst);
     }

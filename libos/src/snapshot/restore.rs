@@ -21,6 +21,7 @@ use crate::memory::AddressSpace;
 use crate::memory::image::Region;
 use crate::objects::host::terminal;
 use crate::process::checkpoint::{self, Checkpoint, Start};
+use crate::process::credentials::RestoredCredentials;
 use crate::process::{Task, ThreadImage};
 use crate::vfs::saver::Restore;
 
@@ -236,9 +237,11 @@ impl Snapshot {
             let mut process: schema::Process = decode(&core::mem::take(&mut running.checkpoint))?;
             let memory = AddressSpace::load(core::mem::take(&mut process.memory))?;
             let thread = core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image);
-            Ok(((process, fds), memory, ThreadImage::load(thread)))
+            let credentials = RestoredCredentials::take(&mut process)?;
+            let thread = ThreadImage::load(thread, credentials.of(member.pid));
+            Ok(((process, fds), memory, thread, credentials))
         };
-        let (process, memory, thread) = match prepare() {
+        let (process, memory, thread, credentials) = match prepare() {
             Ok(prepared) => prepared,
             Err(refusal) => return barrier.pass(Err(refusal)),
         };
@@ -247,7 +250,14 @@ impl Snapshot {
             Ok(checkpoint) => checkpoint,
             Err(refusal) => return barrier.pass(Err(refusal)),
         };
-        let start = RestoredProcess { running, pages, inodes: built.inodes, open_files, barrier };
+        let start = RestoredProcess {
+            running,
+            credentials,
+            pages,
+            inodes: built.inodes,
+            open_files,
+            barrier,
+        };
         let (bytes, fds) = checkpoint.to_bytes(&start);
         pal::process::restart(bytes, fds, checkpoint::restore::<RestoredProcess>)
     }

@@ -22,12 +22,14 @@ use crate::base::state::{About, Outcome};
 use crate::memory::image::Region;
 use crate::process::checkpoint::Start;
 use crate::process::cpu::Processor;
+use crate::process::credentials::RestoredCredentials;
 use crate::process::fork::spawn_thread;
-use crate::process::{Halt, Task, ThreadImage};
+use crate::process::{Halt, Task, ThreadImage, limits};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct RestoredProcess {
     pub running: Running,
+    pub credentials: RestoredCredentials,
     pub pages: HostFd,
     pub inodes: Vec<HostFd>,
     pub open_files: u64,
@@ -39,11 +41,13 @@ impl Start for RestoredProcess {
     const NAME: &str = "restored";
 
     fn run(self, task: &Task) {
-        let Self { running, pages, inodes, open_files, barrier } = self;
+        let Self { running, credentials, pages, inodes, open_files, barrier } = self;
+        credentials.publish(task);
         let freeze = task.subsystem::<Requests>().freezer.freeze(task, Halt::BetweenCalls);
         let (round, interval_timers) =
             (freeze.as_ref().map_or(0, Freeze::round), running.interval_timers);
-        let restored = restore_process(task, running, (pages, inodes), open_files, round);
+        let restored =
+            restore_process(task, (running, credentials), (pages, inodes), open_files, round);
         barrier.pass(restored.about(format_args!("process {}", task.pid())));
         for (which, (value, interval)) in
             (0..).zip(interval_timers).filter(|(_, timer)| *timer != Default::default())
@@ -58,7 +62,7 @@ impl Start for RestoredProcess {
 /// Its further threads wait for `round` to end.
 fn restore_process(
     task: &Task,
-    saved: Running,
+    (saved, credentials): (Running, RestoredCredentials),
     (pages, inodes): (HostFd, Vec<HostFd>),
     open_files: u64,
     round: u32,
@@ -73,25 +77,21 @@ fn restore_process(
     task.memory().lock().locks.0 = saved.memory_locks;
     let mut threads = saved.threads.into_iter();
     let first = threads.next().ok_or(EIO)?;
-    threads.try_for_each(|thread| spawn(task, thread, round)).about("a thread")?;
+    threads.try_for_each(|thread| spawn(task, thread, &credentials, round)).about("a thread")?;
     restore_thread(task, first)?;
     saved.locks_and_owners.iter().try_for_each(|it| locks::restore(task, it))?;
     task.timers().load(saved.timers, task.registry()).about("a timer")?;
     task.signals_changed(SigSet(!0));
-    Ok(restore_settings(&saved.settings)?)
+    Ok(restore_settings(task, &saved.settings)?)
 }
 
 /// No limit rises above the restorer's hard one. That on fds is the LibOS's own.
-fn restore_settings(settings: &Settings) -> Result<()> {
+fn restore_settings(task: &Task, settings: &Settings) -> Result<()> {
     for (resource, saved) in
         (0..).zip(&settings.limits).filter(|(resource, _)| *resource != libc::RLIMIT_NOFILE)
     {
         let hard = saved.hard.min(pal::process::limit(resource)?.hard);
-        pal::process::prlimit(
-            HostPid::CURRENT,
-            resource,
-            Some(&Limit { soft: saved.soft.min(hard), hard }),
-        )?;
+        limits::set(task, &task.member(), resource, Limit { soft: saved.soft.min(hard), hard })?;
     }
     pal::process::set_umask(settings.umask);
     if settings.huge_pages_off != 0 {
@@ -100,8 +100,14 @@ fn restore_settings(settings: &Settings) -> Result<()> {
     Request::SetSubreaper.make([settings.is_subreaper.into(), 0, 0, 0]).map(drop)
 }
 
-fn spawn(task: &Task, mut saved: Thread, round: u32) -> Result<()> {
-    let (tid, image) = (saved.tid, ThreadImage::load(core::mem::take(&mut saved.image)));
+fn spawn(
+    task: &Task,
+    mut saved: Thread,
+    credentials: &RestoredCredentials,
+    round: u32,
+) -> Result<()> {
+    let tid = saved.tid;
+    let image = ThreadImage::load(core::mem::take(&mut saved.image), credentials.of(tid));
     let begin = move |task: &Task| {
         if let Err(error) = restore_thread(task, saved) {
             pal::process::fail_with(format_args!("cannot restore thread {tid}: {error}"));

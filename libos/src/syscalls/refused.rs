@@ -31,7 +31,6 @@ refused! {
     System, EPERM, "it needs a privilege on the host":
         init_module finit_module delete_module kexec_load kexec_file_load reboot acct iopl ioperm
         vhangup bpf;
-    System, EPERM, "the manifest decides the host name": sethostname setdomainname;
     System, EPERM, "the kernel's log and the namespaces are the host's": syslog setns;
     System, ENOSYS, "the keyrings are those of the host's user": add_key request_key keyctl;
     System, ENOSYS, "a guest's filter or ruleset would apply to the LibOS's own calls":

@@ -18,6 +18,7 @@ use super::origin::{Origin, VirtualPath};
 use super::saver::Saving;
 use crate::base::abi::{Buffers, TransferFlags, Whence};
 use crate::base::caller::Caller;
+use crate::base::owners::Owners;
 use crate::base::prelude::*;
 use crate::base::state::{Outcome, encode, refuse};
 
@@ -94,6 +95,16 @@ pub(crate) trait FileOperations: Any + Send + Sync {
     /// The size of its content, if the host fd does not have that.
     fn size(&self, caller: &dyn Caller, file: &File) -> Result<Option<i64>> {
         Ok(None)
+    }
+
+    /// Its owners and mode, if the host fd has nothing to do with those.
+    fn owners(&self, caller: &dyn Caller, file: &File) -> Result<Option<Owners>> {
+        Ok(None)
+    }
+
+    /// `chmod` and `chown`, for a file that has [`Self::owners`].
+    fn set_owners(&self, caller: &dyn Caller, file: &File, owners: Owners) -> Result<()> {
+        Err(EPERM)
     }
 
     /// `len` is not negative.

@@ -34,6 +34,13 @@ impl Dentry {
         self.mutability(task) == Mutability::ReadOnly
     }
 
+    /// Whether set-ID bits and file capabilities have no effect. In a read-only mount of the host's
+    /// they are meant for the host's users, and no guest can have given them.
+    pub fn is_nosuid(&self, task: &impl Context) -> bool {
+        let is_hosts = |mount: &MountSpec| mount.read_only && mount.lower.is_none();
+        self.mount(task).is_none_or(|mount| mount.source.is_none() || is_hosts(mount))
+    }
+
     /// Its status, with the guest's owners.
     pub fn stat(&self, task: &impl Context) -> Result<Stat> {
         let mut stat = Stat::default();

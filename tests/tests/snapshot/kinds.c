@@ -10,6 +10,7 @@
 #include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/msg.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/signalfd.h>
@@ -249,6 +250,33 @@ static void settings(void) {
     CHECK(child == 4 && succeeds(child));
 }
 
+static void *stay_another_user(void *turns) {
+    gid_t group = 9;
+    CHECK(syscall(SYS_setgroups, 1, &group) == 0 && syscall(SYS_setresuid, 5, 6, 7) == 0);
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    pthread_barrier_wait(turns);
+    pthread_barrier_wait(turns);
+    CHECK(getuid() == 5 && geteuid() == 6 && getgroups(1, &group) == 1 && group == 9);
+    CHECK(prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1 && fork() == -1 && errno == EAGAIN);
+    return NULL;
+}
+
+static void credentials(void) {
+    pthread_t thread;
+    pthread_barrier_t turns;
+    struct rlimit limit = {1, 2};
+    char name[16];
+    CHECK(setrlimit(RLIMIT_NPROC, &limit) == 0 && sethostname("marsh", 5) == 0);
+    CHECK(pthread_barrier_init(&turns, NULL, 2) == 0 && pthread_create(&thread, NULL, stay_another_user, &turns) == 0);
+    pthread_barrier_wait(&turns);
+    snapshot();
+    pthread_barrier_wait(&turns);
+    CHECK(pthread_join(thread, NULL) == 0 && geteuid() == 0 && getgroups(0, NULL) == 0);
+    CHECK(prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0 && prctl(PR_GET_DUMPABLE) == 0);
+    CHECK(getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_cur == 1 && limit.rlim_max == 2);
+    CHECK(gethostname(name, sizeof name) == 0 && !strcmp(name, "marsh"));
+}
+
 static int poll_bits(int fd) {
     struct pollfd watch = {fd, POLLIN, 0};
     return poll(&watch, 1, 0) < 0 ? -1 : watch.revents;
@@ -400,6 +428,7 @@ int main(int count, char **words) {
     KIND(owners_and_pidfds);
     KIND(system_v);
     KIND(settings);
+    KIND(credentials);
     KIND(fifos);
     KIND(cpu_time);
     KIND(program_data);

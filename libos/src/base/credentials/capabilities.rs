@@ -1,10 +1,7 @@
 //! Virtual capabilities. They follow Linux's rules, and give no power over the host.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use super::ids::Ids;
 use crate::base::prelude::*;
-use crate::base::registry::Record;
 
 macro_rules! capabilities {
     ($($name:ident = $number:literal)*) => {
@@ -61,7 +58,7 @@ constants! {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Capabilities {
     pub effective: u64,
     pub permitted: u64,
@@ -90,30 +87,8 @@ pub(crate) fn require(is_allowed: bool) -> Result<()> {
 }
 
 impl Capabilities {
-    pub(crate) fn publish(&self, record: &Record) {
-        for (set, shared) in
-            [self.effective, self.permitted, self.inheritable].into_iter().zip(&record.capabilities)
-        {
-            shared.store(set, Relaxed);
-        }
-    }
-
     fn may_change_sets(&self) -> bool {
         self.effective & Capability::CAP_SETPCAP.bit() != 0
-    }
-
-    /// No program has file capabilities, but root acts as if each had them all.
-    pub(crate) fn executed(&mut self, uid: Ids, no_new_privileges: bool) {
-        let is_root = |id| id == 0 && !self.secure_bits.contains(SecureBits::SECBIT_NOROOT);
-        let gained = if is_root(uid.real) || is_root(uid.effective) {
-            self.bounding | self.inheritable
-        } else {
-            0
-        };
-        self.permitted =
-            self.ambient | if no_new_privileges { gained & self.permitted } else { gained };
-        self.effective = if is_root(uid.effective) { self.permitted } else { self.ambient };
-        self.secure_bits.remove(SecureBits::SECBIT_KEEP_CAPS);
     }
 
     pub(crate) fn user_changed(&mut self, old: Ids, new: Ids) {

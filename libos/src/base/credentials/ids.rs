@@ -1,8 +1,13 @@
 //! The four ids of a user or a group, and the rules by which they change.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::base::prelude::*;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, FromBytes, IntoBytes, Immutable,
+)]
+#[repr(C)]
 pub(crate) struct Ids {
     pub real: u32,
     pub effective: u32,
@@ -25,8 +30,13 @@ impl Ids {
         Self { real: id, effective: id, saved: id, filesystem: id }
     }
 
+    /// Real, effective and saved.
+    pub fn three(self) -> [u32; 3] {
+        [self.real, self.effective, self.saved]
+    }
+
     pub fn holds(self, id: u32) -> bool {
-        [self.real, self.effective, self.saved].contains(&id)
+        self.three().contains(&id)
     }
 
     fn with_effective(self, effective: u32) -> Self {

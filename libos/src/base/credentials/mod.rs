@@ -2,52 +2,62 @@
 //! change the host's.
 
 pub(crate) mod capabilities;
+pub(crate) mod exec;
 pub(crate) mod ids;
+pub(crate) mod shown;
 
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ops::Deref;
 
-use self::capabilities::{Capabilities, Capability, SecureBits};
+use self::capabilities::{ALL_CAPABILITIES, Capabilities, Capability, SecureBits};
 use self::ids::Ids;
+use self::shown::Shown;
 use super::prelude::*;
-use super::registry::Record;
 use super::schema;
+use super::span::Span;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// A thread's.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Credentials {
     pub uid: Ids,
     pub gid: Ids,
-    /// Sorted.
-    pub groups: Vec<u32>,
+    pub groups: Groups,
     pub capabilities: Capabilities,
     pub no_new_privileges: bool,
-    /// Others may not look into the process's memory.
-    pub is_undumpable: bool,
 }
 
-fn shared_ids(ids: &[AtomicU32; 3]) -> [u32; 3] {
-    ids.each_ref().map(|id| id.load(Relaxed))
+/// Supplementary groups, sorted. A copy allocates nothing.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Groups(Option<Arc<[u32]>>);
+
+impl From<Vec<u32>> for Groups {
+    fn from(mut groups: Vec<u32>) -> Self {
+        groups.sort_unstable();
+        Self((!groups.is_empty()).then(|| groups.into()))
+    }
+}
+
+impl Deref for Groups {
+    type Target = [u32];
+
+    #[inline]
+    fn deref(&self) -> &[u32] {
+        self.0.as_deref().unwrap_or_default()
+    }
 }
 
 impl Credentials {
+    pub const MOST_GROUPS: usize = 65536;
+
     /// Those of the first process. User 0 has every capability.
     pub fn new(uid: u32, gid: u32) -> Self {
-        let mut credentials = Self { uid: Ids::all(uid), gid: Ids::all(gid), ..Self::default() };
-        credentials.executed();
-        credentials
+        let all = if uid == 0 { ALL_CAPABILITIES } else { 0 };
+        let capabilities = Capabilities { effective: all, permitted: all, ..Default::default() };
+        Self { uid: Ids::all(uid), gid: Ids::all(gid), capabilities, ..Self::default() }
     }
 
-    pub fn executed(&mut self) {
-        for ids in [&mut self.uid, &mut self.gid] {
-            (ids.saved, ids.filesystem) = (ids.effective, ids.effective);
-        }
-        self.capabilities.executed(self.uid, self.no_new_privileges);
-        self.is_undumpable =
-            self.uid.real != self.uid.effective || self.gid.real != self.gid.effective;
-    }
-
-    pub fn save(self) -> schema::Credentials {
-        let Self { uid, gid, groups, capabilities, no_new_privileges, is_undumpable } = self;
+    pub fn save(self, is_undumpable: bool) -> schema::Credentials {
+        let Self { uid, gid, groups, capabilities, no_new_privileges } = self;
+        let groups = groups.to_vec();
         let [uid, gid] = [uid, gid].map(|Ids { real, effective, saved, filesystem }| schema::Ids {
             real,
             effective,
@@ -75,7 +85,7 @@ impl Credentials {
             groups,
             capabilities,
             no_new_privileges,
-            is_undumpable,
+            is_undumpable: _,
         } = saved;
         let [uid, gid] = [uid, gid].map(|schema::Ids { real, effective, saved, filesystem }| Ids {
             real,
@@ -94,39 +104,74 @@ impl Credentials {
         let secure_bits = SecureBits(secure_bits.0);
         let capabilities =
             Capabilities { effective, permitted, inheritable, bounding, ambient, secure_bits };
-        Self { uid, gid, groups, capabilities, no_new_privileges, is_undumpable }
+        Self { uid, gid, groups: groups.into(), capabilities, no_new_privileges }
     }
 
-    /// Lets other processes see them.
-    pub fn publish(&self, record: &Record) {
-        for (ids, shared) in [(self.uid, &record.uids), (self.gid, &record.gids)] {
-            for (id, shared) in [ids.real, ids.effective, ids.saved].into_iter().zip(shared) {
-                shared.store(id, Relaxed);
-            }
+    /// It points at the groups, and holds for as long as a copy of these credentials lives.
+    pub fn shown(&self) -> Shown {
+        let Capabilities { effective, permitted, inheritable, bounding, ambient, .. } =
+            self.capabilities;
+        Shown {
+            uid: self.uid,
+            gid: self.gid,
+            effective,
+            permitted,
+            inheritable,
+            bounding,
+            ambient,
+            no_new_privileges: self.no_new_privileges.into(),
+            groups: Span::of(&self.groups),
         }
-        self.capabilities.publish(record);
-        record.is_undumpable.store(self.is_undumpable.into(), Relaxed);
     }
 
+    #[inline]
     pub fn can(&self, capability: Capability) -> bool {
         self.capabilities.effective & capability.bit() != 0
     }
 
-    /// Whether every id of the other process is this one's real id.
-    pub fn is_same_as(&self, other: &Record) -> bool {
-        shared_ids(&other.uids) == [self.uid.real; 3]
-            && shared_ids(&other.gids) == [self.gid.real; 3]
+    /// Linux's `in_group_p`.
+    pub fn is_in_group(&self, gid: u32) -> bool {
+        self.gid.filesystem == gid || self.groups.binary_search(&gid).is_ok()
     }
 
-    /// Whether this process may change how the other is scheduled.
-    pub fn may_schedule(&self, other: &Record) -> bool {
-        shared_ids(&other.uids)[..2].contains(&self.uid.effective)
+    /// Whether an effective id is not the real one.
+    pub fn acts_as_another(&self) -> bool {
+        self.uid.real != self.uid.effective || self.gid.real != self.gid.effective
+    }
+
+    /// Whether a process that changes to these must be kept from its old user's eyes.
+    pub fn is_another_actor_than(&self, old: &Self) -> bool {
+        let acting = |of: &Self| [of.uid, of.gid].map(|ids| (ids.effective, ids.filesystem));
+        acting(self) != acting(old)
+            || self.capabilities.permitted & !old.capabilities.permitted != 0
+    }
+
+    /// Whether every id of the other thread is this one's real id.
+    pub fn is_same_as(&self, other: &Shown) -> bool {
+        other.uid.three() == [self.uid.real; 3] && other.gid.three() == [self.gid.real; 3]
+    }
+
+    pub fn may_signal(&self, other: &Shown) -> bool {
+        let is_theirs = |id| id == other.uid.real || id == other.uid.saved;
+        is_theirs(self.uid.real) || is_theirs(self.uid.effective) || self.can(Capability::CAP_KILL)
+    }
+
+    /// Whether this thread may change how the other is scheduled.
+    pub fn may_schedule(&self, other: &Shown) -> bool {
+        [other.uid.real, other.uid.effective].contains(&self.uid.effective)
+            && other.permitted & !self.capabilities.permitted == 0
             || self.can(Capability::CAP_SYS_NICE)
     }
 
-    /// Whether this process may look into the other, as a debugger does.
-    pub fn may_inspect(&self, other: &Record) -> bool {
-        self.is_same_as(other) && other.is_undumpable.load(Relaxed) == 0
+    /// Whether this thread may look into the other, as a debugger does. For `/proc` the ids that
+    /// count are those for files.
+    pub fn may_inspect(&self, other: &Shown, is_dumpable: bool, is_by_file: bool) -> bool {
+        let (uid, gid, capabilities) = match is_by_file {
+            true => (self.uid.filesystem, self.gid.filesystem, self.capabilities.effective),
+            false => (self.uid.real, self.gid.real, self.capabilities.permitted),
+        };
+        let is_same = other.uid.three() == [uid; 3] && other.gid.three() == [gid; 3];
+        is_same && is_dumpable && other.permitted & !capabilities == 0
             || self.can(Capability::CAP_SYS_PTRACE)
     }
 }
@@ -161,7 +206,7 @@ mod tests {
         for no_new_privileges in [false, true] {
             let mut credentials = Credentials { no_new_privileges, ..Credentials::new(0, 0) };
             credentials.capabilities.set([0; 3]).unwrap();
-            credentials.executed();
+            let credentials = credentials.executed(exec::Grant::default()).unwrap().credentials;
             assert_eq!(credentials.can(Capability::CAP_KILL), !no_new_privileges);
         }
     }

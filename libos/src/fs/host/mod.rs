@@ -224,6 +224,7 @@ impl FileSystem for HostFs {
         let mut stat = file.host.stat()?;
         stat.size = file.operations().size(caller, file)?.unwrap_or(stat.size);
         give_guest_owners(caller, &mut stat);
+        file.operations().owners(caller, file)?.inspect(|owners| owners.apply(&mut stat));
         Ok(stat)
     }
 
@@ -238,6 +239,9 @@ impl FileSystem for HostFs {
         let mut stat = file.host.statx(b"", sync, mask)?;
         stat.size = file.operations().size(caller, file)?.map_or(stat.size, |size| size as u64);
         give_guest_owners_extended(caller, &mut stat);
+        if let Some(owners) = file.operations().owners(caller, file)? {
+            (stat.uid, stat.gid, stat.mode) = (owners.uid, owners.gid, owners.mode as u16);
+        }
         Ok(Some(stat))
     }
 
@@ -315,6 +319,19 @@ impl FileSystem for HostFs {
 
     fn change(&self, caller: &dyn Caller, dentry: &Dentry, change: Change<'_>) -> Result<()> {
         let file = file_of(dentry)?;
+        if let Some(mut owners) = file.operations().owners(caller, file)? {
+            let or_kept = |new, old| if new == u32::MAX { old } else { new };
+            match change {
+                Change::Mode(mode) => owners.mode = owners.mode & libc::S_IFMT | mode & 0o7777,
+                Change::Owners(uid, gid) => {
+                    (owners.uid, owners.gid) = (or_kept(uid, owners.uid), or_kept(gid, owners.gid))
+                }
+                _ => {}
+            }
+            if matches!(change, Change::Mode(_) | Change::Owners(..)) {
+                return file.operations().set_owners(caller, file, owners);
+            }
+        }
         overriding(caller, &[(file, b"")], || match change {
             Change::Mode(mode) => owned::change_mode(caller, file, mode),
             Change::Owners(uid, gid) => owned::change_owners(caller, file, uid, gid),

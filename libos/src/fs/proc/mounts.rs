@@ -15,7 +15,7 @@ struct Row {
     path: Vec<u8>,
     filesystem: &'static str,
     access: &'static str,
-    is_noexec: bool,
+    options: String,
 }
 
 /// The number by which `mountinfo`, `fdinfo` and `statx` know a mount.
@@ -34,15 +34,17 @@ fn collect(task: &Task, anchor: &Anchor, outer: Option<u32>, rows: &mut Vec<Row>
             root.filesystem(task).describe(root)
         {
             let (path, device) = (join(&spec.path, path), device.unwrap_or(own_device));
-            rows.push(Row { id, parent, device, path, filesystem, access, is_noexec });
+            let options = options(root.is_nosuid(task), is_noexec);
+            rows.push(Row { id, parent, device, path, filesystem, access, options });
             (id, parent) = (id + task.config().mounts.len() as u32, self::id(index));
         }
     }
     task.mounts().children(anchor).try_for_each(|child| collect(task, child, mount, rows))
 }
 
-fn options(is_noexec: bool) -> &'static str {
-    if is_noexec { "noexec,relatime" } else { "relatime" }
+fn options(is_nosuid: bool, is_noexec: bool) -> String {
+    let given = [(is_nosuid, "nosuid,"), (is_noexec, "noexec,"), (true, "relatime")];
+    given.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
 }
 
 fn table(task: &Task, push: impl Fn(&mut Text, Row)) -> Result<Text> {
@@ -54,17 +56,17 @@ fn table(task: &Task, push: impl Fn(&mut Text, Row)) -> Result<Text> {
 }
 
 pub(crate) fn mounts(task: &Task) -> Result<Text> {
-    table(task, |out, Row { path, filesystem, access, is_noexec, .. }| {
+    table(task, |out, Row { path, filesystem, access, options, .. }| {
         write!(out, "{filesystem} ");
         out.push_escaped(&path, SPECIAL);
-        writeln!(out, " {filesystem} {access},{} 0 0", options(is_noexec));
+        writeln!(out, " {filesystem} {access},{options} 0 0");
     })
 }
 
 pub(crate) fn mountinfo(task: &Task) -> Result<Text> {
-    table(task, |out, Row { id, parent, device, path, filesystem, access, is_noexec }| {
+    table(task, |out, Row { id, parent, device, path, filesystem, access, options }| {
         write!(out, "{id} {parent} {}:{} / ", libc::major(device), libc::minor(device));
         out.push_escaped(&path, SPECIAL);
-        writeln!(out, " {access},{} - {filesystem} {filesystem} {access}", options(is_noexec));
+        writeln!(out, " {access},{options} - {filesystem} {filesystem} {access}");
     })
 }

@@ -11,6 +11,7 @@ use crate::base::accessor::{Accessor, READ, WRITE};
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
 use crate::fs::kernfs::Item;
+use crate::process::limits;
 use crate::vfs::{Dentry, Link};
 
 const ENTRIES: &str = "auxv cgroup children cmdline comm coredump_filter cwd environ exe fd fdinfo io limits maps \
@@ -95,10 +96,9 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
     Ok(with_owner(subject, item))
 }
 
-/// Linux's `task_dump_owner`, and what the mode then leaves to the caller.
+/// Gives it its owner, and only what the mode then leaves to the caller.
 fn with_owner<'a>(subject: Subject<'a>, mut item: Item<'a>) -> Item<'a> {
-    let is_roots = subject.is_undumpable() && item.mode != libc::S_IFDIR | 0o555;
-    item.owner = if is_roots { (0, 0) } else { (subject.uids()[1], subject.gids()[1]) };
+    item.owner = subject.owner(item.mode);
     let (task, (uid, gid)) = (subject.task, item.owner);
     let stat = Stat { mode: item.mode, uid, gid, ..Stat::default() };
     let may = |wanted| item.is_callers || Accessor::of(task).is_allowed(task, &stat, wanted);
@@ -147,16 +147,18 @@ fn command_line(subject: Subject<'_>) -> Vec<u8> {
     text
 }
 
+/// The host's text has a heading, and then a line of fixed columns for each resource.
 fn limits(subject: Subject<'_>) -> Result<Text> {
-    const OPEN_FILES: &str = "Max open files";
-    let mut out = Text::default();
-    for line in text::lines(&subject.file("limits").read()?) {
-        match line
-            .starts_with(OPEN_FILES.as_bytes())
-            .then(|| subject.member.record.open_files_limit())
-        {
-            Some(pal::process::Limit { soft, hard }) => {
-                writeln!(out, "{OPEN_FILES:<25} {soft:<20} {hard:<20} {:<10}", "files")
+    const VALUES: core::ops::Range<usize> = 26..68;
+    let (host, mut out) = (subject.file("limits").read()?, Text::default());
+    let bound = |value: u64| if value == u64::MAX { "unlimited".into() } else { value.to_string() };
+    for (line, resource) in text::lines(&host).zip(-1..) {
+        match (u32::try_from(resource), line.get(VALUES.end..)) {
+            (Ok(resource), Some(unit)) => {
+                let limit = limits::get(subject.task, &subject.member, resource)?;
+                out.push(&line[..VALUES.start]);
+                write!(out, "{:<20} {:<20} ", bound(limit.soft), bound(limit.hard));
+                out.push_line(unit);
             }
             _ => out.push_line(line),
         }

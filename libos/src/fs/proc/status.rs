@@ -8,6 +8,7 @@ use sedge_pal::system::task::TaskStat;
 
 use super::maps::Sizes;
 use super::subject::Subject;
+use crate::base::credentials::ids::Ids;
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
 use crate::process::groups;
@@ -82,13 +83,10 @@ pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
     let number = |key| text::value(&host, key).unwrap_or(0);
     let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
     let set = |bits: u64| format!("{bits:016x}");
-    let capabilities = |index: usize| set(record.capabilities[index].load(Relaxed));
-    let proc_info = subject.try_proc_info();
-    let ids = |[real, effective, saved]: [u32; 3], index: usize| {
-        let filesystem = proc_info.map_or(effective, |proc_info| proc_info.filesystem_ids[index]);
+    let shown = subject.credentials();
+    let ids = |Ids { real, effective, saved, filesystem }| {
         format!("{real}\t{effective}\t{saved}\t{filesystem}")
     };
-    let [bounding, ambient, no_new_privileges] = proc_info.unwrap_or_default().privileges;
     let mut out = Text::default();
     for line in text::lines(&host) {
         let key = text::split(line, b':').map_or(line, |(key, _)| key);
@@ -99,8 +97,8 @@ pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
             b"NSpgid" => record.group.get().0.to_string(),
             b"NSsid" => record.session.get().0.to_string(),
             b"Ngid" | b"TracerPid" | b"Seccomp" | b"Seccomp_filters" => "0".into(),
-            b"Uid" => ids(subject.uids(), 0),
-            b"Gid" => ids(subject.gids(), 1),
+            b"Uid" => ids(shown.uid),
+            b"Gid" => ids(shown.gid),
             b"Groups" => {
                 subject.groups().iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + " "
             }
@@ -123,12 +121,12 @@ pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
             b"SigBlk" => set(signals.blocked),
             b"SigIgn" => set(signals.ignored),
             b"SigCgt" => set(signals.caught),
-            b"CapEff" => capabilities(0),
-            b"CapPrm" => capabilities(1),
-            b"CapInh" => capabilities(2),
-            b"CapBnd" => set(bounding),
-            b"CapAmb" => set(ambient),
-            b"NoNewPrivs" => no_new_privileges.to_string(),
+            b"CapEff" => set(shown.effective),
+            b"CapPrm" => set(shown.permitted),
+            b"CapInh" => set(shown.inheritable),
+            b"CapBnd" => set(shown.bounding),
+            b"CapAmb" => set(shown.ambient),
+            b"NoNewPrivs" => shown.no_new_privileges.to_string(),
             _ => {
                 out.push_line(line);
                 continue;

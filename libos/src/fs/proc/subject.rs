@@ -8,6 +8,7 @@ use sedge_pal::system::procfs::{HostTask, Source};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::base::abi::signal::{Action, Handler};
+use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
 use crate::base::span::Span;
@@ -83,17 +84,20 @@ impl<'a> Subject<'a> {
         Source::Task(self.host(), name)
     }
 
-    /// Real, effective and saved.
-    pub fn uids(self) -> [u32; 3] {
-        self.member.record.uids.each_ref().map(|id| id.load(Relaxed))
-    }
-
-    pub fn gids(self) -> [u32; 3] {
-        self.member.record.gids.each_ref().map(|id| id.load(Relaxed))
+    pub fn credentials(self) -> Shown {
+        self.task.credentials_of(&self.member, self.tid)
     }
 
     pub fn groups(self) -> Vec<u32> {
-        self.items(self.proc_info().groups)
+        self.task.groups_of(&self.member, self.tid)
+    }
+
+    /// Who owns one of its entries, as in Linux's `task_dump_owner`.
+    pub fn owner(self, mode: u32) -> (u32, u32) {
+        let is_dumpable = self.member.record.is_undumpable.load(Relaxed) == 0;
+        let Shown { uid, gid, .. } = self.credentials();
+        let is_own = is_dumpable || mode == libc::S_IFDIR | 0o555;
+        if is_own { (uid.effective, gid.effective) } else { (0, 0) }
     }
 
     /// A stopped process or a zombie has not noticed that its parent has ended.
@@ -109,12 +113,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn is_undumpable(self) -> bool {
-        self.member.record.is_undumpable.load(Relaxed) != 0
-    }
-
     pub fn may_inspect(self) -> bool {
-        self.is_own() || self.task.with_credentials(|own| own.may_inspect(self.member.record))
+        crate::process::remote::may_inspect(self.task, &self.member, self.tid, true)
     }
 
     pub fn inspected(self) -> Result<Self> {

@@ -6,6 +6,7 @@ use sedge_pal::system::procfs::{Names, SETTINGS, Source};
 
 use crate::base::prelude::*;
 use crate::base::registry::PID_MAX;
+use crate::base::uts::UtsName;
 use crate::fs::kernfs::Item;
 use crate::fs::kernfs::mirror::Mirror;
 use crate::process::Task;
@@ -23,11 +24,12 @@ pub(crate) fn find<'a>(task: &'a Task, names: &[&str]) -> Result<Item<'a>> {
         let words = numbers.iter().map(u64::to_string);
         return Ok(Item::text(|| Ok(words.collect::<Vec<_>>().join("\t") + "\n")));
     }
+    let name = |which| Item::text(move || Ok([task.uts_name(which).text(), b"\n"].concat()));
     Ok(match names {
         // The host's may name a path or a program.
         ["kernel", "core_pattern"] => Item::text(|| Ok("core\n")),
-        ["kernel", "domainname"] => Item::text(|| Ok("(none)\n")),
-        ["kernel", "hostname"] => Item::text(|| Ok([&task.config().hostname[..], b"\n"].concat())),
+        ["kernel", "domainname"] => name(UtsName::Domain),
+        ["kernel", "hostname"] => name(UtsName::Host),
         ["kernel", "pid_max"] => Item::text(|| Ok(format!("{PID_MAX}\n"))),
         ["kernel", "random", "boot_id"] => Item::text(|| Ok(uuid(task.config().instance_id))),
         _ => Mirror { shown: SETTINGS, added: OWN, source: |path| Source::Setting(path) }

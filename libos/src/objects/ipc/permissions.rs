@@ -30,7 +30,7 @@ impl Permissions {
     /// `wanted` is a mode, in which a right counts for whichever class it is given.
     pub(super) fn check(&self, task: &Task, wanted: u32) -> Result<()> {
         let granted = task.with_credentials(|caller| {
-            let is_member = |gid| caller.gid.effective == gid || caller.groups.contains(&gid);
+            let is_member = |gid| caller.is_in_group(gid);
             match () {
                 () if caller.can(Capability::CAP_IPC_OWNER) => 7,
                 () if [self.uid, self.cuid].contains(&caller.uid.effective) => self.mode >> 6,
@@ -42,9 +42,12 @@ impl Permissions {
     }
 
     pub(super) fn check_owner(&self, task: &Task) -> Result<()> {
+        self.check_owner_or(task, Capability::CAP_SYS_ADMIN)
+    }
+
+    pub(super) fn check_owner_or(&self, task: &Task, capability: Capability) -> Result<()> {
         let is_allowed = task.with_credentials(|caller| {
-            [self.uid, self.cuid].contains(&caller.uid.effective)
-                || caller.can(Capability::CAP_SYS_ADMIN)
+            [self.uid, self.cuid].contains(&caller.uid.effective) || caller.can(capability)
         });
         if is_allowed { Ok(()) } else { Err(EPERM) }
     }

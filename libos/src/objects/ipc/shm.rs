@@ -13,6 +13,7 @@ use super::sysv::{Body, ControlArg, GetFlags, Object};
 use super::table::{Key, Table};
 use super::{Limits, now};
 use crate::base::abi::Mode;
+use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::base::schema::Segment;
@@ -252,7 +253,10 @@ fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
         }
         Command::SHM_LOCK | Command::SHM_UNLOCK => {
             let mut segment = lock(task, id, 0)?;
-            segment.permissions.check_owner(task)?;
+            segment.permissions.check_owner_or(task, Capability::CAP_IPC_LOCK)?;
+            if command == Command::SHM_LOCK && !task.credentials().can(Capability::CAP_IPC_LOCK) {
+                require(pal::process::limit(libc::RLIMIT_MEMLOCK)?.soft != 0)?;
+            }
             segment.permissions.mode &= !SHM_LOCKED;
             segment.permissions.mode |= if command == Command::SHM_LOCK { SHM_LOCKED } else { 0 };
             segment.commit().map(|()| 0)

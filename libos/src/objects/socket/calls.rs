@@ -7,10 +7,12 @@ use sedge_pal::socket::{Address, Socket, is_datagram};
 
 use super::address::{Family, InAddress, OutAddress, SocketType};
 use super::file::{SocketFile, new_socket};
-use super::{address, netlink, translate, unix};
+use super::{address, credentials, netlink, translate, unix};
 use crate::base::abi::{Arg, Call, Show};
+use crate::base::credentials::capabilities::Capability;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
+use crate::base::registry::Role;
 use crate::objects::host::timeouts::{Direction, block};
 use crate::process::Task;
 use crate::vfs::File;
@@ -138,6 +140,7 @@ fn socketpair(
     let kind = if is_unguarded(family, kind) { stand_in } else { kind.0 };
     let pair = pal::socket::new_pair(family.0 as u16, kind, protocol.0)?;
     pair.iter().try_for_each(|end| own_unnamed(task, end))?;
+    task.note_role(Role::PairMaker, Role::PairMaker.ids_of(&task.credentials()));
     for (number, host) in numbers.into_iter().zip(pair) {
         number.install(new_socket(host, family), close_on_exec);
     }
@@ -152,8 +155,20 @@ fn bind(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
             unix::bind(task, Socket(&file.host), body)
         }
         _ if netlink::is_netlink(&file) => netlink::bind(task, Socket(&file.host), address),
+        (_, body) if is_closed_port(task, &file, body) => {
+            Err(EACCES.because("a port below 1024 needs CAP_NET_BIND_SERVICE"))
+        }
         _ => Socket(&file.host).bind(&address),
     }
+}
+
+/// In the host's network, the host judges this.
+fn is_closed_port(task: &Task, file: &File, body: &[u8]) -> bool {
+    let port = body.first_chunk().map(|&port| u16::from_be_bytes(port));
+    task.config().has_own_network
+        && matches!(port, Some(1..1024))
+        && !task.credentials().can(Capability::CAP_NET_BIND_SERVICE)
+        && matches!(Family::of_socket(file), Ok(Family::AF_INET | Family::AF_INET6))
 }
 
 fn connect(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
@@ -161,8 +176,10 @@ fn connect(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
     let destination = translate::destination(task, &file, Address::from_guest(address.0, len)?)?;
     netlink::before_sending(task, &file)?;
     let mut has_begun = false;
+    let socket = Socket(&file.host);
     let result = block(task, &file.host, Direction::Send, || {
-        let result = destination.reach(task, || Socket(&file.host).connect(&destination.address));
+        let connect = || destination.reach(task, || socket.connect(&destination.address));
+        let result = credentials::act_as(task, Role::Connector, socket, connect);
         has_begun |= matches!(result, Err(EINTR | Errno::ERESTARTSYS));
         result
     });
@@ -176,7 +193,9 @@ fn connect(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
 }
 
 fn listen(task: &Task, fd: Fd, backlog: i32) -> Result<()> {
-    Socket(&task.file(fd)?.host).listen(backlog)
+    let file = task.file(fd)?;
+    let socket = Socket(&file.host);
+    credentials::act_as(task, Role::Listener, socket, || socket.listen(backlog))
 }
 
 fn accept(task: &Task, fd: Fd, peer: Option<OutAddress>, len: InOut<i32>) -> Result<Fd> {

@@ -7,10 +7,11 @@ use sedge_pal::socket::Received;
 use smallvec::{SmallVec, smallvec};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::credentials::{Identity, Role};
+use super::credentials::Identity;
 use super::option_names::{Level, option_name};
 use crate::base::abi::{Quoted, Show, show_list};
 use crate::base::prelude::*;
+use crate::base::registry::Role;
 use crate::process::Task;
 use crate::vfs::{File, passing};
 
@@ -78,6 +79,8 @@ pub(crate) fn room(start: GuestAddr, len: usize) -> Bytes {
 /// Control messages as the host is to see them.
 pub(super) struct Outgoing {
     pub bytes: Bytes,
+    /// Whom the guest has claimed to be.
+    pub claim: Option<Identity>,
     /// The files that `bytes` names, each with the envelope that it travels in, kept open.
     files: Vec<(Arc<File>, Option<HostFd>)>,
 }
@@ -85,7 +88,7 @@ pub(super) struct Outgoing {
 impl Outgoing {
     #[inline]
     pub fn new(task: &Task, start: GuestAddr, len: usize) -> Result<Self> {
-        let mut this = Self { bytes: read(start, len)?, files: Vec::new() };
+        let mut this = Self { bytes: read(start, len)?, claim: None, files: Vec::new() };
         for entry in entries(&this.bytes) {
             let data = &mut this.bytes[entry.data.clone()];
             match entry.content() {
@@ -104,6 +107,7 @@ impl Outgoing {
                     if let Ok(claim) = Identity::read_from_bytes(data) =>
                 {
                     data.copy_from_slice(claim.for_host(task)?.as_bytes());
+                    this.claim = Some(claim);
                 }
                 _ => {}
             }

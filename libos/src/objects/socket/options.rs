@@ -7,7 +7,7 @@ use sedge_pal::time::clock::Timeval;
 use zerocopy::IntoBytes;
 
 use super::address::Family;
-use super::credentials::{Identity, Role};
+use super::credentials::{self, Identity};
 use super::option_names::{Level, SocketOption, option_name};
 use super::translate;
 use crate::base::abi::{Arg, Call, Quoted, Show};
@@ -123,7 +123,7 @@ fn getsockopt(
     };
     match (level, SocketOption(name.0)) {
         (Level::SOL_SOCKET, SocketOption::SO_PEERCRED) => {
-            answer(socket.option::<Identity>(name.0)?.for_guest(task, Role::Peer).as_bytes())
+            answer(credentials::peer(task, socket)?.as_bytes())
         }
         (Level::SOL_SOCKET, SocketOption::SO_PEERNAME) => {
             let peer = translate::for_guest(task, &file, socket.peer_name()?)?;
@@ -135,6 +135,14 @@ fn getsockopt(
             answer(number.fd.as_bytes())?;
             number.install(File::new(pidfd, PidFd), true);
             Ok(())
+        }
+        (Level::SOL_SOCKET, SocketOption::SO_PEERGROUPS)
+            if let Some(groups) = credentials::peer_groups(task, socket)? =>
+        {
+            match groups.as_bytes() {
+                bytes if bytes.len() > room()? => len.write(&(bytes.len() as i32)).and(Err(ERANGE)),
+                bytes => answer(bytes),
+            }
         }
         (Level::SOL_SOCKET, SocketOption::SO_PEERGROUPS) => {
             socket.copy_option(option, value.0, len.0)?;

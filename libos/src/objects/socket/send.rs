@@ -5,7 +5,7 @@ use sedge_pal::socket::{Address, Socket, Spans};
 use super::address::{Family, InAddress};
 use super::control::Outgoing;
 use super::message::{Batch, Header, HeaderArg, MessageFlags};
-use super::{message, netlink, translate};
+use super::{credentials, message, netlink, translate};
 use crate::base::abi::{Buffers, InBytes};
 use crate::base::prelude::*;
 use crate::objects::host::timeouts::{Direction, block, was_cut_short};
@@ -29,6 +29,7 @@ fn sendto(
 ) -> Result<usize> {
     let (file, data) = (task.file(fd)?, message::only_buffer(buffer.0, len));
     let to = to.map(|to| to.read_for(&file, to_len)).transpose()?;
+    credentials::note_sender(task, None);
     send(task, &file, to, data, &[], flags - MessageFlags::MSG_CMSG_COMPAT)
 }
 
@@ -74,6 +75,7 @@ fn send_message(task: &Task, file: &File, header: &Header, flags: MessageFlags) 
     let to =
         (!header.name.is_null() && len > 0).then(|| InAddress(header.name).read_for(file, len));
     let (to, control) = (to.transpose()?, Outgoing::new(task, header.control, header.control_len)?);
+    credentials::note_sender(task, control.claim);
     send(task, file, to, header.data(), &control.bytes, flags)
 }
 

@@ -11,11 +11,11 @@ use sedge_pal::process::ForkOptions;
 
 pub(crate) use self::child::Child;
 pub(crate) use self::thread::{create_thread, spawn_thread};
-use super::checkpoint;
 use super::checkpoint::Checkpoint;
 use super::clone_args::{CloneArgs, CloneFlags};
 use super::signal::deliver::die_if_doomed;
 use super::task::Task;
+use super::{checkpoint, limits};
 use crate::base::abi::signal::SigSet;
 use crate::base::config::ForkMemory;
 use crate::base::error::unsupported;
@@ -55,8 +55,9 @@ pub(crate) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     child.record.has_executed.store(0, Relaxed);
     // Until the child has built its own, it has a copy of its parent's.
     child.record.proc_info.store(parent.record.proc_info.load(Relaxed), Relaxed);
-    task.with_credentials(|own| own.publish(child.record));
-    child.record.set_open_files_limit(parent.record.open_files_limit());
+    task.bequeath_credentials(&child);
+    limits::bequeath(task, &child);
+    limits::check_new_thread(task).inspect_err(|_| registry.remove(&child))?;
 
     // A signal that was sent before the fork acts before it. Any host call lets such a one in.
     let is_held = registry.are_forks_held();

@@ -6,7 +6,9 @@ use sedge_pal::cpu::Registers;
 
 use super::child::Child;
 use crate::base::prelude::*;
+use crate::base::span::address_of;
 use crate::process::clone_args::CloneArgs;
+use crate::process::limits;
 use crate::process::task::Task;
 use crate::process::thread::ThreadImage;
 
@@ -14,12 +16,15 @@ use crate::process::thread::ThreadImage;
 // page that their frames would add to the stack.
 #[inline(never)]
 pub(crate) fn create_thread(task: &Task, args: &CloneArgs) -> Result<Pid> {
-    let (tid, mut child) = (task.registry().add_thread(&task.member())?, Child::of(task, args));
-    let (image, tls) = (task.thread_image().cloned(args), child.tls.take());
-    args.tell_parent(tid);
-    let begin = move |task: &Task| child.return_from_clone(task);
-    let spawned = spawn_thread(task, tid, image, (&child.registers, tls), begin);
-    spawned.map(|()| tid).inspect_err(|_| task.registry().remove_thread(tid))
+    let (registry, process) = (task.registry(), task.member());
+    let (tid, mut child) = (registry.add_thread(&process)?, Child::of(task, args));
+    let spawned = limits::check_new_thread(task).and_then(|()| {
+        let (image, tls) = (task.thread_image().cloned(args), child.tls.take());
+        args.tell_parent(tid);
+        let begin = move |task: &Task| child.return_from_clone(task);
+        spawn_thread(task, tid, image, (&child.registers, tls), begin)
+    });
+    spawned.map(|()| tid).inspect_err(|_| registry.remove_thread(&process, tid))
 }
 
 /// Starts the thread `tid`, which the registry has. It runs `begin` first.
@@ -32,6 +37,7 @@ pub(crate) fn spawn_thread(
 ) -> Result<()> {
     let (process, member) = (&task.process, task.member());
     let new = Task::new(process.clone(), member, tid, image);
+    task.registry().set_credentials_address(tid, address_of(&new.thread.shown));
     new.add_work(move |task| {
         let host_tid = pal::thread::host_tid();
         task.thread.host_tid.store(host_tid, SeqCst);

@@ -1,12 +1,9 @@
 //! Sending signals, to this process or to others.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use sedge_pal::signal::SigInfo;
 
 use super::route;
 use crate::base::abi::signal::{FullSigInfo, SigSet, Signal, plain_info, sender_field};
-use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
 use crate::process::task::Task;
@@ -14,7 +11,7 @@ use crate::signal::Pending;
 
 /// A signal that says that this process sent it.
 pub(crate) fn from_caller(task: &Task, signal: Signal, code: i32) -> SigInfo {
-    let uid = task.member().record.uids[0].load(Relaxed);
+    let uid = task.credentials().uid.real;
     SigInfo { fields: [sender_field(task.pid(), uid), 0, 0, 0], ..plain_info(signal.0, code) }
 }
 
@@ -33,16 +30,13 @@ pub(crate) fn from_guest(
     }
 }
 
-fn check_permission(task: &Task, target: &Member, signal: Signal) -> Result<()> {
+fn check_permission(task: &Task, target: &Member, tid: Pid, signal: Signal) -> Result<()> {
     signal.or_none()?;
-    let (ours, theirs) = (task.member().record, target.record);
-    let [real, effective, _] = ours.uids.each_ref().map(|id| id.load(Relaxed));
-    let is_theirs = |id| id == theirs.uids[0].load(Relaxed) || id == theirs.uids[2].load(Relaxed);
-    let can_kill = ours.capabilities[0].load(Relaxed) & Capability::CAP_KILL.bit() != 0;
-    let continues_session = signal.0 == libc::SIGCONT && ours.session.get() == theirs.session.get();
-    let is_allowed =
-        target.pid == task.pid() || can_kill || is_theirs(real) || is_theirs(effective);
-    if is_allowed || continues_session { Ok(()) } else { Err(EPERM) }
+    let is_same_session = || task.member().record.session.get() == target.record.session.get();
+    let is_allowed = target.pid == task.pid()
+        || task.credentials().may_signal(&task.credentials_of(target, tid))
+        || signal.0 == libc::SIGCONT && is_same_session();
+    if is_allowed { Ok(()) } else { Err(EPERM) }
 }
 
 /// Whether the LibOS queues this for its own process. The host does what no process can prevent.
@@ -71,7 +65,7 @@ fn check_room(task: &Task, queue: &Pending, info: &SigInfo) -> Result<()> {
 
 /// Sends a signal, or with signal 0 only checks that it could.
 pub(crate) fn send_to_process(task: &Task, target: &Member, info: &SigInfo) -> Result<()> {
-    check_permission(task, target, Signal(info.signal))?;
+    check_permission(task, target, target.pid, Signal(info.signal))?;
     if !is_local(task, target, info.signal) {
         return send_to_other(target, None, info);
     }
@@ -94,7 +88,7 @@ pub(crate) fn send_to_thread(
     if pid.is_some_and(|pid| pid != target.pid) {
         return Err(ESRCH);
     }
-    check_permission(task, &target, Signal(info.signal))?;
+    check_permission(task, &target, tid, Signal(info.signal))?;
     if !is_local(task, &target, info.signal) {
         return send_to_other(&target, Some(host_tid), info);
     }
@@ -130,7 +124,9 @@ pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<(
     let is_first = group == registry.first_group.get().0;
     let is_forced = signal.is_valid() && SigSet::UNBLOCKABLE.has(signal.0) && !is_first;
     if is_forced
-        && registry.group(group).all(|member| check_permission(task, &member, signal).is_ok())
+        && registry
+            .group(group)
+            .all(|member| check_permission(task, &member, member.pid, signal).is_ok())
     {
         let host = crate::process::groups::host_group(task, group)?;
         return pal::signal::send_to_group(host, signal.0);

@@ -6,6 +6,7 @@ use sedge_pal::signal::{Received, SigInfo};
 
 use crate::base::abi::signal::{Handler, SigSet, Signal, plain_info, sender_field};
 use crate::base::prelude::*;
+use crate::base::registry::Role;
 use crate::process::task::Task;
 use crate::process::{Thread, children, groups, log};
 use crate::vfs::OpenFd;
@@ -59,6 +60,16 @@ fn from_timer(task: &Task, host: &SigInfo) {
     if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
 }
 
+/// The real user of a process, which may have been reaped a moment ago.
+fn user_of(task: &Task, pid: Pid) -> u32 {
+    let registry = task.registry();
+    match registry.process(pid) {
+        Ok(process) => process.record.credentials.get().uid.real,
+        Err(_) if !registry.has_other_ids() => task.config().uid,
+        Err(_) => registry.departed_role(pid, Role::Sender).map_or(task.config().uid, |ids| ids.0),
+    }
+}
+
 /// Translates the host's ids in a signal, and queues it.
 fn from_host(task: &Task, mut info: SigInfo) {
     let [first, second, ..] = info.fields;
@@ -68,7 +79,8 @@ fn from_host(task: &Task, mut info: SigInfo) {
     let is_event = (1..libc::SI_KERNEL).contains(&info.code);
     let child = is_event.then(|| children::child_pid(task, host_pid)).flatten();
     if is_event && (info.signal == libc::SIGCHLD || child.is_some()) {
-        info.fields[0] = sender_field(child.unwrap_or(0), uid);
+        info.fields[0] =
+            sender_field(child.unwrap_or(0), child.map_or(uid, |it| user_of(task, it)));
         let action = task.process_signals().action(info.signal);
         if info.signal == libc::SIGCHLD && action.discards_children() {
             children::forget_discarded(task);
@@ -82,7 +94,9 @@ fn from_host(task: &Task, mut info: SigInfo) {
         info.fields[1] = u64::from(fd as u32);
     } else if info.code != libc::SI_KERNEL {
         // The host sends SIGPIPE and SIGXFSZ to the thread that wrote, as if from its own process.
-        is_for_thread |= host_pid == task.member().host;
+        let is_own = host_pid == task.member().host;
+        is_for_thread |= is_own;
+        let uid = if is_own { task.credentials().uid.real } else { uid };
         info.fields[0] = sender_field(task.registry().guest_pid(host_pid), uid);
     }
     if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
@@ -166,10 +180,10 @@ pub(crate) fn pass_on(task: &Task, signals: SigSet) {
 fn parent_ended(task: &Task) {
     let (parent, _) = task.member().record.parent.get();
     children::refresh_parent(task);
-    let (signal, uid) = (task.parent_death_signal(), task.with_credentials(|own| own.uid.real));
+    let signal = task.parent_death_signal();
     if signal != 0 {
         let info = SigInfo {
-            fields: [sender_field(parent, uid), 0, 0, 0],
+            fields: [sender_field(parent, user_of(task, parent)), 0, 0, 0],
             ..plain_info(signal, libc::SI_USER)
         };
         match SigSet::UNBLOCKABLE.has(signal) {

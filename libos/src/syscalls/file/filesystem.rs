@@ -58,5 +58,10 @@ fn filesystem_of(task: &Task, dentry: &Dentry) -> Result<Statfs> {
     if dentry.is_read_only(task) {
         stat.flags |= MountFlags::ST_RDONLY.0;
     }
+    if dentry.mount(task).is_some() {
+        let mut flags = MountFlags(stat.flags);
+        flags.set(MountFlags::ST_NOSUID, dentry.is_nosuid(task));
+        stat.flags = flags.0;
+    }
     Ok(stat)
 }

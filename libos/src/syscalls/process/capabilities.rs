@@ -1,7 +1,5 @@
 //! `capget` and `capset`.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use crate::base::credentials::capabilities::{ALL_CAPABILITIES, LowSet, require};
 use crate::base::prelude::*;
 use crate::process::Task;
@@ -9,7 +7,7 @@ use crate::process::Task;
 syscalls! { Process:
     capget(header: InOut<Header>, sets: Option<Out<Sets>>);
     capset(header: InOut<Header>, sets: In<Sets>),
-        partial("all threads of a process change together; a capability gives nothing on the host");
+        partial("a capability gives nothing on the host");
 }
 
 constants! {
@@ -41,12 +39,12 @@ fn capget(task: &Task, header: InOut<Header>, to: Option<Out<Sets>>) -> Result<(
         (Ok(header), Some(to)) => (header, to),
         (Err(error), _) => return Err(error),
     };
-    let member = match pid {
+    let shown = match pid {
         ..0 => return Err(EINVAL),
-        0 => task.member(),
-        _ => task.registry().process(pid)?,
+        0 => task.credentials().shown(),
+        _ => task.credentials_of(&task.registry().process(pid)?, pid),
     };
-    let sets = member.record.capabilities.each_ref().map(|set| set.load(Relaxed));
+    let sets = [shown.effective, shown.permitted, shown.inheritable];
     let half = |shift: u32| {
         let [effective, permitted, inheritable] = sets.map(|set| LowSet((set >> shift) as u32));
         Sets { effective, permitted, inheritable }

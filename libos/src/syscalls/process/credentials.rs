@@ -1,14 +1,10 @@
 //! The calls on users and groups.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use crate::base::credentials::Credentials;
 use crate::base::credentials::capabilities::Capability;
 use crate::base::credentials::ids::Ids;
 use crate::base::prelude::*;
-use crate::process::Task;
-
-const SHARED: &str = "all threads of a process change together; the host judges access to files";
+use crate::process::{Task, limits};
 
 syscalls! { Process:
     getuid();
@@ -18,22 +14,23 @@ syscalls! { Process:
     getresuid(real: Out<u32>, effective: Out<u32>, saved: Out<u32>);
     getresgid(real: Out<u32>, effective: Out<u32>, saved: Out<u32>);
     getgroups(count: i32, groups: Out<u32>);
-    setuid(id: i32), partial(SHARED);
-    setgid(id: i32), partial(SHARED);
-    setreuid(real: i32, effective: i32), partial(SHARED);
-    setregid(real: i32, effective: i32), partial(SHARED);
-    setresuid(real: i32, effective: i32, saved: i32), partial(SHARED);
-    setresgid(real: i32, effective: i32, saved: i32), partial(SHARED);
-    setfsuid(id: i32), partial(SHARED);
-    setfsgid(id: i32), partial(SHARED);
-    setgroups(count: u32, groups: In<u32>), partial(SHARED);
+    setuid(id: i32);
+    setgid(id: i32);
+    setreuid(real: i32, effective: i32);
+    setregid(real: i32, effective: i32);
+    setresuid(real: i32, effective: i32, saved: i32);
+    setresgid(real: i32, effective: i32, saved: i32);
+    setfsuid(id: i32);
+    setfsgid(id: i32);
+    setgroups(count: u32, groups: In<u32>);
 }
-
-const MAX_GROUPS: u32 = 65536;
 
 fn change_user(task: &Task, rule: impl FnOnce(Ids, bool) -> Result<Ids>) -> Result<()> {
     task.change_credentials(|credentials| {
         let new = rule(credentials.uid, credentials.can(Capability::CAP_SETUID))?;
+        if new.real != credentials.uid.real {
+            limits::note_new_user(task, new.real);
+        }
         credentials.capabilities.user_changed(core::mem::replace(&mut credentials.uid, new), new);
         Ok(())
     })
@@ -47,19 +44,19 @@ fn change_group(task: &Task, rule: impl FnOnce(Ids, bool) -> Result<Ids>) -> Res
 }
 
 fn getuid(task: &Task) -> Result<u32> {
-    Ok(task.member().record.uids[0].load(Relaxed))
+    Ok(task.credentials().uid.real)
 }
 
 fn geteuid(task: &Task) -> Result<u32> {
-    Ok(task.member().record.uids[1].load(Relaxed))
+    Ok(task.credentials().uid.effective)
 }
 
 fn getgid(task: &Task) -> Result<u32> {
-    Ok(task.member().record.gids[0].load(Relaxed))
+    Ok(task.credentials().gid.real)
 }
 
 fn getegid(task: &Task) -> Result<u32> {
-    Ok(task.member().record.gids[1].load(Relaxed))
+    Ok(task.credentials().gid.effective)
 }
 
 fn write_ids(ids: Ids, [real, effective, saved]: [Out<u32>; 3]) -> Result<()> {
@@ -133,14 +130,15 @@ fn setgroups(task: &Task, count: u32, from: In<u32>) -> Result<()> {
         if !credentials.can(Capability::CAP_SETGID) {
             return Err(EPERM);
         }
-        let mut groups =
-            if count <= MAX_GROUPS { vec![0; count as usize] } else { return Err(EINVAL) };
-        from.read_into(&mut groups)?;
-        groups.sort_unstable();
-        if groups.last() == Some(&u32::MAX) {
+        if count as usize > Credentials::MOST_GROUPS {
             return Err(EINVAL);
         }
-        credentials.groups = groups;
+        let mut groups = vec![0; count as usize];
+        from.read_into(&mut groups)?;
+        if groups.contains(&u32::MAX) {
+            return Err(EINVAL);
+        }
+        credentials.groups = groups.into();
         Ok(())
     })
 }

@@ -6,8 +6,8 @@ use crate::base::abi::{StringList, read_string};
 use crate::base::path::{base_name, join};
 use crate::base::prelude::*;
 use crate::loader::{FOR_EXECUTION, Image, Program, Request};
-use crate::process::Task;
 use crate::process::exec::{end_other_threads, replace_program};
+use crate::process::{Task, limits};
 use crate::vfs::Dentry;
 use crate::{loader, vfs};
 
@@ -15,7 +15,7 @@ flags! { ExecFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH } }
 
 syscalls! { Process:
     execve(path: PathArg, arguments: StringList, environment: StringList), blocking,
-        partial("the program must be readable; set-user-ID bits have no effect; a running program can be written");
+        partial("the program must be readable; a running program can be written");
     execveat(directory: Fd, path: PathArg, arguments: StringList, environment: StringList, flags: ExecFlags),
         blocking, partial("as execve");
 }
@@ -52,6 +52,7 @@ fn execveat(
     flags: ExecFlags,
 ) -> Result<()> {
     let path = path.read()?;
+    limits::check_exec(task)?;
     let no_follow =
         if flags.known()?.contains(ExecFlags::AT_SYMLINK_NOFOLLOW) { libc::O_NOFOLLOW } else { 0 };
     let how = OpenHow { flags: FOR_EXECUTION.flags | no_follow as u64, ..FOR_EXECUTION };
@@ -73,13 +74,14 @@ fn execveat(
     let mut room = loader::argument_room()?.saturating_sub(shown.len() + 1);
     let (arguments, environment) =
         (read_list(arguments, &mut room)?, read_list(environment, &mut room)?);
-    let (image, file) = Image::prepare(
+    let (image, program) = Image::prepare(
         task,
         Request { program, path: shown, is_path_usable, arguments, environment },
     )?;
-    let name = if is_by_fd { Dentry::from(file.clone()).name(task)? } else { path.to_vec() };
+    let name =
+        if is_by_fd { Dentry::from(program.file.clone()).name(task)? } else { path.to_vec() };
     let name = base_name(name.strip_suffix(b" (deleted)").filter(|_| is_by_fd).unwrap_or(&name));
 
     end_other_threads(task)?;
-    replace_program(task, image, file, name)
+    replace_program(task, image, program, name)
 }

@@ -1,13 +1,10 @@
-//! Resource limits. The host keeps and enforces them, except `RLIMIT_NOFILE`: that bounds the
-//! guest's fd numbers, and lies in the registry so that other processes can change it.
+//! The calls on resource limits.
 
-use sedge_pal::process as host;
 use sedge_pal::process::Limit;
 
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
-use crate::base::registry::Member;
-use crate::process::Task;
+use crate::process::{Task, limits};
 
 syscalls! { Process:
     getrlimit(resource: Resource, limit: Out<Limit>);
@@ -24,33 +21,6 @@ constants! {
         RLIMIT_NOFILE, RLIMIT_MEMLOCK, RLIMIT_AS, RLIMIT_LOCKS, RLIMIT_SIGPENDING, RLIMIT_MSGQUEUE,
         RLIMIT_NICE, RLIMIT_RTPRIO, RLIMIT_RTTIME,
     }
-}
-
-/// A limit of any process of the instance.
-pub(crate) fn get(member: &Member, resource: Resource) -> Result<Limit> {
-    if resource != Resource::RLIMIT_NOFILE {
-        return host::prlimit(member.host, resource.0, None);
-    }
-    Ok(member.record.open_files_limit())
-}
-
-fn replace(task: &Task, member: &Member, resource: Resource, new: Limit) -> Result<Limit> {
-    let (old, is_own) = (get(member, resource)?, member.pid == task.pid());
-    if new.soft > new.hard {
-        return Err(EINVAL);
-    }
-    if new.hard > old.hard && !task.with_credentials(|own| own.can(Capability::CAP_SYS_RESOURCE)) {
-        return Err(EPERM);
-    }
-    if resource != Resource::RLIMIT_NOFILE {
-        let process = if is_own { HostPid::CURRENT } else { member.host };
-        return host::prlimit(process, resource.0, Some(&new));
-    }
-    if new.hard > old.hard.max(host::prlimit(member.host, resource.0, None)?.hard) {
-        return Err(EPERM);
-    }
-    member.record.set_open_files_limit(new);
-    Ok(old)
 }
 
 fn getrlimit(task: &Task, resource: Resource, limit: Out<Limit>) -> Result<()> {
@@ -70,17 +40,17 @@ fn prlimit64(
 ) -> Result<()> {
     let new = new.map(In::read).transpose()?;
     let member = if pid == 0 { task.member() } else { task.registry().process(pid)? };
-    let is_allowed = || {
-        task.with_credentials(|own| {
-            own.is_same_as(member.record) || own.can(Capability::CAP_SYS_RESOURCE)
-        })
-    };
-    if member.pid != task.pid() && !is_allowed() {
+    let is_privileged = task.credentials().can(Capability::CAP_SYS_RESOURCE);
+    let is_same = || task.credentials().is_same_as(&task.credentials_of(&member, pid));
+    if pid != 0 && pid != task.tid() && !is_privileged && !is_same() {
         return Err(EPERM);
     }
-    let previous = match new {
-        Some(new) => replace(task, &member, resource, new),
-        None => get(&member, resource),
-    }?;
+    let previous = limits::get(task, &member, resource.0)?;
+    match new {
+        Some(new) if new.soft > new.hard => return Err(EINVAL),
+        Some(new) if new.hard > previous.hard && !is_privileged => return Err(EPERM),
+        Some(new) => limits::set(task, &member, resource.0, new)?,
+        None => {}
+    }
     old.map_or(Ok(()), |old| old.write(&previous))
 }

@@ -86,11 +86,7 @@ fn prctl(
     let only_first = |count: usize| {
         if operands[count..].iter().all(|&unused| unused == 0) { Ok(()) } else { Err(EINVAL) }
     };
-    let own = || {
-        task.with_credentials(|own| {
-            (own.capabilities.clone(), own.no_new_privileges, own.is_undumpable)
-        })
-    };
+    let own = || task.credentials();
     let edit = |edit: &dyn Fn(&mut Capabilities) -> Result<()>| {
         task.change_credentials(|own| edit(&mut own.capabilities)).map(|()| 0)
     };
@@ -115,21 +111,19 @@ fn prctl(
             Request::SetTracer.make([host_tracer(task, second.get())? as u64, 0, 0, 0])
         }
 
-        Setting::PR_GET_DUMPABLE => Ok((!own().2).into()),
-        Setting::PR_SET_DUMPABLE => task
-            .change_credentials(|own| second.flag().map(|dumpable| own.is_undumpable = !dumpable))
-            .map(|()| 0),
-        Setting::PR_GET_NO_NEW_PRIVS => only_first(0).map(|()| own().1.into()),
+        Setting::PR_GET_DUMPABLE => Ok(task.is_dumpable().into()),
+        Setting::PR_SET_DUMPABLE => second.flag().map(|flag| task.set_dumpable(flag)).map(|()| 0),
+        Setting::PR_GET_NO_NEW_PRIVS => only_first(0).map(|()| own().no_new_privileges.into()),
         Setting::PR_SET_NO_NEW_PRIVS if second.0 == 1 => task
             .change_credentials(|own| only_first(1).map(|()| own.no_new_privileges = true))
             .map(|()| 0),
         Setting::PR_GET_KEEPCAPS => {
-            Ok(own().0.secure_bits.contains(SecureBits::SECBIT_KEEP_CAPS).into())
+            Ok(own().capabilities.secure_bits.contains(SecureBits::SECBIT_KEEP_CAPS).into())
         }
         Setting::PR_SET_KEEPCAPS => edit(&|sets| sets.keep(second.flag()?)),
-        Setting::PR_GET_SECUREBITS => Ok(own().0.secure_bits.0),
+        Setting::PR_GET_SECUREBITS => Ok(own().capabilities.secure_bits.0),
         Setting::PR_SET_SECUREBITS => edit(&|sets| sets.set_secure_bits(second.get())),
-        Setting::PR_CAPBSET_READ => own().0.bounds(second.get()).map(u64::from),
+        Setting::PR_CAPBSET_READ => own().capabilities.bounds(second.get()).map(u64::from),
         Setting::PR_CAPBSET_DROP => edit(&|sets| sets.drop_from_bounds(second.get())),
         Setting::PR_CAP_AMBIENT => {
             only_first(2)?;

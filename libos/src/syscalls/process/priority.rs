@@ -1,11 +1,11 @@
 //! Nice values and I/O priorities. A group or a user means its threads in this instance only.
 
 use core::fmt::{self, Formatter};
-use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::thread::schedule::Scheduled;
 
 use crate::base::abi::Show;
+use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, PID_MAX};
 use crate::process::Task;
@@ -48,23 +48,25 @@ impl From<IoWhich> for Which {
     }
 }
 
-/// The threads that `which` and `who` name, each with its process.
-fn select(task: &Task, which: Which, who: i32) -> Result<Vec<(Member, Scheduled)>> {
-    let key = |member: &Member| match which {
+/// The threads that `which` and `who` name, each with its credentials.
+fn select(task: &Task, which: Which, who: i32) -> Result<Vec<(Shown, Scheduled)>> {
+    let key = |member: &Member, shown: &Shown| match which {
         Which::PRIO_PGRP => member.record.group.get().0,
-        _ => member.record.uids[0].load(Relaxed) as i32,
+        _ => shown.uid.real as i32,
     };
-    let thread =
-        |tid| task.registry().thread(tid).ok().map(|(member, host)| (member, Scheduled(host)));
+    let thread = |tid| {
+        let (member, host) = task.registry().thread(tid).ok()?;
+        let shown = task.credentials_of(&member, tid);
+        Some((key(&member, &shown), (shown, Scheduled(host))))
+    };
+    let own = task.credentials().shown();
     match which {
-        Which::PRIO_PROCESS if who == 0 => Ok(vec![(task.member(), Scheduled::CURRENT)]),
-        Which::PRIO_PROCESS => Ok(thread(who).into_iter().collect()),
+        Which::PRIO_PROCESS if who == 0 => Ok(vec![(own, Scheduled::CURRENT)]),
+        Which::PRIO_PROCESS => Ok(thread(who).into_iter().map(|(_, it)| it).collect()),
         Which::PRIO_PGRP | Which::PRIO_USER => {
-            let wanted = if who == 0 { key(&task.member()) } else { who };
-            Ok((1..PID_MAX)
-                .filter_map(thread)
-                .filter(|(member, _)| key(member) == wanted)
-                .collect())
+            let wanted = if who == 0 { key(&task.member(), &own) } else { who };
+            let all = (1..PID_MAX).filter_map(thread);
+            Ok(all.filter_map(|(key, it)| (key == wanted).then_some(it)).collect())
         }
         _ => Err(EINVAL),
     }
@@ -78,8 +80,8 @@ fn change_each(
     change: impl Fn(Scheduled) -> Result<()>,
 ) -> Result<()> {
     let mut outcome = Err(ESRCH);
-    for (member, thread) in select(task, which, who)? {
-        let is_allowed = task.with_credentials(|own| own.may_schedule(member.record));
+    for (shown, thread) in select(task, which, who)? {
+        let is_allowed = task.credentials().may_schedule(&shown);
         let result = if is_allowed { change(thread) } else { Err(EPERM) };
         if outcome == Err(ESRCH) || result.is_err_and(|error| error != ESRCH) {
             outcome = result;

@@ -85,7 +85,7 @@ fn find_to_change(task: &Task, tid: Pid) -> Result<Scheduled> {
         return Ok(Scheduled::CURRENT);
     }
     let (member, host) = task.registry().thread(tid)?;
-    let is_allowed = task.with_credentials(|own| own.may_schedule(member.record));
+    let is_allowed = task.credentials().may_schedule(&task.credentials_of(&member, tid));
     if is_allowed { Ok(Scheduled(host)) } else { Err(EPERM) }
 }
 

@@ -45,8 +45,7 @@ fn has_ended(info: &SigInfo) -> bool {
 /// Puts the guest's ids into what the host reported, and frees them if the child is gone.
 fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigInfo {
     let member = task.registry().by_host(HostPid::from_raw(info.fields[0] as i32));
-    let uid = member
-        .map_or(0, |member| member.record.uids[0].load(core::sync::atomic::Ordering::Relaxed));
+    let uid = member.map_or(0, |member| member.record.credentials.get().uid.real);
     info.fields[0] = sender_field(member.map_or(0, |member| member.pid), uid);
     if let Some(member) = member.filter(|_| is_reaped && has_ended(&info)) {
         forget(task, &member);

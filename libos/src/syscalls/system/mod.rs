@@ -3,16 +3,21 @@
 pub(crate) mod personality;
 
 use core::fmt::{self, Formatter};
+use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::guest::Sink;
 use sedge_pal::system::machine::{self, Name, Names, Statistics};
 
-use crate::base::abi::{OutBytes, Quoted, Show};
+use crate::base::abi::{InBytes, OutBytes, Quoted, Show};
+use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::prelude::*;
+use crate::base::uts::UtsName;
 use crate::process::Task;
 
 syscalls! { System:
     uname(names: Out<Names>);
+    sethostname(name: InBytes, len: i32);
+    setdomainname(name: InBytes, len: i32);
     sysinfo(statistics: Out<Statistics>);
     getrandom(buffer: OutBytes, len: usize, flags: RandomFlags);
     getcpu(cpu: Option<Out<u32>>, node: Option<Out<u32>>);
@@ -33,12 +38,29 @@ show_fields!(Statistics {
 
 /// The instance's names. The release is the host's, since its files, sockets and errors are.
 pub(crate) fn names(task: &Task) -> Result<Names> {
-    let (node, domain) = (Name::new(&task.config().hostname), Name::new(b"(none)"));
+    let (node, domain) = (task.uts_name(UtsName::Host), task.uts_name(UtsName::Domain));
     Ok(Names { node, domain, ..machine::names()? })
 }
 
 fn uname(task: &Task, to: Out<Names>) -> Result<()> {
     to.write(&personality::disguise(task, names(task)?))
+}
+
+fn rename(task: &Task, which: UtsName, from: InBytes, len: i32) -> Result<()> {
+    require(task.credentials().can(Capability::CAP_SYS_ADMIN))?;
+    let mut room = [0; UtsName::LONGEST];
+    let text = room.get_mut(..len as usize).ok_or(EINVAL)?;
+    pal::guest::read(from.0, text)?;
+    task.registry().is_renamed.store(1, SeqCst);
+    which.give(task.instance(), text)
+}
+
+fn sethostname(task: &Task, name: InBytes, len: i32) -> Result<()> {
+    rename(task, UtsName::Host, name, len)
+}
+
+fn setdomainname(task: &Task, name: InBytes, len: i32) -> Result<()> {
+    rename(task, UtsName::Domain, name, len)
 }
 
 fn sysinfo(task: &Task, to: Out<Statistics>) -> Result<()> {

@@ -44,6 +44,7 @@ pub fn build(
         host_gid: rustix::process::getegid().as_raw(),
         has_unmapped_owners: false,
         has_nosymfollow_sources: false,
+        has_own_network: manifest.sedge.net == sedge_manifest::Net::None,
         as_pid_1: manifest.sedge.as_pid_1,
         hostname: resolver::hostname(manifest),
         instance_id: directory.id,

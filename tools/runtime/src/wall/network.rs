@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
 use rustix::ioctl::{Opcode, Setter, ioctl};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -25,7 +26,18 @@ fn start_loopback() -> Result<OwnedFd> {
     request[libc::IFNAMSIZ] = libc::IFF_UP as u8;
     // SAFETY: the request reads a struct ifreq.
     unsafe { ioctl(&socket, Setter::<{ libc::SIOCSIFFLAGS as Opcode }, Request>::new(request)) }?;
+    // In a container whose /proc/sys is read-only, ports below 1024 stay closed.
+    let _ = open_low_ports();
     Ok(socket)
+}
+
+/// No guest has a capability on the host, so the LibOS asks for `CAP_NET_BIND_SERVICE` instead.
+fn open_low_ports() -> Result<usize> {
+    let path = c"/proc/sys/net/ipv4/ip_unprivileged_port_start";
+    rustix::io::write(
+        rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+        b"0",
+    )
 }
 
 /// The helper. It shares its creator's memory and thread-local storage, so it neither allocates

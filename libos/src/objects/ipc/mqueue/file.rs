@@ -8,7 +8,10 @@ use sedge_pal::file::path::OpenHow;
 use super::notify::Registration;
 use super::{MessageQueue, Names, Queue};
 use crate::base::abi::{Buffers, TransferFlags, Whence};
+use crate::base::accessor::Accessor;
 use crate::base::caller::Caller;
+use crate::base::credentials::capabilities::{Capability, require};
+use crate::base::owners::Owners;
 use crate::base::prelude::*;
 use crate::base::state::{Outcome, refuse};
 use crate::objects::ipc::permissions::{READ, WRITE};
@@ -72,6 +75,19 @@ impl FileOperations for MessageQueue {
 
     fn size(&self, caller: &dyn Caller, file: &File) -> Result<Option<i64>> {
         Ok(Some(Queue::lock(Task::of(caller), file, 0)?.size))
+    }
+
+    fn owners(&self, caller: &dyn Caller, file: &File) -> Result<Option<Owners>> {
+        Ok(Some(Queue::lock(Task::of(caller), file, 0)?.owners))
+    }
+
+    /// The VFS leaves the mode of a file without a mount to whoever holds it.
+    fn set_owners(&self, caller: &dyn Caller, file: &File, owners: Owners) -> Result<()> {
+        let (mut queue, who) = (Queue::lock(Task::of(caller), file, 0)?, Accessor::of(caller));
+        let may_change_mode = who.uid == queue.owners.uid || who.can(Capability::CAP_FOWNER);
+        require(owners.mode == queue.owners.mode || may_change_mode)?;
+        queue.owners = owners;
+        queue.commit()
     }
 
     fn truncate(&self, caller: &dyn Caller, file: &File, len: i64) -> Result<()> {

@@ -11,6 +11,7 @@ pub(crate) mod notify;
 
 use alloc::collections::BTreeMap;
 
+use sedge_pal::fd::Stat;
 use sedge_pal::file::fcntl::Control;
 use sedge_pal::ipc::Level;
 use sedge_pal::ipc::futex::Timeout;
@@ -20,8 +21,11 @@ use zerocopy::FromZeros;
 
 use self::notify::Registration;
 use super::ProcessId;
-use super::permissions::{Permissions, READ, WRITE};
+use super::permissions::{READ, WRITE};
 use crate::base::abi::{InBytes, Mode, OutBytes};
+use crate::base::accessor::Accessor;
+use crate::base::credentials::capabilities::{Capability, require};
+use crate::base::owners::Owners;
 use crate::base::prelude::*;
 use crate::objects::store::{Locked, with_restart};
 use crate::process::Task;
@@ -29,7 +33,7 @@ use crate::vfs::File;
 
 syscalls! { Ipc:
     mq_open(name: PathArg, flags: OpenFlags, mode: Mode, attributes: Option<In<Attributes>>),
-        partial("there is no /dev/mqueue; a queue is a FIFO to fstat, and seeks only to its start");
+        partial("there is no /dev/mqueue; a queue seeks only to its start");
     mq_unlink(name: PathArg);
     mq_timedsend(fd: Fd, text: InBytes, len: usize, priority: u32, until: Option<In<Timespec>>), blocking;
     mq_timedreceive(fd: Fd, text: OutBytes, room: usize, priority: Option<Out<u32>>,
@@ -41,6 +45,8 @@ syscalls! { Ipc:
 const MOST_QUEUES: usize = 256;
 const MOST_MESSAGES: usize = 10;
 const LONGEST_MESSAGE: usize = 8192;
+/// The same two with `CAP_SYS_RESOURCE`.
+const HARD_LIMITS: (usize, usize) = (65536, 16 << 20);
 const PRIORITIES: u32 = 32768;
 pub(super) const LIMITS: super::Limits = &[
     ("fs/mqueue/msg_default", &[MOST_MESSAGES as u64]),
@@ -72,11 +78,13 @@ pub(crate) struct Names {
     ids: BTreeMap<Vec<u8>, u64>,
     /// The queues that have lost their names, and go when their last fd has.
     removed: Vec<u64>,
+    /// For each queue, the user whose `RLIMIT_MSGQUEUE` it counts against, and with how many bytes.
+    charges: BTreeMap<u64, (u32, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Queue {
-    permissions: Permissions,
+    owners: Owners,
     capacity: usize,
     longest: usize,
     /// With their priorities, in the order of delivery.
@@ -99,16 +107,23 @@ fn fifo_name(id: u64) -> Vec<u8> {
     format!("mq.{id}.fifo").into_bytes()
 }
 
+fn is_unlimited(task: &Task) -> bool {
+    task.credentials().can(Capability::CAP_SYS_RESOURCE)
+}
+
 impl Queue {
     fn new(task: &Task, mode: u32, attributes: Option<Attributes>) -> Result<Self> {
         let (capacity, longest) =
             attributes.map_or((MOST_MESSAGES, LONGEST_MESSAGE), |it| (it.mq_maxmsg, it.mq_msgsize));
-        if !(1..=MOST_MESSAGES).contains(&capacity) || !(1..=LONGEST_MESSAGE).contains(&longest) {
+        let limits =
+            if is_unlimited(task) { HARD_LIMITS } else { (MOST_MESSAGES, LONGEST_MESSAGE) };
+        if !(1..=limits.0).contains(&capacity) || !(1..=limits.1).contains(&longest) {
             return Err(EINVAL);
         }
-        let permissions = Permissions::new(task, 0, mode & !umask()?);
+        let Accessor { uid, gid, .. } = Accessor::of(task);
+        let mode = libc::S_IFREG | mode & 0o7777 & !umask()?;
         Ok(Self {
-            permissions,
+            owners: Owners { uid, gid, mode, special_device: 0 },
             capacity,
             longest,
             messages: Vec::new(),
@@ -126,6 +141,19 @@ impl Queue {
         }
     }
 
+    fn status(&self) -> Stat {
+        let mut stat = Stat::default();
+        self.owners.apply(&mut stat);
+        stat
+    }
+
+    /// What Linux reckons that it takes when it is full.
+    fn charge(&self) -> u64 {
+        const NODE: usize = 48;
+        let nodes = self.capacity + self.capacity.min(PRIORITIES as usize);
+        (self.capacity * self.longest + nodes * NODE) as u64
+    }
+
     fn level(&self) -> Level {
         match self.messages.len() {
             0 => Level::Empty,
@@ -138,6 +166,20 @@ impl Queue {
 impl Names {
     fn lock(task: &Task) -> Result<Locked<Self>> {
         Locked::open_or_default(task, "mq".into())
+    }
+
+    /// Counts a new queue against its maker's real user.
+    fn charge(&mut self, task: &Task, id: u64, bytes: u64) -> Result<()> {
+        let Self { ids, removed, charges, .. } = self;
+        charges.retain(|id, _| removed.contains(id) || ids.values().any(|named| named == id));
+        let user = task.credentials().uid.real;
+        let own = charges.values().filter(|(payer, _)| *payer == user);
+        let total = own.fold(bytes, |total, (_, bytes)| total.saturating_add(*bytes));
+        if total > pal::process::limit(libc::RLIMIT_MSGQUEUE)?.soft {
+            return Err(EMFILE.because("the user's queues would exceed RLIMIT_MSGQUEUE"));
+        }
+        charges.insert(id, (user, bytes));
+        Ok(())
     }
 
     /// Destroys the nameless queues that nobody has open.
@@ -197,15 +239,19 @@ fn mq_open(
         Some(_) if rights == 0 => return Err(EINVAL),
         Some(&id) => {
             let queue = Locked::<Queue>::open(task, state_name(id))?;
-            queue.permissions.check(task, rights)?;
+            if !Accessor::of(task).is_allowed(task, &queue.status(), rights & 7) {
+                return Err(EACCES);
+            }
             (id, queue)
         }
         None if !flags.contains(OpenFlags::O_CREAT) => return Err(ENOENT),
-        None if names.ids.len() + names.removed.len() >= MOST_QUEUES => return Err(ENOSPC),
+        None if names.ids.len() + names.removed.len() >= MOST_QUEUES && !is_unlimited(task) => {
+            return Err(ENOSPC);
+        }
         None => {
-            let id = names.next_id;
-            let mut queue =
-                Locked::create(task, state_name(id), Queue::new(task, mode.0, attributes)?)?;
+            let (id, queue) = (names.next_id, Queue::new(task, mode.0, attributes)?);
+            names.charge(task, id, queue.charge())?;
+            let mut queue = Locked::create(task, state_name(id), queue)?;
             queue.commit()?;
             names.ids.insert(name, id);
             names.next_id = id.wrapping_add(1);
@@ -223,10 +269,9 @@ fn mq_open(
 fn mq_unlink(task: &Task, name: PathArg) -> Result<()> {
     let (name, mut names) = (read_name(name)?, Names::lock(task)?);
     let id = names.ids.remove(&name).ok_or(ENOENT)?;
-    Locked::<Queue>::open(task, state_name(id))?
-        .permissions
-        .check_owner(task)
-        .map_err(|_| EACCES)?;
+    // The queues lie in a sticky directory of root's.
+    let (who, status) = (Accessor::of(task), Locked::<Queue>::open(task, state_name(id))?.status());
+    require(who.uid == 0 || who.owns(&status))?;
     names.removed.push(id);
     names.commit()?;
     names.destroy_detached(task);
@@ -261,7 +306,7 @@ fn mq_timedsend(
     }
     let file = task.file(fd)?;
     let mut queue = Queue::lock(task, &file, WRITE)?;
-    if len > queue.longest.min(LONGEST_MESSAGE) {
+    if len > queue.longest.min(HARD_LIMITS.1) {
         return Err(EMSGSIZE);
     }
     let mut text = vec![0; len];

@@ -4,6 +4,8 @@
 //! worst an entry that nobody uses, which is taken back when the table fills up. A guest can write
 //! anything here, so every index that is read from it is checked.
 
+mod annex;
+
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
@@ -11,6 +13,9 @@ use sedge_pal::AtomicHostPid;
 use sedge_pal::process::Limit;
 use zerocopy::FromBytes;
 
+pub(crate) use self::annex::Role;
+use self::annex::{Annex, Roles};
+use super::credentials::shown::SharedCredentials;
 use super::ownership::Ownership;
 use super::prelude::*;
 
@@ -21,6 +26,8 @@ pub(crate) const PID_MAX: Pid = 32768;
 /// Where ids start again after `PID_MAX`, as on Linux.
 const FIRST_REUSED: Pid = 300;
 const MAX_PROCESSES: usize = 8192;
+/// How many processes are remembered after they have been reaped.
+const DEPARTED: usize = 4096;
 /// The ids in a record that no process has.
 const FREE: (Pid, HostPid) = (0, HostPid::NONE);
 /// Stands for the host id of a thread that has yet to start.
@@ -35,6 +42,10 @@ pub struct Registry {
     forks_held_until: AtomicI64,
     /// No record at or above this index has been used.
     records_used: AtomicU32,
+    /// Not zero once a thread has had another user or group than the instance's first.
+    has_other_ids: AtomicU32,
+    /// Not zero once a guest may have set the host name or the domain name.
+    pub(crate) is_renamed: AtomicU32,
     /// The host process that adopts the instance's orphans.
     reaper: AtomicHostPid,
     /// The first process's id, and the host's for the group that the instance was started in.
@@ -45,15 +56,23 @@ pub struct Registry {
     /// Futexes on which IPC objects announce their changes.
     pub(crate) ipc_futexes: [AtomicU32; 256],
     /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
-    departed: [IdPair; 4096],
+    departed: [IdPair; DEPARTED],
     records: [Record; MAX_PROCESSES],
     ids: [AtomicU64; PID_MAX as usize],
+    /// Where each thread but a first one shows its credentials, in the memory of its process.
+    thread_credentials: [AtomicU64; PID_MAX as usize],
+    /// Those of the processes in `departed`, by the guest's ids.
+    departed_roles: [Roles; DEPARTED],
+    /// One for each record, and one for `init`.
+    annexes: [Annex; MAX_PROCESSES + 1],
 }
 
 sedge_pal::shareable!(Registry {
     counter,
     forks_held_until,
     records_used,
+    has_other_ids,
+    is_renamed,
     reaper,
     first_group,
     ownership,
@@ -61,7 +80,10 @@ sedge_pal::shareable!(Registry {
     ipc_futexes,
     departed,
     records,
-    ids
+    ids,
+    thread_credentials,
+    departed_roles,
+    annexes
 });
 sedge_pal::shareable!(IdPair { 0 });
 sedge_pal::shareable!(Record {
@@ -70,10 +92,11 @@ sedge_pal::shareable!(Record {
     session,
     parent,
     has_executed,
-    uids,
-    gids,
-    capabilities,
     is_undumpable,
+    credentials,
+    other_threads,
+    has_unlike_threads,
+    own_limits,
     open_files,
     proc_info
 });
@@ -114,12 +137,15 @@ pub(crate) struct Record {
     pub parent: IdPair,
     /// Not zero once it has executed a program.
     pub has_executed: AtomicU32,
-    /// Real, effective and saved.
-    pub uids: [AtomicU32; 3],
-    pub gids: [AtomicU32; 3],
-    /// Effective, permitted and inheritable.
-    pub capabilities: [AtomicU64; 3],
     pub is_undumpable: AtomicU32,
+    /// Its first thread's.
+    pub credentials: SharedCredentials,
+    /// How many threads it has besides.
+    pub other_threads: AtomicU32,
+    /// Not zero if their credentials may differ.
+    pub has_unlike_threads: AtomicU32,
+    /// A bit for each resource whose limit is in its annex.
+    pub own_limits: AtomicU32,
     /// The soft and hard `RLIMIT_NOFILE`.
     pub open_files: [AtomicU64; 2],
     /// The address of its `ProcInfo`, in its own memory.
@@ -239,9 +265,12 @@ impl Registry {
 
     /// Every process that exists on the host, zombies included.
     pub(crate) fn members(&'static self) -> impl Iterator<Item = Member> {
-        (0..self.used())
-            .filter_map(|index| self.member_at(index))
-            .filter(|member| member.host.is_some())
+        self.born_and_unborn().filter(|member| member.host.is_some())
+    }
+
+    /// Also those that are being forked.
+    pub(crate) fn born_and_unborn(&'static self) -> impl Iterator<Item = Member> {
+        (0..self.used()).filter_map(|index| self.member_at(index))
     }
 
     pub(crate) fn by_host(&'static self, host: HostPid) -> Option<Member> {
@@ -364,6 +393,8 @@ impl Registry {
             index.ok_or_else(|| EAGAIN.because("the instance has as many processes as it may"))?;
         self.records_used.fetch_max(index as u32 + 1, SeqCst);
         let record = &self.records[index];
+        record.other_threads.store(0, Relaxed);
+        record.has_unlike_threads.store(0, Relaxed);
         let pid = self.allocate(|pid| Holder { host_tid: HostPid::NONE, index, pid });
         record.ids.set(pid.map_or(FREE, |pid| (pid, unborn)));
         Ok(Member { pid: pid?, host: HostPid::NONE, index, record })
@@ -382,8 +413,7 @@ impl Registry {
     pub(crate) fn remove(&self, member: &Member) {
         let old @ (pid, host) = member.record.ids.get();
         if member.host.is_some() {
-            self.departed[member.host.raw() as usize % self.departed.len()]
-                .set((member.pid, member.host));
+            self.note_departure(member.index, (member.pid, member.host));
         }
         if pid == member.pid && (host == member.host || host.raw() < 0) {
             member.record.ids.replace(old, FREE);
@@ -392,22 +422,23 @@ impl Registry {
 
     /// Frees the records of processes whose parent was killed before it could fork them, or could
     /// say that it had reaped them.
-    fn remove_vanished(&'static self) -> bool {
-        let is_freed = |record: &&Record| {
+    pub(crate) fn remove_vanished(&'static self) -> bool {
+        let is_freed = |&(index, record): &(usize, &Record)| {
             let old @ (_, host) = record.ids.get();
             let is_abandoned = record.creator().is_some_and(pal::process::remote::has_ended);
             let is_gone = host.raw() > 0 && pal::process::group_of(host) == Err(ESRCH);
             if is_gone {
-                self.departed[host.raw() as usize % self.departed.len()].set(old);
+                self.note_departure(index, old);
             }
             (is_abandoned || is_gone) && record.ids.replace(old, FREE)
         };
-        self.records[..self.used()].iter().filter(is_freed).count() > 0
+        self.records[..self.used()].iter().enumerate().filter(is_freed).count() > 0
     }
 
     /// Gives a thread of `process` an id. It is invisible until [`Self::thread_started`].
     pub(crate) fn add_thread(&'static self, process: &Member) -> Result<Pid> {
-        self.allocate(|_| Holder { host_tid: NOT_STARTED, index: process.index, pid: process.pid })
+        let holder = |_| Holder { host_tid: NOT_STARTED, index: process.index, pid: process.pid };
+        self.allocate(holder).inspect(|_| _ = process.record.other_threads.fetch_add(1, SeqCst))
     }
 
     /// Both the thread and its creator say this, since either may run first.
@@ -421,7 +452,8 @@ impl Registry {
         );
     }
 
-    pub(crate) fn remove_thread(&self, tid: Pid) {
+    pub(crate) fn remove_thread(&self, process: &Member, tid: Pid) {
+        process.record.other_threads.fetch_sub(1, SeqCst);
         self.ids[tid as usize].store(0, Release);
     }
 
@@ -432,6 +464,53 @@ impl Registry {
     /// The next id to be tried is the one after this count.
     pub(crate) fn set_id_count(&self, count: u64) {
         self.counter.store(count, Relaxed);
+    }
+}
+
+/// Credentials and limits.
+impl Registry {
+    pub(crate) fn credentials_address(&self, tid: Pid) -> Option<u64> {
+        Some(self.thread_credentials.get(tid as usize)?.load(Acquire))
+    }
+
+    pub(crate) fn set_credentials_address(&self, tid: Pid, address: u64) {
+        self.thread_credentials.get(tid as usize).inspect(|word| word.store(address, Release));
+    }
+
+    #[inline]
+    pub(crate) fn has_other_ids(&self) -> bool {
+        self.has_other_ids.load(SeqCst) != 0
+    }
+
+    pub(crate) fn note_other_ids(&self) {
+        self.has_other_ids.store(1, SeqCst);
+    }
+
+    pub(crate) fn annex(&self, process: &Member) -> &Annex {
+        &self.annexes[process.index]
+    }
+
+    /// The user and group as which a process last acted so, unless those were the instance's first.
+    pub(crate) fn role(&self, process: &Member, role: Role) -> Option<(u32, u32)> {
+        self.annex(process).roles.get(role)
+    }
+
+    pub(crate) fn set_role(&self, process: &Member, role: Role, ids: Option<(u32, u32)>) {
+        self.annex(process).roles.set(role, ids);
+    }
+
+    /// Like [`Self::role`], for a process that was reaped lately.
+    pub(crate) fn departed_role(&self, pid: Pid, role: Role) -> Option<(u32, u32)> {
+        self.departed_roles[pid as usize % DEPARTED].get(role)
+    }
+
+    fn note_departure(&self, index: usize, (pid, host): (Pid, HostPid)) {
+        if self.has_other_ids() {
+            let (from, to) =
+                (&self.annexes[index].roles, &self.departed_roles[pid as usize % DEPARTED]);
+            Role::ALL.into_iter().for_each(|role| to.set(role, from.get(role)));
+        }
+        self.departed[host.raw() as usize % DEPARTED].set((pid, host));
     }
 }
 

@@ -1,0 +1,59 @@
+//! What the registry has for a process only once a guest has changed its ids or its limits. It lies
+//! apart from the records, so that other guests never touch its pages.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
+use zerocopy::FromBytes;
+
+use crate::base::credentials::Credentials;
+
+/// What a process does to a Unix socket, which then tells its user and group to the other end.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Sender,
+    Connector,
+    Listener,
+    PairMaker,
+}
+
+impl Role {
+    pub const ALL: [Self; 4] = [Self::Sender, Self::Connector, Self::Listener, Self::PairMaker];
+
+    /// Linux names a message's sender by its real ids, and a peer by its effective ones.
+    pub fn ids_of(self, Credentials { uid, gid, .. }: &Credentials) -> (u32, u32) {
+        if self == Self::Sender { (uid.real, gid.real) } else { (uid.effective, gid.effective) }
+    }
+}
+
+/// The ids with which a process last acted in each role. With none, they were the instance's first.
+#[derive(FromBytes)]
+#[repr(transparent)]
+pub(super) struct Roles([AtomicU64; Role::ALL.len()]);
+
+/// The words are inverted, so that zero is the id -1, which nobody has.
+impl Roles {
+    pub fn get(&self, role: Role) -> Option<(u32, u32)> {
+        let both = !self.0[role as usize].load(SeqCst);
+        (both != u64::MAX).then_some(((both >> 32) as u32, both as u32))
+    }
+
+    pub fn set(&self, role: Role, ids: Option<(u32, u32)>) {
+        if self.get(role) != ids {
+            let word = ids.map_or(0, |(uid, gid)| !(u64::from(uid) << 32 | u64::from(gid)));
+            self.0[role as usize].store(word, SeqCst);
+        }
+    }
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct Annex {
+    pub(super) roles: Roles,
+    /// Each counts only if its record's `own_limits` says so.
+    pub hard_limits: [AtomicU64; libc::RLIMIT_RTTIME as usize + 1],
+    pub soft_thread_limit: AtomicU64,
+}
+
+sedge_pal::shareable!(Roles { 0 });
+sedge_pal::shareable!(Annex { roles, hard_limits, soft_thread_limit });

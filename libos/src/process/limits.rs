@@ -1,0 +1,153 @@
+//! Resource limits, and the count of a user's threads that `RLIMIT_NPROC` bounds.
+//!
+//! The host enforces most soft limits. A hard limit that a guest lowers is lowered only in the
+//! registry, so that the guest's root can raise it again. `RLIMIT_NOFILE` bounds the guest's fd
+//! numbers and `RLIMIT_NPROC` counts by the guest's users, so all of these two lies there.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use libc::{RLIMIT_CPU, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_RTTIME};
+use sedge_pal::process as host;
+use sedge_pal::process::Limit;
+
+use super::task::Task;
+use crate::base::credentials::capabilities::Capability;
+use crate::base::prelude::*;
+use crate::base::registry::{Member, PID_MAX};
+
+fn host_id(task: &Task, process: &Member) -> HostPid {
+    if process.pid == task.pid() { HostPid::CURRENT } else { process.host }
+}
+
+fn is_own(process: &Member, resource: u32) -> bool {
+    process.record.own_limits.load(SeqCst) >> resource & 1 != 0
+}
+
+/// A limit of any process of the instance.
+pub(crate) fn get(task: &Task, process: &Member, resource: u32) -> Result<Limit> {
+    if resource == RLIMIT_NOFILE {
+        return Ok(process.record.open_files_limit());
+    }
+    let mut limit = host::prlimit(host_id(task, process), resource, None)?;
+    if is_own(process, resource) {
+        let own = task.registry().annex(process);
+        limit.hard = own.hard_limits[resource as usize].load(Relaxed);
+        if resource == RLIMIT_NPROC {
+            limit.soft = own.soft_thread_limit.load(Relaxed);
+        }
+    }
+    Ok(limit)
+}
+
+/// The caller has been found to have the right. No limit rises above the host's hard one.
+pub(crate) fn set(task: &Task, process: &Member, resource: u32, new: Limit) -> Result<()> {
+    let id = host_id(task, process);
+    let hosts = host::prlimit(id, resource, None)?;
+    let is_kept = resource == RLIMIT_NOFILE && new.hard <= process.record.open_files_limit().hard;
+    if new.hard > hosts.hard && !is_kept {
+        return Err(EPERM.because("the host's hard limit is lower"));
+    }
+    let soft = match resource {
+        RLIMIT_NOFILE => {
+            process.record.set_open_files_limit(new);
+            return Ok(());
+        }
+        // The host acts on the hard limit too, with SIGKILL.
+        RLIMIT_CPU | RLIMIT_RTTIME => return host::prlimit(id, resource, Some(&new)).map(drop),
+        RLIMIT_NPROC => hosts.soft.max(new.soft),
+        _ => new.soft,
+    };
+    if soft != hosts.soft {
+        host::prlimit(id, resource, Some(&Limit { soft, ..hosts }))?;
+    }
+    if is_own(process, resource) || (new.soft, new.hard) != (soft, hosts.hard) {
+        let own = task.registry().annex(process);
+        own.hard_limits[resource as usize].store(new.hard, Relaxed);
+        if resource == RLIMIT_NPROC {
+            own.soft_thread_limit.store(new.soft, Relaxed);
+        }
+        process.record.own_limits.fetch_or(1 << resource, SeqCst);
+    }
+    Ok(())
+}
+
+/// Gives a new child's record the limits that the host does not pass on.
+pub(super) fn bequeath(task: &Task, child: &Member) {
+    let (parent, registry) = (task.member(), task.registry());
+    child.record.set_open_files_limit(parent.record.open_files_limit());
+    let own = parent.record.own_limits.load(SeqCst);
+    if own != 0 {
+        let (from, to) = (registry.annex(&parent), registry.annex(child));
+        to.soft_thread_limit.store(from.soft_thread_limit.load(Relaxed), Relaxed);
+        for (from, to) in from.hard_limits.iter().zip(&to.hard_limits) {
+            to.store(from.load(Relaxed), Relaxed);
+        }
+    }
+    child.record.own_limits.store(own, SeqCst);
+}
+
+/// Whether `user` has more threads than the caller's `RLIMIT_NPROC` allows. Until a guest sets that
+/// limit it is the host's, whose count is never the lower one.
+#[inline]
+fn is_over_limit(task: &Task, user: u32) -> bool {
+    is_own(&task.member(), RLIMIT_NPROC) && has_too_many_threads(task, user)
+}
+
+#[cold]
+fn has_too_many_threads(task: &Task, user: u32) -> bool {
+    let registry = task.registry();
+    let limit = registry.annex(&task.member()).soft_thread_limit.load(Relaxed);
+    let all = |process: &Member| 1 + u64::from(process.record.other_threads.load(SeqCst));
+    let own = |process: Member| {
+        let is_users = |tid| task.credentials_of(&process, tid).uid.real == user;
+        // A process that was killed has not counted its threads out.
+        let is_alone = all(&process) == 1
+            || process.pid != task.pid() && host::remote::has_ended(process.host);
+        if is_alone {
+            is_users(process.pid).into()
+        } else if process.record.has_unlike_threads.load(SeqCst) != 0 {
+            // One that has yet to start cannot be asked.
+            let others = registry.threads(process.pid).filter(|&tid| !is_users(tid));
+            all(&process).saturating_sub(others.count() as u64)
+        } else {
+            u64::from(is_users(process.pid)) * all(&process)
+        }
+    };
+    let is_over = || registry.born_and_unborn().map(own).sum::<u64>() > limit;
+    limit < PID_MAX as u64
+        && registry.born_and_unborn().map(|process| all(&process)).sum::<u64>() > limit
+        && is_over()
+        && (!registry.remove_vanished() || is_over())
+}
+
+/// Refuses a thread or process that the registry has just been given, if it is one too many.
+#[inline]
+pub(super) fn check_new_thread(task: &Task) -> Result<()> {
+    let own = task.credentials();
+    let is_exempt = own.uid.real == 0
+        || own.can(Capability::CAP_SYS_RESOURCE)
+        || own.can(Capability::CAP_SYS_ADMIN);
+    if !is_exempt && is_over_limit(task, own.uid.real) {
+        return Err(too_many());
+    }
+    task.has_joined_full_user.set(false);
+    Ok(())
+}
+
+fn too_many() -> Errno {
+    EAGAIN.because("the user has as many threads as RLIMIT_NPROC allows")
+}
+
+/// The thread is about to take another real user. Programs do not expect `setuid` to fail, so Linux
+/// refuses the next `execve` instead.
+pub(crate) fn note_new_user(task: &Task, user: u32) {
+    task.has_joined_full_user.set(user != 0 && is_over_limit(task, user));
+}
+
+pub(crate) fn check_exec(task: &Task) -> Result<()> {
+    if task.has_joined_full_user.get() && is_over_limit(task, task.credentials().uid.real) {
+        return Err(too_many());
+    }
+    task.has_joined_full_user.set(false);
+    Ok(())
+}
