@@ -181,4 +181,6 @@ fn a_store_inside_its_own_tree_is_left_alone() {
     scene.guest_with("--cow tree:/work --changes tree/in/store", "rm -rf a in || :");
     assert_eq!(scene.host("sedge diff tree/in/store"), "removed  /work/a\nremoved  /work/in/b\n");
     assert_eq!(scene.host("sedge apply tree/in/store; ls tree/in"), "store\n");
+    scene.guest_with("--cow tree:/work --changes tree/in/store", "rmdir in; echo > in");
+    assert!(scene.messages("sedge apply --force tree/in/store", 125).contains("holds the store"));
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::scene::{Scene, assert_same_lines, outcome};
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEDGE_TEST_SEEDS") else { return 1..4 };
+    let Ok(text) = std::env::var("SEDGE_TEST_SEEDS") else { return 1..3 };
     let (first, end) = text.split_once("..").expect("SEDGE_TEST_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -12,6 +12,8 @@ use super::{hunks, text};
 
 /// Both versions of a file are held in memory, and a sparse one costs a guest nothing.
 const LARGEST: i64 = 64 << 20;
+/// Each takes memory as well. A file with more counts as binary.
+const MOST_LINES: usize = 4 << 20;
 const NO_BLOB: &str = "0000000000000000000000000000000000000000";
 
 pub struct Patch<'a> {
@@ -141,7 +143,9 @@ impl Patch<'_> {
         let [from, to] =
             [old.map(|_| &from), new.map(|_| &to)].map(|it| it.map_or("/dev/null", |it| it));
         let names = format!("--- {from}\n+++ {to}\n");
-        let is_text = !before.contains(&0) && !after.contains(&0);
+        let is_text = [before, after].iter().all(|bytes| {
+            !bytes.contains(&0) && bytes.iter().filter(|&&byte| byte == b'\n').count() <= MOST_LINES
+        });
         let body = match is_text.then(|| hunks::unified(before, after)) {
             Some(lines) if self.is_for_terminal => {
                 (names + &text::escape(&lines, &['\t', '\n'], &[])).into()

@@ -10,7 +10,7 @@ use sedge_libos::overlay::state::Fingerprint;
 use super::plan::{Plan, Reasons};
 use super::status::permissions_for_host;
 use crate::changes::differences::Change;
-use crate::changes::tree::{Tree, is_directory, split};
+use crate::changes::tree::{Tree, below, is_directory, split};
 use crate::changes::view::View;
 use crate::host::as_path;
 
@@ -65,11 +65,16 @@ pub fn conflicts(view: &View, changes: &[Change]) -> io::Result<Reasons> {
     Ok(found)
 }
 
-/// What the host would not let this user do.
-pub fn obstacles(host: &Tree, plan: &Plan) -> io::Result<Reasons> {
+/// What this user cannot do, even by force.
+pub fn obstacles(host: &Tree, view: &View, plan: &Plan) -> io::Result<Reasons> {
     let (user, mut found) = (rustix::process::geteuid(), Reasons::new());
     let is_own = |uid| user.is_root() || uid == user.as_raw();
     let mut note = |path: &[u8], reason: &str| found.insert((path.to_vec(), reason.into()));
+    if let Some(store) = &view.store
+        && let Some(path) = plan.steps.keys().find(|path| below(store, path).is_some())
+    {
+        note(path, "would be replaced, but holds the store");
+    }
     let old = plan.steps.values().flat_map(|step| step.old.keys());
     for path in plan.steps.keys().chain(old) {
         let (directory, name) = host.parent(path)?;

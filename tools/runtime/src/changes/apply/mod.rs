@@ -44,7 +44,7 @@ pub struct Applied {
     pub omissions: Vec<Remark>,
     /// Where the host's own work would be lost. With any of these, the rest was refused.
     pub conflicts: Vec<Remark>,
-    /// What the host does not let this user do. With any of these, the rest was refused.
+    /// What this user cannot do, even by force. With any of these, the rest was refused.
     pub obstacles: Vec<Remark>,
     /// Whether it was refused with a directory half done, by an earlier run that was killed.
     pub is_half_done: bool,
@@ -150,7 +150,7 @@ impl Run {
                 let conflicts = checks::conflicts(&view, &changes).map_err(failed)?;
                 self.applied.conflicts.extend(target.remarks(conflicts));
             }
-            let obstacles = checks::obstacles(&target.host, &plan).map_err(failed)?;
+            let obstacles = checks::obstacles(&target.host, &view, &plan).map_err(failed)?;
             self.applied.obstacles.extend(target.remarks(obstacles));
             all.push((target, view, changes, plan));
         }
@@ -181,6 +181,10 @@ impl Run {
         changes: &[Change],
         mut plan: Plan,
     ) -> Result<()> {
+        if changes.is_empty() {
+            self.applied.directories.push((target.directory.clone(), 0));
+            return self.store.reset(plan.overlay);
+        }
         self.note(&plan)?;
         let mut prepare = || {
             staging::stage(&target.host, view, changes, &mut plan)
