@@ -199,7 +199,9 @@ fn search(
 fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     const CANNOT_RUN: u8 = 126;
     const MISSING: u8 = 127;
-    let Entrypoint { mut path, arguments, environment, directory, is_in_image, .. } = entrypoint;
+    let Entrypoint {
+        mut path, arguments, environment, directory, searches_path, is_in_image, ..
+    } = entrypoint;
     crate::trace::mounts(task);
     if let Err(refusal) = crate::fs::overlay::start(task) {
         pal::process::fail_with(format_args!("cannot mount {}", refusal.0));
@@ -223,7 +225,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         }
     }
     let check = |path: &[u8]| Program::check(task, open(path, FOR_EXECUTION)?);
-    let is_searched = is_in_image && !path.contains(&b'/');
+    let is_searched = searches_path && !path.contains(&b'/');
     let found = if is_searched { search(&mut path, &environment, check) } else { check(&path) };
     let is_unknown = is_searched && matches!(found, Err(ENOENT));
     let prepared = found.and_then(|program| {
@@ -236,7 +238,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         Ok((image, program)) => exec::replace_program(task, image, program, base_name(&path)),
         Err(error) => {
             let reason = match error {
-                ENOENT if is_unknown => "it is in no directory of the image's PATH",
+                ENOENT if is_unknown => "it is in no directory of the guest's PATH",
                 ENOENT => "it, or its interpreter, is not in any mount",
                 EACCES if task.config().has_file_policy() => {
                     "it is not executable, or it or its interpreter is in neither sgx.trusted_files nor sgx.allowed_files"

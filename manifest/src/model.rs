@@ -18,6 +18,9 @@ pub struct Manifest {
     /// `libos.entrypoint`: a guest path, as written. A relative one starts at `start_dir`.
     /// It is empty if it is left to the image.
     pub entrypoint: Located<PathBuf>,
+    /// Whether an entrypoint without a `/` is looked up in the guest's `PATH`, as in an image.
+    #[serde(default)]
+    pub searches_path: bool,
     /// Where the arguments come from. [`Manifest::argv`] computes them.
     pub argv: Located<Argv>,
     /// `loader.argv0_override`, which [`Manifest::argv`] applies.
@@ -214,6 +217,12 @@ impl Fs {
         };
         let same = through(self.mount_of(host)).filter(|guest| guest == host);
         same.or_else(|| self.all_mounts().rev().find_map(through))
+    }
+
+    /// The host path behind a clean, absolute guest path, if its mount has a source. Links are not followed.
+    pub fn host_path_of(&self, guest: &Path) -> Option<PathBuf> {
+        let mount = self.mount_of(guest);
+        Some(clean(&mount.source()?.join(beneath(guest, &mount.path)?)))
     }
 
     /// The later mount that hides all of `mount`, which is one of these.

@@ -183,7 +183,9 @@ pub struct Entrypoint {
     pub arguments: Vec<Vec<u8>>,
     pub environment: Vec<Vec<u8>>,
     pub directory: Vec<u8>,
-    /// As in a container, a bare name is looked up in `PATH`, and `directory` is made if it is missing.
+    /// Whether a `path` without a `/` is looked up in `PATH`.
+    pub searches_path: bool,
+    /// As in a container, the umask is 022, and `directory` is made if it is missing.
     pub is_in_image: bool,
     /// The soft and hard `RLIMIT_NOFILE`.
     pub open_files: (u64, u64),

@@ -41,6 +41,7 @@ impl Manifest {
             entrypoint: Located { value: PathBuf::new(), location: location.clone() },
             argv: Located { value: Argv::CommandLine, location: location.clone() },
             argv0: None,
+            searches_path: request.root != ExecRoot::Host,
             env: Env { passthrough: names(TERMINAL_VARIABLES).collect(), ..Env::default() },
             uid: 0,
             gid: 0,
@@ -65,7 +66,17 @@ impl Manifest {
             }
         });
         if request.root == ExecRoot::Host {
-            manifest.entrypoint.value = mount_program(fs, find_program(request)?, &location)?;
+            let paths = candidates(request, workdir.as_deref());
+            let program = find_program(request, &paths, fs, &location);
+            // Kept changes may hold a program that the host lacks, and only the guest sees those.
+            manifest.entrypoint.value = match paths.iter().find(|it| fs.mount_of(it).is_overlay()) {
+                Some(path) if command.contains(&b'/') => program.unwrap_or_else(|_| path.clone()),
+                Some(_) => {
+                    manifest.searches_path = true;
+                    request.command.clone().into()
+                }
+                None => program?,
+            };
             tree::open_home(fs, request, &location);
             fs.start_dir.value = workdir.or(fs.guest_path_of(&request.cwd)).unwrap_or("/".into());
             manifest.argv0 = Some(command);
@@ -99,24 +110,39 @@ fn mount_program(fs: &mut Fs, program: PathBuf, location: &Location) -> Result<P
     Ok(program)
 }
 
-/// Looks the command up as a shell does.
-fn find_program(request: &ExecRequest) -> Result<PathBuf, ExecError> {
+/// The paths that a shell in `workdir` would try. A relative command may also be the caller's.
+fn candidates(request: &ExecRequest, workdir: Option<&Path>) -> Vec<PathBuf> {
     let command = Path::new(&request.command);
-    let candidates: Vec<PathBuf> = match request.command.as_bytes() {
+    let paths: Vec<PathBuf> = match request.command.as_bytes() {
         [] => Vec::new(),
-        name if name.contains(&b'/') => vec![command.into()],
+        name if name.contains(&b'/') => vec![command.into(), request.cwd.join(command)],
         _ => {
             let search_path = request.search_path.as_deref().unwrap_or(OsStr::new(DEFAULT_PATH));
             std::env::split_paths(search_path).map(|directory| directory.join(command)).collect()
         }
     };
-    let mut error = ExecError::NotFound(command.into());
-    for path in candidates.iter().filter_map(|path| absolute(&request.cwd, path).ok()) {
-        match path.metadata() {
+    let start = workdir.unwrap_or(&request.cwd);
+    paths.iter().map(|path| absolute(start, path).unwrap_or_else(|_| start.join(path))).collect()
+}
+
+/// The program's guest path. A path in a mount of `SRC:DST` is the guest's, and any other the host's.
+fn find_program(
+    request: &ExecRequest,
+    candidates: &[PathBuf],
+    fs: &mut Fs,
+    location: &Location,
+) -> Result<PathBuf, ExecError> {
+    let mut error = ExecError::NotFound(request.command.clone().into());
+    for path in candidates.iter().cloned() {
+        let moved = fs.host_path_of(&path).filter(|host| *host != path);
+        let host = moved.as_ref().unwrap_or(&path);
+        match host.metadata() {
             Ok(file) if file.is_file() && file.permissions().mode() & 0o111 != 0 => {
-                return Ok(path);
+                return if moved.is_some() { Ok(path) } else { mount_program(fs, path, location) };
             }
             Ok(_) => error = ExecError::NotExecutable(path),
+            // It may lead somewhere in the guest's tree.
+            Err(_) if moved.is_some() && host.is_symlink() => return Ok(path),
             Err(_) => {}
         }
     }

@@ -62,6 +62,7 @@ fn read(root: &Table<'_>) -> Manifest {
     let has_image = fs.root.is_image();
     let manifest = Manifest {
         entrypoint: entrypoint(&libos, &loader, &mut fs),
+        searches_path: has_image,
         argv: loader::argv(&loader),
         argv0: loader::argv0(&loader),
         env: loader::env(&loader),

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sedge_manifest::path::{beneath, clean, quote};
+use sedge_manifest::path::{clean, quote};
 use sedge_manifest::{Diagnostic, Manifest, runtime_expression};
 
 use super::elf::Elf;
@@ -56,7 +56,7 @@ impl<'a> Program<'a> {
         // An image's program is looked up in its PATH, and any file may lead into a mount of which
         // nothing is known before the run.
         let is_searched =
-            self.manifest.fs.root.is_image() && !path.as_os_str().as_bytes().contains(&b'/');
+            self.manifest.searches_path && !path.as_os_str().as_bytes().contains(&b'/');
         let is_opaque = self.manifest.fs.all_mounts().any(|it| self.tree.is_opaque(&it.path));
         if path.as_os_str().is_empty() || is_searched || is_opaque {
             return;
@@ -149,13 +149,10 @@ impl<'a> Program<'a> {
             self.error(message, mount_advice(&missing, &missing));
             return Ok(Place { guest: missing.clone(), host: Some(missing) });
         }
-        let mount = self.manifest.fs.mount_of(&missing);
-        let host = mount.source().zip(beneath(&missing, &mount.path));
-        let host = host.map(|(source, rest)| clean(&source.join(rest)));
         let is_command = path.components().count() == 1
             && std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
                 .any(|directory| directory.join(path).is_file());
-        let fix = match host {
+        let fix = match self.manifest.fs.host_path_of(&missing) {
             Some(host) if !is_command && (path.is_absolute() || !path.is_file()) => {
                 format!("build or install it as the host's {}, or correct the path", quote(host))
             }

@@ -72,7 +72,8 @@ pub fn check_directory(
 /// The programs that a command leads to on the host, and the mounts that they lack.
 pub struct Tools {
     fs: Fs,
-    program: PathBuf,
+    /// On the host, unless it is left to the guest to find.
+    program: Option<PathBuf>,
     search_path: OsString,
 }
 
@@ -83,7 +84,12 @@ fn is_program(path: &Path) -> bool {
 impl Tools {
     pub fn new(request: &ExecRequest, manifest: &Manifest) -> Self {
         let search_path = request.search_path.clone().unwrap_or_default();
-        Self { fs: manifest.fs.clone(), program: manifest.entrypoint.value.clone(), search_path }
+        let program = manifest.fs.host_path_of(&clean(&manifest.entrypoint.value));
+        Self {
+            fs: manifest.fs.clone(),
+            program: program.filter(|_| !manifest.searches_path),
+            search_path,
+        }
     }
 
     fn is_shown(&self, path: &Path) -> bool {
@@ -118,7 +124,7 @@ impl Tools {
     /// After a failure, names the directories of the programs that lie outside the mounts.
     pub fn advise(&self, arguments: &[OsString], status: i32) {
         let has_lost_one = matches!(status, 126 | 127);
-        let mut programs = vec![self.program.clone()];
+        let mut programs = Vec::from_iter(self.program.clone());
         programs.extend(
             argument_words(arguments).filter_map(|it| has_lost_one.then(|| self.look_up(it))?),
         );

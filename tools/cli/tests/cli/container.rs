@@ -101,7 +101,7 @@ fn a_tree_runs_a_shell_as_root_and_names_what_it_lacks() {
     let scratch = with_tree();
     let run = |rest: &str| scratch.bash(&exec(&format!("--root tree {rest}")));
     assert_eq!(run("<<< /app/show").expect(0, "").stdout, "|0 0|/|/root||vt|\n");
-    run("show").expect(127, "in no directory of the image's PATH");
+    run("show").expect(127, "in no directory of the guest's PATH");
     run("-e PATH=/none:/app /app").expect(126, "not an executable file");
     run("-u bob true").expect(125, "no user \"bob\"");
     run("-u ann:none true").expect(125, "no group \"none\"");

@@ -52,7 +52,17 @@ fn mounts_go_where_they_are_told() {
     assert_eq!(scratch.bash(&line).expect(0, "").stdout, "xxxy\n");
     assert_eq!([scratch.read("out/c"), scratch.read("in/a")], ["xx", "x"]);
     assert_eq!(scratch.bash("sedge exec --ro odd:/name cat $PWD/odd:/name/b").stdout, "x");
-    assert_eq!(scratch.bash("cd in; sedge exec --ro .:/i ./where").expect(0, "").stdout, "/i\n");
+    for line in [
+        "cd in; sedge exec --ro .:/i ./where",
+        "sedge exec --ro in:/i -w /i ./where",
+        "sedge exec --cow in:/i -w in /i/where",
+        "cd in; sedge exec --cow .:/i ./where",
+    ] {
+        assert_eq!(scratch.bash(line).expect(0, "").stdout, "/i\n");
+    }
+    let kept = "PATH=$PWD/in:$PATH sedge exec --cow in --changes kept -w in";
+    let line = format!("{kept} cp /bin/echo made && {kept} made a && {kept} ./made b");
+    assert_eq!(scratch.bash(&line).expect(0, "").stdout, "a\nb\n");
     for (options, told) in [
         ("--ro in:i", "\"i\", is not an absolute path"),
         ("--ro none:/i", "cannot mount \"none\": No such file"),
@@ -140,7 +150,7 @@ fn explain_advises_options_that_work() {
     for (command, options) in [
         ("sh -c 'cat input && touch output'", " --rw ."),
         ("cat $PWD/it?s/input", r" --ro './it'\''s/input'"),
-        ("-w / mkdir /sedge-new", " --tmpfs /sedge-new"),
+        ("-w / mkdir -p /sedge-new", " --tmpfs /sedge-new"),
         (&format!("python3 -Sc \"{connect}\""), " --net host"),
     ] {
         assert_eq!(follow_advice(&scratch, command), options);

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use sedge_libos::config::LowerSpec;
 use sedge_libos::overlay::Lower;
-use sedge_manifest::path::{beneath, clean};
+use sedge_manifest::path::clean;
 use sedge_manifest::{Argv, ImageDefaults, Manifest, MountKind, OuterEnv, host_environment};
 
 use crate::changes::{StoredOverlay, View};
@@ -59,11 +59,10 @@ fn view((lower, _, stored): Root<'_>) -> Result<View> {
 /// A missing one is empty.
 fn read_accounts(manifest: &Manifest, view: &View, path: &str) -> Result<String> {
     let mount = manifest.fs.mount_of(path.as_ref());
-    let opened = match (&mount.kind, beneath(path.as_ref(), &mount.path)) {
-        (MountKind::Chroot { source, .. }, Some(rest)) => {
+    let opened = match (&mount.kind, manifest.fs.host_path_of(path.as_ref())) {
+        (MountKind::Chroot { .. }, Some(host)) => {
             // The guest may have left a link or a FIFO in a directory that it can write.
-            let links = if rest.as_os_str().is_empty() { 0 } else { libc::O_NOFOLLOW };
-            let host: std::path::PathBuf = source.iter().chain(rest).collect();
+            let links = if mount.path == Path::new(path) { 0 } else { libc::O_NOFOLLOW };
             File::options().read(true).custom_flags(links | libc::O_NONBLOCK).open(host)
         }
         _ => view.resolve(path.as_bytes()).and_then(|path| view.open_file(&path)),

@@ -85,6 +85,7 @@ pub fn build(
         arguments: program.argv,
         environment: program.env,
         directory: path_bytes(&manifest.fs.start_dir.value),
+        searches_path: manifest.searches_path,
         is_in_image: manifest.fs.root.is_image(),
         open_files: open_files(manifest),
     };
