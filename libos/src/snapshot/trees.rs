@@ -55,10 +55,15 @@ fn save(
     inodes: &mut InodeTable,
     pages: &mut PageWriter<'_>,
 ) -> Outcome<Tree> {
-    let (mut entries, mut waiting, mut seen) = (Vec::new(), vec![b".".to_vec()], BTreeMap::new());
+    // A mount of one file, such as an image's `/etc/hosts`, is one entry with the empty path.
+    let top =
+        if directory.stat()?.file_type() == libc::S_IFDIR { b".".to_vec() } else { Vec::new() };
+    let (mut entries, mut waiting, mut seen) = (Vec::new(), vec![top], BTreeMap::new());
     while let Some(path) = waiting.pop() {
         let subject = format!("{} in a tmpfs mount", quoted(&path));
-        let mut stat = path::stat_entry(directory, &path).about(&subject)?;
+        let stat =
+            if path.is_empty() { directory.stat() } else { path::stat_entry(directory, &path) };
+        let mut stat = stat.about(&subject)?;
         let needed = if stat.file_type() == libc::S_IFDIR { 0o500 } else { 0o400 };
         if let Some(mount) = root
             && stat.mode & needed != needed
@@ -115,6 +120,9 @@ fn open_root(task: &Task, tree: &Tree) -> Result<HostFd> {
 /// Makes every entry, with all rights for its owner.
 pub(super) fn fill(task: &Task, tree: &Tree, pages: &HostFd) -> Outcome<()> {
     let directory = &open_root(task, tree)?;
+    if let Some(TreeEntry { body: EntryBody::File(content), .. }) = tree.entries.first() {
+        restore_content(content, &open(directory, b"", libc::O_WRONLY | libc::O_TRUNC)?, pages)?;
+    }
     for TreeEntry { path, mode, body, .. } in tree.entries.iter().skip(1) {
         let name = Name { directory, name: path };
         let on_host = if is_device(*mode) { libc::S_IFREG } else { mode & libc::S_IFMT };

@@ -240,7 +240,11 @@ impl Causes {
         {
             return;
         }
-        if given.is_relative() && call.has("AT_FDCWD") && given.is_file() {
+        if given.is_relative()
+            && call.has("AT_FDCWD")
+            && given.is_file()
+            && !self.mounts.shows(path)
+        {
             let what = format!(
                 "{} is in the current directory, but the guest looked for it at {}",
                 quote(given),

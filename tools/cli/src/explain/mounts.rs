@@ -44,6 +44,11 @@ impl Mounts {
         self.0.manifest().fs.mount_of(&place)
     }
 
+    /// Whether the guest's mounts lead to it now, or may.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.0.find(path).is_ok() || self.0.is_opaque(path) && path.exists()
+    }
+
     /// What the host has and the guest lacks on the way to `path`: that, or a link's target.
     pub fn unmounted(&self, path: &Path) -> Option<PathBuf> {
         let is_made_up = ["/proc", "/sys"].iter().any(|tree| path.starts_with(tree));

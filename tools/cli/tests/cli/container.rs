@@ -126,3 +126,12 @@ fn the_changes_hold_new_users_and_not_the_networks_files() {
         "|20 50|/|/b||vt|\n/etc/group /etc/hosts /etc/passwd /tmp/a /run/b\n0\n127.0.0.1\tlocalhost\n"
     );
 }
+
+#[test]
+fn a_snapshot_holds_the_hosts_file() {
+    let scratch = with_tree();
+    let script = "echo 192.0.2.1 added > /etc/hosts; exec 5< /etc/hosts; read x < /dev/sedge/snapshot; cat /etc/hosts - <&5";
+    let saved = exec(&format!("--root tree --snapshot-to saved sh -c '{script}'"));
+    let ran = scratch.bash(&format!("{saved} && sedge restore saved"));
+    assert_eq!(ran.expect(0, "").stdout, "192.0.2.1 added\n".repeat(4));
+}

@@ -146,7 +146,7 @@ fn mounts(
     }
     specs.extend(file_policy::install_policy(manifest, &specs, directory)?);
     specs.extend(resolver::mount(manifest, directory, specs.len())?);
-    specs.extend(resolver::mounts_in_image(manifest, directory)?);
+    specs.extend(resolver::mounts_in_image(manifest, directory, specs.len())?);
     mark_covered(&mut specs);
     Ok(specs)
 }

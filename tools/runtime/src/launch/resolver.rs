@@ -40,18 +40,19 @@ fn read_from_host(path: &str) -> Result<Vec<u8>> {
 pub fn mounts_in_image(
     manifest: &Manifest,
     directory: &InstanceDirectory,
+    index: usize,
 ) -> Result<Vec<MountSpec>> {
     let (mut specs, has_network) = (Vec::new(), manifest.sedge.net != Net::None);
     let is_images = |path: &str| {
         manifest.fs.root.is_image() && manifest.fs.mount_of(path.as_ref()) == &manifest.fs.root
     };
     let mut add = |path: &str, content: Vec<u8>| {
-        let file = directory.shared_path().join(path.trim_start_matches("/etc/"));
+        let file = directory.make_tmpfs(index + specs.len())?.join("file");
         let written = File::create(&file).and_then(|mut file| {
             file.write_all(&content)
                 .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
         });
-        specs.push(MountSpec::new(path, "host", Some(path_bytes(&file))));
+        specs.push(MountSpec::tmpfs(path, path_bytes(&file)));
         written.map_err(|error| cannot("write", &file, error))
     };
     if is_images(HOSTS) {

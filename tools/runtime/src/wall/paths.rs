@@ -159,7 +159,7 @@ fn of_mounts(
             mounts[index].is_temporary && mounts[index].lower.is_none(),
             mounts[index].read_only,
         ) {
-            (true, false) => Access::Tmpfs(size(guest)),
+            (true, false) if host.is_dir() => Access::Tmpfs(size(guest)),
             (true, true) if host.is_dir() => Access::Empty,
             _ if is_writable(host) => Access::Write,
             _ => Access::Read,
