@@ -87,17 +87,17 @@ fn git_takes_a_patch_with_binary_files_and_takes_it_back() {
 #[test]
 fn a_patch_names_what_it_cannot_hold() {
     let scene = Scene::after(
-        "mkdir .git",
-        "truncate -s 1T huge; mkfifo fifo; mkdir empty; echo x > .git/config; echo x > plain",
+        "mkdir .git; echo x > closed; chmod 0 closed",
+        "rm -f closed; truncate -s 1T huge; mkfifo fifo; mkdir empty; echo x > .git/config; echo x > plain",
     );
     let (status, patch, warning) = outcome(&mut scene.command("sedge diff -p store | tee patch"));
-    assert!(status == 0 && warning.contains("cannot hold 4 of the changes"), "{warning}");
-    for name in [".git/config", "empty/", "fifo", "huge"] {
+    assert!(status == 0 && warning.contains("cannot hold 5 of the changes"), "{warning}");
+    for name in [".git/config", "closed", "empty/", "fifo", "huge"] {
         let is_note =
             |line: &str| line.starts_with("# ") && line.contains(&format!("/work/{name}"));
         assert!(patch.lines().any(is_note), "{name}: {patch}");
     }
-    assert_eq!(scene.host("cd tree; git apply ../patch; ls"), "plain\n");
+    assert_eq!(scene.host("cd tree; git apply ../patch; ls"), "closed\nplain\n");
 }
 
 #[test]

@@ -66,8 +66,14 @@ impl Patch<'_> {
         let mut files = change.old.iter().chain(&change.new).filter(|it| git_mode(it).is_some());
         if !self.is_for_terminal && names.any(|name| name.eq_ignore_ascii_case(b".git")) {
             Some("git takes no patch for .git")
+        } else if !has_content(change) {
+            None
+        } else if files.any(|it| it.size > LARGEST) {
+            Some("over 64 MiB")
         } else {
-            (has_content(change) && files.any(|it| it.size > LARGEST)).then_some("over 64 MiB")
+            let opened = [self.view.open_lower(&change.path), self.view.open_file(&change.path)];
+            let mut errors = opened.into_iter().filter_map(Result::err);
+            errors.any(|it| it.kind() == io::ErrorKind::PermissionDenied).then_some("unreadable")
         }
     }
 
