@@ -131,7 +131,7 @@ fn circular_imports(source: &Path) -> Vec<String> {
 fn no_crate_has_an_import_cycle() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let mut found = String::new();
-    for name in ["pal", "libos", "manifest", "tools/runtime", "tools/cli", "tests"] {
+    for name in ["pal", "libos", "manifest", "tools/runtime", "tools/image", "tools/cli", "tests"] {
         for import in circular_imports(&root.join(name).join("src")) {
             found += &format!("{name}: {import}\n");
         }

@@ -152,6 +152,12 @@ pub fn pull(
     work::create(cache)?;
     work::remove_leftovers(cache);
     let (disk, stamp) = (&Disk::under(cache.directory()), cache::stamp(reference));
+    // A registry can be slow to answer, and the host's files often hold nothing new.
+    let (announce, is_remote) = (
+        || progress.say(format_args!("pulling {reference}")),
+        matches!(reference, Reference::Registry(_)),
+    );
+    is_remote.then(announce);
     let found = &source::find(reference, limits, (&work::scratch(cache), disk), progress)?;
     let id = Digest::of(&found.config);
     if wanted.is_some_and(|wanted| *wanted != id) {
@@ -159,7 +165,7 @@ pub fn pull(
     }
     let work = &Work::claim(cache, &id, progress)?;
     if if_there(fs::metadata(cache.image_path(&id).join(cache::RECORD)))?.is_none() {
-        progress.say(format_args!("pulling {reference}"));
+        (!is_remote).then(announce);
         let (draft, has_failed) = (work.directory.join("image"), AtomicBool::new(false));
         Pull { cache, found, work, draft, limits, disk, progress, has_failed }.make_image(&id)?;
         work::remove_unused_blobs(cache);

@@ -55,13 +55,11 @@ impl<'a> Contents<'a> {
     }
 
     pub fn changes(view: &'a View) -> io::Result<Self> {
-        let (mut entries, mut linked) = (BTreeMap::new(), BTreeSet::new());
-        for Change { path, old, new, link_to, .. } in differences(view).map_err(io::Error::other)? {
+        let (mut entries, mut files) = (BTreeMap::new(), BTreeSet::new());
+        for Change { path, old, new, .. } in differences(view).map_err(io::Error::other)? {
             match new.filter(can_be_held) {
                 Some(stat) => {
-                    if !is_directory(&stat) && (stat.links > 1 || link_to.is_some()) {
-                        linked.insert(stat.identity());
-                    }
+                    files.extend((!is_directory(&stat)).then(|| stat.identity()));
                     entries.insert(path, Some(stat));
                 }
                 // What lay in a directory goes with that.
@@ -73,9 +71,10 @@ impl<'a> Contents<'a> {
                 None => {}
             }
         }
-        if !linked.is_empty() {
+        // A link count does not tell of the names that a file still has in the lower tree.
+        if !files.is_empty() {
             walk(view, &[], |path, stat| {
-                entries.extend(linked.contains(&stat.identity()).then_some((path, Some(stat))));
+                entries.extend(files.contains(&stat.identity()).then_some((path, Some(stat))));
             })?;
         }
         for path in Vec::from_iter(entries.keys().cloned()) {
