@@ -35,7 +35,7 @@ enum Command {
     /// Run the program that a manifest describes
     Run(run::RunArgs),
     /// Run a command without a manifest: system directories read-only, a private /tmp, no network
-    Exec(crate::exec::Args),
+    Exec(Box<crate::exec::Args>),
     /// Run a command once, and write a manifest that gives it what it used
     Init(init::Args),
     /// Save a running instance to a file, or show what such a file holds
@@ -139,7 +139,7 @@ fn dispatch(cli: Cli) -> Outcome<i32> {
     let without = cli.insecure_without.unwrap_or_default();
     match cli.command {
         Command::Run(args) => return run::run(args, without),
-        Command::Exec(args) => return crate::exec::command(args, without),
+        Command::Exec(args) => return crate::exec::command(*args, without),
         Command::Init(args) => return init::command(&args),
         Command::Debug(args) => return debug::command(&args),
         Command::Restore(args) => return run::restore(args, without),

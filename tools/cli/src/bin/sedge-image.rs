@@ -6,7 +6,7 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let Some(answer) = sedge_image::answer(&Vec::from_iter(std::env::args_os().skip(1))) else {
         eprintln!("sedge-image is for sedge's own use; see `sedge image --help`");
-        return ExitCode::from(sedge_pal::process::FAILURE_STATUS as u8);
+        return ExitCode::from(sedge_pal::process::FAILURE_STATUS);
     };
     match serde_json::to_writer(std::io::stdout(), &answer) {
         Ok(()) => ExitCode::SUCCESS,

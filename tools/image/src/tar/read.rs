@@ -52,7 +52,7 @@ fn signed(field: &[u8]) -> io::Result<i64> {
 }
 
 fn unsigned(field: &[u8]) -> io::Result<u64> {
-    signed(field)?.try_into().context(|| "a header has a negative number")
+    signed(field)?.try_into().map_err(|_| io::Error::other("a header has a negative number"))
 }
 
 fn id(number: u64) -> io::Result<u32> {
