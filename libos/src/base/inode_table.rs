@@ -27,6 +27,8 @@ const NEXT: usize = 0;
 const LEN: usize = 1;
 const KIND: usize = 2;
 const VALUE: usize = 5;
+/// The multiplier of Fibonacci hashing.
+pub(crate) const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 /// In place of a kind.
 const FREE: u64 = 0;
 const CLAIMED: u64 = u64::MAX;
@@ -57,7 +59,6 @@ impl Key {
     }
 
     fn head(self) -> usize {
-        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         let mix = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(GOLDEN);
         let hash = [self.kind, self.id.0, self.id.1].into_iter().fold(0, mix);
         HEADS + (hash >> (64 - CHAINS.ilog2())) as usize
@@ -185,14 +186,21 @@ impl InodeTable {
         Ok(())
     }
 
+    /// Whether all that it claims to have can be read. Gives how many words that is.
+    pub(crate) fn check(&self) -> Result<u64> {
+        let len = self.0.fd().stat()?.size as u64;
+        let claimed = (len >= Self::EMPTY_LEN).then(|| self.words(0)).transpose()?;
+        match claimed.map(|header| header[ALLOCATED].load(Acquire)) {
+            Some(allocated) if allocated <= len / 8 => {
+                self.words(allocated as usize).map(|_| allocated)
+            }
+            _ => Err(EUCLEAN.because("the table of inodes is damaged")),
+        }
+    }
+
     /// Every record of one kind, with its id, in no order. Nothing may change the table meanwhile.
     pub(crate) fn all(&self, kind: Kind, overlay: u32) -> Result<Vec<((u64, u64), Value)>> {
-        let header = self.words(0)?;
-        let allocated = header[ALLOCATED].load(Acquire);
-        if allocated > self.0.fd().stat()?.size as u64 / 8 {
-            return Err(EIO.because("the table of inodes is damaged"));
-        }
-        self.words(allocated as usize)?;
+        let (header, allocated) = (self.words(0)?, self.check()?);
         let heads = header[HEADS..FIRST_RECORD].iter().map(|head| head.load(Acquire));
         let records = heads.flat_map(|first| self.chain(first)).take(allocated as usize / VALUE);
         let wanted =

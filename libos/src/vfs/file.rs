@@ -193,6 +193,11 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         Location::Itself
     }
 
+    /// What its file system knows it by, if that is not its host fd.
+    fn place(&self) -> Option<&VirtualPath> {
+        None
+    }
+
     /// What `/proc/PID/fd` shows, if its location does not say that.
     fn link_text(&self, caller: &dyn Caller) -> Option<Vec<u8>> {
         None

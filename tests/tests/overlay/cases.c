@@ -262,3 +262,12 @@ CASE(fifos_and_sockets_work_in_a_lower_directory) {
     MUST(listen(server, 1));
     EXPECT_OK(connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, sizeof address));
 }
+
+CASE(only_one_of_two_directories_gets_a_free_name) {
+    for (int round = 0; round < 100; round++) {
+        pid_t other = SPAWN(_exit(rename("many", "prize") == 0));
+        bool has_won = rename("dir", "prize") == 0;
+        ASSERT(wait_status(other) == EXITED(!has_won));
+        MUST(rename("prize", has_won ? "dir" : "many"));
+    }
+}

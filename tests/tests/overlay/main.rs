@@ -74,6 +74,22 @@ fn the_hosts_later_changes_show_where_the_guest_made_none() {
 }
 
 #[test]
+fn what_the_host_does_beneath_spoils_neither_a_change_nor_an_open_file() {
+    let script = r#"guest 'echo A >many/1; echo B >many/2' --changes store; ln -f tree/many/{1,2}
+        guest 'cat many/{1,2}' --changes store
+        guest 'exec 5<dir/file; rm /host/dir/file; wc -c <&5' --rw tree:/host"#;
+    expect(script, "A\nB\n6\n");
+}
+
+#[test]
+fn a_tree_that_is_deeper_than_a_path_is_kept() {
+    let script = r#"export deep=$(printf %0200d 0)
+        guest 'for i in {1..25}; do mkdir up; mv dir up/$deep; mv up dir; done' --changes store -e deep
+        guest 'cd dir; while cd -P $deep 2>/dev/null; do :; done; cat sub/deep' --changes store -e deep"#;
+    expect(script, "deep\n");
+}
+
+#[test]
 fn a_store_has_one_user_and_outlives_a_kill() {
     let script = r#"rm -f ready; mkfifo ready; cp "${sedge%% *}" overlaid
         ./overlaid ${sedge#* } exec --cow tree --changes store -- \
@@ -98,8 +114,8 @@ fn a_store_refuses_another_base_and_a_directory_of_the_users() {
 fn a_guest_neither_sees_nor_changes_its_store_or_the_cache_of_images() {
     let script = r#"guest 'echo *' --changes tree/dir/store >/dev/null
         guest 'echo dir/*' --changes tree/dir/store
-        export SEDGE_IMAGE_CACHE=$PWD/cache; mkdir -p cache
-        guest 'for try in "rm ../store/store.json" "mv ../store ../moved" "touch ../cache/new" "rmdir ../cache"
+        export SEDGE_IMAGE_CACHE=$PWD/cache; rm -rf cache
+        guest 'for try in "rm ../store/store.json" "mv ../store ../moved" "mkdir -p ../cache/new" "rmdir ../cache"
             do $try 2>/dev/null && echo $try; done; touch ../allowed' --rw . --changes store"#;
     expect(script, "dir/file dir/link dir/sub dir/twin\n");
 }
@@ -125,11 +141,11 @@ fn mounts_lie_in_an_overlay_whose_directories_stay_writable() {
 #[test]
 fn a_snapshot_holds_its_overlays_and_leaves_the_store_alone() {
     let script = r#"rm -f saved
-        guest 'exec 5<dir/file 6>>twin 7<dir/sub/deep; mv dir moved; rm -r many moved/sub/deep; cd moved/sub
+        guest 'exec 5<dir/file 6>>twin 7<dir/sub/deep; echo er >>dir/sub/deep; mv dir moved; rm -r many moved/sub/deep; cd moved/sub
             echo before >&6; read line </dev/sedge/snapshot; [ $line = restored ] || exit 0
             echo after >&6; echo more >>../file; cat - ../twin <&5; cat <&7; cd -P ../..; echo *' \
             --changes store --snapshot-to saved
         $sedge restore saved; $sedge restore saved; guest 'cat twin' --changes store; same"#;
-    let copy = "lower\nmore\ntwin\nbefore\nafter\ndeep\nempty fifo moved sparse twin\n";
+    let copy = "lower\nmore\ntwin\nbefore\nafter\ndeep\ner\nempty fifo moved sparse twin\n";
     expect(script, &format!("{copy}{copy}twin\nbefore\n"));
 }

@@ -59,7 +59,7 @@ impl Overlay<'_> {
         }
         self.give_owners(&Stat { mode, ..made }, stat)?;
         record_file_capabilities(self.records.0, made.identity(), None)?;
-        self.records.set_stub(inode, made.inode).map(|()| stub)
+        self.records.set_stub(inode, &made).map(|()| stub)
     }
 
     fn give_owners(&self, stub: &Stat, lower: &Stat) -> Result<()> {
@@ -96,7 +96,7 @@ impl Overlay<'_> {
     /// Notes that the upper tree has taken over a lower name. The lock is held.
     pub fn take_name(&self, path: &[u8], inode: Inode, stat: &Stat) -> Result<()> {
         self.records.add_name(path, inode.id, Some(Fingerprint::of(stat)), !is_directory(stat))?;
-        if is_directory(stat) { self.record(split(path).0)? } else { inode }.take_link();
+        if is_directory(stat) { self.record(split(path).0)? } else { inode }.take_links(1);
         Ok(())
     }
 
@@ -183,7 +183,7 @@ impl Overlay<'_> {
         &self,
         inode: Inode,
         stub: &HostFd,
-        set_xattr: &dyn Fn(&[u8], &[u8]) -> Result<()>,
+        set_xattr: impl Fn(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let (_lock, path) = (self.lock()?, inode.path());
         if !inode.has(Flags::HAS_STATUS)

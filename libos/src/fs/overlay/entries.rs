@@ -71,11 +71,11 @@ impl Mount<'_> {
         Ok(Upper { directory: upper.into(), name: entry.name, stub, is_directory: is_a_directory })
     }
 
-    /// A file that keeps other names shows the time of the change there.
+    /// A file that keeps other names shows the time of the change there, and an open directory too.
     fn before_removal(&self, victim: &Upper<'_>) -> Result<()> {
         let Some((inode, stub, stat)) = &victim.stub else { return Ok(()) };
         let lower = optional(self.layers.lower.stat(&inode.path()))?;
-        let lives_on = !is_directory(stat) && lower.as_ref().is_some_and(has_other_names);
+        let lives_on = is_directory(stat) || lower.as_ref().is_some_and(has_other_names);
         if lives_on { self.take_status(*inode, stub) } else { Ok(()) }
     }
 
@@ -105,6 +105,7 @@ impl Mount<'_> {
     }
 
     pub fn remove(&self, entry: Entry<'_>, wants_directory: bool) -> Result<()> {
+        let _lock = wants_directory.then(|| self.lock()).transpose()?;
         let directory = self.node(entry.directory)?.ok_or(ENOENT)?;
         match self.side(&directory, bare(entry))? {
             Side::Free(_) => return Err(ENOENT),
@@ -135,10 +136,12 @@ impl Mount<'_> {
         if let Side::Free(_) = self.side(&source, bare(from))? {
             return Err(ENOENT);
         }
-        let from = self.take_over(&source, from)?;
+        // A stub looks empty to the host, so no other may take the target's place meanwhile. And one
+        // who looks for a stub must not miss it because a directory moves.
+        let seen = self.take_over(&source, from)?;
+        let lock = (seen.is_directory || exchanges).then(|| self.lock()).transpose()?;
+        let from = if lock.is_some() { self.take_over(&source, from)? } else { seen };
         let to = self.take_over(&self.existing_node(to.directory)?, to)?;
-        // One who looks for a stub must not miss it because a directory moves meanwhile.
-        let _lock = (from.is_directory || to.is_directory).then(|| self.lock()).transpose()?;
         let moves = [Some((&from, &to)), exchanges.then_some((&to, &from))];
         for (inode, stub, _) in moves.iter().flatten().filter_map(|(moved, _)| moved.stub.as_ref())
         {

@@ -18,9 +18,13 @@ use crate::base::owners::{Owners, file_capabilities};
 use crate::base::prelude::*;
 use crate::fs::host::entries_of;
 
+/// Each entry has its whole path, so a tree's cost grows with the square of its depth.
+const LONGEST_PATH: usize = 32 << 10;
+
 /// Whether the instance that had this table got as far as to use the overlay with this number.
-pub fn has_run(table: &InodeTable, number: u32) -> bool {
-    !matches!(Records(table, number).run(), Ok(None))
+pub fn has_run(table: &InodeTable, number: u32) -> Result<bool> {
+    table.check()?;
+    Ok(Records(table, number).run()?.is_some())
 }
 
 /// Writes the state of an overlay that [`has_run`], once its instance has ended. `ESTALE` says that
@@ -117,11 +121,10 @@ impl Overlay<'_> {
                 state.unused.push(path);
                 continue;
             }
-            let file = match open_beneath(&self.layers.upper, &path, libc::O_PATH) {
-                // What lies so deep stays in the upper tree, but no path can tell of it.
-                Err(ENAMETOOLONG) => continue,
-                file => file?,
-            };
+            if path.len() > LONGEST_PATH {
+                return Err(ENAMETOOLONG);
+            }
+            let file = open_beneath(&self.layers.upper, &path, libc::O_PATH)?;
             let stat = file.stat()?;
             let entry = self.entry(run, &file, &stat)?;
             if is_directory(&stat) {
@@ -131,6 +134,20 @@ impl Overlay<'_> {
                 );
             }
             state.entries.insert(path, entry);
+        }
+        Ok(state)
+    }
+
+    /// The stubs of files that have lost their names and may be open, by their names in the work directory.
+    pub fn unnamed(&self, run: Run) -> Result<State> {
+        let mut state = State::default();
+        for inode in
+            self.records.inodes()?.filter(|it| it.stub().is_some() && !it.has(Flags::DIRECTORY))
+        {
+            let file = self.open_work(inode, libc::O_PATH)?;
+            if let stat @ Stat { links: 1, .. } = file.stat()? {
+                state.entries.insert(inode.work_name().into(), self.entry(run, &file, &stat)?);
+            }
         }
         Ok(state)
     }
@@ -150,7 +167,7 @@ impl Overlay<'_> {
             owners.record(table, identity)?;
             file.set_mode(mode & 0o7777)?;
         }
-        let origin = self.records.origin_of(stat.inode)?.map(|inode| Origin {
+        let origin = self.records.origin_of(stat.inode, stat.mode)?.map(|inode| Origin {
             path: inode.path(),
             is_hollow: owners.mode & libc::S_IFMT == libc::S_IFREG
                 && !inode.has(Flags::HAS_CONTENT),
@@ -182,7 +199,7 @@ impl Overlay<'_> {
                 {
                     optional(self.place(&path))?;
                     *left -= 1;
-                    wanted.retain(|_, left| *left > 0);
+                    (*left == 0).then(|| wanted.remove(&entry.inode));
                 } else if matches!(entry.mode & libc::S_IFMT, libc::S_IFDIR | 0) {
                     waiting.push(path);
                 }

@@ -200,7 +200,8 @@ impl FileOperations for LowerFile {
             None if mapper.is_shared && self.0.content.is_some() => {
                 let mount = Mount::of(Task::of(caller), file.origin)?;
                 let inode = mount.before_mapping(&self.0.place.path)?;
-                (mapper.map)(&file.host).and_then(|at| mount.after_mapping(inode).map(|()| at))
+                (mapper.map)(&file.host)
+                    .and_then(|at| mount.after_mapping(inode, at..at + mapper.len).map(|()| at))
             }
             copy => (mapper.map)(copy.unwrap_or(&file.host)),
         }
@@ -259,8 +260,13 @@ impl FileOperations for LowerFile {
         Some(self.lock_whole(caller, file, operation))
     }
 
+    fn place(&self) -> Option<&VirtualPath> {
+        Some(&self.0.place)
+    }
+
+    /// A regular file is known by its fd, since the host may give its path to another.
     fn location(&self) -> Location<'_> {
-        Location::Virtual(&self.0.place)
+        if self.0.content.is_some() { Location::Itself } else { Location::Virtual(&self.0.place) }
     }
 }
 

@@ -7,7 +7,7 @@ use sedge_pal::guest::Sink;
 use super::index::Xattrs;
 use super::layers::{Layers, optional, upper_number};
 use super::lower::{birth, open_beneath};
-use super::mount::{Mount, NAME, Node, Superblock};
+use super::mount::{Mount, NAME, Node, Superblock, place_of};
 use super::records::Flags;
 use crate::base::caller::Caller;
 use crate::base::config::{Config, MountSpec};
@@ -35,11 +35,18 @@ enum Attributes {
 
 impl Mount<'_> {
     fn stat_node(&self, node: &Node) -> Result<Stat> {
+        self.stat_open(node, None)
+    }
+
+    /// `open` is a lower file's status by its fd.
+    fn stat_open(&self, node: &Node, open: Option<Stat>) -> Result<Stat> {
         let of_upper = |file: Arc<File>| HostFs.stat(self.task, &file.into());
         match node {
             Node::Upper(file) => self.stat_upper(of_upper(file.clone())?),
             Node::Lower(path, mode) => {
-                self.stat_lower(path, *mode == libc::S_IFDIR, |stub| of_upper(self.upper(stub)))
+                self.stat_lower((path, open), *mode == libc::S_IFDIR, |stub| {
+                    of_upper(self.upper(stub))
+                })
             }
         }
     }
@@ -156,7 +163,7 @@ impl FileSystem for OverlayFs {
     }
 
     fn enter(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
-        match directory.virtual_path() {
+        match place_of(directory) {
             Some(path) if path.is_directory() => Ok(directory.clone()),
             Some(_) => Err(ENOTDIR),
             None => HostFs.enter(caller, directory),
@@ -166,6 +173,9 @@ impl FileSystem for OverlayFs {
     fn stat(&self, caller: &dyn Caller, dentry: &Dentry) -> Result<Stat> {
         let mount = mount_of(caller, dentry)?;
         match mount.node(dentry)? {
+            Some(node @ Node::Lower(..)) if let Some(file) = dentry.host_file() => {
+                mount.stat_open(&node, mount.layers.lower.stat_open(&file.host)?)
+            }
             Some(node) => mount.stat_node(&node),
             None => mount.stat_missing(&dentry.name(mount.task)?),
         }
@@ -207,7 +217,9 @@ impl FileSystem for OverlayFs {
     ) -> Option<MappedFile> {
         let mount = Mount::of(Task::of(caller), mount).ok()?;
         let origin = match strip_directory(name, mount.spec.host_path()?) {
-            Some(_) => mount.records.origin_of(inode).ok()?.map(|origin| origin.path()),
+            Some(_) => {
+                mount.records.origin_of(inode, libc::S_IFREG).ok()?.map(|origin| origin.path())
+            }
             None => Some(strip_directory(name, &mount.spec.lower.as_ref()?.directory)?.to_vec()),
         };
         let Some(node) = origin.map(|path| Node::Lower(path, libc::S_IFREG)) else {
@@ -298,7 +310,7 @@ impl FileSystem for OverlayFs {
 
     fn change(&self, caller: &dyn Caller, dentry: &Dentry, change: Change<'_>) -> Result<()> {
         let mount = mount_of(caller, dentry)?;
-        if matches!(change, Change::Flags) && dentry.host_file().is_none() {
+        if matches!(change, Change::Flags) && place_of(dentry).is_some() {
             return Err(EOPNOTSUPP.because("it is open in the overlay's lower tree"));
         }
         let is_regular = || Ok(self.stat(caller, dentry)?.file_type() == libc::S_IFREG);

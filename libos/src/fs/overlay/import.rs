@@ -1,9 +1,10 @@
 //! Making an overlay's records from its state: at the start of a run, and in a restored instance.
 
+use sedge_pal::fd::Stat;
 use sedge_pal::file::directory::Name;
 
 use super::export::write;
-use super::layers::{is_directory, optional, split};
+use super::layers::{is_directory, optional, split, upper_number};
 use super::lower::open_beneath;
 use super::mount::Mount;
 use super::records::{Flags, Inode, Run, id_of_inode, id_of_path};
@@ -18,8 +19,9 @@ use crate::process::Task;
 /// The option of a mount that has the host paths which it must not show, with a NUL after each.
 pub const CONCEALED: &str = "concealed";
 
-/// Where a snapshot's state lies in the work directory.
+/// Where a snapshot's state lies in the work directory, and that of the stubs which have no name.
 const SAVED: &str = "snapshot";
+const SAVED_UNNAMED: &str = "unnamed";
 
 fn subject(mount: &Mount<'_>) -> String {
     format!("the overlay at {}", Quoted(&mount.spec.path))
@@ -33,17 +35,25 @@ pub(crate) fn start(task: &Task) -> Outcome<()> {
 /// Leaves in each overlay's directory what [`restore`] needs. Every process has halted.
 pub(crate) fn save(task: &Task) -> Outcome<()> {
     Mount::all(task).try_for_each(|mount| {
-        let state = mount.records.run().and_then(|run| mount.state(run.ok_or(EIO)?));
-        state.and_then(|it| write(&mount.layers.work, SAVED, &it.to_bytes())).about(subject(&mount))
+        let save = || {
+            let run = mount.records.run()?.ok_or(EIO)?;
+            write(&mount.layers.work, SAVED, &mount.state(run)?.to_bytes())?;
+            write(&mount.layers.work, SAVED_UNNAMED, &mount.unnamed(run)?.to_bytes())
+        };
+        save().about(subject(&mount))
     })
 }
 
 /// Makes every overlay ready, once a snapshot has filled its directory.
 pub(crate) fn restore(task: &Task) -> Outcome<()> {
     Mount::all(task).try_for_each(|mount| {
-        read(&mount.layers.work, SAVED)
-            .and_then(|it| mount.import(&it, true))
-            .about(subject(&mount))
+        let restore = || {
+            for (name, entry) in &read(&mount.layers.work, SAVED_UNNAMED)?.entries {
+                mount.take_entry(entry, &open_beneath(&mount.layers.work, name, libc::O_PATH)?)?;
+            }
+            mount.import(&read(&mount.layers.work, SAVED)?, true)
+        };
+        restore().about(subject(&mount))
     })
 }
 
@@ -66,7 +76,7 @@ impl Mount<'_> {
         let (root, seen) = (self.add_record(b"", &lower)?, state.hidden.get(&b""[..]));
         let is_pristine = |entry: &Entry| entry.origin.as_ref().is_some_and(|it| it.is_pristine);
         let seen = seen.filter(|_| !state.entries.get(&b""[..]).is_none_or(is_pristine));
-        self.records.set_stub(root, self.layers.upper_identity.1)?;
+        self.records.set_stub(root, &self.layers.upper.stat()?)?;
         self.records.add_name(
             b"",
             root.id,
@@ -74,27 +84,23 @@ impl Mount<'_> {
             false,
         )?;
         for (path, entry) in &state.entries {
-            let has_record = entry.capabilities.is_some()
-                || entry.is_mode_recorded
-                || (entry.owners.uid, entry.owners.gid) != self.layers.ids;
-            if !has_record && entry.origin.is_none() {
+            if !self.needs_owners(entry) && entry.origin.is_none() {
                 continue;
             }
             let Some(stub) = optional(open_beneath(&self.layers.upper, path, libc::O_PATH))? else {
                 continue;
             };
-            let stat = stub.stat()?;
-            has_record.then(|| entry.owners.record(self.records.0, stat.identity())).transpose()?;
-            if let Some(value) = &entry.capabilities {
-                record_file_capabilities(self.records.0, stat.identity(), Some(value))?;
-            }
-            let Some(origin) = &entry.origin else { continue };
-            let inode = self.adopt(origin, stat.inode)?;
-            if !is_directory(&stat) {
+            let Some((inode, origin)) = self.take_entry(entry, &stub)?.zip(entry.origin.as_ref())
+            else {
+                continue;
+            };
+            let base = state.hidden.get(&origin.path);
+            if !inode.has(Flags::DIRECTORY) {
                 self.link_stub(inode, path, &stub)?;
+                base.map(|&base| self.records.add_name(&origin.path, inode.id, base, true))
+                    .transpose()?;
             } else if state.covered_by(path).as_ref() == Some(&origin.path) {
-                let base = state.hidden.get(&origin.path).copied().flatten();
-                self.records.add_name(&origin.path, inode.id, base, false)?;
+                self.records.add_name(&origin.path, inode.id, base.copied().flatten(), false)?;
             } else if !path.is_empty() {
                 self.records.set_place(&origin.path, path)?;
             }
@@ -107,9 +113,9 @@ impl Mount<'_> {
             let inode = self.add_record(path, &stat)?;
             if is_directory(&stat) {
                 inode.stub().is_none().then(|| inode.set(Flags::REMOVED));
-                self.record(split(path).0)?.take_link();
+                self.record(split(path).0)?.take_links(1);
             } else {
-                inode.take_link();
+                inode.take_links(1);
             }
         }
         self.conceal()?;
@@ -117,13 +123,33 @@ impl Mount<'_> {
         self.records.set_run(Run { ids, identity, is_restored })
     }
 
-    /// The record of the lower inode that has the stub with this number. The host may have removed it.
-    fn adopt(&self, origin: &Origin, stub: u64) -> Result<Inode> {
-        let inode = match self.layers.lower.stat(&origin.path) {
-            Ok(stat) => self.add_record(&origin.path, &stat)?,
-            Err(_) => {
-                let number = super::layers::upper_number(stub);
-                self.records.add_inode(id_of_path(&origin.path), &origin.path, number)?
+    fn needs_owners(&self, entry: &Entry) -> bool {
+        let Entry { owners, is_mode_recorded, capabilities, .. } = entry;
+        *is_mode_recorded || capabilities.is_some() || (owners.uid, owners.gid) != self.layers.ids
+    }
+
+    /// Records what an entry says of an upper file. Gives the lower inode that it stands for.
+    fn take_entry(&self, entry: &Entry, file: &HostFd) -> Result<Option<Inode>> {
+        let (table, stat) = (self.records.0, file.stat()?);
+        if self.needs_owners(entry) {
+            entry.owners.record(table, stat.identity())?;
+            record_file_capabilities(table, stat.identity(), entry.capabilities.as_deref())?;
+        }
+        entry.origin.as_ref().map(|origin| self.adopt(origin, &stat)).transpose()
+    }
+
+    /// The record of the lower inode that has this stub. Since the last run the host may have removed
+    /// that inode, or linked it to another that has a stub of its own.
+    fn adopt(&self, origin: &Origin, stub: &Stat) -> Result<Inode> {
+        let lower = self.layers.lower.stat(&origin.path).ok();
+        let known = lower.map(|stat| self.add_record(&origin.path, &stat)).transpose()?;
+        let inode = match known.filter(|inode| inode.path() == origin.path) {
+            Some(inode) => inode,
+            None => {
+                let number = upper_number(stub.inode);
+                let own = self.records.add_inode(id_of_path(&origin.path), &origin.path, number)?;
+                own.take_links(lower.map_or(0, |stat| stat.links));
+                own
             }
         };
         inode.stub().is_none().then(|| self.records.set_stub(inode, stub)).transpose()?;

@@ -133,7 +133,15 @@ impl<'a> Overlay<'a> {
 
     /// The record of the inode at a lower path, and its status there. At least one of them exists.
     pub fn find(&self, path: &[u8]) -> Result<(Option<Inode>, Option<Stat>)> {
-        let stat = self.layers.lower.stat(path);
+        self.find_as(path, self.layers.lower.stat(path))
+    }
+
+    /// The same, given what the lower tree says.
+    pub fn find_as(
+        &self,
+        path: &[u8],
+        stat: Result<Stat>,
+    ) -> Result<(Option<Inode>, Option<Stat>)> {
         let inode = match (self.records.name(path)?, &stat) {
             (Some(name), _) => self.records.inode(name.inode())?,
             (None, Ok(stat)) => self.records.inode(id_of_inode(path, stat))?,
@@ -158,7 +166,7 @@ impl<'a> Overlay<'a> {
     /// The lower inode that an upper one is the stub of.
     pub fn origin_of(&self, stat: &Stat) -> Result<Option<Inode>> {
         let is_upper = stat.device == self.layers.upper_identity.0;
-        if is_upper { self.records.origin_of(stat.inode) } else { Ok(None) }
+        if is_upper { self.records.origin_of(stat.inode, stat.mode) } else { Ok(None) }
     }
 
     /// Opens the stub of something that is no directory.

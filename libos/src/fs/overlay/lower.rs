@@ -24,7 +24,14 @@ pub struct Lower {
 }
 
 /// Opens what `path` leads to below `directory`, with no link on the way. It may be one itself.
+/// The path may be longer than the host takes.
 pub(super) fn open_beneath(directory: &HostFd, path: &[u8], flags: i32) -> Result<HostFd> {
+    const LONGEST: usize = libc::PATH_MAX as usize - 1;
+    if let Some(cut) = path.get(..=LONGEST).and_then(|it| it.iter().rposition(|&byte| byte == b'/'))
+    {
+        let above = open_beneath(directory, &path[..cut], libc::O_PATH | libc::O_DIRECTORY)?;
+        return open_beneath(&above, &path[cut + 1..], flags);
+    }
     let resolve = libc::RESOLVE_BENEATH | libc::RESOLVE_NO_SYMLINKS;
     // The guest would see the flag, and only a link that is to be opened itself needs it.
     let no_follow =
@@ -69,13 +76,24 @@ impl Lower {
         if let Some(index) = self.index()? {
             return index.find(path).map(|entry| entry.stat());
         }
-        let mut stat = match path {
+        let stat = match path {
             [] => self.tree.stat()?,
-            _ if self.is_nosymfollow || !path.contains(&b'/') => {
+            _ if self.is_nosymfollow && path.len() < libc::PATH_MAX as usize
+                || !path.contains(&b'/') =>
+            {
                 path::stat_entry(&self.tree, path)?
             }
             _ => self.open_file(path, libc::O_PATH)?.stat()?,
         };
+        Ok(self.with_guest_owners(stat))
+    }
+
+    /// The status of one of its files that is open, unless the index has that.
+    pub(super) fn stat_open(&self, file: &HostFd) -> Result<Option<Stat>> {
+        self.index.is_none().then(|| Ok(self.with_guest_owners(file.stat()?))).transpose()
+    }
+
+    fn with_guest_owners(&self, mut stat: Stat) -> Stat {
         for (id, (host, guest)) in [&mut stat.uid, &mut stat.gid].into_iter().zip(self.own) {
             *id = match *id {
                 id if id == host => guest,
@@ -83,7 +101,7 @@ impl Lower {
                 id => id,
             };
         }
-        Ok(stat)
+        stat
     }
 
     /// When it was made, if that is known. An image gives only one time.

@@ -3,9 +3,11 @@
 //! A file is not copied for being mapped, since it may be a huge one that nobody writes. When one is
 //! copied after all, each process is asked to map the copy in its place, and the writer waits for that.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use rangemap::RangeMap;
 use sedge_pal::signal::SigInfo;
 use sedge_pal::system::procfs::HostTask;
 use sedge_pal::system::task::TaskStat;
@@ -30,9 +32,13 @@ const REMAP: i32 = -0x5e_d603;
 /// How long a writer waits, in nanoseconds. A process that is late remaps before it goes on.
 const PATIENCE: i64 = 2_000_000_000;
 
-/// The number of the last request that this process has met.
 #[derive(Default)]
-pub(crate) struct Remapped(AtomicU64);
+pub(crate) struct Remapped {
+    /// The number of the last request that this process has met.
+    met: AtomicU64,
+    /// The mount through which each of its mappings was made, since several may show one file.
+    mounts: Mutex<RangeMap<u64, Option<u32>>>,
+}
 
 /// For pid 0 the number of the last request, and for any other the last that it has met.
 fn counter(task: &Task, pid: Pid) -> Result<&'static AtomicU64> {
@@ -42,9 +48,9 @@ fn counter(task: &Task, pid: Pid) -> Result<&'static AtomicU64> {
 impl Remapped {
     fn catch_up(&self, task: &Task) -> Result<()> {
         let asked = counter(task, 0)?.load(SeqCst);
-        if self.0.load(Relaxed) < asked {
+        if self.met.load(Relaxed) < asked {
             remap(task)?;
-            self.0.fetch_max(asked, Relaxed);
+            self.met.fetch_max(asked, Relaxed);
         }
         counter(task, task.pid())?.fetch_max(asked, SeqCst);
         Ok(())
@@ -54,7 +60,13 @@ impl Remapped {
 fn remap(task: &Task) -> Result<()> {
     let mut memory = task.memory().lock();
     for mapping in mappings(false)?.into_iter().filter(|it| it.traits.contains(Traits::SHARED)) {
-        for mount in Mount::all(task) {
+        // That of one which has been moved or restored is not known.
+        let known = task.subsystem::<Remapped>().mounts.lock().get(&mapping.range.start).copied();
+        let showing = task.config().mounts.iter().filter_map(|it| it.path_within(&mapping.name));
+        let is_in_one = showing.count() == 1;
+        for mount in
+            Mount::all(task).filter(|it| known.map_or(is_in_one, |known| known == it.origin.mount))
+        {
             let lower = mount.spec.lower.as_ref().ok_or(EIO)?;
             if let Some(path) = strip_directory(&mapping.name, &lower.directory)
                 && let Ok((Some(inode), _)) = mount.find(path)
@@ -90,7 +102,8 @@ impl Mount<'_> {
         self.record(path).inspect(|inode| inode.set(Flags::MAPPED))
     }
 
-    pub fn after_mapping(&self, inode: Inode) -> Result<()> {
+    pub fn after_mapping(&self, inode: Inode, pages: Range<u64>) -> Result<()> {
+        self.task.subsystem::<Remapped>().mounts.lock().insert(pages, self.origin.mount);
         if inode.has(Flags::HAS_CONTENT) { remap(self.task) } else { Ok(()) }
     }
 
@@ -122,26 +135,29 @@ impl Mount<'_> {
 }
 
 impl State for Remapped {
-    type Image = u64;
+    type Image = (u64, Vec<(Range<u64>, Option<u32>)>);
 
-    fn checkpoint(&self) -> u64 {
-        self.0.load(Relaxed)
+    fn checkpoint(&self) -> Self::Image {
+        (self.met.load(Relaxed), self.mounts.lock().clone().into_iter().collect())
     }
 
-    fn restore(met: u64) -> Self {
-        Self(met.into())
+    fn restore((met, mounts): Self::Image) -> Self {
+        let mounts = mounts.into_iter().filter(|(pages, _)| !pages.is_empty()).collect();
+        Self { met: met.into(), mounts: Mutex::new(mounts) }
     }
 
     fn forked(&self) {}
 
-    fn executed(&self) {}
+    fn executed(&self) {
+        self.mounts.lock().clear();
+    }
 
     fn save(&self, _: &mut schema::Process) -> Outcome<()> {
         Ok(())
     }
 
-    fn load(_: &mut schema::Process, _: &mut HostFds) -> Outcome<u64> {
-        Ok(0)
+    fn load(_: &mut schema::Process, _: &mut HostFds) -> Outcome<Self::Image> {
+        Ok(Default::default())
     }
 }
 
@@ -160,6 +176,10 @@ impl Subsystem for Remapped {
                 "cannot map a file of an overlay again after its first change: {error}"
             );
         }
+    }
+
+    fn unmapped(&self, _: &dyn Caller, pages: &Range<u64>) {
+        self.mounts.lock().remove(pages.clone());
     }
 
     /// It may have been forked too late to be asked.

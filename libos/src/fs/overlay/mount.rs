@@ -2,7 +2,7 @@
 //!
 //! A lower inode is a virtual dentry with its lower path, and stays one whatever becomes of it. That
 //! is the only form of a directory that has a stub. An anchor is a virtual dentry with its guest
-//! path. All else is a host file in the upper tree.
+//! path. An open lower file knows its own. All else is a host file in the upper tree.
 
 use core::ops::Deref;
 
@@ -54,6 +54,11 @@ pub(super) enum Side {
     Upper,
     /// Neither has it. This would be its lower path.
     Free(Vec<u8>),
+}
+
+/// The lower path or the anchor that a dentry stands for.
+pub(super) fn place_of(dentry: &Dentry) -> Option<&VirtualPath> {
+    dentry.virtual_path().or_else(|| dentry.host_file()?.operations().place())
 }
 
 /// An overlay, and the thread that calls it.
@@ -124,7 +129,7 @@ impl<'a> Mount<'a> {
     }
 
     fn resolve(&self, dentry: &Dentry, makes: bool) -> Result<Option<Node>> {
-        match dentry.virtual_path() {
+        match place_of(dentry) {
             Some(it) if it.origin == self.origin => {
                 Ok(Some(Node::Lower(it.path.clone(), it.mode & libc::S_IFMT)))
             }
@@ -231,7 +236,7 @@ impl<'a> Mount<'a> {
         }
         // Through a file's other name, so that one who watches its directory hears nothing.
         let stub = self.open_work(inode, libc::O_PATH).map_or(stub.clone(), |it| self.upper(it));
-        self.copy_status(inode, &stub.host, &|name, value| {
+        self.copy_status(inode, &stub.host, |name, value| {
             let change = Change::SetXattr(name, Source::own(value), 0);
             HostFs.change(self.task, &stub.clone().into(), change)
         })

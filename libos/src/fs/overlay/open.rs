@@ -5,7 +5,7 @@ use sedge_pal::file::path::OpenHow;
 
 use super::layers::{below, is_directory, optional};
 use super::lower::open_beneath;
-use super::mount::{Mount, Node, Side};
+use super::mount::{Mount, Node, Side, place_of};
 use super::records::{Flags, Inode, id_of_inode};
 use crate::base::path::{goes_up, names};
 use crate::base::prelude::*;
@@ -137,7 +137,7 @@ impl Mount<'_> {
 
     pub fn open(&self, dentry: &Dentry, intent: Intent<'_>) -> Result<File> {
         let how = intent.how;
-        let Some(place) = dentry.virtual_path() else {
+        let Some(place) = place_of(dentry) else {
             return match self.check_opened(HostFs.open(self.task, dentry, intent)?, how)? {
                 Step::Opened(file) => Ok(file),
                 Step::Reached(directory) => self.open(&directory, intent),

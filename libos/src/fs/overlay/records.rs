@@ -1,29 +1,39 @@
 //! What an overlay keeps in the instance's table of inodes.
 
-use core::hash::BuildHasher;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use rustc_hash::FxBuildHasher;
 use sedge_pal::fd::Stat;
 
 use super::state::Fingerprint;
-use crate::base::inode_table::{InodeTable, Key, Kind, Value, pack_bytes, unpack_bytes};
+use crate::base::inode_table::{GOLDEN, InodeTable, Key, Kind, Value, pack_bytes, unpack_bytes};
 use crate::base::prelude::*;
 use crate::base::text::digest;
 
+/// Snapshots hold it, so the way to work it out must stay.
 pub(super) type Id = (u64, u64);
 
 pub(super) fn id_of_path(path: &[u8]) -> Id {
-    (digest(path), FxBuildHasher.hash_one(path))
+    let mix = |hash: u64, &byte: &u8| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(GOLDEN);
+    (digest(path), path.iter().fold(GOLDEN, mix))
+}
+
+fn is_directory(mode: u32) -> bool {
+    mode & libc::S_IFMT == libc::S_IFDIR
 }
 
 pub(super) fn has_other_names(stat: &Stat) -> bool {
-    stat.links > 1 && stat.file_type() != libc::S_IFDIR
+    stat.links > 1 && !is_directory(stat.mode)
 }
 
-/// The host may give a removed file's number to another, so a path is used wherever one will do.
+/// The host may give a removed file's number to another, so a path is used wherever one will do,
+/// and elsewhere the time of the content too.
 pub(super) fn id_of_inode(path: &[u8], stat: &Stat) -> Id {
-    if has_other_names(stat) { stat.identity() } else { id_of_path(path) }
+    let time = || Fingerprint::of(stat).modified as u64;
+    if has_other_names(stat) {
+        (stat.device.rotate_left(32) ^ time(), stat.inode)
+    } else {
+        id_of_path(path)
+    }
 }
 
 /// A path in a lower directory about which the upper tree has the say, whether or not the lower tree
@@ -74,6 +84,8 @@ bitflags::bitflags! {
         const MAPPED = 16;
         /// `flock` goes to the lower file.
         const LOCKED_BELOW = 32;
+        /// Its stub is one.
+        const DIRECTORY = 64;
     }
 }
 
@@ -105,8 +117,8 @@ impl Inode {
         self.value[2].load(Relaxed)
     }
 
-    pub fn take_link(self) {
-        self.value[2].fetch_add(1, Relaxed);
+    pub fn take_links(self, count: u64) {
+        self.value[2].fetch_add(count, Relaxed);
     }
 
     /// What the guest knows it by.
@@ -195,16 +207,20 @@ impl Records<'_> {
             .map(|(id, value)| Inode { id, value }))
     }
 
-    /// The lower inode that the upper one with this host's number is the stub of.
-    pub fn origin_of(self, number: u64) -> Result<Option<Inode>> {
+    /// The lower inode that the upper one with this host's number is the stub of. A process that
+    /// was killed as it removed a directory has left a record for a number that a file may get.
+    pub fn origin_of(self, number: u64, mode: u32) -> Result<Option<Inode>> {
         let Some(id) = self.get(Kind::OverlayStub, (number, 0), 2)? else { return Ok(None) };
-        self.inode((id[0].load(Relaxed), id[1].load(Relaxed)))
+        let inode = self.inode((id[0].load(Relaxed), id[1].load(Relaxed)))?;
+        Ok(inode.filter(|inode| mode == 0 || inode.has(Flags::DIRECTORY) == is_directory(mode)))
     }
 
-    pub fn set_stub(self, inode: Inode, number: u64) -> Result<()> {
+    pub fn set_stub(self, inode: Inode, stub: &Stat) -> Result<()> {
         self.forget_stub(inode)?;
-        self.insert(Kind::OverlayStub, (number, 0), &[inode.id.0, inode.id.1], b"")?;
-        inode.value[1].store(number, SeqCst);
+        is_directory(stub.mode).then(|| inode.set(Flags::DIRECTORY));
+        self.0.remove(Key::new(Kind::OverlayStub, self.1, (stub.inode, 0)))?;
+        self.insert(Kind::OverlayStub, (stub.inode, 0), &[inode.id.0, inode.id.1], b"")?;
+        inode.value[1].store(stub.inode, SeqCst);
         Ok(())
     }
 

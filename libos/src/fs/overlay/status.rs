@@ -8,21 +8,23 @@ use crate::base::prelude::*;
 use crate::vfs::DirEntry;
 
 impl Overlay<'_> {
-    /// `of_stub` gives an upper file's status with the guest's owners.
+    /// `of_stub` gives an upper file's status with the guest's owners. `open` is that of the lower
+    /// file, where the host may have removed or replaced it since it was opened.
     pub fn stat_lower(
         &self,
-        path: &[u8],
+        (path, open): (&[u8], Option<Stat>),
         is_directory: bool,
         of_stub: impl FnOnce(HostFd) -> Result<Stat>,
     ) -> Result<Stat> {
-        let (inode, lower) = match self.find(path)? {
-            (Some(inode), lower) => (inode, lower),
-            (None, lower) => {
-                let stat = lower.ok_or(ENOENT)?;
-                let inode = self.layers.lower_number(stat.identity());
-                return Ok(Stat { device: self.layers.device(), inode, ..stat });
-            }
-        };
+        let (inode, lower) =
+            match self.find_as(path, open.map_or_else(|| self.layers.lower.stat(path), Ok))? {
+                (Some(inode), lower) => (inode, lower),
+                (None, lower) => {
+                    let stat = lower.ok_or(ENOENT)?;
+                    let inode = self.layers.lower_number(stat.identity());
+                    return Ok(Stat { device: self.layers.device(), inode, ..stat });
+                }
+            };
         let stub = match is_directory && !inode.has(Flags::REMOVED) {
             true if lower.is_some() && !inode.has(Flags::HAS_STATUS) => None,
             true => self.upper_directory(path)?,
@@ -87,7 +89,7 @@ impl Overlay<'_> {
     /// Gives an upper directory's entries the guest's inode numbers.
     pub fn renumber(&self, entries: &mut [DirEntry]) -> Result<()> {
         for entry in entries {
-            let origin = self.records.origin_of(entry.inode)?;
+            let origin = self.records.origin_of(entry.inode, entry.mode)?;
             entry.inode = origin.map_or(upper_number(entry.inode), Inode::number);
         }
         Ok(())

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FallocateFlags;
@@ -112,7 +112,7 @@ struct List<T> {
 pub struct Store {
     path: PathBuf,
     overlays: Vec<StoredOverlay>,
-    _lock: File,
+    lock: File,
 }
 
 /// A guest may have left anything under that name.
@@ -245,11 +245,9 @@ impl Store {
             .open(path)
             .map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self {
-                path: path.canonicalize().map_err(failed)?,
-                overlays: Vec::new(),
-                _lock: lock,
-            }),
+            Ok(()) => {
+                Ok(Self { path: path.canonicalize().map_err(failed)?, overlays: Vec::new(), lock })
+            }
             Err(fs::TryLockError::Error(error)) => Err(failed(error)),
             Err(fs::TryLockError::WouldBlock) => Err(Error::Store(format!(
                 "the store {} is in use; `sedge ps` lists your instances, and `sedge stop` ends one",
@@ -386,6 +384,11 @@ impl Store {
 
     /// Takes in what the last run has left, of which no process lives.
     pub(crate) fn settle(&self) -> Result<()> {
+        // The user may have removed or moved it, and another may have its name.
+        let identity = |it: fs::Metadata| (it.dev(), it.ino());
+        if self.path.metadata().map(identity).ok() != self.lock.metadata().map(identity).ok() {
+            return Ok(());
+        }
         let path = self.path.join(TABLE);
         let opened = fs::set_permissions(&path, PermissionsExt::from_mode(0o600))
             .and_then(|()| File::options().read(true).write(true).open(&path));
@@ -394,11 +397,18 @@ impl Store {
             file => file.map_err(|error| cannot("open", &path, error))?,
         };
         let mut used = Vec::new();
+        let damaged = |_| {
+            Error::Store(format!(
+                "{} is damaged; without it, the store has the owners and the moved and removed names \
+                 of the run before the last",
+                quote(&path)
+            ))
+        };
         if file.metadata().is_ok_and(|it| it.len() >= InodeTable::EMPTY_LEN) {
             let table =
                 InodeTable::new(pal_fd(file)).map_err(|it| cannot("open", &path, io_error(it)))?;
             for overlay in &self.overlays {
-                if overlay::has_run(&table, overlay.number as u32) {
+                if overlay::has_run(&table, overlay.number as u32).map_err(damaged)? {
                     used.push((overlay, self.export(overlay, &table)?));
                 }
             }
@@ -420,6 +430,10 @@ impl Store {
                 "{} was copied while its instance ran, or after that was killed; run `sedge diff` on \
                  the original, and copy it again",
                 quote(&self.path)
+            )),
+            sedge_pal::errno::ENAMETOOLONG => Error::Store(format!(
+                "{} holds a path of more than 32 KiB; move that tree nearer to the top",
+                quote(overlay.upper())
             )),
             error => overlay.failure("keep the changes to", error),
         })

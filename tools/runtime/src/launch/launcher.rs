@@ -103,6 +103,7 @@ impl Launcher {
         let first = FirstProcess {
             manifest,
             options,
+            protected: overlays.protected(&config.mounts),
             config,
             entrypoint,
             log,
@@ -110,7 +111,6 @@ impl Launcher {
             blocked,
             restored,
             inodes: overlays.begin(manifest)?,
-            protected: overlays.protected().collect(),
             report,
         };
 

@@ -1,7 +1,8 @@
 //! What an instance's overlays need from outside the wall: images, and a place for the changes.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sedge_libos::config::{LowerSpec, MountSpec};
@@ -11,7 +12,7 @@ use sedge_manifest::{Diagnostic, Manifest, Mount, MountKind};
 
 use crate::changes::{Base, Store, make_overlay_directory, overlay_spec};
 use crate::error::{Result, cannot};
-use crate::host::path_bytes;
+use crate::host::{as_path, path_bytes};
 use crate::image::Image;
 use crate::instance::InstanceDirectory;
 
@@ -118,12 +119,10 @@ impl Overlays {
         Ok(Some(spec))
     }
 
-    /// The directories that no mount may let the guest change.
-    pub fn protected(&self) -> impl Iterator<Item = PathBuf> {
-        self.store
-            .iter()
-            .map(|store| store.path().to_owned())
-            .chain(crate::image::cache_directory())
+    /// The directories that none of these mounts may let the guest change.
+    pub fn protected(&self, mounts: &[MountSpec]) -> Vec<PathBuf> {
+        let cache = crate::image::cache_directory().inspect(|cache| reserve(cache, mounts));
+        self.store.iter().map(|store| store.path().to_owned()).chain(cache).collect()
     }
 
     /// Keeps the changes, once no process of the instance lives.
@@ -147,4 +146,18 @@ fn open_image(
         _ => None,
     });
     Image::open(reference, id.or(stored))
+}
+
+/// Makes the directory if it is missing and a guest could make it, and so fill it.
+fn reserve(directory: &Path, mounts: &[MountSpec]) {
+    let writable = mounts.iter().filter(|mount| !mount.read_only && !mount.is_temporary);
+    let mut sources = writable.filter_map(MountSpec::host_path).map(as_path).peekable();
+    if sources.peek().is_some()
+        && let Some(found) = directory.ancestors().find(|path| path.exists())
+        && found != directory
+        && found.canonicalize().is_ok_and(|found| sources.any(|source| found.starts_with(source)))
+    {
+        // Where its user cannot, the guest cannot either.
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+    }
 }
