@@ -48,6 +48,9 @@ pub enum Mode {
 
 /// The areas whose cases are written for root. All others are for an ordinary user.
 const ROOT_AREAS: [&str; 2] = ["owners", "users"];
+/// The cases that work with files, and so run on an overlay too.
+const ON_OVERLAY: [&str; 7] =
+    ["exec", "files", "locks", "memory", "owners", "sockets/unix", "users/programs"];
 
 impl fmt::Display for Mode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -57,13 +60,19 @@ impl fmt::Display for Mode {
 
 impl Case {
     /// The modes that run when the user names none.
-    pub fn modes(&self) -> &'static [Mode] {
-        match (self.standard, area(&self.id)) {
-            (Standard::Transcript, "fork") => &[Mode::Default, Mode::NoPatch, Mode::ForkCopy],
-            _ if self.needs_root() => &[Mode::Root, Mode::NoPatch, Mode::NoNamespaces],
-            (Standard::Transcript, _) => &[Mode::Default, Mode::NoPatch],
-            _ => &[Mode::Default],
+    pub fn modes(&self) -> Vec<Mode> {
+        if self.standard != Standard::Transcript {
+            return vec![Mode::Default];
         }
+        let modes = [
+            (Mode::Default, !self.needs_root()),
+            (Mode::Root, self.needs_root()),
+            (Mode::NoPatch, true),
+            (Mode::NoNamespaces, self.needs_root()),
+            (Mode::ForkCopy, area(&self.id) == "fork"),
+            (Mode::Overlay, ON_OVERLAY.iter().any(|filter| matches(filter, &self.id))),
+        ];
+        modes.into_iter().filter_map(|(mode, applies)| applies.then_some(mode)).collect()
     }
 
     pub fn needs_root(&self) -> bool {

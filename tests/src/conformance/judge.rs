@@ -71,7 +71,7 @@ fn compare_runs(
         return Ok(verdict);
     }
 
-    for &mode in options.mode.as_ref().map_or(case.modes(), std::slice::from_ref) {
+    for mode in options.mode.map_or_else(|| case.modes(), |mode| vec![mode]) {
         let mut guest = launcher.run(case, slot, Some(mode))?;
         if options.records(mode)
             && let Some(fault) = record.check(&case.id, &mut guest.stderr)

@@ -2,11 +2,14 @@
 //! apart from the records, so that other guests never touch its pages.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use zerocopy::FromBytes;
 
+use super::record::Member;
+use super::{DEPARTED, Registry};
 use crate::base::credentials::Credentials;
+use crate::base::prelude::*;
 
 /// What a process does to a Unix socket, which then tells its user and group to the other end.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,3 +60,49 @@ pub(crate) struct Annex {
 
 sedge_pal::shareable!(Roles { 0 });
 sedge_pal::shareable!(Annex { roles, hard_limits, soft_thread_limit });
+
+impl Registry {
+    pub(crate) fn credentials_address(&self, tid: Pid) -> Option<u64> {
+        Some(self.thread_credentials.get(tid as usize)?.load(Acquire))
+    }
+
+    pub(crate) fn set_credentials_address(&self, tid: Pid, address: u64) {
+        self.thread_credentials.get(tid as usize).inspect(|word| word.store(address, Release));
+    }
+
+    #[inline]
+    pub(crate) fn has_other_ids(&self) -> bool {
+        self.has_other_ids.load(SeqCst) != 0
+    }
+
+    pub(crate) fn note_other_ids(&self) {
+        self.has_other_ids.store(1, SeqCst);
+    }
+
+    pub(crate) fn annex(&self, process: &Member) -> &Annex {
+        &self.annexes[process.index]
+    }
+
+    /// The user and group as which a process last acted so, unless those were the instance's first.
+    pub(crate) fn role(&self, process: &Member, role: Role) -> Option<(u32, u32)> {
+        self.annex(process).roles.get(role)
+    }
+
+    pub(crate) fn set_role(&self, process: &Member, role: Role, ids: Option<(u32, u32)>) {
+        self.annex(process).roles.set(role, ids);
+    }
+
+    /// Like [`Self::role`], for a process that was reaped lately.
+    pub(crate) fn departed_role(&self, pid: Pid, role: Role) -> Option<(u32, u32)> {
+        self.departed_roles[pid as usize % DEPARTED].get(role)
+    }
+
+    pub(super) fn note_departure(&self, index: usize, (pid, host): (Pid, HostPid)) {
+        if self.has_other_ids() {
+            let (from, to) =
+                (&self.annexes[index].roles, &self.departed_roles[pid as usize % DEPARTED]);
+            Role::ALL.into_iter().for_each(|role| to.set(role, from.get(role)));
+        }
+        self.departed[host.raw() as usize % DEPARTED].set((pid, host));
+    }
+}

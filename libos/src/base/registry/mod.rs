@@ -5,17 +5,18 @@
 //! anything here, so every index that is read from it is checked.
 
 mod annex;
+mod record;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use sedge_pal::AtomicHostPid;
-use sedge_pal::process::Limit;
 use zerocopy::FromBytes;
 
 pub(crate) use self::annex::Role;
 use self::annex::{Annex, Roles};
-use super::credentials::shown::SharedCredentials;
+use self::record::{IdPair, MAX_PROCESSES, pack};
+pub(crate) use self::record::{Member, Record};
 use super::ownership::Ownership;
 use super::prelude::*;
 
@@ -25,7 +26,6 @@ const INIT: Pid = 1;
 pub(crate) const PID_MAX: Pid = 32768;
 /// Where ids start again after `PID_MAX`, as on Linux.
 const FIRST_REUSED: Pid = 300;
-const MAX_PROCESSES: usize = 8192;
 /// How many processes are remembered after they have been reaped.
 const DEPARTED: usize = 4096;
 /// The ids in a record that no process has.
@@ -85,89 +85,6 @@ sedge_pal::shareable!(Registry {
     departed_roles,
     annexes
 });
-sedge_pal::shareable!(IdPair { 0 });
-sedge_pal::shareable!(Record {
-    ids,
-    group,
-    session,
-    parent,
-    has_executed,
-    is_undumpable,
-    credentials,
-    other_threads,
-    has_unlike_threads,
-    own_limits,
-    open_files,
-    proc_info
-});
-
-/// A process, group or session, by the guest's id and the host's.
-#[derive(FromBytes)]
-#[repr(transparent)]
-pub(crate) struct IdPair(AtomicU64);
-
-fn pack(guest: Pid, host: HostPid) -> u64 {
-    u64::from(guest as u32) << 32 | u64::from(host.raw() as u32)
-}
-
-impl IdPair {
-    #[inline]
-    pub fn get(&self) -> (Pid, HostPid) {
-        let both = self.0.load(Acquire);
-        ((both >> 32) as Pid, HostPid::from_raw(both as i32))
-    }
-
-    pub fn set(&self, (guest, host): (Pid, HostPid)) {
-        self.0.store(pack(guest, host), Release);
-    }
-
-    fn replace(&self, old: (Pid, HostPid), new: (Pid, HostPid)) -> bool {
-        self.0.compare_exchange(pack(old.0, old.1), pack(new.0, new.1), SeqCst, Relaxed).is_ok()
-    }
-}
-
-/// What other processes need to know about a process, from its fork until it is reaped.
-#[derive(FromBytes)]
-#[repr(C)]
-pub(crate) struct Record {
-    /// Zero if the record is free. Until the fork has happened, the host's id is its creator's, negated.
-    ids: IdPair,
-    pub group: IdPair,
-    pub session: IdPair,
-    pub parent: IdPair,
-    /// Not zero once it has executed a program.
-    pub has_executed: AtomicU32,
-    pub is_undumpable: AtomicU32,
-    /// Its first thread's.
-    pub credentials: SharedCredentials,
-    /// How many threads it has besides.
-    pub other_threads: AtomicU32,
-    /// Not zero if their credentials may differ.
-    pub has_unlike_threads: AtomicU32,
-    /// A bit for each resource whose limit is in its annex.
-    pub own_limits: AtomicU32,
-    /// The soft and hard `RLIMIT_NOFILE`.
-    pub open_files: [AtomicU64; 2],
-    /// The address of its `ProcInfo`, in its own memory.
-    pub proc_info: AtomicU64,
-}
-
-/// A process of the instance, as it was when it was looked up.
-#[derive(Clone, Copy)]
-pub(crate) struct Member {
-    pub pid: Pid,
-    pub host: HostPid,
-    pub index: usize,
-    pub record: &'static Record,
-}
-
-impl Member {
-    /// Whether it is pid 1 and runs no guest. Like a kernel thread, it has no memory and no files.
-    pub fn is_reaper(&self) -> bool {
-        self.index == MAX_PROCESSES
-    }
-}
-
 /// Who has an id. It is void once the record holds another process, so nobody need clear it.
 struct Holder {
     /// Zero for a process's first thread, whose host id is the process's.
@@ -464,73 +381,6 @@ impl Registry {
     /// The next id to be tried is the one after this count.
     pub(crate) fn set_id_count(&self, count: u64) {
         self.counter.store(count, Relaxed);
-    }
-}
-
-/// Credentials and limits.
-impl Registry {
-    pub(crate) fn credentials_address(&self, tid: Pid) -> Option<u64> {
-        Some(self.thread_credentials.get(tid as usize)?.load(Acquire))
-    }
-
-    pub(crate) fn set_credentials_address(&self, tid: Pid, address: u64) {
-        self.thread_credentials.get(tid as usize).inspect(|word| word.store(address, Release));
-    }
-
-    #[inline]
-    pub(crate) fn has_other_ids(&self) -> bool {
-        self.has_other_ids.load(SeqCst) != 0
-    }
-
-    pub(crate) fn note_other_ids(&self) {
-        self.has_other_ids.store(1, SeqCst);
-    }
-
-    pub(crate) fn annex(&self, process: &Member) -> &Annex {
-        &self.annexes[process.index]
-    }
-
-    /// The user and group as which a process last acted so, unless those were the instance's first.
-    pub(crate) fn role(&self, process: &Member, role: Role) -> Option<(u32, u32)> {
-        self.annex(process).roles.get(role)
-    }
-
-    pub(crate) fn set_role(&self, process: &Member, role: Role, ids: Option<(u32, u32)>) {
-        self.annex(process).roles.set(role, ids);
-    }
-
-    /// Like [`Self::role`], for a process that was reaped lately.
-    pub(crate) fn departed_role(&self, pid: Pid, role: Role) -> Option<(u32, u32)> {
-        self.departed_roles[pid as usize % DEPARTED].get(role)
-    }
-
-    fn note_departure(&self, index: usize, (pid, host): (Pid, HostPid)) {
-        if self.has_other_ids() {
-            let (from, to) =
-                (&self.annexes[index].roles, &self.departed_roles[pid as usize % DEPARTED]);
-            Role::ALL.into_iter().for_each(|role| to.set(role, from.get(role)));
-        }
-        self.departed[host.raw() as usize % DEPARTED].set((pid, host));
-    }
-}
-
-impl Record {
-    /// The process that is forking it, if that has yet to happen.
-    fn creator(&self) -> Option<HostPid> {
-        let host = self.ids.get().1.raw();
-        (host < 0).then(|| HostPid::from_raw(host.wrapping_neg()))
-    }
-
-    /// `RLIMIT_NOFILE`.
-    pub fn open_files_limit(&self) -> Limit {
-        let [soft, hard] = self.open_files.each_ref().map(|bound| bound.load(Relaxed));
-        Limit { soft, hard }
-    }
-
-    pub fn set_open_files_limit(&self, limit: Limit) {
-        let [soft, hard] = &self.open_files;
-        soft.store(limit.soft, Relaxed);
-        hard.store(limit.hard, Relaxed);
     }
 }
 

@@ -17,6 +17,7 @@ use self::beneath::{is_refused_write, refuse_write};
 use crate::base::abi::dirent::{parse_record, records};
 use crate::base::caller::Caller;
 use crate::base::config::{Config, MountSpec};
+use crate::base::owners::Owners;
 use crate::base::path::base_name;
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
@@ -319,17 +320,18 @@ impl FileSystem for HostFs {
 
     fn change(&self, caller: &dyn Caller, dentry: &Dentry, change: Change<'_>) -> Result<()> {
         let file = file_of(dentry)?;
-        if let Some(mut owners) = file.operations().owners(caller, file)? {
+        if let Some(old) = file.operations().owners(caller, file)? {
+            let set = |new| file.operations().set_owners(caller, file, new);
             let or_kept = |new, old| if new == u32::MAX { old } else { new };
             match change {
-                Change::Mode(mode) => owners.mode = owners.mode & libc::S_IFMT | mode & 0o7777,
+                Change::Mode(mode) => {
+                    return set(Owners { mode: old.mode & libc::S_IFMT | mode & 0o7777, ..old });
+                }
                 Change::Owners(uid, gid) => {
-                    (owners.uid, owners.gid) = (or_kept(uid, owners.uid), or_kept(gid, owners.gid))
+                    let (uid, gid) = (or_kept(uid, old.uid), or_kept(gid, old.gid));
+                    return set(Owners { uid, gid, ..old });
                 }
                 _ => {}
-            }
-            if matches!(change, Change::Mode(_) | Change::Owners(..)) {
-                return file.operations().set_owners(caller, file, owners);
             }
         }
         overriding(caller, &[(file, b"")], || match change {
