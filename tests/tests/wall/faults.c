@@ -70,6 +70,11 @@ static void await_test(void) {
     MUST(read(0, &byte, 1));
 }
 
+CASE(use_up_the_hosts_processes) {
+    await_test();
+    case_use_up_processes();
+}
+
 CASE(map_a_file_that_shrinks) {
     int fd = open_with("shrinks", "text"), ends[2];
     volatile char *page = MUST(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use sedge_tests::forbid_namespaces;
+use sedge_tests::workload::unprivileged;
 
 use crate::host::{self, can_judge};
 use crate::scene::{Scene, children, expect_status, succeed, wait_until};
@@ -66,10 +67,10 @@ fn a_host_that_runs_out_gives_the_errors_of_linux() {
     if !can_judge("namespaces", "RLIMIT_NPROC") {
         return;
     }
-    let manifest = scene.manifest().system_dirs().set_str("libos.entrypoint", "/usr/bin/prlimit");
-    let program = scene.path("ro/program");
-    let words = ["--nproc=8", program.to_str().unwrap(), "use_up_processes"];
-    succeed(&mut scene.command(&manifest, &words));
+    let front = start(command("use_up_the_hosts_processes"));
+    let first = (0..3).fold(front.id() as i32, |pid, _| children(pid)[0]);
+    succeed(unprivileged("/usr/bin/prlimit").arg("--nproc=8").arg(format!("--pid={first}")));
+    expect_status(front.wait_with_output(), 0);
 }
 
 #[test]
