@@ -96,9 +96,8 @@ impl<'a> Located<'a> {
         }
     }
 
-    /// Linux's `may_create`, for a directory in a writable mount.
     fn may_create(&self, task: &impl Context) -> Result<()> {
-        self.who.map_or(Ok(()), |who| who.check(task, &self.directory, WRITE | EXECUTE))
+        self.who.map_or(Ok(()), |who| who.check_create(task, &self.directory))
     }
 
     /// Whether the caller may make `new`, in a directory of a writable mount.

@@ -7,7 +7,7 @@ use sedge_pal::file::path::OpenHow;
 use super::context::Context;
 use super::dentry::Dentry;
 use super::filesystem::{Component, Intent, Mutability, Step, has};
-use crate::base::accessor::{Accessor, EXECUTE, WRITE};
+use crate::base::accessor::Accessor;
 use crate::base::prelude::*;
 
 impl Dentry {
@@ -41,7 +41,7 @@ pub(super) fn last_step(
         false => Ok(()),
     };
     let check_create = || match directory.mutability(task) {
-        Mutability::Writable => who.check(task, directory, WRITE | EXECUTE),
+        Mutability::Writable => who.check_create(task, directory),
         _ => Ok(()),
     };
     if has(how, O_CREAT) && name.as_last != Some(name.name) {

@@ -75,6 +75,13 @@ impl Accessor {
         }
     }
 
+    /// Linux's `may_create`, for a directory in a writable mount.
+    pub(super) fn check_create(self, task: &impl Context, directory: &Dentry) -> Result<()> {
+        let stat = directory.stat(task)?;
+        let refusal = |why| if stat.links == 0 { ENOENT } else { why };
+        self.may(task, (directory, &stat), WRITE | EXECUTE).map_err(refusal)
+    }
+
     /// What is no directory is left for its file system to refuse.
     pub fn check_search(self, task: &impl Context, directory: &Dentry) -> Result<()> {
         match self.is_judged(task, directory).then(|| directory.stat(task)).transpose()? {

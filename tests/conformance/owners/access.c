@@ -59,6 +59,17 @@ CASE(entries_take_the_right_to_write_their_directory) {
     EXPECT(rmdir("own/moved"), 0);
 }
 
+CASE(a_removed_directory_is_missing_before_it_is_closed) {
+    directory_of("own", ALICE, ALICE, 0755);
+    int gone = new_directory("gone");
+    MUST(rmdir("gone"));
+    become_user(ALICE, ALICE);
+    write_file("own/file", "");
+    EXPECT_ERR(mkdirat(gone, "new", 0755), ENOENT);
+    EXPECT_ERR(openat(gone, "new", O_CREAT | O_WRONLY, 0644), ENOENT);
+    EXPECT_ERR(renameat(AT_FDCWD, "own/file", gone, "new"), ENOENT);
+}
+
 CASE(a_sticky_directory_keeps_each_to_their_own) {
     directory_of("sticky", BOB, BOB, 01777);
     MUST(chdir("sticky"));

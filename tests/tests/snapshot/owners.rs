@@ -11,7 +11,7 @@ fn owners_modes_and_devices_are_kept() -> Result<()> {
     let scene = Scene::new()?;
     for place in ["/tmp", "data"] {
         let before = format!(
-            "cd {place}; mkdir closed; touch file closed/inner; ln file same; ln -s file link
+            "mkdir {place}/tree; cd {place}/tree; mkdir closed; touch file closed/inner; ln file same; ln -s file link
             mknod -m 640 null c 1 3; mkfifo -m 600 fifo; chmod 644 closed/inner
             chown -h 7:8 file link fifo closed/inner; chmod 4750 file; chmod 2700 closed"
         );
