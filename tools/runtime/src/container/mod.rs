@@ -67,7 +67,7 @@ fn read_accounts(manifest: &Manifest, view: &View, path: &str) -> Result<String>
         }
         _ => view.resolve(path.as_bytes()).and_then(|path| view.open_file(&path)),
     };
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(8 << 10);
     match opened.and_then(|file| file.take(LONGEST_ACCOUNTS + 1).read_to_end(&mut bytes)) {
         Ok(len) if len as u64 > LONGEST_ACCOUNTS => {
             let limit = format!("it is over the limit of {} MiB", LONGEST_ACCOUNTS >> 20);
