@@ -40,7 +40,7 @@ const BOTH: &str = "192.0.2.7 asked.test 192.0.2.8 listed.test";
 #[test]
 fn exec_looks_names_up_and_sees_nothing_else_of_run() -> Result<()> {
     assert_prints(
-        "$sedge exec --net host -- sh -c 'getent hosts asked.test listed.test; test ! -e /run'",
+        "$sedge exec --net host -- sh -c 'getent hosts asked.test listed.test; ls -A /run'",
         BOTH,
     )
 }
