@@ -96,6 +96,16 @@ fn the_host_gets_no_set_id_file_no_device_and_no_owners() {
 }
 
 #[test]
+fn a_name_outside_the_tree_keeps_its_file_as_it_is() {
+    let scene = Scene::after(
+        "for it in mode time content; do echo a > $it; touch -d @1 $it; ln $it ../model; done",
+        "chmod 777 mode; touch time; echo b >> content",
+    );
+    let applied = scene.host("sedge apply store; stat -c %a tree/mode; stat -c '%a %Y %s' model/*");
+    assert_eq!(applied, "777\n644 1 2\n644 1 2\n644 1 2\n");
+}
+
+#[test]
 fn holes_stay_holes_and_a_moved_file_stays_itself() {
     let scene = Scene::after(
         "mkdir dir; echo a > dir/file",
@@ -181,6 +191,9 @@ fn a_store_inside_its_own_tree_is_left_alone() {
     scene.guest_with("--cow tree:/work --changes tree/in/store", "rm -rf a in || :");
     assert_eq!(scene.host("sedge diff tree/in/store"), "removed  /work/a\nremoved  /work/in/b\n");
     assert_eq!(scene.host("sedge apply tree/in/store; ls tree/in"), "store\n");
+    scene.guest_with("--cow tree:/work --changes tree/in/store", "mv in moved");
+    assert_eq!(scene.host("sedge diff tree/in/store"), "added    /work/moved/\n");
+    assert_eq!(scene.host("sedge apply tree/in/store; ls tree/in; ls tree/moved"), "store\n");
     scene.guest_with("--cow tree:/work --changes tree/in/store", "rmdir in; echo > in");
     assert!(scene.messages("sedge apply --force tree/in/store", 125).contains("holds the store"));
 }

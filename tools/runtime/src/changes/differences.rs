@@ -85,11 +85,12 @@ pub fn differences(view: &View) -> Result<Vec<Change>> {
     // With each path, whether its directory is one in the lower tree and in the view.
     let mut left = vec![(Vec::new(), [true; 2])];
     while let Some((path, sides)) = left.pop() {
-        if view.lost.contains_key(&path) || view.store.as_ref() == Some(&path) {
+        if view.lost.contains_key(&path) {
             continue;
         }
         let mut visit = || {
-            let old = if sides[0] { view.lower_stat(&path)? } else { None };
+            let is_store = view.store.as_ref() == Some(&path);
+            let old = if sides[0] && !is_store { view.lower_stat(&path)? } else { None };
             let new = if sides[1] { if_there(view.node(&path))? } else { None };
             let sides = [old, new.as_ref().map(|it| it.stat)]
                 .map(|it| it.as_ref().is_some_and(is_directory));
@@ -203,9 +204,16 @@ fn only_the_host_changed(view: &View, change: &mut Change, new: &Node) -> io::Re
 
 /// Groups the names by file, and finds for each file the names at which a lower inode can stay.
 fn find_links(candidates: &mut [Candidate]) {
+    let mut known_names = BTreeMap::<_, u64>::new();
+    for old in candidates.iter().filter_map(|candidate| candidate.change.old) {
+        *known_names.entry(old.identity()).or_default() += 1;
+    }
+    // A name outside the tree must not get another status.
+    let is_shared = |old: &Stat| old.links > known_names[&old.identity()];
     let mut files = BTreeMap::<_, Vec<&mut Candidate>>::new();
     for candidate in candidates {
         if let Some(new) = candidate.change.new.filter(|new| !is_directory(new)) {
+            candidate.change.aspects.time &= !candidate.change.old.as_ref().is_some_and(is_shared);
             // Entries that lie could give the names of one file different modes.
             let file = (new.identity(), new.mode, new.uid, new.gid);
             files.entry(file).or_default().push(candidate);
@@ -222,7 +230,10 @@ fn find_links(candidates: &mut [Candidate]) {
         let keeper = |can_stay: &dyn Fn(&Candidate, &Stat) -> bool| {
             names.iter().position(|name| alike(name).is_some_and(|old| can_stay(name, &old)))
         };
-        let own = keeper(&|name, old| name.origin == Some(old.identity()));
+        let own = keeper(&|name, old| {
+            let Aspects { mode, xattrs, .. } = name.change.aspects;
+            name.origin == Some(old.identity()) && !((mode || xattrs) && is_shared(old))
+        });
         let keeper = own.or_else(|| keeper(&|_, old| old.links == counts[&old.identity()]));
         let first = names[keeper.unwrap_or(0)].change.clone();
         let kept = keeper.and(first.old).as_ref().map(Stat::identity);

@@ -76,7 +76,10 @@ impl View {
         let upper = overlay.upper();
         let store = upper.ancestors().nth(2).zip(overlay.base.directory());
         let store = store.and_then(|(store, lower)| store.strip_prefix(lower).ok()).map(path_bytes);
-        Ok(Self { store, ..Self::with_changes(overlay.lower()?, &upper, overlay.state()?)? })
+        let mut this = Self::with_changes(overlay.lower()?, &upper, overlay.state()?)?;
+        // No guest sees it, wherever its directory has moved.
+        this.state.hidden.extend(store.clone().map(|store| (store, None)));
+        Ok(Self { store, ..this })
     }
 
     /// The path of the upper tree is canonical.
@@ -264,7 +267,7 @@ impl View {
         self.state.entries.get(path)?.capabilities.as_deref()
     }
 
-    /// The path that any path leads to, for a process whose root and working directory are the root.
+    /// The path that any path leads to, with the root as the working directory too.
     pub fn resolve(&self, path: &[u8]) -> io::Result<Vec<u8>> {
         let names = |path: &[u8]| Vec::from_iter(path.rsplit(|&it| it == b'/').map(<[u8]>::to_vec));
         let (mut reached, mut left, mut links) = (Vec::new(), names(path), 0);

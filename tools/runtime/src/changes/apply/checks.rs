@@ -71,7 +71,7 @@ pub fn obstacles(host: &Tree, view: &View, plan: &Plan) -> io::Result<Reasons> {
     let is_own = |uid| user.is_root() || uid == user.as_raw();
     let mut note = |path: &[u8], reason: &str| found.insert((path.to_vec(), reason.into()));
     if let Some(store) = &view.store
-        && let Some(path) = plan.steps.keys().find(|path| below(store, path).is_some())
+        && let Some(path) = plan.steps.keys().find(|&it| it == store || below(store, it).is_some())
     {
         note(path, "would be replaced, but holds the store");
     }

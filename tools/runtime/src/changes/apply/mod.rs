@@ -1,8 +1,8 @@
 //! Makes a store's changes in the host's directories.
 //!
 //! First all is checked. Then, for each overlay, the plan goes into the journal, what is new is
-//! staged beside its place, the journal says so, the names are switched, and the overlay is emptied.
-//! After a kill, the next run undoes a plan that was not staged, and finishes one that was.
+//! staged beside its place, the journal says so, the names are switched, and the overlay is
+//! emptied. After a kill, the next run finishes a plan that was staged, and undoes any other.
 
 mod checks;
 mod plan;
@@ -96,6 +96,9 @@ impl Target {
     }
 }
 
+/// All that it takes to apply one overlay.
+type Checked = (Target, View, Vec<Change>, Plan);
+
 struct Run {
     store: Store,
     journal: PathBuf,
@@ -103,7 +106,7 @@ struct Run {
     applied: Applied,
 }
 
-/// Makes the changes that a store holds for the host's directories, and takes them out of the store.
+/// Makes the changes that a store holds for the host's directories, and takes them out of it.
 ///
 /// With `force`, the guest's version wins where the host has changed as well.
 pub fn apply(store: &Path, force: bool) -> Result<Applied> {
@@ -135,7 +138,7 @@ impl Run {
         if self.applied.is_half_done { Ok(()) } else { self.finish(&target, plan) }
     }
 
-    fn check(&mut self) -> Result<Vec<(Target, View, Vec<Change>, Plan)>> {
+    fn check(&mut self) -> Result<Vec<Checked>> {
         let mut all = Vec::new();
         for (number, overlay) in self.store.overlays().iter().enumerate() {
             let Some(target) = Target::of(&self.store, number)? else {

@@ -86,7 +86,7 @@ fn make(host: &Tree, view: &View, path: &[u8], new: &Stat, staged: &[u8]) -> io:
     Ok(has_xattrs)
 }
 
-/// Gives a copy the owners and the ACL of the host's file that it stands for, as far as this user may.
+/// Gives a copy the owners and the ACL of the host's file that it stands for, if this user may.
 fn take_over(host: &Tree, old: &[u8], new: &Stat, staged: &[u8]) -> io::Result<()> {
     let Some(stat) = host.stat(old).ok().filter(|old| old.file_type() == new.file_type()) else {
         return Ok(());
