@@ -106,17 +106,20 @@ fn a_store_has_one_user_and_outlives_a_kill() {
 fn a_store_refuses_another_base_and_a_directory_of_the_users() {
     let script = r#"guest true --changes store; mkdir -p other
         $sedge exec --cow "other:$PWD/tree" --changes store true 2>&1 | grep -c 'has changes to the dir' || true
+        $sedge exec --cow tree/dir --changes store true 2>&1 | grep -c 'cannot keep others' || true
+        guest 'echo moved >twin' --changes store; $sedge exec --cow tree:/src --changes store cat /src/twin
         guest true --changes tree/dir 2>&1 | grep -c 'is not empty' || true; same"#;
-    expect(script, "1\n1\n");
+    expect(script, "1\n1\nmoved\n1\n");
 }
 
 #[test]
 fn a_guest_neither_sees_nor_changes_its_store_or_the_cache_of_images() {
     let script = r#"guest 'echo *' --changes tree/dir/store >/dev/null
-        guest 'echo dir/*' --changes tree/dir/store
+        guest 'mkdir dir/store 2>/dev/null || echo dir/*' --changes tree/dir/store
         export SEDGE_IMAGE_CACHE=$PWD/cache; rm -rf cache
         guest 'for try in "rm ../store/store.json" "mv ../store ../moved" "mkdir -p ../cache/new" "rmdir ../cache"
-            do $try 2>/dev/null && echo $try; done; touch ../allowed' --rw . --changes store"#;
+            do $try 2>/dev/null && echo $try; done; touch ../allowed' --rw . --changes store
+        mkdir cache/inner; guest '! touch /inner/new 2>/dev/null' --rw . --ro cache/inner:/ro --rw cache/inner:/inner"#;
     expect(script, "dir/file dir/link dir/sub dir/twin\n");
 }
 

@@ -102,7 +102,10 @@ impl Overlay<'_> {
 
     /// Leaves a name that the lower tree lacks to the upper one.
     pub fn take_free_name(&self, path: &[u8]) -> Result<()> {
-        self.records.add_name(path, id_of_path(path), None, true).map(drop)
+        match self.records.add_name(path, id_of_path(path), None, true)?.is_concealed() {
+            true => Err(EBUSY.because("Sedge keeps the overlay's changes under that name")),
+            false => Ok(()),
+        }
     }
 
     /// Puts stubs under a lower name and those above it, unless the upper tree has taken them over.

@@ -182,7 +182,7 @@ impl Mount<'_> {
             if let Some(path @ [_, ..]) = strip_directory(host, &lower.directory)
                 && optional(self.place(split(path).0))?.is_some()
             {
-                self.take_free_name(path)?;
+                self.records.add_name(path, id_of_path(path), None, true)?.conceal();
             }
         }
         Ok(())

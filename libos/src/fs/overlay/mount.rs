@@ -193,6 +193,7 @@ impl<'a> Mount<'a> {
         };
         Ok(match self.records.name(&path)? {
             _ if name.len() > libc::NAME_MAX as usize => return Err(ENAMETOOLONG),
+            Some(known) if known.is_concealed() => Side::Free(path),
             Some(known) if known.is_hidden() => Side::Upper,
             Some(_) => Side::Lower(path, libc::S_IFDIR),
             None => match optional(self.layers.lower.stat(&path))? {

@@ -53,6 +53,15 @@ impl Name {
         self.0[0].store(1, SeqCst);
     }
 
+    /// The lower tree has something there that the guest must neither see nor replace.
+    pub fn is_concealed(self) -> bool {
+        self.0[0].load(Relaxed) == 2
+    }
+
+    pub fn conceal(self) {
+        self.0[0].store(2, SeqCst);
+    }
+
     pub fn inode(self) -> Id {
         (self.0[1].load(Relaxed), self.0[2].load(Relaxed))
     }

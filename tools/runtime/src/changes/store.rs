@@ -112,6 +112,7 @@ struct List<T> {
 pub struct Store {
     path: PathBuf,
     overlays: Vec<StoredOverlay>,
+    is_list_stale: bool,
     lock: File,
 }
 
@@ -245,9 +246,12 @@ impl Store {
             .open(path)
             .map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => {
-                Ok(Self { path: path.canonicalize().map_err(failed)?, overlays: Vec::new(), lock })
-            }
+            Ok(()) => Ok(Self {
+                path: path.canonicalize().map_err(failed)?,
+                overlays: Vec::new(),
+                is_list_stale: false,
+                lock,
+            }),
             Err(fs::TryLockError::Error(error)) => Err(failed(error)),
             Err(fs::TryLockError::WouldBlock) => Err(Error::Store(format!(
                 "the store {} is in use; `sedge ps` lists your instances, and `sedge stop` ends one",
@@ -325,21 +329,40 @@ impl Store {
         }
     }
 
-    /// The index of the overlay at `path`, which is added if it is new.
-    pub(crate) fn overlay_for(&mut self, path: &Path, base: Base) -> Result<usize> {
-        let Some(index) = self.overlays.iter().position(|known| known.path == path) else {
+    /// The index of the overlay at `path`, which is added if it is new. A directory's changes follow
+    /// it to another path, unless they are among those that the run has `taken` already.
+    pub(crate) fn overlay_for(
+        &mut self,
+        path: &Path,
+        base: Base,
+        taken: &[usize],
+    ) -> Result<usize> {
+        let overlaps = |known: &StoredOverlay| {
+            let both = known.base.directory().zip(base.directory());
+            both.is_some_and(|(known, new)| known.starts_with(new) || new.starts_with(known))
+        };
+        let at_path = self.overlays.iter().position(|known| known.path == path);
+        let Some(index) = at_path.or_else(|| self.overlays.iter().position(overlaps)) else {
             let number = self.overlays.len();
             let (directory, opened) = (self.path.join(number.to_string()), Default::default());
-            self.overlays.push(StoredOverlay {
-                path: path.into(),
-                base,
-                ids: (0, 0),
-                directory,
-                number,
-                opened,
-            });
+            let (path, ids) = (path.into(), (0, 0));
+            self.overlays.push(StoredOverlay { path, base, ids, directory, number, opened });
+            self.is_list_stale = true;
             return Ok(number);
         };
+        if at_path.is_none() {
+            let known = &mut self.overlays[index];
+            if known.base != base || taken.contains(&index) {
+                return Err(Error::Store(format!(
+                    "the store {} has the changes to {}, and so cannot keep others to {}; lay one \
+                     overlay over the first, or name another store",
+                    quote(&self.path),
+                    known.base.name(),
+                    base.name()
+                )));
+            }
+            (known.path, self.is_list_stale) = (path.into(), true);
+        }
         let known = &self.overlays[index].base;
         if known.is_same_as(&base) {
             return Ok(index);
@@ -355,14 +378,12 @@ impl Store {
 
     /// Readies the overlays with these indexes for a guest that begins with `ids`. Gives its table of inodes.
     pub(crate) fn begin_run(&mut self, indexes: &[usize], ids: (u32, u32)) -> Result<File> {
-        let mut is_news = false;
         for &index in indexes {
             let overlay = &mut self.overlays[index];
             overlay.state()?;
-            is_news |=
-                std::mem::replace(&mut overlay.ids, ids) != ids || !overlay.directory.exists();
+            self.is_list_stale |= std::mem::replace(&mut overlay.ids, ids) != ids;
         }
-        is_news.then(|| self.write_list()).transpose()?;
+        self.is_list_stale.then(|| self.write_list()).transpose()?;
         let begin = || {
             let mut directories = indexes.iter().map(|&index| &self.overlays[index].directory);
             directories.try_for_each(|it| make_overlay_directory(it))?;

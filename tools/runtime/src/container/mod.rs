@@ -7,13 +7,14 @@ mod accounts;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use sedge_libos::config::LowerSpec;
 use sedge_libos::overlay::Lower;
 use sedge_manifest::path::clean;
-use sedge_manifest::{Argv, ImageDefaults, Manifest, MountKind, OuterEnv, host_environment};
+use sedge_manifest::{Argv, ImageDefaults, Manifest, Mount, MountKind, OuterEnv, host_environment};
 
 use crate::changes::{StoredOverlay, View};
 use crate::error::{Error, Result, cannot, failed_to};
@@ -35,7 +36,11 @@ pub fn complete(
     let Some((defaults, root)) = manifest.image_defaults.take().zip(root) else { return Ok(()) };
     let of_tree = Config { cmd: vec!["/bin/sh".into()], ..Config::default() };
     let config = root.1.map_or(&of_tree, Image::config);
-    let home = set_user(manifest, &defaults, config, &view(root)?)?;
+    let image = Lower::open(root.0, &Default::default()).map(View::of).map_err(io_error);
+    let image = image.map_err(failed_to("open the image"))?;
+    follow_links(manifest, &image);
+    let changed = root.2.map(View::open).transpose()?;
+    let home = set_user(manifest, &defaults, config, changed.as_ref().unwrap_or(&image))?;
     let texts = [&config.entrypoint, &config.cmd, &config.env].into_iter().flatten();
     if texts.chain([&config.working_directory, &home]).any(|text| text.contains('\0')) {
         return Err(Error::Image("the image's config or its user's home holds a NUL".into()));
@@ -50,9 +55,18 @@ pub fn complete(
     Ok(())
 }
 
-fn view((lower, _, stored): Root<'_>) -> Result<View> {
-    let unchanged = || Lower::open(lower, &Default::default()).map(View::of).map_err(io_error);
-    stored.map_or_else(|| unchanged().map_err(failed_to("open the image")), View::open)
+/// Moves each mount, with those in it, to where the image's links lead, as from `/var/run` to `/run`.
+/// The links that a guest has left in a store have no say.
+fn follow_links(manifest: &mut Manifest, image: &View) {
+    let points: HashSet<_> = manifest.fs.mounts.iter().map(|mount| mount.path.clone()).collect();
+    for Mount { path, .. } in &mut manifest.fs.mounts {
+        let outermost = path.ancestors().filter(|&above| points.contains(above)).last();
+        let moved = outermost.unwrap_or(path).ancestors().find_map(|known| {
+            let found = image.resolve(known.as_os_str().as_bytes()).ok()?;
+            Some(clean(&Path::new("/").join(as_path(&found)).join(path.strip_prefix(known).ok()?)))
+        });
+        *path = moved.filter(|moved| moved.parent().is_some()).unwrap_or_else(|| path.clone());
+    }
 }
 
 /// One of the guest's account files, from the image or from the host's file that is mounted there.

@@ -74,7 +74,9 @@ impl Overlays {
                 }
                 _ => continue,
             };
-            let kept = store.map(|store| store.overlay_for(&mount.path, base)).transpose()?;
+            let taken: Vec<_> = this.mounts.values().filter_map(|overlay| overlay.kept).collect();
+            let kept =
+                store.map(|store| store.overlay_for(&mount.path, base, &taken)).transpose()?;
             this.mounts.insert(index, Overlay { lower, kept, _image: image });
         }
         Ok(this)
@@ -106,7 +108,10 @@ impl Overlays {
         let Some(Overlay { lower, kept, .. }) = self.mounts.get(&index) else { return Ok(None) };
         let stored = self.store.as_ref().map_or(&[][..], Store::overlays);
         let mut spec = match kept {
-            Some(kept) => stored[*kept].spec_over(lower.clone()),
+            Some(kept) => MountSpec {
+                path: path_bytes(&mount.path),
+                ..stored[*kept].spec_over(lower.clone())
+            },
             None => {
                 let place = directory.overlay_path(index)?;
                 make_overlay_directory(&place).map_err(|error| cannot("make", &place, error))?;

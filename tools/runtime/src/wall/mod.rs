@@ -124,7 +124,10 @@ impl Wall {
         let named =
             manifest.fs.all_mounts().filter_map(Mount::source).chain(manifest.log_file.as_deref());
         let named: Vec<_> = named.flat_map(std::path::absolute).collect();
-        let pins = pins::protect(&mut paths, &inputs.origins, &named);
+        let overlays = config.mounts.iter().filter(|mount| mount.lower.is_some());
+        let overlays: Vec<_> =
+            overlays.filter_map(|it| it.host_path().map(crate::host::as_path)).collect();
+        let pins = pins::protect(&mut paths, &inputs.origins, &named, &overlays);
         let mut inherited: Vec<_> =
             inputs.fds.iter().filter_map(|&fd| InheritedFile::new(fd, &paths)).collect();
         let snapshot = inputs.snapshot.and_then(|fd| InheritedFile::new(fd, &paths));

@@ -33,12 +33,13 @@ fn walk(start: &Path, path: &Path, links_left: u32, passed: &mut BTreeSet<PathBu
     reached
 }
 
-/// Adds each of the absolute `origins` as read-only, if a writable path holds it. Returns the
-/// names in writable directories that may be neither removed nor replaced, in order.
+/// Adds each of the absolute `origins` as read-only, if a writable path holds it. Of what lies in one, only the
+/// directories of `overlays` stay writable. Returns the names in writable directories that may be neither removed nor replaced, in order.
 pub fn protect(
     paths: &mut Vec<AllowedPath>,
     origins: &[PathBuf],
     named: &[PathBuf],
+    overlays: &[&Path],
 ) -> Vec<PathBuf> {
     const MAXSYMLINKS: u32 = 40;
     let mut passed = BTreeSet::new();
@@ -47,12 +48,18 @@ pub fn protect(
         origins.iter().filter(|origin| writes_host && (origin.is_file() || origin.is_dir()))
     {
         let path = walk("/".as_ref(), origin, MAXSYMLINKS, &mut passed);
+        for inner in paths.iter_mut().filter(|it| it.access == Access::Write) {
+            if inner.path.starts_with(&path) && !overlays.contains(&&*inner.path) {
+                inner.access = Access::Read;
+            }
+        }
         let outer = paths::holding(paths, &path).filter(|outer| outer.is_writable());
         if let Some(&AllowedPath { follows_links, .. }) = outer {
             paths.retain(|allowed| allowed.path != path);
             paths.push(AllowedPath { path, access: Access::Read, follows_links });
-            paths.sort();
         }
+        paths.sort();
+        paths.dedup();
     }
     let is_in_reach = |path: &&PathBuf| !path.starts_with("/proc") && path.exists();
     for path in named.iter().filter(is_in_reach) {
@@ -78,7 +85,8 @@ mod tests {
         let allowed = |name, access| AllowedPath { path: at(name), access, follows_links: false };
         let mut paths = vec![allowed("rw", Access::Write)];
 
-        let pins = protect(&mut paths, &[at("rw/link/../app.manifest"), at("rw/missing")], &[]);
+        let pins =
+            protect(&mut paths, &[at("rw/link/../app.manifest"), at("rw/missing")], &[], &[]);
         assert_eq!(pins, ["rw/link", "rw/real", "rw/real/app.manifest", "rw/real/deep"].map(at));
         assert_eq!(paths[1], allowed("rw/real/app.manifest", Access::Read));
     }
