@@ -26,6 +26,8 @@ pub struct Config {
     pub groups: Vec<u32>,
     pub host_uid: u32,
     pub host_gid: u32,
+    /// The other groups of the host's user, where files can be given to them.
+    pub host_groups: Vec<u32>,
     /// The instance is in a user namespace, where all owners but those two look alike.
     pub has_unmapped_owners: bool,
     /// The mounts' sources are mounted `nosymfollow` in the instance's namespace.

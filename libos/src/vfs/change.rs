@@ -39,6 +39,13 @@ impl<'a, C: Context> Request<'a, C> {
         self.who.is_left_to_host(self.task, self.dentry, &self.stat)
     }
 
+    /// The first user is in the groups of the host's user.
+    fn is_in_on_host(&self, gid: u32) -> bool {
+        let config = self.task.config();
+        self.who.uid == config.uid
+            && super::owners::is_host_group(config, self.dentry.origin(), gid)
+    }
+
     fn check_owner(&self) -> Result<()> {
         if self.who.owns(&self.stat) || self.is_left_to_host() {
             Ok(())
@@ -66,7 +73,10 @@ impl<'a, C: Context> Request<'a, C> {
                 && on_host.is_some_and(|it| it.file_type() == S_IFDIR && it.mode & S_ISGID != 0)
                 && stat.gid != task.config().gid
         };
-        let keeps = mode & S_ISGID == 0 || who.may_set_group_id(task, stat.gid) || is_the_hosts();
+        let keeps = mode & S_ISGID == 0
+            || who.may_set_group_id(task, stat.gid)
+            || self.is_in_on_host(stat.gid)
+            || is_the_hosts();
         Ok(if keeps { mode } else { mode & !S_ISGID })
     }
 
@@ -74,7 +84,7 @@ impl<'a, C: Context> Request<'a, C> {
         let Self { task, who, ref stat, .. } = *self;
         let is_allowed =
             |id, is_open_to_owner: bool| id == u32::MAX || who.uid == stat.uid && is_open_to_owner;
-        let is_own_group = gid == stat.gid || who.is_in_group(task, gid);
+        let is_own_group = gid == stat.gid || who.is_in_group(task, gid) || self.is_in_on_host(gid);
         let by_owner = is_allowed(uid, uid == stat.uid) && is_allowed(gid, is_own_group);
         if !by_owner && !who.can(Capability::CAP_CHOWN) {
             return Err(EPERM.because("it takes CAP_CHOWN, or the owner and a group of theirs"));

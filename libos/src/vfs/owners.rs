@@ -35,6 +35,16 @@ fn is_private(config: &Config, origin: Origin) -> bool {
     origin.spec(config).is_some_and(|mount| mount.is_temporary || mount.lower.is_some())
 }
 
+/// Whether the host's user can give a file there to this group, which is not its first.
+pub(crate) fn is_host_group(config: &Config, origin: Origin, gid: u32) -> bool {
+    config.host_groups.contains(&gid) && !is_private(config, origin)
+}
+
+/// Whether the host's modes there are to keep out nobody whom the LibOS has let pass.
+pub(crate) fn may_override(caller: &dyn Caller, origin: Origin) -> bool {
+    is_private(caller.config(), origin) && judges_host_files(caller, Accessor::of(caller), origin)
+}
+
 /// Whether an inode there may have a record, or may need one because of who the caller is.
 #[inline(always)]
 pub(crate) fn tracks_owners(caller: &dyn Caller, origin: Origin) -> bool {
@@ -145,6 +155,13 @@ impl<'a> HostInode<'a> {
     /// `chmod`, which the host may refuse.
     pub fn change_mode(&self, wanted: Owners) -> Result<()> {
         let permissions = self.host_permissions(wanted);
+        // It could not give back a set-ID bit that the user has set.
+        if wanted.mode & SET_ID != 0
+            && wanted.mode == self.status.mode
+            && self.status.file_type() != S_IFDIR
+        {
+            return self.record(wanted, wanted.mode & 0o7777);
+        }
         self.fd.set_mode(permissions)?;
         // The host takes the bit away from a user who is not in the directory's group.
         let permissions =
@@ -247,13 +264,10 @@ pub(crate) fn overriding<T>(
 
 #[cold]
 fn unlock_one(caller: &dyn Caller, involved: &[(&File, &[u8])]) -> bool {
-    let who = Accessor::of(caller);
     involved.iter().any(|&(file, name)| {
         let unlock = |fd: &HostFd| HostInode::new(caller, fd, file.origin)?.unlock();
         let in_it = || unlock(&find(Name { directory: &file.host, name })?);
-        is_private(caller.config(), file.origin)
-            && judges_host_files(caller, who, file.origin)
-            && (unlock(&file.host) == Ok(true) || in_it() == Ok(true))
+        may_override(caller, file.origin) && (unlock(&file.host) == Ok(true) || in_it() == Ok(true))
     })
 }
 
@@ -332,10 +346,7 @@ impl<'a> NewInode<'a> {
     ) -> Result<File> {
         self.make(|| {
             let file = create(OpenHow { mode: how.mode & !u64::from(SET_ID), ..how })?;
-            let mut inode = HostInode::of(self.caller, &file)?;
-            // What `O_TMPFILE` makes can be given a name, and so needs a record that lasts.
-            inode.status.links |= u64::from(how.flags & libc::O_EXCL as u64 == 0);
-            self.adopt(inode)?;
+            self.adopt(HostInode::of(self.caller, &file)?)?;
             Ok(file)
         })
     }

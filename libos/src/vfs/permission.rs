@@ -14,7 +14,7 @@ use super::filesystem::{Change, has};
 use super::owners::{HostInode, is_in_overlay, judges_host_files, records};
 use crate::base::accessor::{Accessor, EXECUTE, READ, SET_ID, WRITE};
 use crate::base::credentials::capabilities::Capability;
-use crate::base::owners::Owners;
+use crate::base::owners::{Owners, has_any};
 use crate::base::ownership::Uses;
 use crate::base::prelude::*;
 use crate::base::text;
@@ -46,7 +46,9 @@ impl Accessor {
         let (config, origin) = (task.config(), dentry.origin());
         (origin.mount.is_none() || self.uid == config.uid && self.uid != stat.uid)
             && !is_in_overlay(config, origin)
-            && records(task).is_none_or(|table| Owners::find(table, stat).is_none())
+            && records(task).is_none_or(|table| {
+                !has_any(table, stat.identity()) && Owners::find(table, stat).is_none()
+            })
     }
 
     /// `stat` is that of `dentry`, or of something else in its mount.

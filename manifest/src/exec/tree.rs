@@ -17,6 +17,15 @@ struct Tree<'a> {
     request: &'a ExecRequest,
     location: &'a Location,
     mounts: BTreeMap<PathBuf, Mount>,
+    binds: Vec<Bound>,
+}
+
+/// One of the request's mounts of a host path.
+struct Bound {
+    place: PathBuf,
+    real: PathBuf,
+    access: Access,
+    has_target: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +43,7 @@ pub(super) fn host_mount(path: PathBuf, read_only: bool, location: &Location) ->
 }
 
 pub(super) fn build(request: &ExecRequest, location: &Location) -> Result<Fs, ExecError> {
-    let mut tree = Tree { request, location, mounts: BTreeMap::new() };
+    let mut tree = Tree { request, location, mounts: BTreeMap::new(), binds: Vec::new() };
     match &request.root {
         ExecRoot::Host => tree.add_system(),
         ExecRoot::Image(reference) => {
@@ -60,6 +69,7 @@ pub(super) fn build(request: &ExecRequest, location: &Location) -> Result<Fs, Ex
             added.map_err(|error| ExecError::BadMount(bind.source.clone(), error))?;
         }
     }
+    tree.guard_other_names();
     if request.root == ExecRoot::Host {
         tree.add_private_directories();
     }
@@ -131,9 +141,51 @@ impl Tree<'_> {
                 true => MountKind::Overlay { source: source.clone(), is_roots: false },
                 false => MountKind::Chroot { source: source.clone(), device: false },
             };
-            self.add(self.target(target)?, kind, access == Access::Read);
+            let (place, has_target) = (self.target(target)?, bind.target.is_some());
+            self.add(&place, kind, access == Access::Read);
+            self.binds.push(Bound { place, real: real.clone(), access, has_target });
         }
         Ok(())
+    }
+
+    /// A link or `SRC:DST` can show a host path in a second place. What `--tmpfs` hides is hidden
+    /// there too, and what `--ro` or `--cow` keeps from being changed is read-only.
+    fn guard_other_names(&mut self) {
+        let binds = std::mem::take(&mut self.binds);
+        let hidden = self.request.tmpfs.iter().filter_map(|path| {
+            let written = absolute(&self.request.cwd, path).ok()?;
+            let is_shown = |bound: &Bound| !bound.has_target && written.starts_with(&bound.place);
+            let real =
+                (path.is_relative() || binds.iter().any(is_shown)).then(|| directory(&written));
+            Some((real?.ok()?, None))
+        });
+        let kept = binds.iter().filter(|it| it.access != Access::Write && !it.has_target);
+        let guarded: Vec<_> =
+            hidden.chain(kept.map(|it| (it.real.clone(), Some(it.access)))).collect();
+        for (real, access) in guarded {
+            for outer in &binds {
+                let Ok(rest) = real.strip_prefix(&outer.real) else { continue };
+                let place = clean(&outer.place.join(rest));
+                let is_open = match access {
+                    None => true,
+                    Some(Access::CopyOnWrite) => outer.access == Access::Write,
+                    Some(_) => outer.access != Access::Read,
+                };
+                // One who names the very directory and a place for it means what the option says.
+                let is_meant =
+                    rest.as_os_str().is_empty() && (outer.has_target || access.is_none());
+                let holder = place.ancestors().find_map(|above| self.mounts.get(above));
+                let is_outers = |it: &Mount| {
+                    it.path == outer.place
+                        && it.read_only == (outer.access == Access::Read)
+                        && it.is_overlay() == (outer.access == Access::CopyOnWrite)
+                };
+                if is_open && !is_meant && holder.is_some_and(is_outers) {
+                    let source = MountKind::Chroot { source: real.clone(), device: false };
+                    self.add(place, access.map_or(TMPFS, |_| source), access.is_some());
+                }
+            }
+        }
     }
 }
 

@@ -124,6 +124,18 @@ fn a_guest_neither_sees_nor_changes_its_store_or_the_cache_of_images() {
 }
 
 #[test]
+fn what_an_option_guards_is_guarded_under_its_other_names() {
+    let script = r#"ln -sfn tree link
+        try() { $sedge exec "${@:2}" -w / -- sh -c "exec 2>/dev/null; cat $1 && echo >>$1 || echo refused"; }
+        try $PWD/link/dir/file --rw link --ro tree/dir
+        try $PWD/link/dir/file --rw link --cow tree
+        try $PWD/tree/dir/file --rw . --cow link
+        try /src/dir/file --rw tree:/src --ro tree/dir
+        try /src/dir/file --ro tree:/src --tmpfs tree/dir; same"#;
+    expect(script, &format!("{}refused\n", "lower\nrefused\n".repeat(4)));
+}
+
+#[test]
 fn instances_do_not_share_locks() {
     let script = r#"guest "flock dir/file sh -c 'echo; cat'" < <(sleep 0.1; until [ -e done ]; do sleep 0.01; done) | {
             read; guest 'flock -n dir/file echo locked'; flock -n tree/dir/file echo free; touch done

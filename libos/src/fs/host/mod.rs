@@ -256,7 +256,15 @@ impl FileSystem for HostFs {
 
     fn permission(&self, caller: &dyn Caller, dentry: &Dentry, mode: u32) -> Result<()> {
         let file = file_of(dentry)?;
-        overriding(caller, &[(file, b"")], || file.host.check_access(mode))
+        match file.host.check_access(mode) {
+            // The VFS has judged all but root, to whom only a file that nobody may execute is closed.
+            Err(EACCES) if crate::vfs::owners::may_override(caller, file.origin) => {
+                let stat = self.stat(caller, dentry)?;
+                let is_closed = stat.file_type() != libc::S_IFDIR && stat.mode & 0o111 == 0;
+                if is_closed && mode & libc::X_OK as u32 != 0 { Err(EACCES) } else { Ok(()) }
+            }
+            answer => answer,
+        }
     }
 
     fn read_link(&self, _: &dyn Caller, dentry: &Dentry) -> Result<Option<Link>> {

@@ -187,20 +187,24 @@ pub(super) fn change_mode(caller: &dyn Caller, file: &File, mode: u32) -> Result
     inode.change_mode(Owners { mode: old.mode & S_IFMT | mode & 0o7777, ..old })
 }
 
-/// The host is asked too, since it keeps the time of the change. It is given no id but its own group.
+/// The host is asked too, since it keeps the time of the change. It is given no id but its own groups.
 pub(super) fn change_owners(caller: &dyn Caller, file: &File, uid: u32, gid: u32) -> Result<()> {
     const SAME: u32 = u32::MAX;
     let (config, inode) = (caller.config(), HostInode::of(caller, file)?);
     let old = inode.guest_status();
-    let is_own = gid == config.gid && inode.status.uid == config.host_uid;
-    file.host.set_owners(SAME, if is_own { config.host_gid } else { SAME })?;
+    let host_gid = match gid {
+        _ if inode.status.uid != config.host_uid => SAME,
+        _ if gid == config.gid => config.host_gid,
+        _ if owners::is_host_group(config, file.origin, gid) => gid,
+        _ => SAME,
+    };
+    file.host.set_owners(SAME, host_gid)?;
     // The host's own set-ID bits may have gone.
-    let inode =
-        if inode.status.mode & SET_ID == 0 && (!is_own || inode.status.gid == config.host_gid) {
-            inode
-        } else {
-            HostInode::of(caller, file)?
-        };
+    let inode = if inode.status.mode & SET_ID == 0 && [SAME, inode.status.gid].contains(&host_gid) {
+        inode
+    } else {
+        HostInode::of(caller, file)?
+    };
     if old.file_type() != S_IFDIR {
         inode.set_capabilities(None)?;
     }

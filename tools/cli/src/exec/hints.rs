@@ -43,6 +43,12 @@ pub fn check_directory(
         let tree = GuestTree::new(manifest);
         let problem = match tree.find(start) {
             Ok(place) if !place.is_dir() => "is not a directory".into(),
+            Err(missing)
+                if manifest.fs.mount_of(&missing).source().is_some()
+                    && !tree.is_opaque(&missing) =>
+            {
+                "does not exist".into()
+            }
             Err(missing) if !tree.is_opaque(&missing) => {
                 let option = if missing.is_dir() { "rw" } else { "tmpfs" };
                 let or = if missing.is_dir() { " (or --ro, or --cow)" } else { "" };
@@ -52,11 +58,17 @@ pub fn check_directory(
         };
         return Err(format!("--workdir: {} {problem}", quote(start)).into());
     }
-    if *start == request.cwd || manifest.fs.guest_path_of(&request.cwd).is_some() {
+    let is_here = |word: &Path| word.is_relative() && word.symlink_metadata().is_ok();
+    let mounted = manifest.fs.guest_path_of(&request.cwd);
+    if mounted.is_some() && manifest.fs.root.is_image() && argument_words(arguments).any(is_here) {
+        tell(
+            "sedge: warning: the guest starts in the image's directory; for yours, add --workdir .",
+        );
+    }
+    if *start == request.cwd || mounted.is_some() {
         return Ok(());
     }
     let command = Path::new(&request.command);
-    let is_here = |word: &Path| word.is_relative() && word.symlink_metadata().is_ok();
     if command.is_relative() && command.components().count() > 1
         || argument_words(arguments).any(is_here)
         || std::io::stderr().is_terminal()

@@ -42,6 +42,7 @@ pub fn build(
         groups: manifest.groups.clone(),
         host_uid: rustix::process::geteuid().as_raw(),
         host_gid: rustix::process::getegid().as_raw(),
+        host_groups: host_groups(),
         has_unmapped_owners: false,
         has_nosymfollow_sources: false,
         has_own_network: manifest.sedge.net == sedge_manifest::Net::None,
@@ -90,6 +91,11 @@ pub fn build(
         open_files: open_files(manifest),
     };
     Ok((config, entrypoint))
+}
+
+fn host_groups() -> Vec<u32> {
+    let all = rustix::process::getgroups().unwrap_or_default().into_iter();
+    all.filter(|&group| group != rustix::process::getegid()).map(|group| group.as_raw()).collect()
 }
 
 /// For the switches that turn a short cut off, and change nothing but speed.

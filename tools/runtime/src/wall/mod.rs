@@ -228,6 +228,7 @@ impl Wall {
     ) -> Result<()> {
         if let Some(ids) = self.inner_ids {
             ((config.host_uid, config.host_gid), config.has_unmapped_owners) = (ids, true);
+            config.host_groups.clear();
         }
         config.has_nosymfollow_sources = self.layers.namespaces.is_ok()
             && self.policy.paths.iter().any(|allowed| !allowed.follows_links);
