@@ -18,10 +18,11 @@ pub fn from_path() -> Result<()> {
 
 /// Installs what is committed, so changes in the work tree do not count. It builds from nothing:
 /// in the checkout's target directory, Cargo would take the work tree's build for this one.
+/// [`from_path`] has tried the release profile, which takes three times as long.
 pub fn from_git() -> Result<()> {
     let mut url = std::ffi::OsString::from("file://");
     url.push(repository());
-    install(|cargo| cargo.arg("--git").arg(&url).arg("sedge"))
+    install(|cargo| cargo.arg("--git").arg(&url).args(["--debug", "sedge"]).env("CARGO_PROFILE_DEV_DEBUG", "false"))
 }
 
 fn install(source: impl Fn(&mut Command) -> &mut Command) -> Result<()> {
