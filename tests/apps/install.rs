@@ -22,7 +22,13 @@ pub fn from_path() -> Result<()> {
 pub fn from_git() -> Result<()> {
     let mut url = std::ffi::OsString::from("file://");
     url.push(repository());
-    install(|cargo| cargo.arg("--git").arg(&url).args(["--debug", "sedge"]).env("CARGO_PROFILE_DEV_DEBUG", "false"))
+    install(|cargo| {
+        cargo
+            .arg("--git")
+            .arg(&url)
+            .args(["--debug", "sedge"])
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+    })
 }
 
 fn install(source: impl Fn(&mut Command) -> &mut Command) -> Result<()> {

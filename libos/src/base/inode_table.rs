@@ -19,7 +19,7 @@ const HEADS: usize = 8;
 const CHAINS: usize = 1 << 15;
 const FIRST_RECORD: usize = HEADS + CHAINS;
 /// The file grows by this many words at a time.
-const STEP: usize = 1 << 13;
+const STEP: usize = 1 << 11;
 const MOST_WORDS: usize = 1 << 28;
 
 /// A record is the offset of the next in its chain, the length of its value, its key, and its value.
@@ -163,7 +163,8 @@ impl InodeTable {
         let (header, size) = (self.words(0)?, VALUE + len);
         let used = header[USED].fetch_add(size as u64, Relaxed).min(MOST_WORDS as u64) as usize;
         let (start, end) = (FIRST_RECORD + used, FIRST_RECORD + used + size);
-        let (words, allocated) = (self.words(end)?, header[ALLOCATED].load(Acquire));
+        let (words, allocated) =
+            (self.words(end)?, header[ALLOCATED].load(Acquire).max(FIRST_RECORD as u64));
         if allocated < end as u64 {
             let (file, wanted) = (self.0.fd(), end.next_multiple_of(STEP) as u64);
             match file.allocate_own(allocated as i64 * 8, (wanted - allocated) as i64 * 8) {

@@ -153,7 +153,8 @@ impl Dentry {
         }
         let is_unknown_to_host = match change {
             Change::Mode(mode) => mode & SET_ID != 0,
-            Change::Owners(..) => true,
+            // Root, which it still is unless owners are tracked, may give anything away.
+            Change::Owners(..) => task.config().uid != 0,
             Change::SetXattr(name, ..) | Change::RemoveXattr(name) => name == CAPABILITY_XATTR,
             _ => false,
         };

@@ -195,6 +195,7 @@ impl<'a> Located<'a> {
             names.is_some_and(|(outer, inner)| strip_directory(&inner, &outer).is_some())
         };
         check().map_err(|refusal| match &target {
+            None if new.directory.stat(task).is_ok_and(|stat| stat.links == 0) => ENOENT,
             _ if holds(&source.0, &new.directory) => EINVAL,
             Some((target, _)) if holds(target, &self.directory) => {
                 if exchanges {

@@ -190,7 +190,17 @@ pub(super) fn change_mode(caller: &dyn Caller, file: &File, mode: u32) -> Result
 /// The host is asked too, since it keeps the time of the change. It is given no id but its own groups.
 pub(super) fn change_owners(caller: &dyn Caller, file: &File, uid: u32, gid: u32) -> Result<()> {
     const SAME: u32 = u32::MAX;
-    let (config, inode) = (caller.config(), HostInode::of(caller, file)?);
+    let config = caller.config();
+    let own = |id, guest, host| (id == SAME).then_some(SAME).or((id == guest).then_some(host));
+    // As when root gives its own file to itself, which SQLite does at each commit.
+    if !tracks_owners(caller, file.origin)
+        && let Some((uid, gid)) =
+            own(uid, config.uid, config.host_uid).zip(own(gid, config.gid, config.host_gid))
+        && file.host.set_owners(uid, gid).is_ok()
+    {
+        return Ok(());
+    }
+    let inode = HostInode::of(caller, file)?;
     let old = inode.guest_status();
     let host_gid = match gid {
         _ if inode.status.uid != config.host_uid => SAME,

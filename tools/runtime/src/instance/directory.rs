@@ -4,11 +4,12 @@
 //! The two are one directory, unless `/tmp` is as good a place for the storage and no logout empties it.
 //! The listing stays where it is then, since a service may have a `/tmp` of its own.
 //!
-//! The changes in overlays that are not kept go to a third, on a disk, since they can be large.
+//! The changes in overlays that are not kept go to further ones, on a disk, since they can be large.
 //!
 //! Their owner keeps them locked, which also keeps `systemd-tmpfiles` out. One that is not locked was
 //! left by an instance that was killed, and the next start removes it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -30,7 +31,7 @@ pub struct InstanceDirectory {
     listed: Locked,
     /// `None` if the storage is in `listed`.
     storage: Option<Locked>,
-    overlays: Option<Locked>,
+    overlays: Vec<Locked>,
     pub id: [u8; 16],
     /// Whether dropping this removes the directories.
     is_owned: bool,
@@ -156,7 +157,7 @@ impl InstanceDirectory {
         let this = Self {
             listed,
             storage,
-            overlays: None,
+            overlays: Vec::new(),
             id,
             is_owned: true,
             listing: None,
@@ -216,24 +217,25 @@ impl InstanceDirectory {
         made.map_err(|error| cannot("make", &path, error)).map(|()| path)
     }
 
-    /// The place for the changes of the overlay with this index.
+    /// The place for the changes of the overlay with this index. Each directory on a disk slows
+    /// the start and the end, so none is made for the instance as a whole.
     pub fn overlay_path(&mut self, index: usize) -> Result<PathBuf> {
-        if self.overlays.is_none() {
-            let make =
-                |parent: &Path| Locked::make_unique(&own_directory_in(parent)).map(|it| it.0);
-            self.overlays = match std::env::var_os(CHOSEN_FOR_OVERLAYS).map(PathBuf::from) {
-                Some(chosen) => Some(make(&chosen).map_err(|error| {
-                    cannot(&format!("use {CHOSEN_FOR_OVERLAYS}, which is"), &chosen, error)
-                })?),
-                None => make("/var/tmp".as_ref()).ok(),
-            };
-        }
-        Ok(self.overlays.as_ref().unwrap_or(self.storage()).path.join(format!("overlay{index}")))
+        let make = |parent: &Path| Locked::make_unique(&own_directory_in(parent)).map(|it| it.0);
+        let made = match std::env::var_os(CHOSEN_FOR_OVERLAYS).map(PathBuf::from) {
+            Some(chosen) => Some(make(&chosen).map_err(|error| {
+                cannot(&format!("use {CHOSEN_FOR_OVERLAYS}, which is"), &chosen, error)
+            })?),
+            None => make("/var/tmp".as_ref()).ok(),
+        };
+        let in_storage = || self.storage().path.join(format!("overlay{index}"));
+        let path = made.as_ref().map_or_else(in_storage, |made| made.path.clone());
+        self.overlays.extend(made);
+        Ok(path)
     }
 
     /// Where this user's instances keep such changes.
     pub fn overlay_base(&self) -> Option<&Path> {
-        self.overlays.as_ref()?.path.parent()
+        self.overlays.first()?.path.parent()
     }
 
     fn all(&self) -> impl Iterator<Item = &Locked> {
@@ -242,8 +244,10 @@ impl InstanceDirectory {
 
     /// Removes what killed instances have left.
     pub fn sweep_others(&self) {
-        let bases = self.all().filter_map(|own| own.path.parent());
-        for path in bases.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
+        let bases: BTreeSet<_> = self.all().filter_map(|own| own.path.parent()).collect();
+        for path in
+            bases.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path())
+        {
             if let Some(_lock) =
                 File::open(&path).ok().filter(|directory| directory.try_lock().is_ok())
             {
