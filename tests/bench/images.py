@@ -16,6 +16,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 FILES = 100_000
@@ -23,7 +24,7 @@ UNPACKS = 3
 STARTS = 300
 
 
-def make_image():
+def make_image() -> None:
     """Sizes are spread as in a system's files, and the bytes compress about as well."""
     draw = random.Random(1)
     text = Path("/bin/busybox").read_bytes()
@@ -34,18 +35,24 @@ def make_image():
             entry.size = min(int(draw.lognormvariate(7.5, 1.5)), len(text))
             start = draw.randrange(len(text) - entry.size + 1)
             layer.addfile(entry, io.BytesIO(text[start : start + entry.size]))
-    for command in ["init --layout oci", "new --image oci:it", "raw add-layer --image oci:it layer.tar"]:
+    for command in [
+        "init --layout oci",
+        "new --image oci:it",
+        "raw add-layer --image oci:it layer.tar",
+    ]:
         subprocess.run(["umoci", *command.split()], check=True)
     os.remove("layer.tar")
 
 
-def seconds(command):
+def seconds(command: list[str]) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
-def rounds(count, commands, before=lambda name: None):
+def rounds(
+    count: int, commands: dict[str, list[str]], before: Callable[[str], None] = lambda _: None
+) -> dict[str, list[float]]:
     """Each command's times. The order changes from round to round."""
     times = {name: [] for name in commands}
     for turn in range(count):
@@ -55,12 +62,12 @@ def rounds(count, commands, before=lambda name: None):
     return times
 
 
-def clear(name):
+def clear(name: str) -> None:
     shutil.rmtree(name, ignore_errors=True)
     os.sync()
 
 
-def main(sedge):
+def main(sedge: str) -> None:
     make_image()
     os.environ["SEDGE_IMAGE_CACHE"] = os.path.abspath("sedge")
     unpacks = {
