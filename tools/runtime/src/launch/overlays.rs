@@ -153,13 +153,15 @@ fn open_image(
     Image::open(reference, id.or(stored))
 }
 
-/// Makes the directory if it is missing and a guest could make it, and so fill it.
+/// Makes the directory if it is missing and a guest could make it, and so fill it. A home without a
+/// `.cache`, as one that is made for a single run, gets nothing.
 fn reserve(directory: &Path, mounts: &[MountSpec]) {
     let writable = mounts.iter().filter(|mount| !mount.read_only && !mount.is_temporary);
     let mut sources = writable.filter_map(MountSpec::host_path).map(as_path).peekable();
     if sources.peek().is_some()
         && let Some(found) = directory.ancestors().find(|path| path.exists())
         && found != directory
+        && directory.strip_prefix(found).is_ok_and(|missing| !missing.starts_with(".cache"))
         && found.canonicalize().is_ok_and(|found| sources.any(|source| found.starts_with(source)))
     {
         // Where its user cannot, the guest cannot either.
