@@ -22,9 +22,14 @@ pub(crate) fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn goes_up(path: &[u8]) -> bool {
-    path.windows(2).any(|pair| pair == b"..") && names(path).any(|name| name == b"..")
+    path.windows(2).any(|pair| pair == b"..") && has_dot_dot(path)
+}
+
+#[cold]
+fn has_dot_dot(path: &[u8]) -> bool {
+    names(path).any(|name| name == b"..")
 }
 
 /// Whether a link with this target can lead above its own directory.

@@ -74,7 +74,9 @@ impl<'a, C: Context> FastLookup<'a, C> {
             return None;
         }
         let is_direct = task.config().host_follows_no_link(mount) || !rest.contains(&b'/');
-        if let Some(who) = who.filter(|who| who.is_judged(task, &directory)) {
+        if let Some(who) = who
+            && who.is_judged(task, &directory)
+        {
             let is_checked = mounts.anchor(directory.origin()).is_some();
             let may_search = is_direct
                 && (is_checked || who.check_search(task, &directory).is_ok())
@@ -124,7 +126,8 @@ impl<'a, C: Context> FastLookup<'a, C> {
         let known = self.ask_once(answers, (origin.pack(), variant), |directory, name| {
             question(directory, name, &mut fresh).map(|()| fresh)
         });
-        Some(known.map(|known| *answer = known)).filter(is_final)
+        let known = known.map(|known| *answer = known);
+        is_final(&known).then_some(known)
     }
 
     #[inline(never)]

@@ -183,7 +183,11 @@ impl Mounts {
 
     #[inline]
     fn find_child(&self, anchor: &Anchor, name: &[u8]) -> core::result::Result<usize, usize> {
-        anchor.children.binary_search_by(|&child| self.anchors[child as usize].name().cmp(name))
+        anchor.children.binary_search_by(|&child| {
+            let other = self.anchors[child as usize].name();
+            // Most names differ at once, which saves the call of `memcmp`.
+            other.first().cmp(&name.first()).then_with(|| other.cmp(name))
+        })
     }
 
     #[inline]
