@@ -1,5 +1,7 @@
 //! Paths inside an image: plain names between slashes. The root's is empty.
 
+pub use sedge_runtime::changes::{join, split};
+
 pub fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
 }
@@ -14,16 +16,4 @@ pub fn clean(text: &[u8]) -> Vec<u8> {
         }
     }
     kept.join(&b'/')
-}
-
-/// Its directory, and its last name.
-pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    match path.iter().rposition(|&byte| byte == b'/') {
-        Some(slash) => (&path[..slash], &path[slash + 1..]),
-        None => (b"", path),
-    }
-}
-
-pub fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
-    if directory.is_empty() { name.to_vec() } else { [directory, name].join(&b'/') }
 }

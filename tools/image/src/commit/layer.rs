@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 use indicatif::ProgressBar;
 use sedge_libos::overlay::index::Item;
 use sedge_libos::overlay::{Owners, Stat};
-use sedge_runtime::changes::{Change, View, differences};
+use sedge_runtime::changes::{Change, View, differences, is_directory};
 
 use crate::error::{Context, fail, shown};
 use crate::oci::WHITEOUT;
@@ -20,10 +20,6 @@ pub struct Contents<'a> {
     view: &'a View,
     /// A directory sorts before what it holds. `None` is a whiteout for that path.
     entries: BTreeMap<Vec<u8>, Option<Stat>>,
-}
-
-fn is_directory(stat: &Stat) -> bool {
-    stat.file_type() == libc::S_IFDIR
 }
 
 /// A tar archive cannot hold a socket.

@@ -14,4 +14,5 @@ pub use apply::{Applied, Remark, apply};
 pub use differences::{Aspects, Change, differences};
 pub use store::{Base, Store, StoredOverlay};
 pub(crate) use store::{make_overlay_directory, overlay_spec};
+pub use tree::{is_directory, join, split};
 pub use view::View;

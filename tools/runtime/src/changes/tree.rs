@@ -11,6 +11,7 @@ use sedge_libos::overlay::{Stat, guest_xattrs, index::Xattrs};
 
 use crate::host::{io_error, pal_fd};
 
+/// The reverse of [`split`]. The root's path is empty.
 pub fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
     if directory.is_empty() { name.to_vec() } else { [directory, b"/", name].concat() }
 }
@@ -29,6 +30,7 @@ pub fn below<'a>(path: &'a [u8], directory: &[u8]) -> Option<&'a [u8]> {
     if directory.is_empty() { Some(rest) } else { rest.strip_prefix(b"/") }
 }
 
+/// `S_ISDIR`.
 pub fn is_directory(stat: &Stat) -> bool {
     stat.file_type() == libc::S_IFDIR
 }
