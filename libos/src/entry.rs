@@ -43,7 +43,10 @@ impl Guest for Task {
     }
 
     fn fault(&self, fault: &Fault) {
-        if !patch::explains(self.memory(), &self.call().retried_at, fault) {
+        if fault.info.signal != libc::SIGTRAP && patch::is_guard(self.memory()) {
+            self.log_state().count_trap();
+            pal::thread::make_syscall();
+        } else if !patch::explains(self.memory(), &self.call().retried_at, fault) {
             deliver::fault(self, fault);
         }
     }

@@ -157,9 +157,19 @@ pub struct Registers {
     pub rflags: u64,
 }
 
-/// The flags that must be clear while Rust runs.
-pub(crate) const UNUSUAL_FLAGS: RFlags =
-    RFlags::DIRECTION_FLAG.union(RFlags::TRAP_FLAG).union(RFlags::ALIGNMENT_CHECK);
+impl Registers {
+    /// Those of a syscall.
+    pub fn arguments(&self) -> [u64; 6] {
+        [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9]
+    }
+}
+
+/// All that a guest can set besides the arithmetic flags. They are clear while the LibOS runs.
+pub(crate) const UNUSUAL_FLAGS: RFlags = RFlags::DIRECTION_FLAG
+    .union(RFlags::TRAP_FLAG)
+    .union(RFlags::ALIGNMENT_CHECK)
+    .union(RFlags::NESTED_TASK)
+    .union(RFlags::ID);
 
 #[cfg(test)]
 mod tests {

@@ -53,6 +53,18 @@ pub fn set_fs_base(base: GuestAddr) -> Result<()> {
     unsafe { host!(SYS_arch_prctl, ARCH_SET_FS, base.0) }.map(drop)
 }
 
+/// `None` unless the guest has set one. A thread that has makes each syscall by a trap.
+pub fn gs_base() -> Option<GuestAddr> {
+    context::current().guest_gs_base().map(GuestAddr)
+}
+
+/// An address that is not canonical gives `EPERM`.
+pub fn set_gs_base(base: Option<GuestAddr>) -> Result<()> {
+    x86_64::VirtAddr::try_new(base.unwrap_or_default().0).or(Err(EPERM))?;
+    context::current().set_guest_gs_base(base.map(|base| base.0));
+    Ok(())
+}
+
 /// All vector and floating-point state, in the standard `xsave` format of a signal frame.
 #[derive(Clone, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C, align(64))]

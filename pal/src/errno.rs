@@ -16,6 +16,10 @@ impl Errno {
     pub const ERESTARTSYS: Self = Self(512);
     /// Interrupted before it began: starts again after any handler.
     pub const ERESTARTNOINTR: Self = Self(513);
+    /// Starts again unless a handler runs. Like the next, only a traced call ends so.
+    pub const ERESTARTNOHAND: Self = Self(514);
+    /// Goes on by `restart_syscall` unless a handler runs.
+    pub const ERESTART_RESTARTBLOCK: Self = Self(516);
 
     /// Splits a syscall's return register into a value or an error.
     #[inline]
@@ -39,7 +43,13 @@ impl Errno {
     /// Whether a signal, and not the call itself, is the cause.
     #[inline]
     pub fn is_interruption(self) -> bool {
-        matches!(self, EINTR | Self::ERESTARTSYS | Self::ERESTARTNOINTR)
+        self == EINTR || self.is_restart()
+    }
+
+    /// Whether it is one of the numbers that no program sees.
+    #[inline]
+    pub fn is_restart(self) -> bool {
+        matches!(self.0, 512..=514 | 516)
     }
 }
 
@@ -62,6 +72,8 @@ macro_rules! errors {
                     $($name => Some(stringify!($name)),)*
                     Self::ERESTARTSYS => Some("ERESTARTSYS"),
                     Self::ERESTARTNOINTR => Some("ERESTARTNOINTR"),
+                    Self::ERESTARTNOHAND => Some("ERESTARTNOHAND"),
+                    Self::ERESTART_RESTARTBLOCK => Some("ERESTART_RESTARTBLOCK"),
                     _ => None,
                 }
             }

@@ -33,7 +33,7 @@ pub(crate) fn own_code() -> Range<u64> {
 }
 
 /// The host's auxiliary vector, by key.
-static AUXILIARY: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+pub(crate) static AUXILIARY: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 static STACK: AtomicU64 = AtomicU64::new(0);
 static HEAP: AtomicU64 = AtomicU64::new(0);
 

@@ -48,7 +48,7 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
 
     let host = |key| [key, pal::system::auxiliary(key)];
     let auxiliary = vec![
-        [AT_SYSINFO_EHDR, map_vdso(&mut space)?],
+        [AT_SYSINFO_EHDR, space.map_vdso()?],
         host(AT_MINSIGSTKSZ),
         host(AT_HWCAP),
         [AT_PAGESZ, PAGE],
@@ -152,11 +152,4 @@ fn map_segment(
         )?;
     }
     Ok(())
-}
-
-fn map_vdso(space: &mut AddressSpace) -> Result<u64> {
-    let start =
-        space.map_zeros(Placement::ANYWHERE, PAGE, Protection::READ_WRITE, Content::Vdso)?;
-    pal::guest::write(GuestAddr(start), pal::time::vdso::image())?;
-    space.protect(&(start..start + PAGE), Protection::READ_EXECUTE).map(|()| start)
 }

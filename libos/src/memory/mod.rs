@@ -17,6 +17,7 @@ pub(crate) mod remap;
 pub(crate) mod seeds;
 mod sources;
 pub(crate) mod state;
+mod vdso;
 
 use core::ops::{Deref, DerefMut, Range};
 

@@ -10,18 +10,25 @@ use crate::base::schema;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Processor {
     fs_base: GuestAddr,
+    /// Its bytes for software say whether there is a GS base, and which.
     extended: Vec<u8>,
 }
 
 impl Processor {
     pub fn save() -> Self {
-        Self { fs_base: cpu::fs_base(), extended: ExtendedState::save().as_bytes().to_vec() }
+        let mut state = ExtendedState::save();
+        if let Some(GuestAddr(base)) = cpu::gs_base() {
+            state.software[..3].copy_from_slice(&[1, base as u32, (base >> 32) as u32]);
+        }
+        Self { fs_base: cpu::fs_base(), extended: state.as_bytes().to_vec() }
     }
 
     pub fn load(&self) -> Result<()> {
         let mut state = ExtendedState::read_from_bytes(&self.extended).or(Err(EINVAL))?;
         state.in_use &= ExtendedState::layout().0;
         state.load()?;
+        let [has_base, low, high, ..] = state.software.map(u64::from);
+        cpu::set_gs_base((has_base != 0).then_some(GuestAddr(high << 32 | low)))?;
         cpu::set_fs_base(self.fs_base)
     }
 }

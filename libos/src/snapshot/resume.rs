@@ -130,7 +130,7 @@ fn restore_thread(task: &Task, saved: Thread) -> Result<()> {
 #[cold]
 #[inline(never)]
 fn resume_call(task: &Task, saved: Call) {
-    let Registers { rax, rdi, rsi, rdx, r10, r8, r9, .. } = cpu::registers();
+    let registers @ Registers { rax, .. } = cpu::registers();
     if saved.took_snapshot {
         task.subsystem::<Requests>().untold_reader.store(task.tid(), Relaxed);
     }
@@ -138,7 +138,7 @@ fn resume_call(task: &Task, saved: Call) {
     pal::thread::want_attention();
     let result = match saved.done {
         0 => {
-            let call = || task.syscall(rax, &[rdi, rsi, rdx, r10, r8, r9]);
+            let call = || task.syscall(rax, &registers.arguments());
             pal::time::clock::with_end(saved.end, call).finish(task, rax)
         }
         done => finish_transfer(task, done) as u64,

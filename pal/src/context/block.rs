@@ -12,6 +12,7 @@ use memoffset::offset_of;
 use super::arena::Heap;
 use super::callbacks::{Fault, Guest};
 use super::fds::FdScope;
+use super::gs;
 use super::inbox::Inbox;
 use crate::abi::Registers;
 use crate::errno::Result;
@@ -30,9 +31,10 @@ const KEPT: usize = 16;
 /// Guest code makes a syscall by jumping through this offset from GS, with the address of its next
 /// instruction in rcx and the address to go on at in r11.
 pub const SYSCALL_ENTRY_SLOT: u32 = offset_of!(Block, syscall_entry) as u32;
-/// The offset from GS of the addresses that a guest's vDSO jumps to, and how many there are.
-pub(crate) const VDSO_SLOTS: u32 = offset_of!(Block, vdso) as u32;
-pub(crate) const VDSO_COUNT: usize = 5;
+/// It may do so only if the 64 bits at this offset from GS hold [`MARK`]. Otherwise the guest has a
+/// GS base of its own.
+pub const MARK_SLOT: u32 = offset_of!(Block, mark) as u32;
+pub const MARK: i32 = -0x5ed6_e65b;
 
 /// How many of the process's threads have not yet retired their blocks.
 pub(crate) static RUNNING: AtomicU32 = AtomicU32::new(1);
@@ -65,8 +67,11 @@ pub(crate) struct Block {
     /// Cleared by the host when the thread is gone, or has executed a program.
     pub(crate) occupied: AtomicU32,
     pub(crate) registers: Cell<Registers>,
+    mark: i64,
     pub(crate) xmm: Cell<[u128; 16]>,
-    pub(crate) vdso: Cell<[u64; VDSO_COUNT]>,
+    /// The guest's GS base, if it has set one.
+    pub(crate) has_gs_base: Cell<bool>,
+    pub(crate) gs_base: Cell<u64>,
     guest: UnsafeCell<Option<Box<dyn Guest>>>,
     pub(crate) event: Cell<Event>,
     pub(crate) exit_status: Cell<Option<u8>>,
@@ -85,6 +90,15 @@ pub(crate) struct Block {
 
 const _: () = assert!(offset_of!(Block, this) == 0 && offset_of!(Block, gramine_entry) == 24);
 const _: () = assert!(offset_of!(Block, attention) == ATTENTION_SLOT);
+// The trampolines in a snapshot hold these.
+const _: () = assert!(SYSCALL_ENTRY_SLOT == 8 && MARK_SLOT == 184);
+
+/// What a new thread or process takes over from the block of its creator.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Inheritance {
+    xmm: [u128; 16],
+    gs_base: Option<u64>,
+}
 
 /// The one block that a forked child inherits, and moves to.
 static HOME: AtomicPtr<Block> = AtomicPtr::new(ptr::null_mut());
@@ -132,8 +146,10 @@ impl Block {
             attention: AtomicU32::new(0),
             occupied: AtomicU32::new(1),
             registers: Cell::default(),
+            mark: MARK.into(),
             xmm: Cell::default(),
-            vdso: Cell::default(),
+            has_gs_base: Cell::new(false),
+            gs_base: Cell::new(0),
             guest: UnsafeCell::new(None),
             event: Cell::default(),
             exit_status: Cell::new(None),
@@ -287,26 +303,54 @@ impl Block {
         (self.start() as u64..=self.stack_top()).contains(&rsp)
     }
 
-    pub(crate) fn prepare(&self, registers: &Registers, xmm: [u128; 16], vdso: [u64; VDSO_COUNT]) {
-        self.vdso.set(vdso);
+    pub(crate) fn guest_gs_base(&self) -> Option<u64> {
+        self.has_gs_base.get().then(|| self.gs_base.get())
+    }
+
+    pub(crate) fn set_guest_gs_base(&self, base: Option<u64>) {
+        self.gs_base.set(base.unwrap_or(0));
+        self.has_gs_base.set(base.is_some());
+    }
+
+    pub(crate) fn inheritance(&self) -> Inheritance {
+        Inheritance { xmm: self.xmm.get(), gs_base: self.guest_gs_base() }
+    }
+
+    pub(crate) fn prepare(&self, registers: &Registers, inheritance: &Inheritance) {
         self.registers.set(*registers);
         self.resume.set(registers.rip);
-        self.xmm.set(xmm);
+        self.xmm.set(inheritance.xmm);
+        self.set_guest_gs_base(inheritance.gs_base);
+    }
+
+    /// The block whose signal stack starts here.
+    ///
+    /// # Safety
+    /// It must be the calling thread's signal stack.
+    pub(crate) unsafe fn below(signal_stack: *const Self) -> &'static Self {
+        // SAFETY: `bind` has put the stack just above the block.
+        unsafe { &*signal_stack.sub(1) }
+    }
+
+    /// Makes GS point at the block, and returns what the guest had put there, if anything.
+    pub(crate) fn take_gs(&self) -> Option<u64> {
+        let (own, found) = (self.this as u64, gs::read());
+        (found != own).then(|| {
+            gs::write(own);
+            found
+        })
     }
 
     /// Makes this the calling thread's block.
     pub(crate) fn bind(&self) {
-        const ARCH_SET_GS: u32 = 0x1001;
         let stack = libc::stack_t {
             ss_sp: self.this.wrapping_add(1).cast_mut().cast(),
             ss_flags: 0,
             ss_size: SIGNAL_STACK,
         };
-        // SAFETY: both point into the mapping, which outlives the thread. Neither call can fail.
-        unsafe {
-            let _ = host!(SYS_arch_prctl, ARCH_SET_GS, self.this);
-            let _ = host!(SYS_sigaltstack, &raw const stack, 0);
-        }
+        gs::write(self.this as u64);
+        // SAFETY: it points into the mapping, which outlives the thread. The call cannot fail.
+        let _ = unsafe { host!(SYS_sigaltstack, &raw const stack, 0) };
     }
 
     pub(crate) fn set_guest(&self, guest: Box<dyn Guest>) {

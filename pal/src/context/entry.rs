@@ -10,10 +10,10 @@ use core::arch::global_asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 use memoffset::offset_of;
-use x86_64::registers::rflags::RFlags;
 
 use super::block::{self, Block, Event};
 use super::callbacks::Reply;
+use super::gs;
 use crate::abi::{Registers, UNUSUAL_FLAGS};
 use crate::guest::GuestAddr;
 
@@ -34,6 +34,9 @@ global_asm!(
     ".macro sedge_load register, offset",
     "mov \\register, [rsp + \\offset]",
     ".endm",
+    ".macro sedge_load_under_frame register, offset",
+    "mov \\register, [rsp + 40 + \\offset]",
+    ".endm",
     ".macro sedge_save_xmm",
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps [rsp + {xmm} + 16 * \\n], xmm\\n",
@@ -52,6 +55,7 @@ global_asm!(
     "pop r11",
     "mov [rsp + {rip}], rcx",
     "mov [rsp + {rflags}], r11",
+    "mov byte ptr [rsp + {has_gs_base}], 0",
     "sedge_each_register sedge_store",
     "sedge_save_xmm",
     "test r11d, {unusual_flags}",
@@ -77,19 +81,38 @@ global_asm!(
     ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "movaps xmm\\n, [rsp + {xmm} + 16 * \\n]",
     ".endr",
-    "sedge_each_register sedge_load",
-    "test dword ptr [rsp + {rflags}], {trap_flag}",
+    "mov eax, [rsp + {rflags}]",
+    "test eax, {unusual_flags}",
     "jnz 3f",
-    "push qword ptr [rsp + {rflags}]",
-    "popfq",
+    "cmp byte ptr [rsp + {has_gs_base}], 0",
+    "jne 3f",
+    // The arithmetic flags, without the slow popfq: an addition gives OF, and sahf the rest.
+    "bt eax, 11",
+    "mov ah, al",
+    "mov al, 0x7f",
+    "adc al, 0",
+    "sahf",
+    "sedge_each_register sedge_load",
     "mov rsp, [rsp + {rsp}]",
     "jmp qword ptr gs:[{resume}]",
-    // Single-stepping must begin with the guest's instruction, which only iretq arranges.
-    "3: push 0x2b",
-    "push qword ptr gs:[{rsp}]",
-    "push qword ptr gs:[{rflags}]",
+    // Only iretq needs no GS, and has single-stepping begin with the guest's instruction.
+    "3: cmp byte ptr [rsp + {has_gs_base}], 0",
+    "je 7f",
+    "mov rsi, [rsp + {gs_base}]",
+    "test byte ptr [rip + {auxiliary} + 8 * {AT_HWCAP2}], {HWCAP2_FSGSBASE}",
+    "jz 6f",
+    "wrgsbase rsi",
+    "jmp 7f",
+    "6: mov edi, {ARCH_SET_GS}",
+    "mov eax, {arch_prctl}",
+    "syscall",
+    "7: mov rax, rsp",
+    "push 0x2b",
+    "push qword ptr [rax + {rsp}]",
+    "push qword ptr [rax + {rflags}]",
     "push 0x33",
-    "push qword ptr gs:[{resume}]",
+    "push qword ptr [rax + {resume}]",
+    "sedge_each_register sedge_load_under_frame",
     "iretq",
     "sedge_exit_end:",
     "4: mov rdi, rsp",
@@ -102,6 +125,8 @@ global_asm!(
     //
     // The signal handler has filled in the general registers and moved rsp to the block.
     "sedge_event_entry:",
+    "push 0",
+    "popfq",
     "sedge_save_xmm",
     "mov rdi, rsp",
     "call {on_event}",
@@ -116,7 +141,13 @@ global_asm!(
     resume = const offset_of!(Block, resume),
     attention = const offset_of!(Block, attention),
     unusual_flags = const UNUSUAL_FLAGS.bits(),
-    trap_flag = const RFlags::TRAP_FLAG.bits(),
+    has_gs_base = const offset_of!(Block, has_gs_base),
+    gs_base = const offset_of!(Block, gs_base),
+    auxiliary = sym crate::layout::AUXILIARY,
+    AT_HWCAP2 = const libc::AT_HWCAP2,
+    HWCAP2_FSGSBASE = const gs::HWCAP2_FSGSBASE,
+    ARCH_SET_GS = const gs::ARCH_SET_GS,
+    arch_prctl = const crate::allowlist::SYS_arch_prctl.number(),
     on_syscall = sym on_syscall,
     on_reply = sym on_reply,
     on_attention = sym on_attention,
@@ -143,6 +174,12 @@ extern "C" fn on_reply(number: u64, reply: Reply) {
     unsafe { (*block.registers.as_ptr()).rax = rax };
 }
 
+/// Answers the syscall that the guest's registers describe, and leaves the result in rax.
+pub fn make_syscall() {
+    let registers = block::current().registers.get();
+    on_reply(registers.rax, on_syscall(registers.rax, &registers.arguments()));
+}
+
 extern "C" fn on_attention(block: &Block) {
     block.attention.swap(0, Relaxed);
     if block.exit_status.get().is_none() {
@@ -159,13 +196,11 @@ extern "C" fn on_event(block: &Block) {
         Event::Fault(fault) => block.guest().fault(&fault),
         Event::Syscall => {
             block.guest().trapped(GuestAddr(block.resume.get().wrapping_sub(2)));
-            let r = block.registers.get();
-            on_reply(r.rax, on_syscall(r.rax, &[r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9]));
+            make_syscall();
         }
         Event::ForeignSyscall => {
-            let mut registers = block.registers.get();
-            registers.rax = block.guest().foreign_syscall(registers.rax);
-            block.registers.set(registers);
+            let rax = block.guest().foreign_syscall(block.registers.get().rax);
+            block.registers.set(Registers { rax, ..block.registers.get() });
         }
     }
 }

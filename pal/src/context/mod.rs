@@ -5,8 +5,9 @@ mod block;
 pub(crate) mod callbacks;
 pub(crate) mod entry;
 pub(crate) mod fds;
+mod gs;
 pub(crate) mod inbox;
 pub(crate) mod spawn;
 
-pub use block::SYSCALL_ENTRY_SLOT;
-pub(crate) use block::{Block, Event, RUNNING, VDSO_COUNT, VDSO_SLOTS, current};
+pub use block::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};
+pub(crate) use block::{Block, Event, Inheritance, RUNNING, current};

@@ -11,13 +11,12 @@ use super::takeover::{self, Takeover};
 use crate::abi::Registers;
 use crate::context::callbacks::Guest;
 use crate::context::spawn::{self, Stack};
-use crate::context::{self, Block, RUNNING, inbox};
+use crate::context::{self, Block, Inheritance, RUNNING, inbox};
 use crate::errno::Result;
 use crate::exit::fail_with;
 use crate::fd::{self, Inherited};
 use crate::memory::heap;
 use crate::pid::HostPid;
-use crate::time::clock;
 use crate::{layout, signal, thread};
 
 /// Builds a process's first thread from a checkpoint.
@@ -27,7 +26,7 @@ pub type Restore = fn(&[u8]) -> Box<dyn Guest>;
 struct Handover {
     checkpoint: Vec<u8>,
     restore: Restore,
-    xmm: [u128; 16],
+    inheritance: Inheritance,
     /// The host fds to keep, if there may be others.
     fds: Option<Inherited>,
 }
@@ -42,7 +41,7 @@ extern "C" fn start_anew(block: &'static Block, handover: *const ()) -> ! {
         Block::forget_others();
         let block = block.emptied();
         RUNNING.store(1, Relaxed);
-        block.prepare(&Registers::default(), handover.xmm, clock::guest_functions());
+        block.prepare(&Registers::default(), &handover.inheritance);
         block.bind();
         if let Some(fds) = &handover.fds {
             fd::close_all_but(fds.numbers());
@@ -74,7 +73,7 @@ pub fn become_guest(
     unsafe { layout::retreat_to_window() };
     inbox::block_all();
     signal::catch_all();
-    switch_to(Handover { checkpoint, restore, xmm: [0; 16], fds })
+    switch_to(Handover { checkpoint, restore, inheritance: Inheritance::default(), fds })
 }
 
 /// Starts this guest process anew without the host's `execve`. The caller is the thread that it
@@ -86,7 +85,7 @@ pub fn restart(checkpoint: Vec<u8>, fds: Inherited, restore: Restore) -> ! {
     while RUNNING.load(Acquire) > 1 || !Block::trim(0) {
         thread::yield_now();
     }
-    switch_to(Handover { checkpoint, restore, xmm: [0; 16], fds: Some(fds) })
+    switch_to(Handover { checkpoint, restore, inheritance: Inheritance::default(), fds: Some(fds) })
 }
 
 /// How a new process is tied to its creator.
@@ -113,8 +112,8 @@ pub fn fork(
     restore: Restore,
 ) -> Result<HostPid> {
     takeover::pass_on_own_pages();
-    let xmm = context::current().xmm.get();
-    let handover = Box::new(Handover { checkpoint, restore, xmm, fds });
+    let inheritance = context::current().inheritance();
+    let handover = Box::new(Handover { checkpoint, restore, inheritance, fds });
     let handover = ptr::from_ref(&*handover).cast();
     // SAFETY: the child has its own copy of the home block and the heap, and one thread.
     unsafe {
@@ -148,7 +147,7 @@ pub fn fork_single_threaded<R: AfterFork>(
     after_fork: &R,
 ) -> Result<HostPid> {
     extern "C" fn run<R: AfterFork>(block: &'static Block, after_fork: *const ()) -> ! {
-        let (xmm, vdso) = (block.xmm.get(), block.vdso.get());
+        let inheritance = block.inheritance();
         // SAFETY: the after_fork lies in a frame above this one. Those frames are never returned to,
         // so their borrows of the guest and the block have ended, and there is no other thread.
         let (after_fork, guest, block) =
@@ -157,7 +156,7 @@ pub fn fork_single_threaded<R: AfterFork>(
         let Some(mut guest) = guest else {
             fail_with(format_args!("a fork found no guest to renew"))
         };
-        block.prepare(&Registers::default(), xmm, vdso);
+        block.prepare(&Registers::default(), &inheritance);
         after_fork.renew(&mut guest);
         block.set_guest(guest);
         thread::with_guest(|guest| guest.map(|guest| after_fork.begin(guest)));
@@ -202,7 +201,7 @@ pub fn vfork(
 
     assert!(layout::is_guest_process());
     let (parent, block) = (context::current(), Block::obtain()?);
-    block.prepare(&Registers::default(), parent.xmm.get(), parent.vdso.get());
+    block.prepare(&Registers::default(), &parent.inheritance());
     block.is_vfork_child.set(true);
     heap::expect_private_heaps();
     let argument: Argument = (fds, restore);

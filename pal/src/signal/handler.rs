@@ -18,7 +18,7 @@ use x86_64::registers::rflags::RFlags;
 use crate::abi::{Registers, SigInfo, UNUSUAL_FLAGS};
 use crate::context::callbacks::Fault;
 use crate::context::inbox::{KICK, SYNCHRONOUS, bit};
-use crate::context::{self, Block, Event, entry};
+use crate::context::{Block, Event, entry};
 use crate::errno::Errno;
 use crate::exit::fail_with;
 use crate::guest::{self, GuestAddr};
@@ -31,7 +31,8 @@ const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
 /// The start of the kernel's `struct ucontext`.
 #[repr(C)]
 pub(super) struct Context {
-    flags_link_and_stack: [u64; 5],
+    flags_and_link: [u64; 2],
+    stack: libc::stack_t,
     registers: Registers,
     segments: u64,
     error_code: u64,
@@ -48,9 +49,18 @@ macro_rules! address {
     };
 }
 
-/// Runs on the block's signal stack with every signal blocked. It must not allocate or lock.
-pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Context) {
-    let block = context::current();
+/// The host leaves the guest's alignment check on.
+#[unsafe(naked)]
+pub(super) extern "C" fn enter() {
+    core::arch::naked_asm!("pushfq", "and dword ptr [rsp], ~{}", "popfq", "jmp {}",
+        const RFlags::ALIGNMENT_CHECK.bits(), sym handle);
+}
+
+/// Runs on the block's signal stack with every signal blocked, and perhaps with the guest's GS base.
+/// It must not allocate or lock.
+extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Context) {
+    // SAFETY: the host has named the thread's signal stack.
+    let block = unsafe { Block::below(context.stack.ss_sp.cast()) };
     let Registers { rip, rsp, .. } = context.registers;
     let synchronous = bit(signal) & SYNCHRONOUS != 0 && info.code > 0;
     let leaving = (address!(entry::sedge_exit)..address!(entry::sedge_exit_end)).contains(&rip);
@@ -68,6 +78,7 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
         if !in_libos {
             enter_libos(block, context, Event::Interrupt);
         } else if leaving {
+            block.take_gs();
             redirect(block, context, address!(entry::sedge_exit));
         } else if (address!(host::sedge_blocking)..address!(host::sedge_blocking_end))
             .contains(&rip)
@@ -105,6 +116,7 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
     } else if leaving {
         // The guest asked to go on at an address that is not canonical. Its xmm registers are
         // loaded by then, and the block still holds the rest.
+        block.take_gs();
         block.event.set(fault);
         redirect(block, context, address!(entry::sedge_event_entry));
     } else if signal == libc::SIGTRAP && entering {
@@ -116,6 +128,7 @@ pub(super) extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Conte
 }
 
 fn enter_libos(block: &Block, context: &mut Context, event: Event) {
+    block.set_guest_gs_base(block.take_gs());
     block.registers.set(context.registers);
     block.resume.set(context.registers.rip);
     block.event.set(event);

@@ -196,7 +196,7 @@ pub(crate) fn catch_all() {
 fn catch(signal: i32, flags: i32) {
     // With SA_RESTART the host rewinds exactly those calls that Linux would start again.
     let flags = flags | libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
-    let _ = set_action(signal, handler::handle as *const () as usize, flags);
+    let _ = set_action(signal, handler::enter as *const () as usize, flags);
 }
 
 fn set_action(signal: i32, handler: usize, flags: i32) -> Result<u64> {
@@ -207,6 +207,6 @@ fn set_action(signal: i32, handler: usize, flags: i32) -> Result<u64> {
     }
     let restorer = restore as *const () as u64;
     let action = [handler as u64, u64::from(flags as u32) | SA_RESTORER, restorer, u64::MAX];
-    // SAFETY: `action` has the kernel's layout, and the handler is the default or `handle`.
+    // SAFETY: `action` has the kernel's layout, and the handler is the default or ours.
     unsafe { host!(SYS_rt_sigaction, signal, action.as_ptr(), 0, 8) }
 }

@@ -7,7 +7,8 @@ use core::any::Any;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::abi::Registers;
-pub use crate::context::SYSCALL_ENTRY_SLOT;
+pub use crate::context::entry::make_syscall;
+pub use crate::context::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};
 pub use crate::context::callbacks::{Guest, Reply};
 use crate::context::{Block, RUNNING, current, spawn};
 use crate::errno::Result;
@@ -24,7 +25,7 @@ pub fn spawn(
 ) -> Result<HostPid> {
     assert!(layout::is_guest_process());
     let block = Block::obtain()?;
-    block.prepare(registers, current().xmm.get(), current().vdso.get());
+    block.prepare(registers, &current().inheritance());
     block.set_guest(guest);
     let tls = fs.map_or(0, |_| libc::CLONE_SETTLS);
     let flags = libc::CLONE_VM

@@ -17,11 +17,11 @@ pub use crate::abi::{Timespec, Timeval};
 use crate::allowlist::{
     Call, SYS_clock_getres, SYS_clock_gettime, SYS_getcpu, SYS_gettimeofday, SYS_time,
 };
-use crate::context::VDSO_COUNT;
 use crate::errno::{ENOSYS, Errno, Result};
 use crate::{host, layout};
 
-/// The functions that a guest's vDSO reaches through its thread block, in order.
+pub(crate) const VDSO_COUNT: usize = 5;
+/// The functions that a guest's vDSO jumps to, in order.
 const VDSO_FUNCTIONS: [&str; VDSO_COUNT] = [
     "__vdso_clock_gettime",
     "__vdso_gettimeofday",

@@ -1,8 +1,12 @@
 //! The vDSO that guests get. They cache its addresses, so it must not be the host's: its functions
-//! jump on through the thread block, which stays right in whatever process a checkpoint ends up.
+//! jump on through a table at its end. A process that has its memory from another Sedge writes
+//! the image again, so each instruction must stay where it is in released snapshots.
+
+use alloc::vec::Vec;
+
+use zerocopy::IntoBytes;
 
 use crate::allowlist::{SYS_clock_getres, SYS_clock_gettime};
-use crate::context::VDSO_SLOTS;
 
 core::arch::global_asm!(
     ".pushsection .rodata.sedge_vdso,\"a\",@progbits",
@@ -76,6 +80,10 @@ core::arch::global_asm!(
     ".long .Lvdso_code - .",
     ".long sedge_vdso_end - .Lvdso_code, 0, 0",
     //
+    ".macro sedge_forward slot",
+    "jmp qword ptr [rip + .Lvdso_table + 8 * \\slot]",
+    ".fill 2, 1, 0xcc",
+    ".endm",
     // Clocks that the host's vDSO cannot read are syscalls here, where the site can be patched.
     ".macro sedge_clock_function slot, number",
     "cmp edi, 11",
@@ -83,22 +91,23 @@ core::arch::global_asm!(
     "mov eax, 0x8f3",
     "bt eax, edi",
     "jnc 2f",
-    "jmp qword ptr gs:[{slots} + 8 * \\slot]",
+    "sedge_forward \\slot",
     "2: mov eax, \\number",
     "syscall",
     "ret",
     ".endm",
     ".p2align 4, 0xcc",
     ".Lvdso_code:",
-    ".Lvdso_code_gettimeofday: jmp qword ptr gs:[{slots} + 8]",
-    ".Lvdso_code_time: jmp qword ptr gs:[{slots} + 16]",
-    ".Lvdso_code_getcpu: jmp qword ptr gs:[{slots} + 24]",
+    ".Lvdso_code_gettimeofday: sedge_forward 1",
+    ".Lvdso_code_time: sedge_forward 2",
+    ".Lvdso_code_getcpu: sedge_forward 3",
     ".fill 40, 1, 0xcc",
     ".Lvdso_code_clock_gettime: sedge_clock_function 0, {clock_gettime}",
     ".Lvdso_code_clock_getres: sedge_clock_function 4, {clock_getres}",
+    ".p2align 3, 0xcc",
     "sedge_vdso_end:",
+    ".Lvdso_table:",
     ".popsection",
-    slots = const VDSO_SLOTS,
     clock_gettime = const SYS_clock_gettime.number(),
     clock_getres = const SYS_clock_getres.number(),
 );
@@ -109,8 +118,9 @@ unsafe extern "C" {
 }
 
 /// An ELF file of less than a page, to be copied into the guest's memory.
-pub fn image() -> &'static [u8] {
+pub fn image() -> Vec<u8> {
     let (start, end) = (&raw const sedge_vdso, &raw const sedge_vdso_end);
     // SAFETY: the two labels enclose read-only data.
-    unsafe { core::slice::from_raw_parts(start, end.addr() - start.addr()) }
+    let code = unsafe { core::slice::from_raw_parts(start, end.addr() - start.addr()) };
+    [code, super::clock::guest_functions().as_bytes()].concat()
 }

@@ -37,7 +37,8 @@ pub(crate) struct ThreadAttributes {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Processor {
     pub fs_base: GuestAddr,
-    /// In the layout of `XSAVE`.
+    /// In the layout of `XSAVE`. If the guest has set a GS base, the bytes for software begin with
+    /// a 1 of 32 bits, and then that base.
     pub extended: Vec<u8>,
 }
 

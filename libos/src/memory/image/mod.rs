@@ -201,6 +201,6 @@ impl AddressSpace {
             }
             last = Some((wanted, file));
         }
-        Ok(())
+        self.renew_vdso()
     }
 }

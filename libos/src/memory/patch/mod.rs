@@ -13,6 +13,7 @@ use core::ops::Range;
 
 use sedge_pal::cpu::{self, Registers};
 use sedge_pal::signal::Fault;
+use x86_64::registers::rflags::RFlags;
 
 use self::plan::{JUMP_LEN, Moved, SYSCALL};
 use super::{AddressSpace, Content, GuestPages, Memory, PAGE, Placement, Protection, page_floor};
@@ -136,6 +137,19 @@ pub(crate) fn trapped(memory: &Memory, site: u64) {
             cpu::resume_at(GuestAddr(tail));
         }
     }
+}
+
+/// Whether the fault is that of a trampoline's guard. The registers are then as after `syscall`.
+pub(crate) fn is_guard(memory: &Memory) -> bool {
+    let registers = cpu::registers();
+    let slot = registers.rip & !(SLOT - 1);
+    let patch = cpu::gs_base().and_then(|_| memory.lock().patches.slots.get(&slot).copied());
+    let at_site = |it: &Patch| it.moved.guest_address(it.site, registers.rip - slot) == it.site;
+    let Some(Patch { site, moved, .. }) = patch.filter(at_site) else { return false };
+    let (rip, rflags) = (site + 2, registers.rflags & !RFlags::RESUME_FLAG.bits());
+    cpu::set_registers(&Registers { rip, rcx: rip, rflags, r11: rflags, ..registers });
+    moved.tail(slot).inspect(|&tail| cpu::resume_at(GuestAddr(tail)));
+    true
 }
 
 /// Whether a patch, and not the guest, caused this fault. The thread is then set to go on.

@@ -6,10 +6,13 @@
 //!   it or past it is harmed.
 //! - The instruction *after*, if it has three. The jump then covers its first byte, so the
 //!   trampoline is placed to make that byte of the jump one that faults.
+//!
+//! A trampoline enters the LibOS through GS. Before that comes a *guard*, which faults if the guest
+//! has a GS base of its own.
 
 use core::ops::Range;
 
-use sedge_pal::thread::SYSCALL_ENTRY_SLOT;
+use sedge_pal::thread::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
@@ -23,6 +26,9 @@ pub(super) const BEFORE: u64 = 64;
 pub(super) const AFTER: u64 = 2 + LONGEST_INSTRUCTION as u64;
 /// Where the moved instruction lies in a trampoline of the second kind.
 const TAIL: u64 = 25;
+/// Where such a trampoline has its guard, and so its entry.
+const GUARD: u64 = 44;
+const GUARD_LEN: u64 = 20;
 
 /// Opcodes that are invalid or privileged, whatever follows them.
 const FAULTING: [u8; 25] = [
@@ -87,7 +93,7 @@ pub(crate) fn choose(before: &[u8], after: &[u8], number: u32) -> Option<Moved> 
     };
     let next = || {
         let (instruction, len) = decode(after)?;
-        (SYSCALL.len() + len >= JUMP_LEN && is_movable(&instruction))
+        ((JUMP_LEN - SYSCALL.len()..LONGEST_INSTRUCTION).contains(&len) && is_movable(&instruction))
             .then_some(Moved::After(len as u8))
     };
     // `mov eax, number` is the usual case, and the number bears the reading out. Otherwise prefer
@@ -103,6 +109,14 @@ fn jump(from: u64, to: u64) -> Option<[u8; JUMP_LEN]> {
     Some([0xe9, a, b, c, d])
 }
 
+/// Goes on `distance` bytes after its end, if GS points at the thread's block.
+fn guard(distance: i8) -> Vec<u8> {
+    let load_rcx = [&[0x65, 0x48, 0x8b, 0x0c, 0x25][..], &MARK_SLOT.to_le_bytes()].concat();
+    let subtract = [&[0x48, 0x8d, 0x89][..], &(-MARK).to_le_bytes()].concat();
+    let jump_if_zero_or_fault = [0xe3, (distance + 2) as u8, 0x0f, 0x0b];
+    [&load_rcx[..], &subtract, &jump_if_zero_or_fault].concat()
+}
+
 impl Moved {
     /// The guest's code that the trampoline stands in for. The jump goes at its start.
     pub fn covered(self, site: u64) -> Range<u64> {
@@ -114,7 +128,8 @@ impl Moved {
 
     /// The jump to a trampoline at `slot`, if one can lie there.
     pub fn jump_to(self, site: u64, slot: u64) -> Option<[u8; JUMP_LEN]> {
-        let jump = jump(self.covered(site).start, slot)?;
+        let entry = if matches!(self, Self::Before(_)) { slot } else { slot + GUARD };
+        let jump = jump(self.covered(site).start, entry)?;
         (matches!(self, Self::Before(_)) || FAULTING.contains(&jump[2])).then_some(jump)
     }
 
@@ -125,12 +140,14 @@ impl Moved {
         Some(match self {
             Self::Before(len) => {
                 let r11_from_rcx = [0x49, 0x89, 0xcb];
-                [&covered[..len.into()], &set_rcx, &r11_from_rcx, &enter].concat()
+                [&covered[..len.into()], &guard(0), &set_rcx, &r11_from_rcx, &enter].concat()
             }
             Self::After(len) => {
                 let r11_to_tail = [0x4c, 0x8d, 0x1d, enter.len() as u8, 0, 0, 0];
                 let back = jump(slot + TAIL + u64::from(len), self.covered(site).end)?;
-                [&set_rcx[..], &r11_to_tail, &enter, &covered[2..], &back].concat()
+                let mut code = [&set_rcx[..], &r11_to_tail, &enter, &covered[2..], &back].concat();
+                code.resize(GUARD as usize, 0xcc);
+                [code, guard(-((GUARD + GUARD_LEN) as i8))].concat()
             }
         })
     }
@@ -144,7 +161,7 @@ impl Moved {
     pub fn guest_address(self, site: u64, offset: u64) -> u64 {
         match (self, offset) {
             (Self::Before(_), 0) => self.covered(site).start,
-            (Self::Before(_), _) | (Self::After(_), ..TAIL) => site,
+            (Self::Before(_), _) | (Self::After(_), ..TAIL | GUARD..) => site,
             (Self::After(_), TAIL) => site + 2,
             (Self::After(_), _) => self.covered(site).end,
         }
@@ -188,5 +205,6 @@ mod tests {
         let covered = [&SYSCALL[..], &COMPARE].concat();
         let code = Moved::After(6).trampoline(0x40_1000, 0x30_0000, &covered).unwrap();
         assert_eq!(code[TAIL as usize..][..6], COMPARE);
+        assert_eq!(code.len() as u64, GUARD + GUARD_LEN);
     }
 }

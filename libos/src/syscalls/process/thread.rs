@@ -4,6 +4,7 @@ use sedge_pal::cpu::{self, ExtendedState};
 
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
+use crate::memory::USER_END;
 use crate::process::Task;
 
 constants! {
@@ -21,7 +22,7 @@ syscalls! { Process:
     gettid();
     set_tid_address(word: GuestAddr);
     arch_prctl(request: ArchRequest, address: GuestAddr),
-        partial("the GS base is Sedge's, and AMX and shadow stacks cannot be enabled");
+        partial("AMX and shadow stacks cannot be enabled");
 }
 
 fn getpid(task: &Task) -> Result<Pid> {
@@ -47,9 +48,9 @@ fn arch_prctl(_: &Task, request: ArchRequest, address: GuestAddr) -> Result<u64>
     match request {
         ArchRequest::ARCH_SET_FS => cpu::set_fs_base(address).map(|()| 0),
         ArchRequest::ARCH_GET_FS => answer(cpu::fs_base().0),
-        ArchRequest::ARCH_SET_GS if address.is_null() => Ok(0),
-        ArchRequest::ARCH_SET_GS => refuse(EPERM),
-        ArchRequest::ARCH_GET_GS => answer(0),
+        ArchRequest::ARCH_SET_GS if address.0 >= USER_END => Err(EPERM),
+        ArchRequest::ARCH_SET_GS => cpu::set_gs_base(Some(address)).map(|()| 0),
+        ArchRequest::ARCH_GET_GS => answer(cpu::gs_base().unwrap_or_default().0),
         ArchRequest::ARCH_GET_CPUID => Ok(1),
         ArchRequest::ARCH_SET_CPUID => refuse(ENODEV),
         ArchRequest::ARCH_GET_XCOMP_SUPP | ArchRequest::ARCH_GET_XCOMP_PERM => {

@@ -6,8 +6,8 @@
 use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Timespec, now, vdso_functions};
-use crate::context::{self, VDSO_COUNT};
+use super::{Timespec, VDSO_COUNT, now, vdso_functions};
+use crate::context;
 
 /// The clocks that have an offset of their own.
 pub const STEADY_CLOCKS: [i32; 3] =
@@ -23,7 +23,6 @@ static OFFSETS: [AtomicI64; 3] = [const { AtomicI64::new(0) }; 3];
 pub fn set_offsets(offsets: Offsets) {
     if offsets != [0; 3] {
         OFFSETS.iter().zip(offsets).for_each(|(slot, offset)| slot.store(offset, Relaxed));
-        context::current().vdso.set(guest_functions());
     }
 }
 

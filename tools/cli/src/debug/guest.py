@@ -21,7 +21,7 @@ SYS_TGKILL = 234
 PAGE = 4096
 TRAP_FLAG = 0x100
 # How many bytes of code lie between `sedge_exit` and the guest, at most.
-EXIT_CODE = 384
+EXIT_CODE = 576
 
 
 @dataclass
