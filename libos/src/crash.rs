@@ -52,13 +52,14 @@ impl Crash {
 
 /// Does nothing unless an instruction raised the signal.
 #[cold]
-pub(crate) fn report(task: &Task, info: &SigInfo) {
+pub(crate) fn report(task: &Task, info: &SigInfo) -> bool {
     use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
     let is_fault =
         info.code > 0 && matches!(info.signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP);
     if is_fault && task.config().log_level != LogLevel::None {
         let _ = write(task, info);
     }
+    false
 }
 
 fn write(task: &Task, info: &SigInfo) -> Result<()> {

@@ -4,14 +4,17 @@ use sedge_pal::thread::Reply;
 use syscalls::Sysno;
 
 use crate::base::prelude::*;
-use crate::modules::SYSCALLS;
+use crate::modules;
 use crate::process::Task;
+use crate::process::call::Restart;
 use crate::process::syscall::{Support, Syscall};
 use crate::syscalls::refused::refuse;
 
 static TABLE: [Option<&Syscall>; 512] = {
     let mut table = [None; _];
-    let mut modules = SYSCALLS;
+    let [restart] = SYSCALLS else { panic!() };
+    table[restart.number as usize] = Some(restart);
+    let mut modules = modules::SYSCALLS;
     while let [calls, other_modules @ ..] = modules {
         let mut calls = *calls;
         while let [call, other_calls @ ..] = calls {
@@ -36,6 +39,20 @@ pub(crate) fn dispatch(task: &Task, number: u64, registers: &[u64; 6]) -> Reply 
         Some(call) => (call.handler)(task, registers),
         None => refuse(number, ENOSYS),
     }
+}
+
+syscalls! { Signal:
+    restart_syscall();
+}
+
+/// A sleep goes on inside its own handler, unless a tracer has stopped the thread.
+fn restart_syscall(task: &Task) -> Result<u64> {
+    let Restart { number, arguments, end } = task.call().restart.get().ok_or(EINTR)?;
+    let result = pal::time::clock::with_end(end, || dispatch(task, number, &arguments)).result();
+    if !result.is_err_and(Errno::is_interruption) {
+        task.call().restart.set(None);
+    }
+    result
 }
 
 /// A row of the support table.

@@ -7,8 +7,8 @@ use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::memory::patch;
 use crate::process::signal::deliver;
-use crate::process::{Halt, Task, thread_exit};
-use crate::{dispatch, trace};
+use crate::process::{Halt, Observers, Task, thread_exit};
+use crate::{dispatch, observe, ptrace};
 
 impl Guest for Task {
     fn started(&self) {
@@ -18,14 +18,22 @@ impl Guest for Task {
     }
 
     fn syscall(&self, number: u64, registers: &[u64; 6]) -> Reply {
-        if self.is_observed() {
-            trace::observe(self, number, registers)
+        if self.is_observed_by(Observers::all()) {
+            observe::syscall(self, number, registers)
         } else {
             dispatch::dispatch(self, number, registers)
         }
     }
 
-    fn interrupted(&self, number: u64, cause: Errno) {
+    fn interrupted(&self, number: u64, mut cause: Errno) {
+        // The tracer has come during the call.
+        if self.is_traced() {
+            cause = ptrace::call::restart_code(
+                self,
+                (number, pal::cpu::registers().arguments()),
+                cause,
+            );
+        }
         self.own_signals().note_interruption(number, cause);
     }
 
@@ -43,7 +51,8 @@ impl Guest for Task {
     }
 
     fn fault(&self, fault: &Fault) {
-        if fault.info.signal != libc::SIGTRAP && patch::is_guard(self.memory()) {
+        if self.registry().has_traced() && ptrace::step::explains(self, fault) {
+        } else if fault.info.signal != libc::SIGTRAP && patch::is_guard(self.memory()) {
             self.log_state().count_trap();
             pal::thread::make_syscall();
         } else if !patch::explains(self.memory(), &self.call().retried_at, fault) {
@@ -53,10 +62,19 @@ impl Guest for Task {
 
     fn attention(&self) {
         self.run_work();
+        if self.registry().has_traced() {
+            ptrace::step::enter(self);
+            if ptrace::step::leaves_host_code(self) {
+                return;
+            }
+        }
         if deliver::deliver(self).is_break() {
             thread_exit::exit_thread(self, 0);
         }
         self.pause(Halt::BetweenCalls);
         self.wait_until_copied();
+        if self.is_traced() {
+            ptrace::step::leave(self);
+        }
     }
 }

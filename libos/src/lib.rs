@@ -21,9 +21,13 @@ mod loader;
 mod memory;
 mod modules;
 mod objects;
+mod observe;
 #[doc(hidden)]
 pub mod parsers;
 pub mod preview;
+mod ptrace;
+mod seccomp;
+mod sharing;
 mod signal;
 pub mod snapshot;
 mod start;

@@ -9,7 +9,7 @@ use crate::process::syscall::Syscall;
 use crate::process::{self, SubsystemType};
 use crate::syscalls::{self, file, futex, memory, system, time};
 use crate::vfs::{self, FileSystem, FileType};
-use crate::{crash, snapshot};
+use crate::{crash, ptrace, seccomp, sharing, snapshot};
 
 /// A line has a module's syscalls, file systems, kinds of file, state in a process, directories in
 /// `/dev`, and the notes in the shared directory that a snapshot keeps, in that order.
@@ -50,6 +50,9 @@ modules! {
     { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }
     { calls aio::SYSCALLS, state aio::Contexts, }
     { file random::RandomDevice, }
+    { calls ptrace::request::SYSCALLS, state ptrace::Watch, state ptrace::Messages, }
+    { calls seccomp::install::SYSCALLS, file seccomp::notify::Listener, state seccomp::notify::Received, }
+    { state sharing::Shared, }
     { state snapshot::Requests, dev ("sedge", snapshot::find), }
 
     { calls file::access::SYSCALLS, }
@@ -110,6 +113,7 @@ pub(crate) fn register() {
     vfs::register_file_types(&FILE_TYPES);
     process::register_subsystems(&SUBSYSTEMS);
     process::exit::register_core_dumper(&(crash::report as _));
+    process::ptrace_hooks::register_ptrace(&(&ptrace::Hooks as _));
     dev::register_directories(&DIRECTORIES);
     snapshot::register_notes(&NOTES);
 }

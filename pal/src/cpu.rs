@@ -29,6 +29,16 @@ pub fn set_registers(registers: &Registers) {
     block.resume.set(registers.rip);
 }
 
+/// Like [`set_registers`] with the same rip. A thread that is to go on in a trampoline still does.
+pub fn change_registers(registers: &Registers) {
+    context::current().registers.set(*registers);
+}
+
+/// Where another process finds the thread's [`registers`], while it is inside the LibOS.
+pub fn registers_address() -> u64 {
+    context::current().registers.as_ptr() as u64
+}
+
 /// Makes the guest go on at `address`, in a trampoline that stands in for the code at its rip.
 pub fn resume_at(address: GuestAddr) {
     context::current().resume.set(address.0);

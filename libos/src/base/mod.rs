@@ -19,6 +19,7 @@ pub(crate) mod prelude;
 pub(crate) mod registry;
 pub(crate) mod rundir;
 pub(crate) mod schema;
+pub(crate) mod seccomp;
 pub(crate) mod selection;
 pub(crate) mod span;
 pub(crate) mod text;

@@ -78,6 +78,38 @@ macro_rules! state {
     };
 }
 
+/// Makes a [`State`] of a type of which no child, new program or snapshot gets anything. The closure
+/// empties it.
+macro_rules! stateless {
+    ($name:ty $(, |$this:ident| $empty:expr)?) => {
+        impl $crate::base::state::State for $name {
+            type Image = ();
+
+            fn checkpoint(&self) {}
+
+            fn restore((): ()) -> Self {
+                Default::default()
+            }
+
+            fn forked(&self) {
+                $(let $this = self; let _ = $empty;)?
+            }
+
+            fn executed(&self) {
+                self.forked();
+            }
+
+            fn save(&self, _: &mut $crate::base::schema::Process) -> $crate::base::state::Outcome<()> {
+                Ok(())
+            }
+
+            fn load(_: &mut $crate::base::schema::Process, _: &mut $crate::base::state::HostFds) -> $crate::base::state::Outcome<()> {
+                Ok(())
+            }
+        }
+    };
+}
+
 /// Why a snapshot cannot be taken or restored, in words for the user.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Refusal(pub String);

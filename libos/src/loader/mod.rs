@@ -14,6 +14,7 @@ use crate::base::abi::Quoted;
 use crate::base::abi::signal::{SigSet, plain_info};
 use crate::base::path::{base_name, join};
 use crate::base::prelude::*;
+use crate::base::registry::TraceeFlags;
 use crate::process::Task;
 use crate::process::checkpoint::Start;
 use crate::process::exec::NewProgram;
@@ -178,6 +179,7 @@ impl Start for Image {
     const NAME: &str = "program";
 
     fn run(self, task: &Task) {
+        task.subsystems().for_each(|subsystem| subsystem.program_started(task));
         task.signals_changed(SigSet(0));
         pal::thread::set_name(&task.thread().name());
         let program = task.executable().ok_or(ENOEXEC);
@@ -210,7 +212,10 @@ impl Image {
                 let Program { file, copy, inode } = file;
                 let inode = inode.ok_or(ENOEXEC)?;
                 let grant = inode.grant(task)?;
-                let executed = task.credentials().executed(grant)?;
+                let tracee = task.registry().tracee(task.tid());
+                let is_watched =
+                    tracee.is_some_and(|it| !it.flags().contains(TraceeFlags::CAPABLE));
+                let executed = task.credentials().executed(grant, is_watched)?;
                 let is_secure = executed.is_secure;
                 return Ok((
                     Self { program, copy, interpreter, path, arguments, environment, is_secure },

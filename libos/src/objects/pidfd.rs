@@ -72,7 +72,7 @@ fn guest_tid(task: &Task, host: HostPid) -> Option<Pid> {
 }
 
 /// The process or thread that a pidfd stands for. One outside the instance counts as gone.
-fn target(task: &Task, pidfd: &File) -> Result<(Member, Pid)> {
+pub(crate) fn target(task: &Task, pidfd: &File) -> Result<(Member, Pid)> {
     pidfd.require::<PidFd>(EBADF)?;
     let tid = guest_tid(task, pal::process::remote::pidfd_target(&pidfd.host)?).ok_or(ESRCH)?;
     Ok((task.registry().process(tid)?, tid))
@@ -144,7 +144,7 @@ fn copy_file(task: &Task, pidfd: &File, tid: Pid, fd: Fd) -> Result<File> {
     if member.pid == task.pid() {
         return task.file(fd)?.duplicate();
     }
-    let label = label_of(&member, thread, fd)?;
+    let label = label_of(task, &member, tid, fd)?;
     let host = remote::copy_fd(&pidfd.host, label.host_fd())?;
     let Span { start, end } = label.description;
     let mut description = vec![0; end.saturating_sub(start).min(LONGEST) as usize];

@@ -17,6 +17,7 @@ use crate::base::caller::Caller;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{HostFds, Outcome, State, decode, encode};
+use crate::process::clone_args::CloneFlags;
 use crate::process::signal::interrupt::await_signal;
 use crate::process::signal::{deliver, route};
 use crate::process::{Subsystem, Task, log};
@@ -202,7 +203,7 @@ impl Subsystem for Watches {
         "signalfd"
     }
 
-    fn child_started(&self, caller: &dyn Caller) {
+    fn child_started(&self, caller: &dyn Caller, _: CloneFlags) {
         self.0.lock().iter().for_each(|watch| watch.signalfd.take_own_indicator(Task::of(caller)));
     }
 

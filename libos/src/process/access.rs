@@ -71,13 +71,13 @@ impl Task {
 impl Task {
     #[inline]
     pub fn files(&self) -> Files<'_> {
-        Files { table: &self.process.parts.files, limit: &self.member().record.open_files[0] }
+        Files { table: self.tables.get().files, limit: &self.member().record.open_files[0] }
     }
 
     /// The open file behind `fd`. It stays open while the result lives.
     #[inline]
     pub fn file(&self, fd: Fd) -> Result<Arc<File>> {
-        self.process.parts.files.get(fd)
+        self.tables.get().files.get(fd)
     }
 
     #[inline]
@@ -98,15 +98,13 @@ impl Task {
     }
 
     pub fn set_directory(&self, dentry: Dentry) {
-        let show = |label| self.process.proc_info.lock().directory = label;
-        self.process.parts.directory.set(Which::Working, dentry, show);
+        self.tables.get().directory.set(Which::Working, Some(dentry));
         self.forget_directory();
     }
 
     pub fn set_root(&self, dentry: Dentry) {
         self.registry().ownership.note(Uses::CHROOT);
-        let show = |label| self.process.proc_info.lock().root = label;
-        self.process.parts.directory.set(Which::Root, dentry, show);
+        self.tables.get().directory.set(Which::Root, Some(dentry));
         self.forget_directory();
     }
 }
@@ -261,7 +259,7 @@ impl Task {
         }
     }
 
-    /// Whether another thread is executing a program.
+    /// Whether another thread is executing a program, or ending the threads one by one.
     #[inline]
     pub fn must_exit(&self) -> bool {
         let executing = self.process.executing_thread.load(SeqCst);
@@ -284,6 +282,7 @@ impl Task {
             name: thread.name(),
             used: thread.used.clone(),
             credentials: self.credentials().clone(),
+            seccomp: thread.seccomp(),
         }
     }
 }

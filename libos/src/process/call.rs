@@ -18,6 +18,17 @@ pub(crate) struct CallState {
     pub reason: Cell<Option<(i32, String)>>,
     /// The count of patches at which this thread last retried a faulting instruction.
     pub retried_at: Cell<u64>,
+    /// Linux's `restart_block`.
+    pub restart: Cell<Option<Restart>>,
+}
+
+/// A call with a timeout that a tracer has interrupted, and that `restart_syscall` goes on with.
+#[derive(Clone, Copy)]
+pub(crate) struct Restart {
+    pub number: u64,
+    pub arguments: [u64; 6],
+    /// See [`pal::time::clock::end_of`].
+    pub end: i64,
 }
 
 pub(crate) fn is_guests(address: u64) -> bool {

@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 
 use super::attributes::Attributes;
 use super::clone_args::CloneFlags;
+use super::counted::Counted;
 use super::proc_info::ProcInfo;
-use super::task::{Parts, PartsImage, Process, Task, World};
-use super::thread::ThreadImage;
+use super::task::{Parts, PartsImage, Process, Tables, Task, World};
+use super::thread::{Observers, ThreadImage};
 use super::{children, log};
 use crate::base::abi::signal::{Action, Handler, SigSet, Signal};
 use crate::base::credentials::Credentials;
@@ -21,9 +22,9 @@ use crate::base::prelude::*;
 use crate::base::registry::{Member, Registry};
 use crate::base::schema;
 use crate::base::span::Span;
-use crate::base::state::{HostFds, Outcome, State};
+use crate::base::state::{HostFds, Outcome, State, refuse};
 use crate::memory::{AddressSpace, Memory};
-use crate::vfs::{File, Label, OpenFd, Which};
+use crate::vfs::{Dentry, FdTable, File, FsContext, Label, OpenFd};
 
 /// What a process does once its state has been built, before its first instruction.
 pub(crate) trait Start: Serialize + DeserializeOwned + Send + 'static {
@@ -50,6 +51,9 @@ pub(super) struct ProcessImage {
     pub name: String,
     pub executable: Option<Arc<File>>,
     pub parts: PartsImage,
+    /// Those of the one thread.
+    pub files: Vec<OpenFd>,
+    pub directory: [Option<Dentry>; 2],
     /// Kept open until the process executes a program or ends, which its parent is waiting for.
     pub release: Option<HostFd>,
 }
@@ -87,9 +91,13 @@ impl<'a> Checkpoint<'a> {
         let config = &world.instance.config;
         let groups = config.groups.clone().into();
         let credentials = Credentials { groups, ..Credentials::new(config.uid, config.gid) };
-        let parts = PartsImage { files, signals, ..PartsImage::default() };
-        let process =
-            ProcessImage { place: (member.pid, member.index), parts, ..ProcessImage::default() };
+        let parts = PartsImage { signals, ..PartsImage::default() };
+        let process = ProcessImage {
+            place: (member.pid, member.index),
+            parts,
+            files,
+            ..ProcessImage::default()
+        };
         Self {
             world,
             memory: None,
@@ -103,8 +111,11 @@ impl<'a> Checkpoint<'a> {
         let Process { world, name, executable, parts, .. } = &*task.process;
         let (place, name, executable) =
             ((task.pid(), task.member().index), name.clone(), executable.clone());
+        let Tables { files, directory } = task.tables.get();
+        let (parts, files, directory) =
+            (parts.checkpoint(), files.checkpoint(), directory.checkpoint());
         let process =
-            ProcessImage { place, name, executable, parts: parts.checkpoint(), release: None };
+            ProcessImage { place, name, executable, parts, files, directory, release: None };
         Self { world, memory: None, process, thread: task.thread_image() }
     }
 
@@ -116,11 +127,14 @@ impl<'a> Checkpoint<'a> {
         (memory, thread): (&'a AddressSpace, ThreadImage),
         (snapshot_file, clock_offsets): ((u64, u64), Offsets),
     ) -> Outcome<Self> {
+        let files = FdTable::load(&mut saved, &mut fds)?;
+        let directory = FsContext::load(&mut saved, &mut fds)?;
         let mut parts = Parts::load(&mut saved, &mut fds)?;
         parts.attributes = Attributes { snapshot_file, clock_offsets, ..parts.attributes };
         let executable = saved.executable.map(|file| File::load(file, &mut fds)).transpose()?;
         let (place, name) = ((member.pid, member.index), saved.name);
-        let process = ProcessImage { place, name, executable, parts, release: None };
+        let process =
+            ProcessImage { place, name, executable, parts, files, directory, release: None };
         Ok(Self { world: task.process.world, memory: Some(memory), process, thread })
     }
 
@@ -144,7 +158,7 @@ impl<'a> Checkpoint<'a> {
         start: &impl Start,
         purpose: &str,
     ) -> (Vec<u8>, Inherited) {
-        let begun = task.is_observed().then(pal::time::clock::monotonic);
+        let begun = task.is_observed_by(Observers::LOG).then(pal::time::clock::monotonic);
         let (bytes, fds) = self.to_bytes(start);
         if let Some(begun) = begun {
             self.log(purpose, bytes.len(), pal::time::clock::monotonic() - begun);
@@ -154,7 +168,7 @@ impl<'a> Checkpoint<'a> {
 
     #[cold]
     fn log(&self, purpose: &str, len: usize, duration_ns: i64) {
-        let (files, actions) = (self.process.parts.files.len(), self.process.parts.signals.0.len());
+        let (files, actions) = (self.process.files.len(), self.process.parts.signals.0.len());
         let areas = self.memory.map_or(0, |space| space.areas.len());
         tracing::debug!(
             event = "checkpoint",
@@ -184,11 +198,20 @@ impl Task {
         let executable = self.executable().map(|file| file.save()).transpose()?;
         let mut saved = schema::Process { name, executable, memory, ..Default::default() };
         self.save_credentials(&mut saved)?;
+        let Tables { files, directory } = self.tables.get();
+        if [files.users(), directory.users()] != [self.thread_count(); 2] {
+            return refuse("a thread has fds or a working directory of its own");
+        } else if self.registry().controls_job(&self.member()) {
+            return refuse("it is being traced");
+        }
+        files.save(&mut saved)?;
+        directory.save(&mut saved)?;
         self.process.parts.save(&mut saved).map(|()| saved)
     }
 
     /// Turns an exact copy of a process into its child.
     pub(super) fn forked(&self, flags: CloneFlags) {
+        self.tables.get().files.forked();
         self.process.parts.forked();
         if !self.borrows_memory() {
             self.memory().lock().forked();
@@ -279,6 +302,8 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
         world,
         registry,
         parts: Parts::restore(image.parts),
+        spare_files: Default::default(),
+        spare_directories: Default::default(),
         stat_cache: Default::default(),
         listings: Default::default(),
         name: image.name,
@@ -296,15 +321,14 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
     let Process { parts, executable, .. } = &*process;
     let mut info = ProcInfo {
         reserved: pal::memory::reserved().each_ref().map(Span::from),
-        directory: parts.directory.label(Which::Working),
-        root: parts.directory.label(Which::Root),
         executable: executable.as_ref().map(|file| Label::of_file(file, false)).unwrap_or_default(),
-        fd_labels: parts.files.labels(),
         memory: memory.info_address(),
         process_signals: parts.signals.addresses(),
         ..ProcInfo::default()
     };
     info.update(&parts.attributes.lock());
     *process.proc_info.lock() = info;
-    Box::new(Task::first(process, member, thread))
+    let files = Counted::new(FdTable::restore(image.files));
+    let directory = Counted::new(FsContext::restore(image.directory));
+    Box::new(Task::first(process, member, thread, Tables { files, directory }))
 }

@@ -1,8 +1,12 @@
 //! A process's children and its parent, as the host reports them.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use sedge_pal::process::Children;
+use sedge_pal::signal::SigInfo;
 
 use super::task::Task;
+use crate::base::abi::signal::sender_field;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
 
@@ -19,6 +23,28 @@ pub(crate) fn forget(task: &Task, child: &Member) {
     reaped.rotate_right(1);
     reaped[0] = (child.host, child.pid);
     task.registry().remove(child);
+}
+
+pub(crate) fn has_ended(info: &SigInfo) -> bool {
+    matches!(info.code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED)
+}
+
+/// Puts the guest's ids into what the host's `wait` has reported, and frees them if the child is gone.
+pub(crate) fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigInfo {
+    let member = task.registry().by_host(HostPid::from_raw(info.fields[0] as i32));
+    let uid = member.map_or(0, |member| member.record.credentials.get().uid.real);
+    info.fields[0] = sender_field(member.map_or(0, |member| member.pid), uid);
+    if member.is_some_and(|member| has_dumped(&member, &info)) {
+        info.code = libc::CLD_DUMPED;
+    }
+    if let Some(member) = member.filter(|_| is_reaped && has_ended(&info)) {
+        forget(task, &member);
+    }
+    info
+}
+
+pub(super) fn has_dumped(child: &Member, info: &SigInfo) -> bool {
+    info.code == libc::CLD_KILLED && child.record.has_dumped.load(SeqCst) != 0
 }
 
 /// Frees the pids of the children that have ended without leaving a zombie.

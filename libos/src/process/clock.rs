@@ -2,6 +2,9 @@
 
 use core::fmt::{self, Formatter};
 
+use sedge_pal::process::Usage;
+use sedge_pal::time::clock::Timeval;
+
 use super::task::Task;
 use crate::base::abi::Show;
 use crate::base::prelude::*;
@@ -26,6 +29,17 @@ const DEVICE: i32 = 3;
 
 fn cpu_clock(owner: HostPid, kind: i32) -> i32 {
     !owner.raw() << 3 | kind
+}
+
+/// The times in the `struct rusage` of a host process.
+pub(crate) fn usage_of(process: HostPid) -> Usage {
+    let read = |kind| {
+        pal::time::clock::now(cpu_clock(process, kind)).map_or(0, |it| it.as_nanoseconds() / 1000)
+    };
+    let (user, both) = (read(USER_TIME), read(0));
+    let time =
+        |micros: i64| Timeval { seconds: micros / 1_000_000, microseconds: micros % 1_000_000 };
+    Usage { user_time: time(user), system_time: time((both - user).max(0)), counters: [0; _] }
 }
 
 impl Clock {

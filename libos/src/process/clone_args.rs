@@ -2,6 +2,8 @@
 
 use crate::base::abi::signal::Signal;
 use crate::base::prelude::*;
+use crate::base::registry::Table;
+use crate::vfs::{Files, Reserved};
 
 flags! {
     CloneFlags: u64 {
@@ -10,6 +12,15 @@ flags! {
         CLONE_PARENT_SETTID, CLONE_CHILD_CLEARTID, CLONE_DETACHED = 0x40_0000, CLONE_UNTRACED,
         CLONE_CHILD_SETTID, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID,
         CLONE_NEWNET, CLONE_IO = 1 << 31, CLONE_CLEAR_SIGHAND = 1 << 32, CLONE_INTO_CGROUP = 1 << 33,
+    }
+}
+
+impl CloneFlags {
+    /// Those of a thread that shares all that it can.
+    pub const THREAD: Self = Self::CLONE_FILES.union(Self::CLONE_FS);
+
+    pub fn shares(self, table: Table) -> bool {
+        self.contains([Self::CLONE_FILES, Self::CLONE_FS, Self::CLONE_SIGHAND][table as usize])
     }
 }
 
@@ -29,6 +40,15 @@ impl CloneArgs {
 
     pub fn clear_on_exit(&self) -> GuestAddr {
         self.given(CloneFlags::CLONE_CHILD_CLEARTID, self.child_tid).unwrap_or_default()
+    }
+
+    /// The number for `CLONE_PIDFD`, which the guest is told of at once.
+    pub fn reserve_pidfd<'a>(&self, files: Files<'a>) -> Result<Option<Reserved<'a>>> {
+        let reserve = |word| {
+            let reserved = files.reserve()?;
+            Out::new(word).write(&reserved.fd).map(|()| reserved)
+        };
+        self.given(CloneFlags::CLONE_PIDFD, self.pidfd).map(reserve).transpose()
     }
 
     pub fn tell_parent(&self, id: Pid) {

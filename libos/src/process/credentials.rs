@@ -17,10 +17,13 @@ use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Role};
 use crate::base::schema;
+use crate::base::seccomp::Seccomp;
 use crate::base::state::{Outcome, damaged, decode, encode};
 
 /// Where a snapshot has the threads whose credentials are not the first thread's.
 const SAVED_THREADS: &str = "credentials of threads";
+/// Where it has those that have seccomp filters.
+const SAVED_FILTERS: &str = "seccomp of threads";
 
 impl Task {
     #[inline]
@@ -99,10 +102,8 @@ impl Task {
             if process.pid == self.pid() {
                 return self.threads().get(&tid).map(|thread| thread.shown.get());
             }
-            let (mut shown, registry) = (Shown::default(), self.registry());
-            let (host, address) =
-                (registry.thread(tid).ok()?.1, registry.credentials_address(tid)?);
-            pal::process::remote::peek(host, address, shown.as_mut_bytes()).ok().map(|()| shown)
+            let address = self.thread_info(process, tid).ok()?.credentials;
+            self.peek(process, tid, address).ok()
         };
         (tid != process.pid).then(own).flatten().unwrap_or_else(|| process.record.credentials.get())
     }
@@ -141,16 +142,24 @@ impl Task {
         if !unlike.is_empty() {
             to.subsystems.insert(SAVED_THREADS.into(), encode(&unlike));
         }
+        let filtered = Vec::from_iter(self.threads().iter().map(|(&tid, it)| (tid, it.seccomp())));
+        let filtered = filtered.iter().filter(|(_, seccomp)| seccomp.mode() != 0);
+        let filtered: Vec<_> =
+            filtered.map(|(tid, it)| Ok((*tid, it.save()?))).collect::<Outcome<_>>()?;
+        if !filtered.is_empty() {
+            to.subsystems.insert(SAVED_FILTERS.into(), encode(&filtered));
+        }
         to.credentials = first.save(!self.is_dumpable());
         Ok(())
     }
 }
 
-/// The credentials of a process's threads, on their way out of a snapshot.
+/// The credentials and filters of a process's threads, on their way out of a snapshot.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RestoredCredentials {
     first: Credentials,
     unlike: Vec<(Pid, Credentials)>,
+    filtered: Vec<(Pid, Seccomp)>,
     is_undumpable: bool,
 }
 
@@ -162,20 +171,25 @@ impl RestoredCredentials {
         if all.into_iter().any(|own| own.groups.len() > Credentials::MOST_GROUPS) {
             return Err(damaged());
         }
+        let filtered: Vec<(Pid, schema::Seccomp)> =
+            from.subsystems.remove(SAVED_FILTERS).map_or(Ok(Vec::new()), |it| decode(&it))?;
         Ok(Self {
+            filtered: filtered.into_iter().map(|(tid, it)| (tid, Seccomp::load(it))).collect(),
             is_undumpable: from.credentials.is_undumpable,
             first: Credentials::load(take(&mut from.credentials)),
             unlike: unlike.into_iter().map(|(tid, own)| (tid, Credentials::load(own))).collect(),
         })
     }
 
-    pub fn of(&self, tid: Pid) -> Credentials {
-        self.unlike.iter().find(|(id, _)| *id == tid).map_or(&self.first, |(_, own)| own).clone()
+    pub fn of(&self, tid: Pid) -> (Credentials, Seccomp) {
+        let own = self.unlike.iter().find(|(id, _)| *id == tid).map_or(&self.first, |(_, own)| own);
+        let seccomp = self.filtered.iter().find(|(id, _)| *id == tid).map(|(_, it)| it.clone());
+        (own.clone(), seccomp.unwrap_or_default())
     }
 
     /// Shows them to the instance. `task` is the process's first thread.
     pub fn publish(&self, task: &Task) {
-        let Self { first, unlike, is_undumpable } = self;
+        let Self { first, unlike, is_undumpable, .. } = self;
         task.set_dumpable(!is_undumpable);
         task.member().record.has_unlike_threads.store((!unlike.is_empty()).into(), SeqCst);
         unlike.iter().map(|(_, own)| own).chain([first]).for_each(|it| task.note_credentials(it));

@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 
 use super::checkpoint::{Checkpoint, Start};
+use super::ptrace_hooks::Event;
 use super::signal::deliver::die_if_doomed;
 use super::signal::route;
 use super::subsystem::Leaving;
@@ -23,22 +24,23 @@ pub(crate) struct NewProgram {
     pub is_readable: bool,
 }
 
-/// Fails only if another thread is executing a program already, which ends this one.
-pub(crate) fn end_other_threads(task: &Task) -> Result<()> {
-    let process = &task.process;
-    {
-        let threads = process.threads.lock();
-        let claimed =
-            process.executing_thread.compare_exchange(0, task.tid() as u32, SeqCst, SeqCst);
-        claimed.map_err(|_| Errno::ERESTARTNOINTR)?;
-        threads.values().for_each(|thread| task.wake(thread));
+/// Fails only if another thread has done this already, which ends this one.
+pub(crate) fn kill_other_threads(task: &Task) -> Result<()> {
+    let (threads, own) = (task.threads(), task.tid() as u32);
+    match task.process.executing_thread.compare_exchange(0, own, SeqCst, SeqCst) {
+        Err(other) if other != own => return Err(Errno::ERESTARTNOINTR),
+        _ => threads.values().for_each(|thread| task.wake(thread)),
     }
-    while let count @ 2.. = process.thread_count.load(SeqCst) {
-        if Futex::own(&process.thread_count, true).wait(count, ANY_BIT, None).is_err() {
+    Ok(())
+}
+
+pub(crate) fn wait_for_other_threads(task: &Task) {
+    let count = &task.process.thread_count;
+    while let seen @ 2.. = count.load(SeqCst) {
+        if Futex::own(count, true).wait(seen, ANY_BIT, None).is_err() {
             die_if_doomed(task);
         }
     }
-    Ok(())
 }
 
 /// Keeps whoever has started a privileged program from influencing it.
@@ -72,6 +74,7 @@ pub(crate) fn replace_program<S: Start>(
 ) -> ! {
     let NewProgram { file, executed, is_readable } = program;
     let process = &task.process;
+    task.tell_ptrace(Event::Executing);
     pal::signal::stop_receiving();
     route::collect(task);
     exit::leave_memory(task);
@@ -89,6 +92,7 @@ pub(crate) fn replace_program<S: Start>(
     // process uses, and for a thread to take over the process's host id.
     let is_in_place =
         !process.borrows_memory && process.borrowers.load(SeqCst) == 0 && task.tid() == task.pid();
+    task.fd_table().executed();
     process.parts.executed();
     let mut checkpoint = Checkpoint::of(task);
     checkpoint.thread = checkpoint.thread.executed(name);

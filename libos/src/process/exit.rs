@@ -7,20 +7,25 @@ use sedge_pal::ipc::futex::{ANY_BIT, Futex};
 use sedge_pal::signal::SigInfo;
 
 use super::log::Ending;
+use super::ptrace_hooks::Event;
 use super::subsystem::Leaving;
 use super::task::Task;
 use super::{log, robust_list};
 use crate::base::abi::signal::Signal;
 use crate::base::prelude::*;
 
-/// It is told of each signal that ends a process, before anything is torn down.
-static CORE_DUMPER: OnceRef<'static, fn(&Task, &SigInfo)> = OnceRef::new();
+/// It is told of each signal that ends a process, before anything is torn down, and says whether it
+/// has written a core file.
+type CoreDumper = fn(&Task, &SigInfo) -> bool;
 
-pub(crate) fn register_core_dumper(dump: &'static fn(&Task, &SigInfo)) {
+static CORE_DUMPER: OnceRef<'static, CoreDumper> = OnceRef::new();
+
+pub(crate) fn register_core_dumper(dump: &'static CoreDumper) {
     CORE_DUMPER.get_or_init(|| dump);
 }
 
 pub(crate) fn exit_group(task: &Task, status: u8) -> ! {
+    task.tell_ptrace(Event::ProcessExiting(i32::from(status) << 8));
     end_process(task, Ending::Exited(status));
     pal::process::exit(status)
 }
@@ -28,7 +33,9 @@ pub(crate) fn exit_group(task: &Task, status: u8) -> ! {
 /// Ends the process by a signal's default action.
 pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
     log::signal(task, info, "ends the process");
-    CORE_DUMPER.get().inspect(|dump| dump(task, info));
+    let has_dumped = CORE_DUMPER.get().is_some_and(|dump| dump(task, info));
+    task.member().record.has_dumped.store(has_dumped.into(), SeqCst);
+    task.tell_ptrace(Event::ProcessExiting(info.signal | if has_dumped { 0x80 } else { 0 }));
     end_process(task, Ending::Killed(Signal(info.signal)));
     pal::signal::die_of(info.signal)
 }

@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, span};
 
 use super::task::Task;
+use super::thread::Observers;
 use crate::base::abi::signal::Signal;
 use crate::base::abi::{Shown, append_json};
 use crate::base::config::{LogFormat, LogLevel};
@@ -137,7 +138,7 @@ fn write_line(task: &Task, event: &Event<'_>) {
 /// Logs a signal that a thread takes, and what becomes of it.
 #[inline]
 pub(crate) fn signal(task: &Task, info: &SigInfo, action: &str) {
-    if task.is_observed() && task.config().trace.takes_signal() {
+    if task.is_observed_by(Observers::LOG) && task.config().trace.takes_signal() {
         let (signal, info) = (Signal(info.signal), Shown(info));
         tracing::trace!(event = "signal", %signal, %info, action, "---- signal {signal} {info}: {action}");
     }

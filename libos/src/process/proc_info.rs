@@ -22,20 +22,33 @@ pub(crate) struct ProcInfo {
 
     /// Where Sedge itself is.
     pub reserved: [Span; 3],
-    pub directory: Label,
-    /// Unset without `chroot`.
-    pub root: Label,
     pub executable: Label,
     // The rest are the addresses of things that change too often to be copied here.
-    /// See [`crate::vfs::file::FdTable::labels`].
-    pub fd_labels: u64,
-
     /// A [`MemoryInfo`].
     pub memory: u64,
     /// The action of each signal, and the set of those that are pending.
     pub process_signals: [u64; 2],
-    /// The first thread's sets of blocked and of pending signals.
-    pub thread_signals: [u64; 2],
+    /// A [`ThreadInfo`].
+    pub first_thread: u64,
+}
+
+/// What a thread shows, in the same way.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
+#[repr(C)]
+pub(crate) struct ThreadInfo {
+    pub seccomp_mode: u32,
+    pub seccomp_filters: u32,
+    // The rest are addresses.
+    pub credentials: u64,
+    /// Its sets of blocked and of pending signals.
+    pub signals: [u64; 2],
+    /// See [`crate::vfs::FdTable::labels`].
+    pub fd_labels: u64,
+    /// See [`crate::vfs::FsContext::labels`].
+    pub directory_labels: u64,
+    pub registers: u64,
+    /// The word that holds the address of its robust list.
+    pub robust_list: u64,
 }
 
 impl ProcInfo {

@@ -2,9 +2,9 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::proc_info::ProcInfo;
+use super::proc_info::{ProcInfo, ThreadInfo};
 use super::task::Task;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
@@ -27,11 +27,41 @@ pub(crate) fn inspected(task: &Task, tid: Pid) -> Result<(Member, HostPid)> {
     if may_inspect(task, &member, tid, false) { Ok((member, host)) } else { Err(EPERM) }
 }
 
-/// What a process shows of one of its fds.
-pub(crate) fn label_of(member: &Member, thread: HostPid, fd: Fd) -> Result<Label> {
-    let peek = |address, to: &mut [u8]| pal::process::remote::peek(thread, address, to);
-    let mut proc_info = ProcInfo::default();
-    peek(member.record.proc_info.load(Acquire), proc_info.as_mut_bytes())?;
-    FdTable::read_label(proc_info.fd_labels, fd, peek)
+impl Task {
+    /// Copies from the memory of the thread `tid` in `process`, which may be the caller's.
+    pub fn peek_into(&self, process: &Member, tid: Pid, address: u64, to: &mut [u8]) -> Result<()> {
+        match process.pid == self.pid() {
+            _ if process.is_reaper() => Err(ESRCH),
+            true => pal::guest::read(GuestAddr(address), to),
+            false => pal::process::remote::peek(self.registry().thread(tid)?.1, address, to),
+        }
+    }
+
+    pub fn peek<T: FromBytes + IntoBytes>(
+        &self,
+        process: &Member,
+        tid: Pid,
+        address: u64,
+    ) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.peek_into(process, tid, address, value.as_mut_bytes()).map(|()| value)
+    }
+
+    pub fn thread_info(&self, process: &Member, tid: Pid) -> Result<ThreadInfo> {
+        let address = match tid == process.pid {
+            true => {
+                self.peek::<ProcInfo>(process, tid, process.record.proc_info.load(Acquire))?
+                    .first_thread
+            }
+            false => self.registry().thread_info_address(tid).ok_or(ESRCH)?,
+        };
+        self.peek(process, tid, address)
+    }
+}
+
+/// What a thread shows of one of its fds.
+pub(crate) fn label_of(task: &Task, process: &Member, tid: Pid, fd: Fd) -> Result<Label> {
+    let peek = |address, to: &mut [u8]| task.peek_into(process, tid, address, to);
+    FdTable::read_label(task.thread_info(process, tid)?.fd_labels, fd, peek)
         .map_err(|error| if error == ENOENT { EBADF } else { error })
 }

@@ -10,6 +10,7 @@ use sedge_pal::signal::SigInfo;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserializer, Serializer};
 
+use super::clone_args::CloneFlags;
 use crate::base::abi::signal::SigSet;
 use crate::base::caller::Caller;
 use crate::base::prelude::*;
@@ -52,10 +53,16 @@ pub(crate) trait Subsystem: Any + Send + Sync {
     fn receive(&self, caller: &dyn Caller, message: &SigInfo) {}
 
     /// A forked child is about to run its first instruction.
-    fn child_started(&self, caller: &dyn Caller) {}
+    fn child_started(&self, caller: &dyn Caller, flags: CloneFlags) {}
+
+    /// So is a new program.
+    fn program_started(&self, caller: &dyn Caller) {}
 
     /// The process is about to end or to execute a program, and still has all its fds.
     fn leaving(&self, caller: &dyn Caller, how: Leaving) {}
+
+    /// No thread uses the table whose labels are at this address any more. It is about to be emptied.
+    fn table_abandoned(&self, caller: &dyn Caller, labels: u64) {}
 
     /// The signal queues have changed, and `added` has just been queued. No lock is held.
     fn signals_changed(&self, caller: &dyn Caller, added: SigSet) {}
@@ -164,7 +171,7 @@ impl SubsystemType {
     }
 }
 
-const MOST: usize = 12;
+const MOST: usize = 14;
 static TYPES: OnceRef<'static, &[SubsystemType]> = OnceRef::new();
 
 pub(crate) fn register_subsystems(types: &'static &[SubsystemType]) {

@@ -2,16 +2,17 @@
 
 use alloc::collections::BTreeMap;
 use core::any::Any;
-use core::cell::{Cell, RefCell};
+use core::cell::{Cell, OnceCell, RefCell};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::attributes::Attributes;
 use super::call::CallState;
+use super::counted::{Counted, Spares};
 use super::log_state::LogState;
-use super::proc_info::ProcInfo;
+use super::proc_info::{ProcInfo, ThreadInfo};
 use super::subsystem::Subsystems;
-use super::thread::{Thread, ThreadImage};
+use super::thread::{Observers, Thread, ThreadImage};
 use crate::base::abi::signal::AltStack;
 use crate::base::caller::Caller;
 use crate::base::config::{Config, LogLevel};
@@ -21,6 +22,7 @@ use crate::base::instance::Instance;
 use crate::base::ownership::Ownership;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Registry};
+use crate::base::span::address_of;
 use crate::base::state::State;
 use crate::memory::{Memory, seeds};
 use crate::signal::timers::Timers;
@@ -40,8 +42,6 @@ state! {
     /// The state that each process has for itself. A field added here is in every checkpoint and
     /// snapshot, as its [`State`] says.
     Parts, PartsImage {
-        files: FdTable,
-        directory: FsContext,
         signals: ProcessSignals,
         timers: Mutex<Timers>,
         attributes: Mutex<Attributes>,
@@ -55,6 +55,8 @@ pub(super) struct Process {
     pub(super) world: &'static World,
     pub(super) registry: &'static Registry,
     pub(super) parts: Parts,
+    pub(super) spare_files: Spares<FdTable>,
+    pub(super) spare_directories: Spares<FsContext>,
     pub(super) stat_cache: StatCache,
     pub(super) listings: Listings,
     /// The program's base name, as the log shows it.
@@ -70,10 +72,17 @@ pub(super) struct Process {
     pub(super) threads: Mutex<BTreeMap<Pid, Arc<Thread>>>,
     /// How many threads there are. It is a futex, which `execve` waits on.
     pub(super) thread_count: AtomicU32,
-    /// The thread that is ending all others in order to execute a program, or 0.
+    /// The thread that is ending all others in order to execute a program or to exit, or 0.
     pub(super) executing_thread: AtomicU32,
     /// The first thread that has begun to end the process, or 0.
     pub(super) ending_thread: AtomicU32,
+}
+
+/// What a thread may share with others, or have for itself.
+#[derive(Clone, Copy)]
+pub(super) struct Tables {
+    pub files: &'static Counted<FdTable>,
+    pub directory: &'static Counted<FsContext>,
 }
 
 /// Linux's `task_work`.
@@ -87,11 +96,13 @@ pub(crate) struct Task {
     pub(super) credentials: RefCell<Credentials>,
     /// Linux's `PF_NPROC_EXCEEDED`.
     pub(super) has_joined_full_user: Cell<bool>,
+    pub(super) tables: Cell<Tables>,
     member: Member,
     signals: TaskSignals,
     call: CallState,
     random: seeds::ThreadState,
-    is_observed: bool,
+    /// What `ptrace` keeps for the thread.
+    traced: OnceCell<Box<dyn Any + Send>>,
     work: Cell<Option<Work>>,
     directory: Cell<Option<Arc<WorkingDirectory>>>,
     is_exiting: Cell<bool>,
@@ -134,8 +145,8 @@ impl Context for Task {
         let directory = match self.directory.take() {
             Some(known) if self.is_current(&known) => known,
             _ => self
-                .process
-                .parts
+                .tables
+                .get()
                 .directory
                 .view(&self.mounts().root().dentry, self.has_other_threads()),
         };
@@ -145,14 +156,26 @@ impl Context for Task {
 
     #[inline]
     fn is_current(&self, directory: &WorkingDirectory) -> bool {
-        self.process.parts.directory.is_current(directory)
+        self.tables.get().directory.is_current(directory)
     }
 }
 
 impl Task {
     /// A thread that the caller has yet to enter in the list of its process's.
-    pub(super) fn new(process: Arc<Process>, member: Member, tid: Pid, image: ThreadImage) -> Self {
-        Self::with_thread(process, member, image.alt_stack, Arc::new(Thread::new(tid, image)))
+    pub(super) fn new(
+        process: Arc<Process>,
+        member: Member,
+        tid: Pid,
+        image: ThreadImage,
+        tables: Tables,
+    ) -> Self {
+        Self::with_thread(
+            process,
+            member,
+            image.alt_stack,
+            Arc::new(Thread::new(tid, image)),
+            tables,
+        )
     }
 
     fn with_thread(
@@ -160,12 +183,27 @@ impl Task {
         member: Member,
         alt_stack: AltStack,
         thread: Arc<Thread>,
+        tables: Tables,
     ) -> Self {
         let (config, signals) = (&process.world.instance.config, TaskSignals::default());
         signals.alt_stack.set(alt_stack);
         let credentials = RefCell::new(thread.credentials.lock().clone());
+        if config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty() {
+            thread.set_observer(Observers::LOG, true);
+        }
+        let mut info = thread.info.lock();
+        *info = ThreadInfo {
+            credentials: address_of(&thread.shown),
+            signals: thread.signals.addresses(),
+            fd_labels: tables.files.labels(),
+            directory_labels: tables.directory.labels(),
+            robust_list: address_of(&thread.robust_list),
+            ..*info
+        };
+        drop(info);
         Self {
-            is_observed: config.log_level >= LogLevel::Debug || !config.mocked_syscalls.is_empty(),
+            tables: Cell::new(tables),
+            traced: OnceCell::new(),
             process,
             thread,
             credentials,
@@ -181,8 +219,13 @@ impl Task {
     }
 
     /// The one thread of a new process.
-    pub(super) fn first(process: Arc<Process>, member: Member, image: ThreadImage) -> Self {
-        let task = Self::new(process, member, member.pid, image);
+    pub(super) fn first(
+        process: Arc<Process>,
+        member: Member,
+        image: ThreadImage,
+        tables: Tables,
+    ) -> Self {
+        let task = Self::new(process, member, member.pid, image, tables);
         task.publish();
         task
     }
@@ -196,7 +239,8 @@ impl Task {
             Some(old) => *old = thread,
             None => self.thread = Arc::new(thread),
         }
-        let new = Self::with_thread(self.process.clone(), member, alt_stack, self.thread.clone());
+        let (process, thread) = (self.process.clone(), self.thread.clone());
+        let new = Self::with_thread(process, member, alt_stack, thread, self.tables.get());
         *self = Self { directory: Cell::new(self.directory.take()), ..new };
         self.publish();
     }
@@ -207,7 +251,8 @@ impl Task {
         thread.host_tid.store(member.host, Relaxed);
         member.record.credentials.set(thread.shown.get());
         process.threads.lock().insert(member.pid, thread.clone());
-        process.proc_info.lock().thread_signals = thread.signals.addresses();
+        thread.info.lock().registers = pal::cpu::registers_address();
+        process.proc_info.lock().first_thread = thread.info.data_ptr() as u64;
         member.record.proc_info.store(process.proc_info.data_ptr() as u64, Release);
         pal::process::remote::allow_peeking(process.registry.reaper());
     }
@@ -231,8 +276,16 @@ impl Task {
     }
 
     /// Lets go of the working directory, which has just changed.
-    pub(super) fn forget_directory(&self) {
+    pub fn forget_directory(&self) {
         self.directory.set(None);
+    }
+
+    pub(super) fn set_tables(&self, tables: Tables) {
+        let mut info = self.thread.info.lock();
+        (info.fd_labels, info.directory_labels) =
+            (tables.files.labels(), tables.directory.labels());
+        self.tables.set(tables);
+        self.forget_directory();
     }
 
     /// Ends the thread when its handler returns.
@@ -245,10 +298,21 @@ impl Task {
         self.is_exiting.get()
     }
 
-    /// Whether calls are traced, counted or mocked.
     #[inline]
-    pub fn is_observed(&self) -> bool {
-        self.is_observed
+    pub fn is_observed_by(&self, observers: Observers) -> bool {
+        self.thread.observers().intersects(observers)
+    }
+
+    /// Whether it has noticed that it has a tracer.
+    #[inline]
+    pub fn is_traced(&self) -> bool {
+        self.is_observed_by(Observers::TRACER)
+    }
+
+    /// It is made on first use, and always of the same type.
+    pub fn ptrace_state<T: Any + Send + Default>(&self) -> &T {
+        let state = self.traced.get_or_init(|| Box::new(T::default()));
+        state.downcast_ref().expect("only ptrace keeps state here")
     }
 
     #[inline]

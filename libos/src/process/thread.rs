@@ -1,18 +1,20 @@
 //! A thread as the rest of its process sees it, and what `clone`, `execve` and snapshots do to one.
 
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use sedge_pal::AtomicHostPid;
 use sedge_pal::signal::SigInfo;
 
 use super::clone_args::{CloneArgs, CloneFlags};
+use super::proc_info::ThreadInfo;
 use super::usage::EarlierUsage;
 use crate::base::abi::signal::{AltStack, SigSet, is_from_timer};
 use crate::base::credentials::Credentials;
 use crate::base::credentials::shown::SharedCredentials;
 use crate::base::prelude::*;
 use crate::base::schema;
+use crate::base::seccomp::Seccomp;
 use crate::signal::ThreadSignals;
 
 pub(crate) struct Thread {
@@ -28,6 +30,24 @@ pub(crate) struct Thread {
     /// Copies of its task's, for its own process and for others.
     pub(super) credentials: Mutex<Credentials>,
     pub(super) shown: SharedCredentials,
+    pub(super) info: Mutex<ThreadInfo>,
+    observers: AtomicU32,
+    seccomp: Mutex<Seccomp>,
+    /// Whether it is in `wait`, which some news from other processes must end.
+    pub is_waiting: AtomicBool,
+}
+
+bitflags::bitflags! {
+    /// Why a thread's calls take the slow way.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Observers: u32 {
+        /// They are logged, counted or mocked.
+        const LOG = 1;
+        const TRACER = 1 << 1;
+        const SECCOMP = 1 << 2;
+        /// Its process shares a table with another.
+        const PEERS = 1 << 3;
+    }
 }
 
 /// As in `/proc/self/comm`. It ends in NUL.
@@ -44,7 +64,7 @@ impl Thread {
     pub(super) fn new(tid: Pid, image: ThreadImage) -> Self {
         let shown = SharedCredentials::default();
         shown.set(image.credentials.shown());
-        Self {
+        let this = Self {
             tid,
             host_tid: AtomicHostPid::default(),
             signals: ThreadSignals::new(image.mask, image.pending),
@@ -54,7 +74,39 @@ impl Thread {
             used: image.used,
             credentials: Mutex::new(image.credentials),
             shown,
+            info: Mutex::default(),
+            observers: AtomicU32::new(0),
+            seccomp: Mutex::default(),
+            is_waiting: AtomicBool::new(false),
+        };
+        if image.seccomp.mode() != 0 {
+            this.set_seccomp(image.seccomp);
         }
+        this
+    }
+
+    #[inline]
+    pub fn observers(&self) -> Observers {
+        Observers::from_bits_retain(self.observers.load(Relaxed))
+    }
+
+    pub fn set_observer(&self, observer: Observers, is_on: bool) {
+        match is_on {
+            true => self.observers.fetch_or(observer.bits(), SeqCst),
+            false => self.observers.fetch_and(!observer.bits(), SeqCst),
+        };
+    }
+
+    pub fn seccomp(&self) -> Seccomp {
+        self.seccomp.lock().clone()
+    }
+
+    pub fn set_seccomp(&self, seccomp: Seccomp) {
+        let mut info = self.info.lock();
+        (info.seccomp_mode, info.seccomp_filters) =
+            (seccomp.mode(), seccomp.filters().len() as u32);
+        *self.seccomp.lock() = seccomp;
+        self.set_observer(Observers::SECCOMP, info.seccomp_mode != 0);
     }
 
     #[inline]
@@ -106,6 +158,7 @@ pub(crate) struct ThreadImage {
     pub name: Name,
     pub used: EarlierUsage,
     pub credentials: Credentials,
+    pub seccomp: Seccomp,
 }
 
 impl ThreadImage {
@@ -120,6 +173,7 @@ impl ThreadImage {
             clear_on_exit: args.clear_on_exit(),
             name: self.name,
             credentials: self.credentials,
+            seccomp: self.seccomp,
             ..Self::default()
         }
     }
@@ -133,13 +187,15 @@ impl ThreadImage {
             name: thread_name(name),
             used: self.used,
             credentials: self.credentials,
+            seccomp: self.seccomp,
             ..Self::default()
         }
     }
 
-    /// It runs on the thread itself, whose usage it adds. The process saves the credentials.
+    /// It runs on the thread itself, whose usage it adds. The process saves the credentials and
+    /// the filters.
     pub fn save(self) -> schema::ThreadImage {
-        let Self { mask, pending, alt_stack, clear_on_exit, name, used, credentials: _ } = self;
+        let Self { mask, pending, alt_stack, clear_on_exit, name, used, .. } = self;
         let attributes = schema::ThreadAttributes {
             name,
             used: used.save(libc::RUSAGE_THREAD).unwrap_or_default(),
@@ -147,9 +203,12 @@ impl ThreadImage {
         schema::ThreadImage { mask, pending, alt_stack, clear_on_exit, attributes }
     }
 
-    pub fn load(saved: schema::ThreadImage, credentials: Credentials) -> Self {
+    pub fn load(
+        saved: schema::ThreadImage,
+        (credentials, seccomp): (Credentials, Seccomp),
+    ) -> Self {
         let schema::ThreadImage { mask, pending, alt_stack, clear_on_exit, attributes } = saved;
         let (name, used) = (attributes.name, EarlierUsage::load(attributes.used));
-        Self { mask, pending, alt_stack, clear_on_exit, name, used, credentials }
+        Self { mask, pending, alt_stack, clear_on_exit, name, used, credentials, seccomp }
     }
 }

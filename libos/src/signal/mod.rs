@@ -8,7 +8,7 @@ pub(crate) mod timers;
 use core::cell::Cell;
 use core::mem::take;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use sedge_pal::signal::{Fault, SigInfo};
 
@@ -131,11 +131,13 @@ pub(crate) struct ThreadSignals {
     /// What it is waiting for in `sigtimedwait`, blocked or not.
     pub awaited: AtomicU64,
     pub pending: Pending,
+    /// Whether the LibOS holds it stopped.
+    pub is_stopped: AtomicBool,
 }
 
 impl ThreadSignals {
     pub fn new(mask: SigSet, pending: Vec<SigInfo>) -> Self {
-        Self { mask: mask.0.into(), awaited: AtomicU64::new(0), pending: pending.into() }
+        Self { mask: mask.0.into(), pending: pending.into(), ..Self::default() }
     }
 
     #[inline]
@@ -149,7 +151,8 @@ impl ThreadSignals {
     }
 
     pub fn wanted(&self) -> SigSet {
-        SigSet(!self.mask().0 | self.awaited.load(SeqCst))
+        let is_stopped = self.is_stopped.load(SeqCst);
+        SigSet(if is_stopped { 0 } else { !self.mask().0 | self.awaited.load(SeqCst) })
     }
 }
 

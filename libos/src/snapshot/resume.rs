@@ -21,6 +21,7 @@ use crate::base::schema::{Call, Running, Settings, Thread};
 use crate::base::state::{About, Outcome};
 use crate::memory::image::Region;
 use crate::process::checkpoint::Start;
+use crate::process::clone_args::CloneFlags;
 use crate::process::cpu::Processor;
 use crate::process::credentials::RestoredCredentials;
 use crate::process::fork::spawn_thread;
@@ -114,7 +115,8 @@ fn spawn(
         }
         task.subsystem::<Requests>().freezer.wait_out(round);
     };
-    spawn_thread(task, tid, image, (&Registers::default(), None), begin)
+    let start = (&Registers::default(), None);
+    spawn_thread(task, (tid, CloneFlags::THREAD), image, start, |_| (), begin).map(drop)
 }
 
 /// Gives the calling thread this state, apart from the image that it was built from.

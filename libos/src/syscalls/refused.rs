@@ -21,7 +21,6 @@ refused! {
     Process, ENOSYS, "the host would restart a sequence in Sedge's code, not the guest's": rseq;
     Desc, ENOSYS, "its requests would reach the host without passing the LibOS":
         io_uring_setup io_uring_enter io_uring_register;
-    Process, EPERM, "a debugger attaches from outside the instance": ptrace;
     File, EPERM, "the manifest alone decides the mounts":
         mount umount2 pivot_root open_tree move_mount fsopen fsconfig fsmount fspick
         mount_setattr swapon swapoff quotactl quotactl_fd open_tree_attr;
@@ -33,8 +32,8 @@ refused! {
         vhangup bpf;
     System, EPERM, "the kernel's log and the namespaces are the host's": syslog setns;
     System, ENOSYS, "the keyrings are those of the host's user": add_key request_key keyctl;
-    System, ENOSYS, "a guest's filter or ruleset would apply to the LibOS's own calls":
-        seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self;
+    System, ENOSYS, "a guest's ruleset would apply to the LibOS's own calls":
+        landlock_create_ruleset landlock_add_rule landlock_restrict_self;
     System, ENOSYS, "the security modules are the host's":
         lsm_get_self_attr lsm_set_self_attr lsm_list_modules;
     Memory, ENOSYS, "the LibOS must be able to read, patch and replace the guest's pages":

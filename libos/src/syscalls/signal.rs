@@ -27,7 +27,6 @@ syscalls! { Signal:
     rt_sigreturn();
     sigaltstack(new: Option<In<AltStack>>, old: Option<Out<AltStack>>);
     pause(), blocking;
-    restart_syscall();
 }
 
 fn rt_sigaction(
@@ -138,9 +137,4 @@ fn sigaltstack(task: &Task, new: Option<In<AltStack>>, old: Option<Out<AltStack>
     let previous = task.own_signals().alt_stack.get().as_seen_from(rsp);
     new.map_or(Ok(()), |new| frame::set_alt_stack(task, &new.read()?, rsp))?;
     old.map_or(Ok(()), |old| old.write(&previous))
-}
-
-/// Sleeps go on inside their own handlers, so there is never one to restart.
-fn restart_syscall(_: &Task) -> Result<()> {
-    Err(EINTR)
 }

@@ -3,8 +3,8 @@
 //!
 //! Using an fd locks only its own slot. The lock on the numbers comes before a slot's.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use once_cell::race::OnceBox;
 use zerocopy::{FromBytes, IntoBytes};
@@ -49,12 +49,21 @@ pub(crate) struct OpenFd {
     pub close_on_exec: bool,
 }
 
+/// The other processes that share a table, each of which has a copy of it.
+pub(crate) trait Peers: Send + Sync {
+    /// Returns whether none of them had the number.
+    fn take(&self, number: usize) -> bool;
+
+    fn free(&self, number: usize);
+}
+
 /// The numbers that are open or reserved.
 #[derive(Default)]
 struct Taken {
     bits: Vec<u64>,
     /// No word before this one has a free bit.
     first_free: usize,
+    peers: Option<Arc<dyn Peers>>,
 }
 
 impl Taken {
@@ -83,16 +92,23 @@ impl Taken {
     }
 
     fn free(&mut self, number: usize) {
+        self.peers.as_ref().inspect(|peers| peers.free(number));
+        self.free_here(number);
+    }
+
+    fn free_here(&mut self, number: usize) {
         self.bits[number / 64] &= !(1 << (number % 64));
         self.first_free = self.first_free.min(number / 64);
     }
 }
 
+#[derive(Default)]
 pub(crate) struct FdTable {
     chunks: [OnceBox<Box<[Slot]>>; CHUNKS],
     /// The address of each chunk, or 0.
     addresses: [AtomicU64; CHUNKS],
     taken: Mutex<Taken>,
+    has_had_peers: AtomicBool,
 }
 
 /// A table as one process uses it.
@@ -211,6 +227,35 @@ impl FdTable {
         taken.free(fd.0 as usize);
         Ok(entry.file)
     }
+
+    /// From now on, a new fd has a number that `peers` do not have either.
+    pub fn share_with(&self, peers: Option<Arc<dyn Peers>>) {
+        self.has_had_peers.fetch_or(peers.is_some(), Relaxed);
+        self.taken.lock().peers = peers;
+    }
+
+    /// Makes an fd what it is in another table, and returns the file that it had. No peer is told.
+    pub fn copy_in(&self, fd: Fd, new: Option<(Arc<File>, bool)>) -> Option<Arc<File>> {
+        let (mut taken, number) = (self.taken.lock(), fd.0 as usize);
+        taken.take(number);
+        if new.is_none() {
+            taken.free_here(number);
+        }
+        let new = new.map(|(file, close_on_exec)| Descriptor { file, close_on_exec });
+        self.make_slot(fd).change(|slot| core::mem::replace(slot, new)).map(|old| old.file)
+    }
+
+    pub fn fill(&self, fds: Vec<OpenFd>) {
+        for OpenFd { fd, file, close_on_exec } in fds {
+            self.copy_in(fd, Some((file, close_on_exec)));
+        }
+    }
+
+    /// Empties it, and returns the files.
+    pub fn drain(&self) -> Vec<Arc<File>> {
+        self.share_with(None);
+        self.list().into_iter().filter_map(|open| self.copy_in(open.fd, None)).collect()
+    }
 }
 
 impl<'a> Files<'a> {
@@ -222,7 +267,12 @@ impl<'a> Files<'a> {
     /// Takes the lowest free number that is at least `min`.
     pub fn reserve_from(self, min: u32) -> Result<Reserved<'a>> {
         let mut taken = self.taken.lock();
-        let number = taken.lowest_free(min as usize);
+        let mut number = taken.lowest_free(min as usize);
+        while (number as u64) < self.limit()
+            && taken.peers.as_ref().is_some_and(|it| !it.take(number))
+        {
+            number = taken.lowest_free(number + 1);
+        }
         if number as u64 >= self.limit() {
             return Err(EMFILE.because("RLIMIT_NOFILE leaves no free fd"));
         }
@@ -245,6 +295,7 @@ impl<'a> Files<'a> {
             return Err(EBADF);
         }
         let mut taken = self.taken.lock();
+        taken.peers.as_ref().inspect(|peers| _ = peers.take(fd.0 as usize));
         self.make_slot(fd).change(|slot| {
             if !taken.take(fd.0 as usize) && slot.is_none() {
                 return Err(EBUSY);
@@ -262,18 +313,20 @@ impl State for FdTable {
     }
 
     fn restore(fds: Self::Image) -> Self {
-        let (chunks, addresses, taken) = Default::default();
-        let table = Self { chunks, addresses, taken };
-        for OpenFd { fd, file, close_on_exec } in fds {
-            table.taken.lock().take(fd.0 as usize);
-            table.make_slot(fd).change(|slot| *slot = Some(Descriptor { file, close_on_exec }));
-        }
+        let table = Self::default();
+        table.fill(fds);
         table
     }
 
-    fn forked(&self) {}
+    fn forked(&self) {
+        // Even taking a lock would be a write, and a page fault after each fork.
+        if self.has_had_peers.load(Relaxed) {
+            self.share_with(None);
+        }
+    }
 
     fn executed(&self) {
+        self.share_with(None);
         for open in self.list().into_iter().filter(|open| open.close_on_exec) {
             // The host closes in one go what the checkpoint does not name.
             core::mem::forget(self.remove(open.fd));

@@ -1,20 +1,24 @@
-//! A process's working directory and root, which Linux keeps in its `fs_struct`.
+//! A thread's working directory and root, which Linux keeps in its `fs_struct`.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::dentry::Dentry;
-use super::label::Label;
+use super::label::{Label, LabelCell};
 use crate::base::prelude::*;
 use crate::base::schema;
+use crate::base::span::address_of;
 use crate::base::state::{HostFds, Outcome, State, decode, encode};
 
 /// A snapshot keeps a changed root among a process's subsystems, under this name.
 const ROOT: &str = "root";
 
+#[derive(Default)]
 pub(crate) struct FsContext {
     /// By [`Which`].
     directories: Mutex<[Held; 2]>,
+    /// What other processes see of them. That of the root is unset without `chroot`.
+    labels: [LabelCell; 2],
     changes: AtomicU64,
 }
 
@@ -24,6 +28,7 @@ pub(crate) enum Which {
     Root,
 }
 
+#[derive(Default)]
 struct Held {
     /// It has a host fd of its own. `None` is the instance's root.
     dentry: Option<Dentry>,
@@ -68,16 +73,26 @@ impl FsContext {
         view.changes == self.changes.load(Acquire)
     }
 
-    /// `show` is given the new label, under the lock.
-    pub fn set(&self, which: Which, dentry: Dentry, show: impl FnOnce(Label)) {
-        let (mut directories, new) = (self.directories.lock(), Held::new(Some(dentry)));
-        show(new.label());
+    /// `None` is the instance's root.
+    pub fn set(&self, which: Which, dentry: Option<Dentry>) {
+        let (mut directories, new) = (self.directories.lock(), Held::new(dentry));
+        self.labels[which as usize].set(new.label());
         directories[which as usize] = new;
         self.changes.fetch_add(1, Release);
     }
 
-    pub fn label(&self, which: Which) -> Label {
-        self.directories.lock()[which as usize].label()
+    pub fn fill(&self, [working, root]: [Option<Dentry>; 2]) {
+        self.set(Which::Working, working);
+        self.set(Which::Root, root);
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Acquire)
+    }
+
+    /// The address of two [`Label`]s, by [`Which`].
+    pub fn labels(&self) -> u64 {
+        address_of(&self.labels)
     }
 
     /// The changed root that [`State::save`] has stored.
@@ -94,7 +109,9 @@ impl State for FsContext {
     }
 
     fn restore(directories: Self::Image) -> Self {
-        Self { directories: Mutex::new(directories.map(Held::new)), changes: AtomicU64::new(0) }
+        let this = Self::default();
+        this.fill(directories);
+        this
     }
 
     fn forked(&self) {}

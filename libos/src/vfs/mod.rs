@@ -34,7 +34,7 @@ pub(crate) use self::dentry::Dentry;
 pub(crate) use self::devices::{open_device, open_known_device};
 pub(crate) use self::entries::{Located, locate, locate_globally};
 pub(crate) use self::fast_lookup::{FastLookup, StatCache};
-pub(crate) use self::fd_table::{FdTable, Files, OpenFd, Reserved};
+pub(crate) use self::fd_table::{FdTable, Files, OpenFd, Peers, Reserved};
 pub(crate) use self::file::{
     Appearance, Executable, File, FileOperations, Location, Mapper, Operation, Transfer,
 };

@@ -61,7 +61,8 @@ calls! {
     SYS_socket SYS_socketpair SYS_splice SYS_statx SYS_symlinkat SYS_sync SYS_sync_file_range
     SYS_syncfs SYS_sysinfo SYS_tee SYS_tgkill SYS_time SYS_timer_create SYS_timer_delete
     SYS_timer_settime SYS_timerfd_create SYS_timerfd_gettime SYS_timerfd_settime SYS_truncate
-    SYS_umask SYS_uname SYS_unlinkat SYS_utimensat SYS_vmsplice SYS_waitid SYS_write
+    SYS_umask SYS_uname SYS_unlinkat SYS_unshare SYS_utimensat SYS_vmsplice SYS_waitid
+    SYS_write
 }
 
 #[cfg(test)]

@@ -280,6 +280,10 @@ impl Block {
     /// Ends this thread. What the host still had for it alone ends with it, as on Linux.
     pub(crate) fn exit(&self, status: u8) -> ! {
         self.drop_guest();
+        self.exit_without_guest(status)
+    }
+
+    pub(crate) fn exit_without_guest(&self, status: u8) -> ! {
         self.retire();
         // A vfork child that was never retired may be using the heap for ever.
         if !self.is_vfork_child.get() && self.vfork_children.get() == 0 {

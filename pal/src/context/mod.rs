@@ -9,5 +9,5 @@ mod gs;
 pub(crate) mod inbox;
 pub(crate) mod spawn;
 
-pub use block::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};
 pub(crate) use block::{Block, Event, Inheritance, RUNNING, current};
+pub use block::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};

@@ -97,8 +97,8 @@ pub(crate) fn receive(
     receive_many(socket, bytes, most, flags).map(|(len, mut fds)| (len, fds.pop()))
 }
 
-/// How many fds [`peek`] takes.
-pub(crate) const MOST: usize = 8;
+/// How many fds one message can hold: Linux's `SCM_MAX_FD`.
+pub(crate) const MOST: usize = 253;
 
 /// The next message with copies of its fds. It does not wait.
 pub(crate) fn peek(socket: &HostFd, bytes: &mut [u8]) -> Result<(usize, Vec<HostFd>)> {

@@ -1,15 +1,22 @@
 //! Reaching into host processes. The host allows it where it would allow a debugger.
 
+use crate::abi::Timespec;
 use crate::errno::{EBADF, EFAULT, ESRCH, Result};
 use crate::fd::HostFd;
 use crate::guest::{GuestAddr, Sink};
+use crate::host::retry;
 use crate::pid::HostPid;
 use crate::system::procfs::{HostTask, Source};
 
 /// Whether a process has ended, be it reaped or not.
 pub fn has_ended(process: HostPid) -> bool {
+    ends_within(process, Timespec::ZERO)
+}
+
+/// Like [`has_ended`], after waiting up to `time` for that. It is not interrupted.
+pub fn ends_within(process: HostPid, time: Timespec) -> bool {
     match super::open_pidfd(process, 0) {
-        Ok(pidfd) => pidfd.is_readable_within(crate::abi::Timespec::ZERO) == Ok(true),
+        Ok(pidfd) => retry(|| pidfd.is_readable_within(time)) == Ok(true),
         Err(error) => error == ESRCH,
     }
 }

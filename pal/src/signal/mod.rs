@@ -48,11 +48,18 @@ pub fn receive() -> Option<Received> {
 /// It travels under its own number where it can, so that the host merges, cancels and continues as
 /// Linux does. The last word of `info.fields`, which no sender may fill, says what it is.
 pub fn send(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
-    let mut wire = SigInfo { for_thread: thread.is_some().into(), ..*info };
+    let is_carried = info.signal != 0 && bit(info.signal) & (SYNCHRONOUS | bit(KICK)) != 0;
+    send_as(if is_carried { CARRIER } else { info.signal }, process, thread, info)
+}
+
+/// Like [`send`], but the host does not act on it, even if it is SIGSTOP, and keeps the order.
+pub fn carry(process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
+    send_as(CARRIER, process, thread, info)
+}
+
+fn send_as(signal: i32, process: HostPid, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
+    let mut wire = SigInfo { signal, for_thread: thread.is_some().into(), ..*info };
     wire.fields[3] = u64::from(FROM_GUEST) << 32 | u64::from((info.code << 8 | info.signal) as u32);
-    if info.signal != 0 && bit(info.signal) & (SYNCHRONOUS | bit(KICK)) != 0 {
-        wire.signal = CARRIER;
-    }
     queue(process, thread, &wire)
 }
 

@@ -12,14 +12,14 @@ use crate::fd::{HostFd, Inherited, rights};
 
 /// The `SO_RCVLOWAT` of an envelope. It keeps us from peeking at any other socket.
 const MARK: i32 = 0x5ed6_e0e1;
-const LONGEST: usize = 8 << 10;
+const LONGEST: usize = 16 << 10;
 
 /// `fds` are those that `bytes` name. Whoever gets the envelope can read both.
 pub fn seal(bytes: &[u8], fds: &Inherited) -> Result<HostFd> {
     let message = postcard::to_allocvec(&(fds.numbers(), bytes)).ok();
     let message = message.filter(|it| it.len() <= LONGEST && fds.numbers().len() <= rights::MOST);
     let lent: Vec<_> = fds.numbers().iter().map(|&fd| ManuallyDrop::new(HostFd(fd))).collect();
-    let [envelope, peer] = rights::socket_pair(UNIX, libc::SOCK_SEQPACKET as u32, 0)?;
+    let [envelope, peer] = pair()?;
     rights::send(
         peer.0,
         &message.ok_or(EMSGSIZE)?,
@@ -45,4 +45,14 @@ pub fn open(envelope: &HostFd) -> Result<Option<Contents>> {
         Ok((numbers, bytes)) => Ok(Some((bytes.to_vec(), numbers.into_iter().zip(fds).collect()))),
         Err(_) => Ok(None),
     }
+}
+
+/// The first message in `socket`, which stays there: its bytes, and a copy of its one fd.
+pub fn peek_at(socket: &HostFd, bytes: &mut [u8]) -> Result<HostFd> {
+    rights::peek(socket, bytes)?.1.pop().ok_or(EMFILE)
+}
+
+/// Two ends between which the LibOS's own messages go, whatever the broker's duties are.
+pub fn pair() -> Result<[HostFd; 2]> {
+    rights::socket_pair(UNIX, libc::SOCK_SEQPACKET as u32, 0)
 }

@@ -34,8 +34,8 @@ pub const SYSTEM_FILES: Names = Names(
 
 /// The files in `/proc/PID` and `/proc/PID/task/TID`.
 pub const TASK_FILES: Names = Names(
-    "children comm coredump_filter io limits maps oom_adj oom_score oom_score_adj schedstat smaps \
-     stat statm status timerslack_ns wchan",
+    "children comm coredump_filter io limits maps mem oom_adj oom_score oom_score_adj pagemap \
+     sched schedstat smaps stat statm status syscall timerslack_ns wchan",
 );
 
 /// The files in `/proc/net`.
@@ -224,7 +224,7 @@ mod tests {
             Source::Setting("kernel/yamaha"),
             Source::Setting("kernel/yama/../hostname"),
             Source::Hardware("devices/system"),
-            Source::Task(task, "mem"),
+            Source::Task(task, "environ"),
             Source::System(""),
             Source::Device("null random"),
         ];

@@ -7,21 +7,23 @@ use core::any::Any;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::abi::Registers;
-pub use crate::context::entry::make_syscall;
-pub use crate::context::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};
 pub use crate::context::callbacks::{Guest, Reply};
+pub use crate::context::entry::make_syscall;
 use crate::context::{Block, RUNNING, current, spawn};
+pub use crate::context::{MARK, MARK_SLOT, SYSCALL_ENTRY_SLOT};
 use crate::errno::Result;
 use crate::guest::GuestAddr;
 use crate::layout;
 use crate::pid::HostPid;
 pub use crate::pid::host_tid;
 
-/// Starts a thread that runs `guest` with the caller's vector state and these registers.
+/// Starts a thread that runs `guest` with the caller's vector state and these registers. It has
+/// the caller's umask and host working directory, or with `shares_fs` false, copies of them.
 pub fn spawn(
     guest: Box<dyn Guest>,
     registers: &Registers,
     fs: Option<GuestAddr>,
+    shares_fs: bool,
 ) -> Result<HostPid> {
     assert!(layout::is_guest_process());
     let block = Block::obtain()?;
@@ -29,7 +31,7 @@ pub fn spawn(
     block.set_guest(guest);
     let tls = fs.map_or(0, |_| libc::CLONE_SETTLS);
     let flags = libc::CLONE_VM
-        | libc::CLONE_FS
+        | if shares_fs { libc::CLONE_FS } else { 0 }
         | libc::CLONE_FILES
         | libc::CLONE_SIGHAND
         | libc::CLONE_THREAD
@@ -54,6 +56,17 @@ pub fn spawn(
 pub fn exit_on_return(status: u8) {
     current().exit_status.set(Some(status));
     want_attention();
+}
+
+/// Ends the current thread at once. What its frames and its guest own is never dropped.
+pub fn exit_now() -> ! {
+    current().exit_without_guest(0)
+}
+
+/// Gives the thread a umask and a host working directory of its own.
+pub fn unshare_fs() -> Result<()> {
+    // SAFETY: takes no pointer.
+    unsafe { host!(SYS_unshare, libc::CLONE_FS) }.map(drop)
 }
 
 /// Has [`Guest::attention`] called before the guest runs again, and refuses to sleep until then.

@@ -1,7 +1,7 @@
 //! What `execve` does to credentials, as in Linux's `bprm_fill_uid` and `cap_bprm_creds_from_file`.
 
 use super::Credentials;
-use super::capabilities::{ALL_CAPABILITIES, SecureBits};
+use super::capabilities::{ALL_CAPABILITIES, Capability, SecureBits};
 use crate::base::prelude::*;
 
 /// What a program's file gives to whoever executes it.
@@ -57,7 +57,8 @@ impl Credentials {
         !is_root || sets.bounding != ALL_CAPABILITIES || sets.ambient != 0
     }
 
-    pub fn executed(&self, grant: Grant) -> Result<Executed> {
+    /// It `is_watched` by a tracer that is not to see a privileged program.
+    pub fn executed(&self, grant: Grant, is_watched: bool) -> Result<Executed> {
         let (old, mut new) = (&self.capabilities, self.clone());
         let (uid, gid) = if self.no_new_privileges { (None, None) } else { (grant.uid, grant.gid) };
         new.uid.effective = uid.unwrap_or(self.uid.effective);
@@ -81,8 +82,10 @@ impl Credentials {
         let has_gained = permitted & !old.permitted != 0;
         let has_other_id =
             new.uid.effective != self.uid.effective || !self.is_in_group(new.gid.effective);
-        if self.no_new_privileges && (has_gained || has_other_id) {
-            (new.uid.effective, new.gid.effective) = (self.uid.real, self.gid.real);
+        if (self.no_new_privileges || is_watched) && (has_gained || has_other_id) {
+            if self.no_new_privileges || !self.can(Capability::CAP_SETUID) {
+                (new.uid.effective, new.gid.effective) = (self.uid.real, self.gid.real);
+            }
             permitted &= old.permitted;
         }
         for ids in [&mut new.uid, &mut new.gid] {

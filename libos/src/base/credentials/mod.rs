@@ -206,7 +206,8 @@ mod tests {
         for no_new_privileges in [false, true] {
             let mut credentials = Credentials { no_new_privileges, ..Credentials::new(0, 0) };
             credentials.capabilities.set([0; 3]).unwrap();
-            let credentials = credentials.executed(exec::Grant::default()).unwrap().credentials;
+            let credentials =
+                credentials.executed(exec::Grant::default(), false).unwrap().credentials;
             assert_eq!(credentials.can(Capability::CAP_KILL), !no_new_privileges);
         }
     }

@@ -1,12 +1,13 @@
-//! What the registry has for a process only once a guest has changed its ids or its limits. It lies
-//! apart from the records, so that other guests never touch its pages.
+//! What the registry has for a process only once a guest has changed its ids or its limits, traced
+//! a thread or shared a table. It lies apart from the records, so that other guests never touch its pages.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::FromBytes;
 
 use super::record::Member;
+use super::tracees::Job;
 use super::{DEPARTED, Registry};
 use crate::base::credentials::Credentials;
 use crate::base::prelude::*;
@@ -56,18 +57,33 @@ pub(crate) struct Annex {
     /// Each counts only if its record's `own_limits` says so.
     pub hard_limits: [AtomicU64; libc::RLIMIT_RTTIME as usize + 1],
     pub soft_thread_limit: AtomicU64,
+    pub job: Job,
+    /// By [`Table`]: a number that all the processes have which share it, or 0.
+    shares: [AtomicU32; Table::ALL.len()],
+}
+
+/// What `clone` can have processes share, besides memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Table {
+    Files,
+    Fs,
+    Actions,
+}
+
+impl Table {
+    pub const ALL: [Self; 3] = [Self::Files, Self::Fs, Self::Actions];
 }
 
 sedge_pal::shareable!(Roles { 0 });
-sedge_pal::shareable!(Annex { roles, hard_limits, soft_thread_limit });
+sedge_pal::shareable!(Annex { roles, hard_limits, soft_thread_limit, job, shares });
 
 impl Registry {
-    pub(crate) fn credentials_address(&self, tid: Pid) -> Option<u64> {
-        Some(self.thread_credentials.get(tid as usize)?.load(Acquire))
+    pub(crate) fn thread_info_address(&self, tid: Pid) -> Option<u64> {
+        Some(self.thread_infos.get(tid as usize)?.load(Acquire))
     }
 
-    pub(crate) fn set_credentials_address(&self, tid: Pid, address: u64) {
-        self.thread_credentials.get(tid as usize).inspect(|word| word.store(address, Release));
+    pub(crate) fn set_thread_info_address(&self, tid: Pid, address: u64) {
+        self.thread_infos.get(tid as usize).inspect(|word| word.store(address, Release));
     }
 
     #[inline]
@@ -81,6 +97,27 @@ impl Registry {
 
     pub(crate) fn annex(&self, process: &Member) -> &Annex {
         &self.annexes[process.index]
+    }
+
+    #[inline]
+    pub(super) fn clear_annex(&self, index: usize) {
+        if self.has_traced() {
+            self.annexes[index].job.reset();
+        }
+        if self.has_shared.load(SeqCst) != 0 {
+            self.annexes[index].shares.iter().for_each(|share| share.store(0, SeqCst));
+        }
+    }
+
+    /// The number of those with whom the process shares `table`, or 0.
+    pub(crate) fn share(&self, process: &Member, table: Table) -> u32 {
+        let is_used = self.has_shared.load(SeqCst) != 0;
+        if is_used { self.annex(process).shares[table as usize].load(SeqCst) } else { 0 }
+    }
+
+    pub(crate) fn set_share(&self, process: &Member, table: Table, share: u32) {
+        self.has_shared.store(1, SeqCst);
+        self.annex(process).shares[table as usize].store(share, SeqCst);
     }
 
     /// The user and group as which a process last acted so, unless those were the instance's first.

@@ -6,6 +6,7 @@
 
 mod annex;
 mod record;
+mod tracees;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
@@ -13,10 +14,12 @@ use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 use sedge_pal::AtomicHostPid;
 use zerocopy::FromBytes;
 
-pub(crate) use self::annex::Role;
 use self::annex::{Annex, Roles};
+pub(crate) use self::annex::{Role, Table};
 use self::record::{IdPair, MAX_PROCESSES, pack};
 pub(crate) use self::record::{Member, Record};
+use self::tracees::Answer;
+pub(crate) use self::tracees::{Job, Tracee, TraceeFlags, TraceeState, Tracer};
 use super::ownership::Ownership;
 use super::prelude::*;
 
@@ -46,6 +49,9 @@ pub struct Registry {
     has_other_ids: AtomicU32,
     /// Not zero once a guest may have set the host name or the domain name.
     pub(crate) is_renamed: AtomicU32,
+    /// Not zero once a thread has been traced, or a process has shared a table with another.
+    has_traced: AtomicU32,
+    has_shared: AtomicU32,
     /// The host process that adopts the instance's orphans.
     reaper: AtomicHostPid,
     /// The first process's id, and the host's for the group that the instance was started in.
@@ -59,12 +65,16 @@ pub struct Registry {
     departed: [IdPair; DEPARTED],
     records: [Record; MAX_PROCESSES],
     ids: [AtomicU64; PID_MAX as usize],
-    /// Where each thread but a first one shows its credentials, in the memory of its process.
-    thread_credentials: [AtomicU64; PID_MAX as usize],
+    /// Where each thread but a first one has its `ThreadInfo`, in the memory of its process.
+    thread_infos: [AtomicU64; PID_MAX as usize],
     /// Those of the processes in `departed`, by the guest's ids.
     departed_roles: [Roles; DEPARTED],
     /// One for each record, and one for `init`.
     annexes: [Annex; MAX_PROCESSES + 1],
+    /// A bit for each entry of `tracees` that is in use. These three go by the thread's id.
+    traced: [AtomicU64; PID_MAX as usize / 64],
+    tracees: [Tracee; PID_MAX as usize],
+    answers: [Answer; PID_MAX as usize],
 }
 
 sedge_pal::shareable!(Registry {
@@ -73,6 +83,8 @@ sedge_pal::shareable!(Registry {
     records_used,
     has_other_ids,
     is_renamed,
+    has_traced,
+    has_shared,
     reaper,
     first_group,
     ownership,
@@ -81,10 +93,14 @@ sedge_pal::shareable!(Registry {
     departed,
     records,
     ids,
-    thread_credentials,
+    thread_infos,
     departed_roles,
-    annexes
+    annexes,
+    traced,
+    tracees,
+    answers
 });
+
 /// Who has an id. It is void once the record holds another process, so nobody need clear it.
 struct Holder {
     /// Zero for a process's first thread, whose host id is the process's.
@@ -274,6 +290,7 @@ impl Registry {
             let entry = &self.ids[id as usize];
             let old = entry.load(Acquire);
             if self.holder(old).is_none()
+                && self.tracee(id).is_none()
                 && !(count >= PID_MAX as u64 && self.members().any(names_a_group))
                 && entry.compare_exchange(old, holder(id).pack(), SeqCst, Relaxed).is_ok()
             {
@@ -311,7 +328,9 @@ impl Registry {
         self.records_used.fetch_max(index as u32 + 1, SeqCst);
         let record = &self.records[index];
         record.other_threads.store(0, Relaxed);
+        record.has_dumped.store(0, Relaxed);
         record.has_unlike_threads.store(0, Relaxed);
+        self.clear_annex(index);
         let pid = self.allocate(|pid| Holder { host_tid: HostPid::NONE, index, pid });
         record.ids.set(pid.map_or(FREE, |pid| (pid, unborn)));
         Ok(Member { pid: pid?, host: HostPid::NONE, index, record })

@@ -1,7 +1,7 @@
 //! What the registry has for each process.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use sedge_pal::process::Limit;
 use zerocopy::FromBytes;
@@ -45,9 +45,13 @@ pub(crate) struct Record {
     pub group: IdPair,
     pub session: IdPair,
     pub parent: IdPair,
+    /// The thread of its parent that made it.
+    pub parent_thread: AtomicI32,
     /// Not zero once it has executed a program.
     pub has_executed: AtomicU32,
     pub is_undumpable: AtomicU32,
+    /// Not zero if it has left a core file, which the host knows nothing of.
+    pub has_dumped: AtomicU32,
     /// Its first thread's.
     pub credentials: SharedCredentials,
     /// How many threads it has besides.
@@ -104,8 +108,10 @@ sedge_pal::shareable!(Record {
     group,
     session,
     parent,
+    parent_thread,
     has_executed,
     is_undumpable,
+    has_dumped,
     credentials,
     other_threads,
     has_unlike_threads,

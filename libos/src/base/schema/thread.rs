@@ -62,3 +62,19 @@ pub(crate) struct Call {
     pub end: i64,
     pub took_snapshot: bool,
 }
+
+/// A process keeps a list of these, by thread, among its subsystems.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Seccomp {
+    pub is_strict: bool,
+    pub filters: Vec<Filter>,
+    pub implies_no_new_privileges: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Filter {
+    pub id: u64,
+    /// Each is a `struct sock_filter`.
+    pub program: Vec<u64>,
+    pub flags: u32,
+}

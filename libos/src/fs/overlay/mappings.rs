@@ -25,6 +25,7 @@ use crate::base::schema;
 use crate::base::state::{HostFds, Outcome, State};
 use crate::memory::image::{Traits, mappings};
 use crate::memory::{Content, MapFlags, Placement};
+use crate::process::clone_args::CloneFlags;
 use crate::process::{Subsystem, Task};
 
 /// The `si_code` of a request.
@@ -183,7 +184,7 @@ impl Subsystem for Remapped {
     }
 
     /// It may have been forked too late to be asked.
-    fn child_started(&self, caller: &dyn Caller) {
+    fn child_started(&self, caller: &dyn Caller, _: CloneFlags) {
         self.receive(caller, &plain_info(0, REMAP));
     }
 }

@@ -54,7 +54,8 @@ pub(crate) fn stat(subject: Subject<'_>) -> Result<Text> {
             51 => layout.environment.end as i64,
             _ => {
                 out.push(b" ");
-                out.push(field);
+                let stop = (number == 3).then(|| subject.stop()).flatten();
+                out.push(stop.map_or(field, |state| &state.as_bytes()[..1]));
                 continue;
             }
         };
@@ -83,7 +84,8 @@ pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
     let number = |key| text::value(&host, key).unwrap_or(0);
     let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
     let set = |bits: u64| format!("{bits:016x}");
-    let shown = subject.credentials();
+    let (shown, thread) = (subject.credentials(), subject.thread_info().unwrap_or_default());
+    let tracer = subject.task.registry().tracee(subject.tid).and_then(|tracee| tracee.tracer());
     let ids = |Ids { real, effective, saved, filesystem }| {
         format!("{real}\t{effective}\t{saved}\t{filesystem}")
     };
@@ -96,7 +98,11 @@ pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
             b"PPid" => subject.parent(HostPid::from_raw(number("PPid") as i32)).to_string(),
             b"NSpgid" => record.group.get().0.to_string(),
             b"NSsid" => record.session.get().0.to_string(),
-            b"Ngid" | b"TracerPid" | b"Seccomp" | b"Seccomp_filters" => "0".into(),
+            b"Ngid" => "0".into(),
+            b"State" if let Some(state) = subject.stop() => state.into(),
+            b"TracerPid" => tracer.map_or(0, |tracer| tracer.tid).to_string(),
+            b"Seccomp" => thread.seccomp_mode.to_string(),
+            b"Seccomp_filters" => thread.seccomp_filters.to_string(),
             b"Uid" => ids(shown.uid),
             b"Gid" => ids(shown.gid),
             b"Groups" => {

@@ -10,14 +10,14 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::base::abi::signal::{Action, Handler};
 use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
-use crate::base::registry::Member;
+use crate::base::registry::{Member, TraceeState};
 use crate::base::span::Span;
 use crate::base::text;
 use crate::memory::MemoryInfo;
-use crate::process::proc_info::ProcInfo;
+use crate::process::proc_info::{ProcInfo, ThreadInfo};
 use crate::process::{Task, Thread};
 use crate::vfs;
-use crate::vfs::{Dentry, FdTable, Label};
+use crate::vfs::{Dentry, FdTable, Label, Which};
 
 /// More than any list or command line holds. It bounds what a stale proc_info makes us allocate.
 const LONGEST_SPAN: u64 = 8 << 20;
@@ -49,6 +49,10 @@ pub(crate) struct SpecialMappings {
     pub heap: Range<u64>,
     pub vdso: Range<u64>,
     pub stack: u64,
+}
+
+fn unreadable(error: Errno) -> Errno {
+    if error == EPERM { EACCES } else { ENOENT }
 }
 
 impl<'a> Subject<'a> {
@@ -113,6 +117,22 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// The letter and the words for its state, if the LibOS holds it stopped.
+    pub fn stop(self) -> Option<&'static str> {
+        let registry = self.task.registry();
+        let is_gone = || pal::process::remote::has_ended(self.member.host);
+        let state = match registry.tracee(self.tid).map(|tracee| tracee.state()) {
+            Some(TraceeState::Stopped | TraceeState::Listening) => "t (tracing stop)",
+            None if registry.has_traced()
+                && registry.annex(&self.member).job.stop_signal() != 0 =>
+            {
+                "T (stopped)"
+            }
+            _ => return None,
+        };
+        (!is_gone()).then_some(state)
+    }
+
     pub fn may_inspect(self) -> bool {
         crate::process::remote::may_inspect(self.task, &self.member, self.tid, true)
     }
@@ -123,15 +143,27 @@ impl<'a> Subject<'a> {
 
     /// Gives `ENOENT` if the process has no memory any more.
     fn peek_into(self, address: u64, to: &mut [u8]) -> Result<()> {
-        let copied = match self.is_own() {
-            _ if self.member.is_reaper() => Err(ESRCH),
-            true => pal::guest::read(GuestAddr(address), to),
-            false => pal::process::remote::peek(self.host_tid, address, to),
-        };
-        copied.map_err(|error| if error == EPERM { EACCES } else { ENOENT })
+        self.task.peek_into(&self.member, self.tid, address, to).map_err(unreadable)
     }
 
-    fn peek<T: FromBytes + IntoBytes>(self, address: u64) -> Result<T> {
+    pub fn thread_info(self) -> Result<ThreadInfo> {
+        self.task.thread_info(&self.member, self.tid).map_err(unreadable)
+    }
+
+    /// Whether it has the caller's fd table.
+    fn has_own_fds(self) -> bool {
+        self.is_own()
+            && self.thread_info().is_ok_and(|it| it.fd_labels == self.task.fd_table().labels())
+    }
+
+    /// The label of its working directory or root, or `None` if that is the caller's.
+    fn directory_label(self, which: Which) -> Result<Option<Label>> {
+        let labels = self.thread_info()?.directory_labels;
+        let is_own = self.is_own() && labels == self.task.fs_context().labels();
+        (!is_own).then(|| Ok(self.peek::<[Label; 2]>(labels)?[which as usize])).transpose()
+    }
+
+    pub fn peek<T: FromBytes + IntoBytes>(self, address: u64) -> Result<T> {
         let mut value = T::new_zeroed();
         self.peek_into(address, value.as_mut_bytes()).map(|()| value)
     }
@@ -152,23 +184,14 @@ impl<'a> Subject<'a> {
         self.try_proc_info().unwrap_or_default()
     }
 
-    /// Of another process, only the first thread's own sets can be seen.
     pub fn signals(self) -> Signals {
-        let ProcInfo { process_signals: [actions, shared], thread_signals, .. } = self.proc_info();
+        let ProcInfo { process_signals: [actions, shared], .. } = self.proc_info();
         let Ok(actions) = self.peek::<[Action; 64]>(actions) else { return Signals::default() };
         let set = |is_in: fn(Handler) -> bool| {
             (0..64).filter(|&bit| is_in(actions[bit].handler)).map(|bit| 1 << bit).sum()
         };
         let word = |address| self.peek(address).unwrap_or(0);
-        let [blocked, pending] = if self.is_own() {
-            self.own_thread().map_or([0; 2], |thread| {
-                [thread.signals().mask().0, thread.signals().pending.set().0]
-            })
-        } else if self.tid == self.member.pid {
-            thread_signals.map(word)
-        } else {
-            [0; 2]
-        };
+        let [blocked, pending] = self.thread_info().map_or([0; 2], |info| info.signals.map(word));
         Signals {
             pending,
             shared_pending: word(shared),
@@ -212,22 +235,22 @@ impl<'a> Subject<'a> {
 
     /// The open fds, in order.
     pub fn fds(self) -> Result<Vec<(Fd, Label)>> {
-        match self.try_proc_info() {
+        match self.thread_info() {
             Err(ENOENT) => Ok(Vec::new()),
-            proc_info => FdTable::read_labels(proc_info?.fd_labels, |address, to| {
-                self.peek_into(address, to)
-            }),
+            info => {
+                FdTable::read_labels(info?.fd_labels, |address, to| self.peek_into(address, to))
+            }
         }
     }
 
     pub fn fd(self, fd: Fd) -> Result<Label> {
-        FdTable::read_label(self.try_proc_info()?.fd_labels, fd, |address, to| {
+        FdTable::read_label(self.thread_info()?.fd_labels, fd, |address, to| {
             self.peek_into(address, to)
         })
     }
 
     pub fn status_flags(self, fd: Fd) -> Result<u32> {
-        if self.is_own() {
+        if self.has_own_fds() {
             return self.task.file(fd).or(Err(ENOENT))?.host.status_flags();
         }
         let info = Source::FdInfo(self.host(), self.fd(fd)?.host_fd()).read()?;
@@ -237,7 +260,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn fd_node(self, fd: Fd) -> Result<Dentry> {
-        if self.is_own() {
+        if self.has_own_fds() {
             self.task.file(fd).or(Err(ENOENT)).map(Dentry::from)
         } else {
             self.reach(self.fd(fd)?)
@@ -245,20 +268,20 @@ impl<'a> Subject<'a> {
     }
 
     pub fn directory(self) -> Result<Dentry> {
-        if self.is_own() {
-            vfs::start(self.task, Fd::AT_FDCWD)
-        } else {
-            self.reach(self.try_proc_info()?.directory)
+        match self.directory_label(Which::Working)? {
+            None => vfs::start(self.task, Fd::AT_FDCWD),
+            Some(label) => self.reach(label),
         }
     }
 
     pub fn root(self) -> Result<Dentry> {
-        let changed = match self.is_own() {
-            true => vfs::changed_root(self.task),
-            false if self.member.is_reaper() => None,
-            false => {
-                let label = Some(self.try_proc_info()?.root).filter(Label::is_set);
-                label.map(|label| self.reach(label)).transpose()?
+        let changed = match (!self.member.is_reaper())
+            .then(|| self.directory_label(Which::Root))
+            .transpose()?
+        {
+            Some(None) => vfs::changed_root(self.task),
+            label => {
+                label.flatten().filter(Label::is_set).map(|label| self.reach(label)).transpose()?
             }
         };
         Ok(changed.unwrap_or_else(|| self.task.mounts().root().dentry.clone()))

@@ -55,6 +55,9 @@ pub(crate) struct Patches {
     early_traps: u8,
     /// How often code has been changed.
     generation: u64,
+    /// How many threads are traced. While any is, nothing is patched.
+    #[serde(skip)]
+    pub tracees: u32,
 }
 
 impl Patches {
@@ -93,7 +96,7 @@ impl Patches {
         };
         let sites = sites.into_iter().map(|(at, it)| (at, site(it))).collect();
         let slots = slots.into_iter().map(|(at, it)| (at, patch(it))).collect();
-        Self { sites, slots, pools, early_traps, generation }
+        Self { sites, slots, pools, early_traps, generation, tracees: 0 }
     }
 
     /// Forgets the sites in memory that has been replaced.
@@ -119,7 +122,9 @@ impl Patches {
 pub(crate) fn trapped(memory: &Memory, site: u64) {
     // A call that has nothing to do with memory must not wait for another thread's `mmap`.
     let Some(mut space) = memory.try_lock() else { return };
-    if space.patches.early_traps < TRAPS_BEFORE_ANY_PATCH {
+    if space.patches.tracees > 0 {
+        return;
+    } else if space.patches.early_traps < TRAPS_BEFORE_ANY_PATCH {
         space.patches.early_traps += 1;
         return;
     }
@@ -272,6 +277,32 @@ impl AddressSpace {
             .protect(Protection::READ_WRITE.0)
             .and_then(|()| pal::guest::write(GuestAddr(address), bytes));
         pages.protect(protection.0).and(written)
+    }
+
+    /// Writes as a debugger may: also to pages that are not writable, if they are private. Returns
+    /// how many bytes there were before the first that cannot be written.
+    pub fn write_by_force(&mut self, start: u64, bytes: &[u8]) -> usize {
+        let mut done = 0;
+        while done < bytes.len() {
+            let address = start.wrapping_add(done as u64);
+            let part = &bytes[done..bytes.len().min(done + (PAGE - address % PAGE) as usize)];
+            let area = self.areas.get(&address).cloned();
+            let written = match area {
+                Some(area) if area.content == Content::Trampolines => Err(EFAULT),
+                Some(area)
+                    if !area.is_shared && !area.protection.contains(Protection::PROT_WRITE) =>
+                {
+                    self.unpatch(&(address..address + part.len() as u64));
+                    self.change_code(address, part)
+                }
+                _ => pal::guest::write(GuestAddr(address), part),
+            };
+            if written.is_err() {
+                break;
+            }
+            done += part.len();
+        }
+        done
     }
 
     /// Gives the guest its own code back in `range`.

@@ -53,7 +53,7 @@ impl Start for Child {
 
     fn run(self, task: &Task) {
         task.call().host_return.set(self.host_return);
-        task.subsystems().for_each(|subsystem| subsystem.child_started(task));
+        task.subsystems().for_each(|subsystem| subsystem.child_started(task, self.flags));
         self.return_from_clone(task);
     }
 }

@@ -13,14 +13,16 @@ pub(crate) use self::child::Child;
 pub(crate) use self::thread::{create_thread, spawn_thread};
 use super::checkpoint::Checkpoint;
 use super::clone_args::{CloneArgs, CloneFlags};
+use super::ptrace_hooks::Event;
 use super::signal::deliver::die_if_doomed;
 use super::task::Task;
+use super::thread::Observers;
 use super::{checkpoint, limits};
 use crate::base::abi::signal::SigSet;
 use crate::base::config::ForkMemory;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
-use crate::base::registry::Member;
+use crate::base::registry::{Member, Table};
 use crate::memory::AddressSpace;
 use crate::vfs::{File, Origin};
 
@@ -34,11 +36,7 @@ pub(crate) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     if exit_signal.is_valid() && SigSet::SYNCHRONOUS.has(exit_signal.0) {
         return Err(unsupported(format_args!("exit signal {}", exit_signal.0), EINVAL));
     }
-    let pidfd = args.given(CloneFlags::CLONE_PIDFD, args.pidfd).map(|word| {
-        let reserved = task.files().reserve()?;
-        Out::new(word).write(&reserved.fd).map(|()| reserved)
-    });
-    let pidfd = pidfd.transpose()?;
+    let pidfd = args.reserve_pidfd(task.files())?;
 
     while registry.are_forks_held() {
         pal::thread::yield_now();
@@ -50,6 +48,11 @@ pub(crate) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     } else {
         (parent.pid, parent.host)
     });
+    let maker = if clone_parent { parent.record.parent_thread.load(Relaxed) } else { task.tid() };
+    child.record.parent_thread.store(maker, Relaxed);
+    for table in Table::ALL.into_iter().filter(|&table| args.flags.shares(table)) {
+        registry.set_share(&child, table, registry.share(&parent, table));
+    }
     child.record.group.set(parent.record.group.get());
     child.record.session.set(parent.record.session.get());
     child.record.has_executed.store(0, Relaxed);
@@ -62,10 +65,12 @@ pub(crate) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
     // A signal that was sent before the fork acts before it. Any host call lets such a one in.
     let is_held = registry.are_forks_held();
     pal::process::host_pid();
-    if is_held || pal::thread::take_attention() {
+    // A tracer would see a restart for which no signal is the cause.
+    if is_held || pal::thread::take_attention() && (!task.is_traced() || task.is_interrupted()) {
         registry.remove(&child);
         return Err(Errno::ERESTARTNOINTR);
     }
+    task.tell_ptrace(Event::Cloning(args, child.pid, child.pid));
 
     let fork_options = ForkOptions { exit_signal: args.exit_signal.0 as u8, clone_parent };
     let announce = |host| {
@@ -80,10 +85,26 @@ pub(crate) fn create_process(task: &Task, args: &CloneArgs) -> Result<Pid> {
         true => start_in_shared_memory(task, args, &child, fork_options, announce),
         false if in_place::applies(task, args) => in_place::fork(task, args, &child, fork_options)
             .map(announce)
-            .map(|()| args.tell_parent(child.pid)),
+            .map(|()| tell_of_start(task, args, child.pid)),
         false => start_with_copy(task, args, &child, fork_options, announce),
     };
-    started.inspect_err(|_| registry.remove(&child)).map(|()| child.pid)
+    if started.is_err() {
+        task.tell_ptrace(Event::CloneFailed(child.pid));
+        registry.remove(&child);
+    } else if args.flags.contains(CloneFlags::CLONE_VFORK) {
+        task.tell_ptrace(Event::VforkDone(child.pid));
+    }
+    started.map(|()| child.pid)
+}
+
+fn tell_of_start(task: &Task, args: &CloneArgs, child: Pid) {
+    args.tell_parent(child);
+    task.tell_ptrace(Event::Cloned(args, child));
+}
+
+/// Whether the process may have host fds that a checkpoint of this thread does not name.
+fn has_other_fds(task: &Task) -> bool {
+    task.has_other_threads() || task.is_observed_by(Observers::PEERS)
 }
 
 /// The child holds `release` open until it executes a program or ends.
@@ -110,7 +131,7 @@ fn start_with_copy(
     let release =
         args.flags.contains(CloneFlags::CLONE_VFORK).then(pal::fd::own_pipe).transpose()?;
     let (released, held) = release.unzip();
-    let must_close = task.has_other_threads() || released.is_some();
+    let must_close = has_other_fds(task) || released.is_some();
     if task.config().fork_memory == ForkMemory::Copy {
         let (host, wait_until_loaded) =
             super::fork::copy::fork(task, args, child, fork_options, held)?;
@@ -131,7 +152,7 @@ fn start_with_copy(
         drop(space);
         announce(host);
     }
-    args.tell_parent(child.pid);
+    tell_of_start(task, args, child.pid);
     if let Some(released) = released {
         wait_for_release(task, || released.read(pal::guest::Sink::own(&mut [0])).map(drop));
     }
@@ -146,7 +167,7 @@ fn start_in_shared_memory(
     fork_options: ForkOptions,
     announce: impl FnOnce(HostPid),
 ) -> Result<()> {
-    let (process, must_close) = (&task.process, task.has_other_threads());
+    let (process, must_close) = (&task.process, has_other_fds(task));
     let checkpoint = checkpoint_for(task, args, child, None, None);
     let (bytes, fds) = checkpoint.encode(task, &Child::of(task, args), "vfork");
     let memory = process.memory;
@@ -157,6 +178,7 @@ fn start_in_shared_memory(
     drop(checkpoint);
     let is_released = running.as_ref().map_or(true, |running| {
         announce(running.pid);
+        task.tell_ptrace(Event::Cloned(args, child.pid));
         args.flags.contains(CloneFlags::CLONE_VFORK) && wait_for_release(task, || running.wait())
     });
     if is_released {

@@ -159,6 +159,7 @@ pub(crate) fn pop(task: &Task) -> Result<u64> {
     let now = cpu::registers();
     let context: Context = In::new(GuestAddr(now.rsp)).read()?;
     set_mask(task, context.mask);
+    task.call().restart.set(None);
     let rflags = now.rflags & !GUEST_FLAGS | context.registers.rflags & GUEST_FLAGS;
     task.call().handler_returned(context.registers.rip);
     cpu::set_registers(&Registers { rflags, ..context.registers });

@@ -41,12 +41,29 @@ fn check_permission(task: &Task, target: &Member, tid: Pid, signal: Signal) -> R
 
 /// Whether the LibOS queues this for its own process. The host does what no process can prevent.
 fn is_local(task: &Task, target: &Member, signal: i32) -> bool {
-    target.pid == task.pid() && signal != 0 && !SigSet::UNBLOCKABLE.has(signal)
+    target.pid == task.pid()
+        && signal != 0
+        && (!SigSet::UNBLOCKABLE.has(signal) || is_job_control(task, target, signal))
+}
+
+/// Whether it stops or continues a process for which the LibOS does that.
+fn is_job_control(task: &Task, target: &Member, signal: i32) -> bool {
+    (signal == libc::SIGCONT || signal != 0 && SigSet::STOPPING.has(signal))
+        && task.registry().controls_job(target)
 }
 
 /// As on Linux, a signal does nothing to a pid 1 that has no handler for it.
-fn send_to_other(target: &Member, thread: Option<HostPid>, info: &SigInfo) -> Result<()> {
-    if target.is_reaper() { Ok(()) } else { pal::signal::send(target.host, thread, info) }
+fn send_to_other(
+    task: &Task,
+    target: &Member,
+    thread: Option<HostPid>,
+    info: &SigInfo,
+) -> Result<()> {
+    match is_job_control(task, target, info.signal) {
+        _ if target.is_reaper() => Ok(()),
+        true => pal::signal::carry(target.host, thread, info),
+        false => pal::signal::send(target.host, thread, info),
+    }
 }
 
 /// `RLIMIT_SIGPENDING` bounds the real-time signals that a process queues for itself.
@@ -67,7 +84,7 @@ fn check_room(task: &Task, queue: &Pending, info: &SigInfo) -> Result<()> {
 pub(crate) fn send_to_process(task: &Task, target: &Member, info: &SigInfo) -> Result<()> {
     check_permission(task, target, target.pid, Signal(info.signal))?;
     if !is_local(task, target, info.signal) {
-        return send_to_other(target, None, info);
+        return send_to_other(task, target, None, info);
     }
     check_room(task, &task.process_signals().pending, info)?;
     route::to_process(task, info);
@@ -90,7 +107,7 @@ pub(crate) fn send_to_thread(
     }
     check_permission(task, &target, tid, Signal(info.signal))?;
     if !is_local(task, &target, info.signal) {
-        return send_to_other(&target, Some(host_tid), info);
+        return send_to_other(task, &target, Some(host_tid), info);
     }
     // A main thread that has exited is still there to be signalled, to no effect.
     let Some(thread) = task.threads().get(&tid).cloned() else {
@@ -124,9 +141,10 @@ pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<(
     let is_first = group == registry.first_group.get().0;
     let is_forced = signal.is_valid() && SigSet::UNBLOCKABLE.has(signal.0) && !is_first;
     if is_forced
-        && registry
-            .group(group)
-            .all(|member| check_permission(task, &member, member.pid, signal).is_ok())
+        && registry.group(group).all(|member| {
+            check_permission(task, &member, member.pid, signal).is_ok()
+                && !is_job_control(task, &member, signal.0)
+        })
     {
         let host = crate::process::groups::host_group(task, group)?;
         return pal::signal::send_to_group(host, signal.0);

@@ -43,7 +43,7 @@ pub(crate) fn with_mask<T>(
     match result {
         Err(error) if error.is_interruption() => {
             task.own_signals().saved_mask.set(Some(old));
-            Err(if task.own_signals().claim.get().is_some() {
+            Err(if task.own_signals().claim.get().is_some() || task.is_traced() {
                 EINTR
             } else {
                 Errno::ERESTARTNOINTR

@@ -7,6 +7,7 @@ use sedge_pal::signal::{Received, SigInfo};
 use crate::base::abi::signal::{Handler, SigSet, Signal, plain_info, sender_field};
 use crate::base::prelude::*;
 use crate::base::registry::Role;
+use crate::process::ptrace_hooks::{Event, TIMER_TAG};
 use crate::process::task::Task;
 use crate::process::{Thread, children, groups, log};
 use crate::vfs::OpenFd;
@@ -55,6 +56,9 @@ pub(crate) fn catch_up(task: &Task) -> bool {
 }
 
 fn from_timer(task: &Task, host: &SigInfo) {
+    if host.fields[1] as i32 == TIMER_TAG {
+        return task.tell_ptrace(Event::Timer);
+    }
     let Some((info, is_for_thread)) = task.timers().fired(host) else { return };
     // The host has chosen the thread, if the timer names one.
     if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
@@ -81,6 +85,17 @@ fn from_host(task: &Task, mut info: SigInfo) {
     if is_event && (info.signal == libc::SIGCHLD || child.is_some()) {
         info.fields[0] =
             sender_field(child.unwrap_or(0), child.map_or(uid, |it| user_of(task, it)));
+        let member = child.and_then(|child| task.registry().process(child).ok());
+        if member.is_some_and(|member| children::has_dumped(&member, &info)) {
+            info.code = libc::CLD_DUMPED;
+        }
+        if task
+            .ptrace()
+            .zip(child)
+            .is_some_and(|(it, child)| it.hides_sigchld(task, child, info.code))
+        {
+            return;
+        }
         let action = task.process_signals().action(info.signal);
         if info.signal == libc::SIGCHLD && action.discards_children() {
             children::forget_discarded(task);
@@ -102,15 +117,24 @@ fn from_host(task: &Task, mut info: SigInfo) {
     if is_for_thread { to_thread(task, &task.thread, &info) } else { to_process(task, &info) }
 }
 
-/// Does what sending a signal does at once, and says whether it is then to be queued.
-fn is_worth_queueing(task: &Task, signal: i32, is_blocked: impl FnOnce() -> bool) -> bool {
+/// Does what sending a signal does at once, and says whether it is then to be queued. A tracer of the
+/// thread `tid` sees even one that is ignored.
+fn is_worth_queueing(
+    task: &Task,
+    tid: Pid,
+    signal: i32,
+    is_blocked: impl FnOnce() -> bool,
+) -> bool {
     if signal == libc::SIGCONT {
         task.process_signals().continues.fetch_add(1, SeqCst);
         discard(task, SigSet::STOPPING);
+        task.tell_ptrace(Event::Continued);
     } else if SigSet::STOPPING.has(signal) {
         discard(task, SigSet::of(&[libc::SIGCONT]));
     }
-    let is_wanted = !task.process_signals().action(signal).ignores(signal) || is_blocked();
+    let is_wanted = !task.process_signals().action(signal).ignores(signal)
+        || is_blocked()
+        || task.registry().tracee(tid).is_some();
     if !is_wanted {
         task.timers().discarded(SigSet::of(&[signal]), task.process_signals());
     }
@@ -128,8 +152,8 @@ pub(crate) fn discard(task: &Task, unwanted: SigSet) {
 }
 
 /// Sends a valid signal to a thread of this process.
-pub(super) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
-    if is_worth_queueing(task, info.signal, || thread.signals.mask().has(info.signal)) {
+pub(crate) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
+    if is_worth_queueing(task, thread.tid, info.signal, || thread.signals.mask().has(info.signal)) {
         thread.signals.pending.add(info);
         task.signals_changed(SigSet::of(&[info.signal]));
         if thread.signals.wanted().has(info.signal) {
@@ -139,12 +163,12 @@ pub(super) fn to_thread(task: &Task, thread: &Thread, info: &SigInfo) {
 }
 
 /// Sends a valid signal to this process.
-pub(super) fn to_process(task: &Task, info: &SigInfo) {
+pub(crate) fn to_process(task: &Task, info: &SigInfo) {
     let is_blocked = || {
         let threads = task.threads();
         threads.get(&task.pid()).unwrap_or(&task.thread).signals.mask().has(info.signal)
     };
-    if !is_worth_queueing(task, info.signal, is_blocked) {
+    if !is_worth_queueing(task, task.pid(), info.signal, is_blocked) {
         return;
     }
     task.process_signals().pending.add(info);
@@ -186,7 +210,7 @@ fn parent_ended(task: &Task) {
             fields: [sender_field(parent, user_of(task, parent)), 0, 0, 0],
             ..plain_info(signal, libc::SI_USER)
         };
-        match SigSet::UNBLOCKABLE.has(signal) {
+        match SigSet::UNBLOCKABLE.has(signal) && !task.registry().controls_job(&task.member()) {
             true => _ = pal::signal::send(task.member().host, None, &info),
             false => to_process(task, &info),
         }

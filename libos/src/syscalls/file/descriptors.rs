@@ -1,14 +1,12 @@
 //! Closing and duplicating fds.
 
-use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs::File;
 
 syscalls! { Desc:
     close(fd: Fd);
-    close_range(first: u32, last: u32, flags: CloseRangeFlags),
-        partial("CLOSE_RANGE_UNSHARE needs a process with one thread");
+    close_range(first: u32, last: u32, flags: CloseRangeFlags);
     dup(fd: Fd);
     dup2(old: Fd, new: Fd);
     dup3(old: Fd, new: Fd, flags: DuplicateFlags);
@@ -33,11 +31,8 @@ fn close_range(task: &Task, first: u32, last: u32, flags: CloseRangeFlags) -> Re
     if flags.known().is_err() || first > last {
         return Err(EINVAL);
     }
-    if flags.contains(CloseRangeFlags::CLOSE_RANGE_UNSHARE) && task.has_other_threads() {
-        return Err(unsupported(
-            format_args!("CLOSE_RANGE_UNSHARE in a process with threads"),
-            EINVAL,
-        ));
+    if flags.contains(CloseRangeFlags::CLOSE_RANGE_UNSHARE) {
+        task.unshare_files();
     }
     let files = task.files();
     for fd in (first..=last.min(files.capacity() as u32)).map(|number| Fd(number as i32)) {

@@ -8,6 +8,7 @@ use crate::base::prelude::*;
 use crate::memory::{PAGE, USER_END};
 use crate::process::clone_args::{CloneArgs, CloneFlags};
 use crate::process::{Task, fork};
+use crate::sharing;
 
 abi_newtype!(
     /// `clone`'s first argument, whose lowest byte is the exit signal.
@@ -32,7 +33,7 @@ impl crate::base::abi::Show for FlagsAndSignal {
 
 syscalls! { Process:
     clone(flags: FlagsAndSignal, stack: GuestAddr, parent_tid: GuestAddr, child_tid: GuestAddr, tls: GuestAddr),
-        partial("no new namespaces; no exit signal that a fault can raise; threads share fds, directory and handlers, and processes never do");
+        partial("no new namespaces; no exit signal that a fault can raise; no thread in a process that runs in another's memory");
     clone3(args: In<CloneArgs>, size: usize), partial("as clone; no set_tid or CLONE_INTO_CGROUP");
     fork();
     vfork(), blocking;
@@ -131,19 +132,12 @@ fn create(task: &Task, args: &CloneArgs) -> Result<Pid> {
     if flags.contains(F::CLONE_SETTLS) && args.tls.0 >= USER_END {
         return Err(EPERM);
     }
-    let tables = F::CLONE_FS | F::CLONE_FILES | F::CLONE_SIGHAND;
-    if !flags.contains(F::CLONE_THREAD) {
-        return if flags.intersects(tables) {
-            refuse(EINVAL)
-        } else {
-            fork::create_process(task, args)
-        };
+    match flags.contains(F::CLONE_THREAD) {
+        true if task.borrows_memory() => refuse(EINVAL),
+        true => fork::create_thread(task, args),
+        false if flags.intersects(F::CLONE_FS | F::CLONE_FILES | F::CLONE_SIGHAND) => {
+            sharing::with_child(task, flags, || fork::create_process(task, args))
+        }
+        false => fork::create_process(task, args),
     }
-    if !flags.contains(tables)
-        || flags.intersects(F::CLONE_VFORK | F::CLONE_PIDFD)
-        || task.borrows_memory()
-    {
-        return refuse(EINVAL);
-    }
-    fork::create_thread(task, args)
 }

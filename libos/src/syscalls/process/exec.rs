@@ -6,7 +6,7 @@ use crate::base::abi::{StringList, read_string};
 use crate::base::path::{base_name, join};
 use crate::base::prelude::*;
 use crate::loader::{FOR_EXECUTION, Image, Program, Request};
-use crate::process::exec::{end_other_threads, replace_program};
+use crate::process::exec::{kill_other_threads, replace_program, wait_for_other_threads};
 use crate::process::{Task, limits};
 use crate::vfs::Dentry;
 use crate::{loader, vfs};
@@ -82,6 +82,7 @@ fn execveat(
         if is_by_fd { Dentry::from(program.file.clone()).name(task)? } else { path.to_vec() };
     let name = base_name(name.strip_suffix(b" (deleted)").filter(|_| is_by_fd).unwrap_or(&name));
 
-    end_other_threads(task)?;
+    kill_other_threads(task)?;
+    wait_for_other_threads(task);
     replace_program(task, image, program, name)
 }

@@ -17,7 +17,7 @@ use crate::process::Task;
 
 syscalls! { Process:
     prctl(option: Setting, second: Operand, third: Operand, fourth: Operand, fifth: Operand),
-        partial("seccomp, syscall user dispatch, PR_SET_MDWE, PR_SET_VMA and PR_TSC_SIGSEGV get EINVAL");
+        partial("syscall user dispatch, PR_SET_MDWE, PR_SET_VMA and PR_TSC_SIGSEGV get EINVAL");
 }
 
 constants! {
@@ -107,9 +107,7 @@ fn prctl(
         Setting::PR_GET_AUXV => {
             only_first(2).and_then(|()| copy_auxiliary(task, second.get(), third.get()))
         }
-        Setting::PR_SET_PTRACER => {
-            Request::SetTracer.make([host_tracer(task, second.get())? as u64, 0, 0, 0])
-        }
+        Setting::PR_SET_PTRACER => allow_tracer(task, second.get()),
 
         Setting::PR_GET_DUMPABLE => Ok(task.is_dumpable().into()),
         Setting::PR_SET_DUMPABLE => second.flag().map(|flag| task.set_dumpable(flag)).map(|()| 0),
@@ -131,8 +129,11 @@ fn prctl(
                 .map(u64::from)
         }
 
+        Setting::PR_GET_SECCOMP => Ok(task.thread().seccomp().mode().into()),
+        Setting::PR_SET_SECCOMP => crate::seccomp::install::set_mode(task, second.0, third.get()),
+
         // Each of these has only the one state that it starts in.
-        Setting::PR_GET_TIMING | Setting::PR_GET_SECCOMP => Ok(0),
+        Setting::PR_GET_TIMING => Ok(0),
         Setting::PR_GET_MDWE => only_first(0).map(|()| 0),
         Setting::PR_SET_TIMING if second.0 == libc::PR_TIMING_STATISTICAL as u64 => Ok(0),
         Setting::PR_GET_TSC => answer(libc::PR_TSC_ENABLE),
@@ -177,13 +178,13 @@ fn set_parent_death_signal(task: &Task, signal: u64) -> Result<()> {
     Ok(())
 }
 
-fn host_tracer(task: &Task, pid: Pid) -> Result<i64> {
-    match pid {
-        0 => Ok(0),
-        // Anyone: but only in this instance, whose processes all descend from the reaper.
-        -1 => Ok(task.registry().reaper().raw().into()),
-        _ => task.registry().process(pid).map(|member| member.host.raw().into()).or(Err(EINVAL)),
+/// Every process of the instance may trace this one as it is. The host says whether it has Yama, and
+/// so knows the request.
+fn allow_tracer(task: &Task, pid: Pid) -> Result<u64> {
+    if !matches!(pid, 0 | -1) {
+        task.registry().process(pid).or(Err(EINVAL))?;
     }
+    Request::SetTracer.make([task.registry().reaper().raw() as u64, 0, 0, 0])
 }
 
 /// Returns the size of the whole vector, which ends in `AT_NULL`.

@@ -1,9 +1,13 @@
 //! The calls that look into another process of the instance.
 
+use core::cmp::Ordering;
+
 use sedge_pal::process::remote::{self, Spans};
 
 use crate::base::prelude::*;
+use crate::base::registry::Table;
 use crate::process::Task;
+use crate::process::proc_info::ThreadInfo;
 use crate::process::remote::{inspected, label_of};
 
 syscalls! { Process:
@@ -74,23 +78,36 @@ fn kcmp(
     first_fd: Fd,
     second_fd: u64,
 ) -> Result<u64> {
+    let tids = [first, second];
     let (first, second) = (inspected(task, first)?, inspected(task, second)?);
-    let threads = [first.1, second.1];
+    let (members, threads) = ([first.0, second.0], [first.1, second.1]);
+    let host_fd =
+        |side: usize, fd| label_of(task, &members[side], tids[side], fd).map(|it| it.host_fd());
+    let compare = |table, address: fn(ThreadInfo) -> u64| {
+        let key = |side: usize| -> Result<_> {
+            Ok((members[side].pid, address(task.thread_info(&members[side], tids[side])?)))
+        };
+        let [share, other] = members.map(|member| task.registry().share(&member, table));
+        Ok(match key(0)?.cmp(&key(1)?) {
+            _ if members[0].pid != members[1].pid && share != 0 && share == other => 0,
+            Ordering::Equal => 0,
+            Ordering::Less => 1,
+            Ordering::Greater => 2,
+        })
+    };
     match kind {
         Compared::KCMP_FILE => {
-            let labels = [
-                label_of(&first.0, first.1, first_fd)?,
-                label_of(&second.0, second.1, Fd(second_fd as i32))?,
-            ];
-            remote::compare(threads, kind.0, labels.map(|label| label.host_fd()))
+            let fds = [host_fd(0, first_fd)?, host_fd(1, Fd(second_fd as i32))?];
+            remote::compare(threads, kind.0, fds)
         }
         Compared::KCMP_EPOLL_TFD => {
             let EpollSlot { efd, tfd, toff } = In::new(GuestAddr(second_fd)).read()?;
-            let file = label_of(&first.0, first.1, first_fd)?.host_fd();
-            let in_second = |fd| label_of(&second.0, second.1, fd).map(|label| label.host_fd());
-            let (list, entry) = (in_second(efd)?, in_second(tfd).unwrap_or(-1));
-            remote::compare_with_watched(threads, file, list, entry, toff)
+            let (file, list) = (host_fd(0, first_fd)?, host_fd(1, efd)?);
+            remote::compare_with_watched(threads, file, list, host_fd(1, tfd).unwrap_or(-1), toff)
         }
+        Compared::KCMP_FILES => compare(Table::Files, |info| info.fd_labels),
+        Compared::KCMP_FS => compare(Table::Fs, |info| info.directory_labels),
+        Compared::KCMP_SIGHAND => compare(Table::Actions, |_| 0),
         _ => remote::compare(threads, kind.0, [0; 2]),
     }
 }

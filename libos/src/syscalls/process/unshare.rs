@@ -2,11 +2,12 @@
 
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
+use crate::base::registry::Table;
 use crate::process::Task;
 
 syscalls! { Process:
     unshare(flags: Unshared),
-        partial("namespaces get EPERM, and the threads of a process cannot part their fds or directory");
+        partial("namespaces get EPERM");
 }
 
 flags! {
@@ -19,18 +20,23 @@ flags! {
 
 fn unshare(task: &Task, flags: Unshared) -> Result<()> {
     let needs_one_thread = Unshared::CLONE_THREAD | Unshared::CLONE_SIGHAND | Unshared::CLONE_VM;
-    let per_process = Unshared::CLONE_FS | Unshared::CLONE_FILES | Unshared::CLONE_SYSVSEM;
+    let tables = Unshared::CLONE_FS | Unshared::CLONE_FILES | Unshared::CLONE_SYSVSEM;
     let (flags, is_alone) = (flags.known()?, task.thread_count() == 1);
     if !is_alone && flags.intersects(needs_one_thread | Unshared::CLONE_NEWUSER)
-        || task.borrows_memory() && flags.contains(Unshared::CLONE_VM)
+        || (task.borrows_memory() || task.lends_memory()) && flags.contains(Unshared::CLONE_VM)
+        || task.shares_with_processes(Table::Actions) && flags.contains(Unshared::CLONE_SIGHAND)
     {
         return Err(EINVAL);
     }
-    // A lone thread shares none of these, so it has what it asks for already.
-    let refused = flags - needs_one_thread - if is_alone { per_process } else { Unshared::empty() };
-    if refused.is_empty() {
-        Ok(())
-    } else {
-        Err(unsupported(format_args!("unshare of {refused}"), EPERM))
+    let refused = flags - needs_one_thread - tables;
+    if !refused.is_empty() {
+        return Err(unsupported(format_args!("unshare of {refused}"), EPERM));
     }
+    if flags.contains(Unshared::CLONE_FS) {
+        task.unshare_directory()?;
+    }
+    if flags.contains(Unshared::CLONE_FILES) {
+        task.unshare_files();
+    }
+    Ok(())
 }

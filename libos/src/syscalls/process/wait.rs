@@ -1,17 +1,19 @@
 //! Waiting for children. Zombies are the host's; reaping one frees its guest pid.
 
 use core::fmt::{self, Formatter};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sedge_pal::process::{Children, Usage};
 use sedge_pal::signal::SigInfo;
 
 use crate::base::abi::Show;
-use crate::base::abi::signal::{Signal, sender_field};
+use crate::base::abi::signal::Signal;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
 use crate::process::Task;
-use crate::process::children::forget;
+use crate::process::children::translate;
 use crate::process::groups::host_group;
+use crate::ptrace::wait::{Found, Waiter, Whom};
 
 flags! {
     WaitOptions: u32 { WNOHANG, WSTOPPED, WEXITED, WCONTINUED, WNOWAIT, __WNOTHREAD, __WALL, __WCLONE }
@@ -38,29 +40,35 @@ syscalls! { Process:
         blocking;
 }
 
-fn has_ended(info: &SigInfo) -> bool {
-    matches!(info.code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED)
-}
-
-/// Puts the guest's ids into what the host reported, and frees them if the child is gone.
-fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigInfo {
-    let member = task.registry().by_host(HostPid::from_raw(info.fields[0] as i32));
-    let uid = member.map_or(0, |member| member.record.credentials.get().uid.real);
-    info.fields[0] = sender_field(member.map_or(0, |member| member.pid), uid);
-    if let Some(member) = member.filter(|_| is_reaped && has_ended(&info)) {
-        forget(task, &member);
-    }
-    info
-}
-
 fn wait(
     task: &Task,
-    children: Children<'_>,
+    whom: Whom,
+    children: Result<Children<'_>>,
     options: WaitOptions,
-) -> Result<Option<(SigInfo, Usage)>> {
-    let found = task.block(|| pal::process::wait(children, options.0))?;
+) -> Result<Found> {
+    let waiter = Waiter { task, whom, children, options: options.0 as i32 };
     let is_reaped = !options.contains(WaitOptions::WNOWAIT);
-    Ok(found.map(|(info, usage)| (translate(task, info, is_reaped), usage)))
+    task.thread().is_waiting.store(true, SeqCst);
+    let found = task.block(|| match task.registry().has_traced() {
+        true => waiter.wait(),
+        false => {
+            let found = pal::process::wait(children?, options.0)?;
+            Ok(found.map(|(info, usage)| (translate(task, info, is_reaped), usage)))
+        }
+    });
+    task.thread().is_waiting.store(false, Relaxed);
+    match found {
+        // The signal may be the SIGCHLD for what there is to report.
+        Err(cause) if cause.is_interruption() && task.registry().has_traced() => {
+            let waiter = Waiter { options: waiter.options | libc::WNOHANG, ..waiter };
+            waiter.wait()?.map(Some).ok_or(cause)
+        }
+        found => found,
+    }
+}
+
+fn group_of_caller(task: &Task, group: Pid) -> Pid {
+    if group == 0 { task.member().record.group.get().0 } else { group }
 }
 
 fn one_process(task: &Task, pid: Pid) -> Result<Children<'static>> {
@@ -68,10 +76,8 @@ fn one_process(task: &Task, pid: Pid) -> Result<Children<'static>> {
     member.map(|member| Children::Process(member.host)).ok_or(ECHILD)
 }
 
-/// 0 is the caller's group, to the host as well.
 fn one_group(task: &Task, group: Pid) -> Result<Children<'static>> {
     let (registry, own) = (task.registry(), task.member());
-    let group = if group == 0 { own.record.group.get().0 } else { group };
     // A zombie stays behind when the first group moves on the host.
     let is_left_behind = |member: &Member| {
         member.record.parent.get().1 == own.host
@@ -88,6 +94,14 @@ fn one_group(task: &Task, group: Pid) -> Result<Children<'static>> {
     Ok(zombie.map_or(Children::Group(host), |zombie| Children::Process(zombie.host)))
 }
 
+fn on_host(task: &Task, whom: Whom) -> Result<Children<'static>> {
+    match whom {
+        Whom::Any => Ok(Children::Any),
+        Whom::Thread(pid) => one_process(task, pid),
+        Whom::Group(group) => one_group(task, group),
+    }
+}
+
 fn wait4(
     task: &Task,
     pid: Pid,
@@ -98,12 +112,13 @@ fn wait4(
     if options.known()?.intersects(WaitOptions::WEXITED | WaitOptions::WNOWAIT) {
         return Err(EINVAL);
     }
-    let children = match pid {
-        1.. => one_process(task, pid)?,
-        -1 => Children::Any,
-        _ => one_group(task, pid.checked_neg().ok_or(ESRCH)?)?,
+    let whom = match pid {
+        1.. => Whom::Thread(pid),
+        -1 => Whom::Any,
+        _ => Whom::Group(group_of_caller(task, pid.checked_neg().ok_or(ESRCH)?)),
     };
-    let Some((info, used)) = wait(task, children, options | WaitOptions::WEXITED)? else {
+    let Some((info, used)) = wait(task, whom, on_host(task, whom), options | WaitOptions::WEXITED)?
+    else {
         return Ok(0);
     };
     let value = info.fields[1] as i32;
@@ -135,18 +150,24 @@ fn waitid(
     {
         return Err(EINVAL);
     }
-    let pidfd;
-    let children = match (kind, id) {
-        (IdType::P_ALL, _) => Children::Any,
-        (IdType::P_PID, 1..) => one_process(task, id)?,
-        (IdType::P_PGID, 0..) => one_group(task, id)?,
+    let mut pidfd = None;
+    let whom = match (kind, id) {
+        (IdType::P_ALL, _) => Whom::Any,
+        (IdType::P_PID, 1..) => Whom::Thread(id),
+        (IdType::P_PGID, 0..) => Whom::Group(group_of_caller(task, id)),
         (IdType::P_PIDFD, 0..) => {
-            pidfd = task.file(Fd(id))?;
-            Children::Pidfd(&pidfd.host)
+            let file = pidfd.insert(task.file(Fd(id))?);
+            let target = task
+                .registry()
+                .has_traced()
+                .then(|| crate::objects::pidfd::target(task, file).ok());
+            Whom::Thread(target.flatten().map_or(0, |(_, tid)| tid))
         }
         _ => return Err(EINVAL),
     };
-    let found = wait(task, children, options)?;
+    let children =
+        pidfd.as_ref().map_or_else(|| on_host(task, whom), |it| Ok(Children::Pidfd(&it.host)));
+    let found = wait(task, whom, children, options)?;
     if let (Some((_, used)), Some(usage)) = (&found, usage) {
         usage.write(used)?;
     }

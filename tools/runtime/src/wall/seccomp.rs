@@ -144,6 +144,7 @@ fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
         || allowlist::requests().chain(policy.ioctls.clone()).filter(|it| !is_brokered(it));
     let rule = |call| match call {
         libc::SYS_clone => Rule::RefuseBits(Word::argument(0), NEW_NAMESPACES as u32, EPERM),
+        libc::SYS_unshare => one_of(0, [libc::CLONE_FS as u32], EPERM),
         libc::SYS_ioctl => one_of(1, requests(), ENOTTY),
         libc::SYS_perf_event_open if !policy.allows_perf_events => Rule::Refuse(EACCES),
         libc::SYS_sendmsg => send(2),
@@ -201,7 +202,6 @@ mod tests {
             SYS_shmat,
             SYS_shmget,
             SYS_syslog,
-            SYS_unshare,
         ];
         assert!(super::allowlist::CALLS.contains(&SYS_openat2));
         assert_eq!(forbidden.iter().find(|call| super::allowlist::CALLS.contains(call)), None);
