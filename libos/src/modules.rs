@@ -53,6 +53,7 @@ modules! {
     { calls ptrace::request::SYSCALLS, state ptrace::Watch, state ptrace::Messages, }
     { calls seccomp::install::SYSCALLS, file seccomp::notify::Listener, state seccomp::notify::Received, }
     { state sharing::Shared, }
+    { state crash::Halted, }
     { state snapshot::Requests, dev ("sedge", snapshot::find), }
 
     { calls file::access::SYSCALLS, }

@@ -171,7 +171,7 @@ impl SubsystemType {
     }
 }
 
-const MOST: usize = 14;
+const MOST: usize = 16;
 static TYPES: OnceRef<'static, &[SubsystemType]> = OnceRef::new();
 
 pub(crate) fn register_subsystems(types: &'static &[SubsystemType]) {
