@@ -37,7 +37,7 @@ refused! {
     System, ENOSYS, "the security modules are the host's":
         lsm_get_self_attr lsm_set_self_attr lsm_list_modules;
     Memory, ENOSYS, "the LibOS must be able to read, patch and replace the guest's pages":
-        userfaultfd memfd_secret mseal map_shadow_stack;
+        userfaultfd memfd_secret map_shadow_stack;
     Memory, ENOSYS, "it serves a host's memory manager; madvise and kill do the same for oneself":
         process_madvise process_mrelease;
     Process, ENOSYS, "only 64-bit code runs, without segments of its own": modify_ldt;
