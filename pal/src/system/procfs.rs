@@ -34,8 +34,8 @@ pub const SYSTEM_FILES: Names = Names(
 
 /// The files in `/proc/PID` and `/proc/PID/task/TID`.
 pub const TASK_FILES: Names = Names(
-    "children comm coredump_filter io limits maps mem oom_adj oom_score oom_score_adj pagemap \
-     sched schedstat smaps stat statm status syscall timerslack_ns wchan",
+    "children comm coredump_filter io limits maps mem mountinfo oom_adj oom_score oom_score_adj \
+     pagemap sched schedstat smaps stat statm status syscall timerslack_ns wchan",
 );
 
 /// The files in `/proc/net`.

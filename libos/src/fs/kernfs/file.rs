@@ -9,17 +9,21 @@ use sedge_pal::guest::Source;
 
 use super::Kernfs;
 use super::item::{Content, Item};
+use super::window::Window;
 use crate::base::abi::{Buffers, TransferFlags, Whence};
 use crate::base::caller::Caller;
 use crate::base::prelude::*;
-use crate::base::state::{Outcome, decode, encode};
+use crate::base::state::{Outcome, decode, encode, quoted, refuse};
 use crate::objects::host;
 use crate::process::Task;
 use crate::vfs;
 use crate::vfs::{File, FileOperations, Location, Mapper, Operation, Transfer, VirtualPath};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct KernfsFile(VirtualPath);
+pub(crate) struct KernfsFile {
+    at: VirtualPath,
+    window: Option<Window>,
+}
 
 /// An open file goes missing only when its process has ended.
 fn gone(error: Errno) -> Errno {
@@ -27,18 +31,18 @@ fn gone(error: Errno) -> Errno {
 }
 
 impl KernfsFile {
-    pub(super) fn open(at: &VirtualPath, flags: i32) -> Result<File> {
+    pub(super) fn open(at: &VirtualPath, flags: i32, window: Option<Window>) -> Result<File> {
         let kept = flags & (O_ACCMODE | O_PATH | O_APPEND | O_NONBLOCK | O_SYNC);
         let host = pal::fd::memfd(b"kernfs", libc::MFD_CLOEXEC)?.reopen_own(kept)?;
-        Ok(File::at(host, at.origin, Self(at.clone())))
+        Ok(File::at(host, at.origin, Self { at: at.clone(), window }))
     }
 
     fn filesystem(&self) -> Result<&'static Kernfs> {
-        (vfs::filesystem_named(&self.0.filesystem)? as &dyn Any).downcast_ref().ok_or(EIO)
+        (vfs::filesystem_named(&self.at.filesystem)? as &dyn Any).downcast_ref().ok_or(EIO)
     }
 
     fn item<'a>(&'a self, caller: &'a dyn Caller) -> Result<Item<'a>> {
-        self.filesystem()?.item(caller, &self.0).map_err(gone)
+        self.filesystem()?.item(caller, &self.at).map_err(gone)
     }
 
     /// Brings the text up to date for a read at `offset`, or else at the file's own. A read that
@@ -46,7 +50,7 @@ impl KernfsFile {
     fn refresh(&self, caller: &dyn Caller, file: &File, offset: Option<u64>) -> Result<()> {
         if !file.is_readable()? {
             return Err(EBADF);
-        } else if self.0.is_directory() {
+        } else if self.at.is_directory() {
             return Err(EISDIR);
         }
         let offset = offset.map_or_else(|| file.host.seek(0, libc::SEEK_CUR as u32), Ok)?;
@@ -73,17 +77,25 @@ impl FileOperations for KernfsFile {
     }
 
     fn save(&self) -> Outcome<Option<Vec<u8>>> {
-        Ok(Some(encode(&self.0.save())))
+        if self.window.is_some() {
+            return refuse(format_args!("{} cannot be saved", quoted(&self.at.path)));
+        }
+        Ok(Some(encode(&self.at.save())))
     }
 
     fn load(saved: &[u8]) -> Outcome<Self> {
-        decode(saved).map(VirtualPath::load).map(Self)
+        decode(saved).map(VirtualPath::load).map(|at| Self { at, window: None })
     }
 
     fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
         how.check(TransferFlags::empty())?;
-        self.refresh(caller, file, how.offset.map(|offset| offset as u64))?;
         let how = Transfer { flags: TransferFlags::empty(), ..how };
+        if let Some(window) = &self.window
+            && file.is_readable()?
+        {
+            return window.read(Task::of(caller), to, how);
+        }
+        self.refresh(caller, file, how.offset.map(|offset| offset as u64))?;
         host::io::read(Task::of(caller), &file.host, to, how)
     }
 
@@ -98,16 +110,23 @@ impl FileOperations for KernfsFile {
         if !file.is_writable()? {
             return Err(EBADF);
         }
-        let bytes = how.check(TransferFlags::empty()).and_then(|_| from.gather(LONGEST))?;
+        how.check(TransferFlags::empty())?;
+        if let Some(window) = &self.window {
+            return window.write(Task::of(caller), from, how.offset);
+        }
+        let bytes = from.gather(LONGEST)?;
         self.item(caller)?.writer.ok_or(EINVAL)?(&bytes).map_err(gone)
     }
 
     fn seek(&self, _: &dyn Caller, file: &File, offset: i64, whence: Whence) -> Result<u64> {
-        file.host.seek(offset, whence.0)
+        match &self.window {
+            Some(window) => window.seek(offset, whence),
+            None => file.host.seek(offset, whence.0),
+        }
     }
 
     fn size(&self, caller: &dyn Caller, _: &File) -> Result<Option<i64>> {
-        Ok((!self.0.is_directory()).then(|| self.item(caller).map_or(0, |item| item.size)))
+        Ok((!self.at.is_directory()).then(|| self.item(caller).map_or(0, |item| item.size)))
     }
 
     /// As on Linux, a file that is made up at each read has no length to set.
@@ -147,7 +166,7 @@ impl FileOperations for KernfsFile {
 
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
         match operation {
-            Operation::Copy if self.0.is_directory() => Err(EISDIR),
+            Operation::Copy if self.at.is_directory() => Err(EISDIR),
             _ => operation.refuse_as_regular(file),
         }
     }
@@ -169,6 +188,6 @@ impl FileOperations for KernfsFile {
     }
 
     fn location(&self) -> Location<'_> {
-        Location::Virtual(&self.0)
+        Location::Virtual(&self.at)
     }
 }

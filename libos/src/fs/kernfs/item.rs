@@ -3,6 +3,7 @@
 use libc::{S_IFCHR, S_IFDIR, S_IFLNK, S_IFREG};
 use sedge_pal::system::procfs::{Names, Source};
 
+use super::window::Window;
 use crate::base::prelude::*;
 use crate::vfs::Link;
 
@@ -35,6 +36,8 @@ pub(crate) enum Content<'a> {
     Directory(Later<'a, Vec<String>>),
     Text(Later<'a, Vec<u8>>),
     Link(Later<'a, Link>),
+    /// It is made when the file is opened.
+    Window(Later<'a, Window>),
     /// The host's device, which the guest can open but not change.
     Device(Source<'a>),
     /// The host's very node, whose mode and times are the guest's to change.
@@ -76,6 +79,10 @@ impl<'a> Item<'a> {
         Self::text(move || source.read())
     }
 
+    pub fn window(open: impl FnOnce() -> Result<Window> + 'a) -> Self {
+        Self::new(S_IFREG | 0o400, Content::Window(Box::new(open)))
+    }
+
     pub fn link(follow: impl FnOnce() -> Result<Link> + 'a) -> Self {
         Self::new(S_IFLNK | 0o777, Content::Link(Box::new(follow)))
     }
@@ -98,6 +105,11 @@ impl<'a> Item<'a> {
 
     pub fn with_writer(self, write: impl FnOnce(&[u8]) -> Result<usize> + 'a) -> Self {
         Self { writer: Some(Box::new(write)), mode: self.mode | 0o200, ..self }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.writer.is_some()
+            || matches!(self.content, Content::Window(_)) && self.mode & 0o200 != 0
     }
 
     /// It fits in 32 bits, as on Linux, and is never 0.

@@ -7,6 +7,7 @@ mod file;
 mod item;
 pub(super) mod mirror;
 pub(crate) mod open_files;
+mod window;
 
 use libc::{O_ACCMODE, O_PATH, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use sedge_pal::fd::Stat;
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 pub(crate) use self::file::KernfsFile;
 use self::item::Content;
 pub(crate) use self::item::Item;
+pub(crate) use self::window::Window;
 use super::host::devices::HostDevices;
 use crate::base::accessor::Accessor;
 use crate::base::caller::Caller;
@@ -111,7 +113,7 @@ impl Kernfs {
                 Err(if self.mutability == Mutability::ReadOnly { read_only() } else { EACCES })
             }
             S_IFDIR if writes || flags & libc::O_CREAT != 0 => Err(EISDIR),
-            S_IFREG if writes && item.writer.is_none() => {
+            S_IFREG if writes && !item.is_writable() => {
                 Err(EACCES.because("Sedge makes this file up, and it cannot be written"))
             }
             _ if item.is_forbidden => Err(EACCES),
@@ -194,10 +196,12 @@ impl FileSystem for Kernfs {
             let host = open_known_device(caller, source, flags, at.origin.below())?;
             return Ok(crate::fs::host::opened(host, at.origin, &at.path));
         }
-        if flags & O_PATH == 0 {
-            self.check_open(at, &item, flags)?;
+        if flags & O_PATH != 0 {
+            return KernfsFile::open(at, flags, None);
         }
-        KernfsFile::open(at, flags)
+        self.check_open(at, &item, flags)?;
+        let window = if let Content::Window(open) = item.content { Some(open()?) } else { None };
+        KernfsFile::open(at, flags, window)
     }
 
     fn enter(&self, _: &dyn Caller, directory: &Dentry) -> Result<Dentry> {

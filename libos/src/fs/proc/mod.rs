@@ -3,7 +3,7 @@
 mod fds;
 pub(crate) mod locks;
 mod maps;
-mod mounts;
+pub(crate) mod mounts;
 pub(crate) mod namespaces;
 mod net;
 mod process;

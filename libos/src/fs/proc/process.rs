@@ -10,12 +10,12 @@ use super::{fds, maps, mounts, namespaces, net, status};
 use crate::base::accessor::{Accessor, READ, WRITE};
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
-use crate::fs::kernfs::Item;
+use crate::fs::kernfs::{Item, Window};
 use crate::process::limits;
 use crate::vfs::{Dentry, Link};
 
 const ENTRIES: &str = "auxv cgroup children cmdline comm coredump_filter cwd environ exe fd fdinfo io limits maps \
-    mountinfo mounts net ns oom_adj oom_score oom_score_adj root schedstat smaps smaps_rollup stat statm status \
+    mem mountinfo mounts net ns oom_adj oom_score oom_score_adj pagemap root schedstat smaps smaps_rollup stat statm status \
     task timerslack_ns wchan";
 /// The host's are right as they are.
 const COPIED: Names = Names("oom_score schedstat wchan");
@@ -73,6 +73,8 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["maps"] => private(Item::text(move || maps::list(subject, "maps")), 0o444),
         ["smaps"] => private(Item::text(move || maps::list(subject, "smaps")), 0o444),
         ["smaps_rollup"] => private(Item::text(move || maps::rollup(subject)), 0o444),
+        ["mem"] => private(window(subject, "mem"), 0o600),
+        ["pagemap"] => private(window(subject, "pagemap"), 0o400),
         ["children"] if subject.is_thread => Item::text(move || children(subject)),
         ["mounts"] => Item::text(move || mounts::mounts(task)),
         ["mountinfo"] => Item::text(move || mounts::mountinfo(task)),
@@ -105,6 +107,13 @@ fn with_owner<'a>(subject: Subject<'a>, mut item: Item<'a>) -> Item<'a> {
     item.is_forbidden |= stat.file_type() != libc::S_IFLNK && !may(READ);
     item.writer = item.writer.filter(|_| may(WRITE));
     item
+}
+
+fn window<'a>(subject: Subject<'a>, name: &'a str) -> Item<'a> {
+    Item::window(move || match subject.member.is_reaper() {
+        true => Err(EACCES),
+        false => Ok(Window::new(subject.file(name).open(libc::O_RDONLY)?, &subject.member)),
+    })
 }
 
 fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {
