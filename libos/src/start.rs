@@ -18,12 +18,12 @@ use crate::base::instance::Instance;
 use crate::base::ownership::Uses;
 use crate::base::path::{base_name, join, names};
 use crate::base::prelude::*;
-use crate::base::registry::Registry;
+use crate::base::registry::{GuestLimit, Registry};
 use crate::base::rundir::RunDir;
-use crate::loader::{FOR_EXECUTION, Image, Program, Request};
+use crate::loader::{Image, Program, Request};
 use crate::process::checkpoint::{self, Checkpoint, Start, restore};
 use crate::process::fork::copy::CopiedChild;
-use crate::process::{Task, World, exec};
+use crate::process::{Task, World, exec, limits};
 use crate::snapshot::Snapshot;
 use crate::vfs::{File, Mounts, OpenFd, Origin};
 use crate::{modules, vfs};
@@ -97,6 +97,9 @@ pub fn start(
     let (soft, hard) = entrypoint.open_files;
     for record in [first.record, &table.init] {
         record.set_open_files_limit(pal::process::Limit { soft, hard });
+        for (which, limit) in GuestLimit::ALL.into_iter().zip(entrypoint.soft_limits) {
+            record.set_soft_limit(which, limit);
+        }
     }
     table.init.credentials.set(Credentials::new(0, 0).shown());
     table.init.is_undumpable.store(1, Relaxed);
@@ -203,6 +206,9 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         mut path, arguments, environment, directory, searches_path, is_in_image, ..
     } = entrypoint;
     crate::trace::mounts(task);
+    if let Err(error) = limits::start(task) {
+        pal::process::fail_with(format_args!("cannot set the limit on the stack: {error}"));
+    }
     if let Err(refusal) = crate::fs::overlay::start(task) {
         pal::process::fail_with(format_args!("cannot mount {}", refusal.0));
     }
@@ -224,7 +230,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
             ))
         }
     }
-    let check = |path: &[u8]| Program::check(task, open(path, FOR_EXECUTION)?);
+    let check = |path: &[u8]| Program::open(task, |how| vfs::open(task, Fd::AT_FDCWD, path, how));
     let is_searched = searches_path && !path.contains(&b'/');
     let found = if is_searched { search(&mut path, &environment, check) } else { check(&path) };
     let is_unknown = is_searched && matches!(found, Err(ENOENT));
@@ -235,7 +241,10 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         )
     });
     match prepared {
-        Ok((image, program)) => exec::replace_program(task, image, program, base_name(&path)),
+        Ok((image, program)) => {
+            image.claim(task);
+            exec::replace_program(task, image, program, base_name(&path))
+        }
         Err(error) => {
             let reason = match error {
                 ENOENT if is_unknown => "it is in no directory of the guest's PATH",
@@ -244,6 +253,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
                     "it is not executable, or it or its interpreter is in neither sgx.trusted_files nor sgx.allowed_files"
                 }
                 EACCES => "it is not an executable file that can be read",
+                ETXTBSY => "it is open for writing",
                 ENOEXEC => "it is neither an x86-64 ELF program nor a #! script",
                 _ => "it cannot be loaded",
             };

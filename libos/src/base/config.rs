@@ -191,4 +191,6 @@ pub struct Entrypoint {
     pub is_in_image: bool,
     /// The soft and hard `RLIMIT_NOFILE`.
     pub open_files: (u64, u64),
+    /// The soft `RLIMIT_FSIZE`, `RLIMIT_DATA`, `RLIMIT_AS` and `RLIMIT_CORE`.
+    pub soft_limits: [u64; 4],
 }

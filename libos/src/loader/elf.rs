@@ -19,14 +19,14 @@ pub(crate) struct Segment {
 }
 
 /// What loading needs. Addresses are as in the file.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Elf {
     pub is_relocatable: bool,
     pub entry: u64,
     pub program_headers: u64,
     pub program_header_count: u16,
     pub alignment: u64,
-    /// Never empty.
+    /// Empty only in the default, which stands for a file whose segments cannot be mapped.
     pub segments: Vec<Segment>,
     pub interpreter: Option<Vec<u8>>,
     pub wants_executable_stack: bool,

@@ -16,7 +16,7 @@ use crate::memory::{
     AddressSpace, Content, Layout, MapFlags, PAGE, Placement, Protection, page_ceiling, page_floor,
     random_pages,
 };
-use crate::process::Task;
+use crate::process::{Task, limits};
 use crate::vfs::File;
 use crate::vfs::copy::MemoryCopy;
 
@@ -67,6 +67,7 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
         host(AT_HWCAP2),
     ];
     let mut layout = stack::build(&mut space, image, auxiliary)?;
+    space.admit(limits::on_memory(task), Placement::ANYWHERE, 0, true)?;
     drop(space);
 
     let relocate = |range: Range<u64>| bias.wrapping_add(range.start)..bias.wrapping_add(range.end);
@@ -104,6 +105,9 @@ fn map_elf(
     file: &HostFd,
     hint: u64,
 ) -> Result<(u64, Range<u64>)> {
+    if elf.segments.is_empty() {
+        return Err(EINVAL);
+    }
     let extent = hull(
         elf.segments.iter().map(|segment| segment.address..segment.address + segment.memory_len),
     );

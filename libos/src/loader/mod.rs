@@ -4,6 +4,7 @@ pub(crate) mod elf;
 mod load;
 mod privileges;
 mod stack;
+mod unreadable;
 
 use sedge_pal::file::path::OpenHow;
 use sedge_pal::guest::Sink;
@@ -39,6 +40,40 @@ pub(crate) struct Image {
     arguments: Vec<Vec<u8>>,
     environment: Vec<Vec<u8>>,
     is_secure: bool,
+    /// It is needed only while `execve` can fail.
+    #[serde(skip)]
+    claim: Claim,
+}
+
+/// What keeps a running program from being written to. One in a read-only mount needs nothing.
+#[derive(Clone, Copy, Default)]
+struct Claim {
+    identity: Option<(u64, u64)>,
+    /// See [`vfs::busy::check_write`] for the files that have none.
+    mount: Option<u32>,
+}
+
+impl Claim {
+    fn of(task: &Task, file: &File, identity: impl FnOnce() -> Option<(u64, u64)>) -> Self {
+        if file.origin.spec(task.config()).is_none_or(|mount| mount.read_only) {
+            return Self::default();
+        }
+        let mount = file.origin.mount.filter(|_| file.operations().place().is_none());
+        Self { identity: identity(), mount }
+    }
+
+    fn publish(self, task: &Task) {
+        task.member().record.set_program(self.identity);
+        self.mount.inspect(|&mount| task.registry().note_program_in(mount));
+    }
+}
+
+/// [`Image::claim`] for a process that has come out of a snapshot.
+pub(crate) fn claim_restored(task: &Task) {
+    if let Some(file) = task.executable() {
+        let identity = || Some(Dentry::from(file.clone()).stat(task).ok()?.identity());
+        Claim::of(task, file, identity).publish(task);
+    }
 }
 
 /// What `execve` was asked to run.
@@ -52,7 +87,7 @@ pub(crate) struct Request {
 }
 
 /// How to open a program. Not waiting matters only for a FIFO, which is then refused.
-pub(crate) const FOR_EXECUTION: OpenHow =
+const FOR_EXECUTION: OpenHow =
     OpenHow::new(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY | vfs::O_EXECUTE);
 
 /// A file that may be executed.
@@ -67,9 +102,14 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Refuses what Linux would not execute.
-    pub fn check(task: &Task, file: File) -> Result<Self> {
-        let file = Arc::new(file);
+    /// Has `open` open a file, and refuses what Linux would not execute.
+    pub fn open(task: &Task, open: impl Fn(OpenHow) -> Result<File>) -> Result<Self> {
+        let open = |how| task.block(|| open(how));
+        let file = Arc::new(match open(FOR_EXECUTION) {
+            Err(EACCES) => unreadable::open(task, open),
+            Err(ENXIO) => Err(EACCES),
+            file => file,
+        }?);
         let dentry = Dentry::from(file.clone());
         let stat = dentry.stat(task)?;
         if stat.file_type() != libc::S_IFREG {
@@ -86,8 +126,9 @@ impl Program {
 }
 
 fn open(task: &Task, path: &[u8]) -> Result<Program> {
-    task.block(|| vfs::open(task, Fd::AT_FDCWD, path, FOR_EXECUTION))
-        .and_then(|file| Program::check(task, file))
+    // Linux takes an empty path for the working directory.
+    let path = if path.is_empty() { b"." } else { path };
+    Program::open(task, |how| vfs::open(task, Fd::AT_FDCWD, path, how))
         .inspect(|_| tracing::debug!(event = "interpreter", path = %Quoted(path), "interpreter {}", Quoted(path)))
 }
 
@@ -192,6 +233,12 @@ impl Start for Image {
 }
 
 impl Image {
+    /// Keeps writers from the program. It comes before the closing of fds, by which others learn
+    /// that `execve` has succeeded.
+    pub fn claim(&self, task: &Task) {
+        self.claim.publish(task);
+    }
+
     /// Follows `#!` lines to an ELF file, which alone decides as whom the program runs.
     pub fn prepare(task: &Task, request: Request) -> Result<(Self, NewProgram)> {
         let Request { program: mut file, path, is_path_usable, mut arguments, environment } =
@@ -203,7 +250,11 @@ impl Image {
         for _ in 0..=SCRIPT_DEPTH {
             let head = Head::read(&file)?;
             if !head.1.starts_with(b"#!") {
-                let program = head.parse()?;
+                let program = match head.parse() {
+                    // Linux finds this out too late to return, and so ends the process.
+                    Err(EINVAL) if task.executable().is_some() => Elf::default(),
+                    program => program?,
+                };
                 let interpreter = program
                     .interpreter
                     .as_ref()
@@ -217,8 +268,18 @@ impl Image {
                     tracee.is_some_and(|it| !it.flags().contains(TraceeFlags::CAPABLE));
                 let executed = task.credentials().executed(grant, is_watched)?;
                 let is_secure = executed.is_secure;
+                let claim = Claim::of(task, &file, || Some(inode.identity));
                 return Ok((
-                    Self { program, copy, interpreter, path, arguments, environment, is_secure },
+                    Self {
+                        program,
+                        copy,
+                        interpreter,
+                        path,
+                        arguments,
+                        environment,
+                        is_secure,
+                        claim,
+                    },
                     NewProgram { file, executed, is_readable: inode.is_readable(task) },
                 ));
             }

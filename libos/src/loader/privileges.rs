@@ -13,13 +13,14 @@ use crate::vfs::Dentry;
 /// A program's file, as the guest sees it.
 pub(super) struct Inode {
     dentry: Dentry,
+    pub identity: (u64, u64),
     mode: u32,
     owners: (u32, u32),
 }
 
 impl Inode {
     pub fn new(dentry: Dentry, stat: &Stat) -> Self {
-        Self { dentry, mode: stat.mode, owners: (stat.uid, stat.gid) }
+        Self { dentry, identity: stat.identity(), mode: stat.mode, owners: (stat.uid, stat.gid) }
     }
 
     pub fn grant(&self, task: &Task) -> Result<Grant> {

@@ -9,11 +9,13 @@ pub(crate) mod flags;
 mod gaps;
 pub(crate) mod image;
 pub(crate) mod keys;
+pub(crate) mod limits;
 pub(crate) mod mlock;
 pub(crate) mod noexec;
 pub(crate) mod patch;
 mod placement;
 pub(crate) mod remap;
+mod seals;
 pub(crate) mod seeds;
 mod sources;
 pub(crate) mod state;
@@ -58,6 +60,13 @@ pub(crate) struct Area {
     pub is_left_out_of_fork: bool,
     /// The host may map parts of it from a snapshot.
     pub is_restored: bool,
+    pub is_sealed: bool,
+}
+
+impl Area {
+    fn is_shared_and_writable(&self) -> bool {
+        self.is_shared && self.protection.contains(Protection::PROT_WRITE)
+    }
 }
 
 pub(crate) fn page_floor(address: u64) -> u64 {
@@ -155,6 +164,11 @@ pub(crate) struct AddressSpace {
     pub patches: Patches,
     /// Whether any area has ever been a restored one.
     has_restored: bool,
+    /// The same for a sealed one, and for one that is shared and writable.
+    has_seals: bool,
+    has_shared: bool,
+    #[serde(skip)]
+    usage: limits::Usage,
     /// Only if forks copy memory.
     #[serde(skip)]
     pub sources: Option<sources::Sources>,
@@ -177,13 +191,25 @@ pub(crate) struct AddressSpace {
 impl AddressSpace {
     #[inline]
     fn publish(&mut self) {
-        self.info = MemoryInfo { heap: (&self.heap).into(), pools: Span::of(&self.patches.pools) };
+        self.info = MemoryInfo {
+            heap: (&self.heap).into(),
+            pools: Span::of(&self.patches.pools),
+            has_shared: self.has_shared.into(),
+        };
     }
 
     /// Notes a mapping that the host has just made.
     pub fn record(&mut self, range: Range<u64>, area: Area) {
         self.patches.forget(&range);
         self.free.remove(range.clone());
+        self.usage.add(range.end - range.start, 0);
+        self.insert(range, area);
+    }
+
+    #[inline]
+    fn insert(&mut self, range: Range<u64>, area: Area) {
+        self.usage.add(0, if area.is_data() { range.end - range.start } else { 0 });
+        self.has_shared |= area.is_shared_and_writable();
         self.areas.insert(range, area);
     }
 
@@ -206,7 +232,7 @@ impl AddressSpace {
         let areas = self.areas_in(range).map(|(range, area)| (range, area.clone()));
         for (range, mut area) in areas.collect::<SmallVec<[_; 4]>>() {
             change(&mut area);
-            self.areas.insert(range, area);
+            self.insert(range, area);
         }
     }
 
@@ -298,6 +324,7 @@ impl AddressSpace {
                 grows_down,
                 is_left_out_of_fork: false,
                 is_restored: false,
+                is_sealed: false,
             },
         );
         self.lock_if_asked(start..start + len, content).map(|()| start)
@@ -329,6 +356,7 @@ impl AddressSpace {
     }
 
     pub fn unmap(&mut self, range: &Range<u64>) -> Result<()> {
+        self.check_unsealed(range)?;
         let frees_source =
             self.sources.is_some() && self.areas_in(range).any(|(_, area)| area.is_shared);
         for run in self.mapped_runs(range) {
@@ -392,4 +420,6 @@ pub(crate) struct MemoryInfo {
     pub heap: Span,
     /// The list of the addresses of the pools of trampolines.
     pub pools: Span,
+    /// Not zero once an area has been shared and writable.
+    pub has_shared: u64,
 }

@@ -51,7 +51,7 @@ fn map_copy(mapping: &Mapping, start: u64) -> Result<()> {
         pal::guest::read(GuestAddr(at), &mut page)?;
         pal::guest::write(GuestAddr(moved(at)), &page).map(|()| page.len())
     };
-    // The guest's limit on the size of files binds one in memory too.
+    // The host's limit on the size of files binds one in memory too.
     let guards = if in_file(backed.end) > pal::process::limit(libc::RLIMIT_FSIZE)?.soft {
         pages.map(Protection::READ_WRITE.0, flags | libc::MAP_ANONYMOUS as u32, None)?;
         copy_pages(&backed, copy_page)?

@@ -3,6 +3,8 @@
 //! It is no [`crate::base::state::State`], since a vfork child shares it, `execve` drops it, and a
 //! checkpoint borrows it under its lock.
 
+use rangemap::RangeMap;
+
 use super::patch::Patches;
 use super::seeds::Seeds;
 use super::{AddressSpace, Area, Content, Layout, Protection, USER_END, unreserved};
@@ -11,6 +13,9 @@ use crate::base::instance::Instance;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{Outcome, refuse};
+
+/// In a stored area's protection, of which only the lowest three bits are Linux's.
+const SEALED: u32 = 1 << 31;
 
 impl AddressSpace {
     /// Completes an address space that is new, or has come out of a checkpoint.
@@ -48,10 +53,13 @@ impl AddressSpace {
     pub fn load(saved: schema::AddressSpace) -> Outcome<Self> {
         let schema::MemoryLayout { stack_top, mappings_top, program } = saved.layout;
         let area = |((start, end), area)| (start < end).then(|| (start..end, Area::load(area)));
-        let Some(areas) = saved.areas.into_iter().map(area).collect() else {
+        let Some(areas) = saved.areas.into_iter().map(area).collect::<Option<RangeMap<_, _>>>()
+        else {
             return refuse("its memory map is damaged");
         };
         Ok(Self {
+            has_seals: areas.iter().any(|(_, area)| area.is_sealed),
+            has_shared: areas.iter().any(|(_, area)| area.is_shared_and_writable()),
             areas,
             layout: Layout { stack_top, mappings_top, program },
             heap: saved.heap,
@@ -68,8 +76,15 @@ impl AddressSpace {
 
 impl Area {
     fn save(&self) -> schema::Area {
-        let Self { content, protection, is_shared, grows_down, is_left_out_of_fork, is_restored } =
-            *self;
+        let Self {
+            content,
+            protection,
+            is_shared,
+            grows_down,
+            is_left_out_of_fork,
+            is_restored,
+            is_sealed,
+        } = *self;
         let content = match content {
             Content::Anonymous => schema::Content::Anonymous,
             Content::File => schema::Content::File,
@@ -78,7 +93,7 @@ impl Area {
             Content::Vdso => schema::Content::Vdso,
             Content::Trampolines => schema::Content::Trampolines,
         };
-        let protection = schema::Protection(protection.0);
+        let protection = schema::Protection(protection.0 | if is_sealed { SEALED } else { 0 });
         schema::Area {
             content,
             protection,
@@ -106,8 +121,17 @@ impl Area {
             schema::Content::Vdso => Content::Vdso,
             schema::Content::Trampolines => Content::Trampolines,
         };
-        let protection = Protection(protection.0);
-        Self { content, protection, is_shared, grows_down, is_left_out_of_fork, is_restored }
+        let (protection, is_sealed) =
+            (Protection(protection.0 & !SEALED), protection.0 & SEALED != 0);
+        Self {
+            content,
+            protection,
+            is_shared,
+            grows_down,
+            is_left_out_of_fork,
+            is_restored,
+            is_sealed,
+        }
     }
 }
 
@@ -134,6 +158,7 @@ mod tests {
             grows_down: no,
             is_left_out_of_fork: no,
             is_restored: no,
+            is_sealed: no,
         }
     }
 
@@ -170,7 +195,11 @@ mod tests {
 
     #[test]
     fn a_map_comes_out_of_a_snapshot_as_it_went_in() {
-        assert!(AddressSpace::load(sample().save()).unwrap().areas == sample().areas);
+        let mut space = sample();
+        space.seal(&pages(1, 3)).unwrap();
+        let loaded = AddressSpace::load(space.save()).unwrap();
+        assert!(loaded.areas == space.areas);
+        assert_eq!(loaded.check_unsealed(&pages(2, 4)), Err(EPERM));
         let mut damaged = sample().save();
         damaged.areas[0].0 = (BASE, BASE);
         assert!(AddressSpace::load(damaged).is_err());

@@ -12,10 +12,11 @@ use crate::base::abi::{Buffers, Hex, TransferFlags};
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{HostFds, Outcome, State, refuse};
+use crate::objects::host::size_limit;
 use crate::process::signal::mask::with_mask;
 use crate::process::{Subsystem, Task};
 use crate::vfs;
-use crate::vfs::File;
+use crate::vfs::{File, Transfer};
 
 syscalls! { Desc:
     io_setup(capacity: u32, context: InOut<GuestAddr>), partial("events come only through io_getevents, not a ring");
@@ -90,8 +91,16 @@ struct Context {
     host: aio::Context,
     /// Its address is the guest's id. libaio looks there for a ring, and finding none makes the call.
     not_a_ring: [u64; 4],
-    /// Each request under way, by its identity, with where the guest has the original.
-    requests: Mutex<BTreeMap<u64, (Arc<Request>, GuestAddr)>>,
+    /// Each request under way, by its identity.
+    requests: Mutex<BTreeMap<u64, Submitted>>,
+}
+
+struct Submitted {
+    request: Arc<Request>,
+    /// Where the guest has it.
+    original: GuestAddr,
+    /// What its event says in the place of the host's result.
+    error: Option<Errno>,
 }
 
 fn find(task: &Task, id: Hex) -> Result<Arc<Context>> {
@@ -155,8 +164,35 @@ fn staged(task: &Task, file: &File, block: &ControlBlock) -> Result<Option<HostF
     file.operations().stage(task, file, start..start + len as u64).map(Some)
 }
 
+/// Cuts a write to what `RLIMIT_FSIZE` allows. With nothing left it gives the error for its event.
+#[cold]
+fn shorten(task: &Task, file: &File, block: &mut ControlBlock) -> Result<Option<Errno>> {
+    let from = match block.aio_lio_opcode {
+        Opcode::IOCB_CMD_PWRITE => Buffers::One(block.aio_buf, block.aio_nbytes as usize),
+        Opcode::IOCB_CMD_PWRITEV => Buffers::Many(block.aio_buf, block.aio_nbytes as usize),
+        _ => return Ok(None),
+    };
+    let how = Transfer { offset: Some(block.aio_offset), flags: block.aio_rw_flags };
+    let Some(room) = size_limit::room(task, file, how)?.filter(|room| from.exceeds(room.len))
+    else {
+        return Ok(None);
+    };
+    // A vector is cut between its parts, unless the first that holds anything is too long.
+    let (parts, mut left) = (from.parts()?, room.len);
+    let fits = |len| left.checked_sub(len).map(|rest| left = rest).is_some();
+    let whole = parts.iter().map(|part| part.iov_len).map(fits).take_while(|&it| it).count();
+    match parts.get(whole).filter(|_| left == room.len) {
+        None => block.aio_nbytes = whole as u64,
+        Some(first) => {
+            block.aio_lio_opcode = Opcode::IOCB_CMD_PWRITE;
+            (block.aio_buf, block.aio_nbytes) = (first.iov_base, left as u64);
+        }
+    }
+    Ok((room.len == 0).then(|| size_limit::exceeded(task)))
+}
+
 fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
-    let block = In::<ControlBlock>::new(original).read()?;
+    let mut block = In::<ControlBlock>::new(original).read()?;
     if block._reserved != 0 {
         return Err(EINVAL);
     }
@@ -165,6 +201,7 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
     let notified = notifies.then(|| task.file(block.aio_resfd)).transpose()?;
     let copy = staged(task, &file, &block)?;
     Out::<u32>::new(original + memoffset::offset_of!(ControlBlock, _key)).write(&0)?;
+    let error = if size_limit::is_set(task) { shorten(task, &file, &mut block)? } else { None };
 
     let operation = Operation {
         transfer_flags: block.aio_rw_flags.0,
@@ -182,7 +219,8 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
         notified,
     ));
     // Another thread may take the event before the host call returns.
-    context.requests.lock().insert(request.identity(), (request.clone(), original));
+    let submitted = Submitted { request: request.clone(), original, error };
+    context.requests.lock().insert(request.identity(), submitted);
     context
         .host
         .submit(&request)
@@ -194,8 +232,9 @@ fn io_cancel(task: &Task, id: Hex, original: In<ControlBlock>, _: GuestAddr) -> 
         return Err(EINVAL);
     }
     let context = find(task, id)?;
-    let request = context.requests.lock().values().find(|(_, at)| *at == original.0).cloned();
-    context.host.cancel(&request.ok_or(EINVAL)?.0)
+    let wanted = |it: &Submitted| (it.original == original.0).then(|| it.request.clone());
+    let request = context.requests.lock().values().find_map(wanted).ok_or(EINVAL)?;
+    context.host.cancel(&request)
 }
 
 fn io_getevents(
@@ -236,7 +275,9 @@ fn io_getevents(
 fn restore_original(context: &Context, pointer: InOut<Event>) -> Result<()> {
     let event = pointer.read()?;
     let request = context.requests.lock().remove(&event.obj);
-    pointer.write(&Event { obj: request.map_or(0, |(_, original)| original.0), ..event })
+    let (obj, error) = request.map_or((0, None), |it| (it.original.0, it.error));
+    let res = error.map_or(event.res, |error| -(error.number() as i64));
+    pointer.write(&Event { obj, res, ..event })
 }
 
 fn io_pgetevents(

@@ -2,18 +2,20 @@
 //!
 //! The host enforces most soft limits. A hard limit that a guest lowers is lowered only in the
 //! registry, so that the guest's root can raise it again. `RLIMIT_NOFILE` bounds the guest's fd
-//! numbers and `RLIMIT_NPROC` counts by the guest's users, so all of these two lies there.
+//! numbers and `RLIMIT_NPROC` counts by the guest's users, so all of these two lies there. The
+//! same goes for each [`GuestLimit`], which the calls that write or map look at.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use libc::{RLIMIT_CPU, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_RTTIME};
+use libc::{RLIMIT_AS, RLIMIT_CPU, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_RTTIME, RLIMIT_STACK};
 use sedge_pal::process as host;
 use sedge_pal::process::Limit;
 
 use super::task::Task;
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
-use crate::base::registry::{Member, PID_MAX};
+use crate::base::registry::{GuestLimit, Member, PID_MAX};
+use crate::memory::limits::Limits;
 
 fn host_id(task: &Task, process: &Member) -> HostPid {
     if process.pid == task.pid() { HostPid::CURRENT } else { process.host }
@@ -21,6 +23,37 @@ fn host_id(task: &Task, process: &Member) -> HostPid {
 
 fn is_own(process: &Member, resource: u32) -> bool {
     process.record.own_limits.load(SeqCst) >> resource & 1 != 0
+}
+
+/// The host grows a stack without asking, so its limit on that stands in for the guest's `RLIMIT_AS`.
+fn largest_stack(process: &Member) -> u64 {
+    /// Sedge needs this much to execute itself again.
+    const LEAST: u64 = 8 << 20;
+    process.record.soft_limit(GuestLimit::AddressSpace).max(LEAST)
+}
+
+/// What bounds the caller's mappings.
+#[inline(always)]
+pub(crate) fn on_memory(task: &Task) -> Limits {
+    let record = task.member().record;
+    let (total, data) =
+        (record.soft_limit(GuestLimit::AddressSpace), record.soft_limit(GuestLimit::Data));
+    Limits { total, data: if data == 0 { hard_data_limit(task) } else { data } }
+}
+
+/// For Valgrind's sake, Linux lets a soft limit of 0 bind only `brk`.
+#[cold]
+fn hard_data_limit(task: &Task) -> u64 {
+    get(task, &task.member(), libc::RLIMIT_DATA).map_or(0, |limit| limit.hard)
+}
+
+/// Fits the host's limits to those that the first process was given.
+pub(crate) fn start(task: &Task) -> Result<()> {
+    let first = task.member();
+    match largest_stack(&first) {
+        u64::MAX => Ok(()),
+        _ => set(task, &first, RLIMIT_STACK, get(task, &first, RLIMIT_STACK)?),
+    }
 }
 
 /// A limit of any process of the instance.
@@ -34,7 +67,12 @@ pub(crate) fn get(task: &Task, process: &Member, resource: u32) -> Result<Limit>
         limit.hard = own.hard_limits[resource as usize].load(Relaxed);
         if resource == RLIMIT_NPROC {
             limit.soft = own.soft_thread_limit.load(Relaxed);
+        } else if resource == RLIMIT_STACK && limit.soft == largest_stack(process) {
+            limit.soft = own.soft_stack_limit.load(Relaxed);
         }
+    }
+    if let Some(which) = GuestLimit::of(resource) {
+        limit.soft = process.record.soft_limit(which);
     }
     Ok(limit)
 }
@@ -47,6 +85,9 @@ pub(crate) fn set(task: &Task, process: &Member, resource: u32, new: Limit) -> R
     if new.hard > hosts.hard && !is_kept {
         return Err(EPERM.because("the host's hard limit is lower"));
     }
+    let (stack, which) = (resource == RLIMIT_AS, GuestLimit::of(resource));
+    let stack = stack.then(|| get(task, process, RLIMIT_STACK)).transpose()?;
+    which.inspect(|&which| process.record.set_soft_limit(which, new.soft));
     let soft = match resource {
         RLIMIT_NOFILE => {
             process.record.set_open_files_limit(new);
@@ -55,30 +96,39 @@ pub(crate) fn set(task: &Task, process: &Member, resource: u32, new: Limit) -> R
         // The host acts on the hard limit too, with SIGKILL.
         RLIMIT_CPU | RLIMIT_RTTIME => return host::prlimit(id, resource, Some(&new)).map(drop),
         RLIMIT_NPROC => hosts.soft.max(new.soft),
+        RLIMIT_STACK => new.soft.min(largest_stack(process)),
+        _ if which.is_some() => hosts.soft,
         _ => new.soft,
     };
     if soft != hosts.soft {
         host::prlimit(id, resource, Some(&Limit { soft, ..hosts }))?;
     }
-    if is_own(process, resource) || (new.soft, new.hard) != (soft, hosts.hard) {
+    if is_own(process, resource) || new.hard != hosts.hard || new.soft != soft && which.is_none() {
         let own = task.registry().annex(process);
         own.hard_limits[resource as usize].store(new.hard, Relaxed);
         if resource == RLIMIT_NPROC {
             own.soft_thread_limit.store(new.soft, Relaxed);
+        } else if resource == RLIMIT_STACK {
+            own.soft_stack_limit.store(new.soft, Relaxed);
         }
         process.record.own_limits.fetch_or(1 << resource, SeqCst);
     }
-    Ok(())
+    stack.map_or(Ok(()), |stack| set(task, process, RLIMIT_STACK, stack))
 }
 
-/// Gives a new child's record the limits that the host does not pass on.
+/// Gives a new child's record the limits that the host does not pass on, and its program.
 pub(super) fn bequeath(task: &Task, child: &Member) {
     let (parent, registry) = (task.member(), task.registry());
     child.record.set_open_files_limit(parent.record.open_files_limit());
+    for which in GuestLimit::ALL {
+        child.record.set_soft_limit(which, parent.record.soft_limit(which));
+    }
+    child.record.set_program(parent.record.program());
     let own = parent.record.own_limits.load(SeqCst);
     if own != 0 {
         let (from, to) = (registry.annex(&parent), registry.annex(child));
         to.soft_thread_limit.store(from.soft_thread_limit.load(Relaxed), Relaxed);
+        to.soft_stack_limit.store(from.soft_stack_limit.load(Relaxed), Relaxed);
         for (from, to) in from.hard_limits.iter().zip(&to.hard_limits) {
             to.store(from.load(Relaxed), Relaxed);
         }

@@ -83,6 +83,7 @@ fn restore_process(
     saved.locks_and_owners.iter().try_for_each(|it| locks::restore(task, it))?;
     task.timers().load(saved.timers, task.registry()).about("a timer")?;
     task.signals_changed(SigSet(!0));
+    crate::loader::claim_restored(task);
     Ok(restore_settings(task, &saved.settings)?)
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn original(name: &[u8]) -> Option<&[u8]> {
 pub(crate) fn check_limit(len: u64) -> Result<()> {
     if len > pal::process::limit(libc::RLIMIT_FSIZE)?.soft {
         tracing::error!(
-            "a copy of a trusted or encrypted file takes {len} bytes, more than RLIMIT_FSIZE allows"
+            "a copy of a trusted or encrypted file takes {len} bytes, more than the host's hard RLIMIT_FSIZE allows"
         );
         return Err(EFBIG);
     }

@@ -3,6 +3,7 @@
 //!
 //! Using an fd locks only its own slot. The lock on the numbers comes before a slot's.
 
+use alloc::collections::BTreeMap;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -109,6 +110,8 @@ pub(crate) struct FdTable {
     addresses: [AtomicU64; CHUNKS],
     taken: Mutex<Taken>,
     has_had_peers: AtomicBool,
+    /// The fds through which signals were asked for, by their host fds. Either may have been closed.
+    signalling: Mutex<BTreeMap<i32, Fd>>,
 }
 
 /// A table as one process uses it.
@@ -160,6 +163,17 @@ fn position(fd: Fd) -> (usize, usize) {
 }
 
 impl FdTable {
+    /// `fd` is about to ask for signals, which name it for as long as its file stays open.
+    pub fn note_signalling(&self, fd: Fd, file: &File) {
+        self.signalling.lock().insert(file.host.number(), fd);
+    }
+
+    /// The guest's number for the host fd that a signal names.
+    pub fn signalled_fd(&self, host: i32) -> Option<Fd> {
+        let noted = self.signalling.lock().get(&host).copied();
+        noted.or_else(|| Some(self.list().iter().find(|it| it.file.host.number() == host)?.fd))
+    }
+
     /// Every open fd, in order, at one moment.
     pub fn list(&self) -> Vec<OpenFd> {
         let taken = self.taken.lock();

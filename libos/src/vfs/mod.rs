@@ -4,6 +4,7 @@
 //! The working directory is locked before the fd table. Neither is held while a file system or a kind
 //! of file is called.
 
+pub(crate) mod busy;
 mod change;
 mod context;
 pub(crate) mod copy;
@@ -55,5 +56,5 @@ pub(crate) use self::owners::give_guest_owners;
 pub(crate) use self::permission::written;
 pub(crate) use self::walk::{
     MAX_LINKS, O_EXECUTE, TO_DIRECTORY, lookup, lookup_as, lookup_globally, lookup_or_links, open,
-    open_dentry, start,
+    open_dentry, open_sparing_programs, start,
 };

@@ -12,6 +12,7 @@ use libc::{
 };
 use sedge_pal::file::path::{self, OpenHow};
 
+use super::busy;
 use super::context::{Context, Place, changed_root};
 use super::dentry::{Dentry, Handle};
 use super::devices::open_device;
@@ -24,6 +25,7 @@ use crate::base::accessor::Accessor;
 use crate::base::owners::Owners;
 use crate::base::path::{goes_up, may_lead_out, split_first, split_last, trim_slashes};
 use crate::base::prelude::*;
+use crate::base::registry::Registry;
 
 pub(crate) const MAX_LINKS: u32 = 40;
 pub(crate) const TO_DIRECTORY: OpenHow = OpenHow::new(O_PATH | O_DIRECTORY);
@@ -50,11 +52,19 @@ impl Found {
 /// May sleep, so call it in `Task::block`.
 #[inline(always)]
 pub(crate) fn open(task: &impl Context, directory: Fd, path: &[u8], how: OpenHow) -> Result<File> {
-    let mut walk = Walk::new(task, how);
-    match walk.start(directory, path)? {
-        Found::Opened(file) => Ok(file),
-        Found::Reached(place) => walk.open_reached(&place),
-    }
+    Walk::new(task, how).open(directory, path)
+}
+
+/// [`open`] for the guest, who may not write to what a process in `registry` is running.
+#[inline(always)]
+pub(crate) fn open_sparing_programs(
+    task: &impl Context,
+    registry: &'static Registry,
+    (directory, path): (Fd, &[u8]),
+    how: OpenHow,
+) -> Result<File> {
+    let programs = busy::writes(how).then_some(registry);
+    Walk { programs, ..Walk::new(task, how) }.open(directory, path)
 }
 
 /// Opens something that has been found already. May sleep.
@@ -124,6 +134,8 @@ struct Walk<'a, C> {
     mounts: &'static Mounts,
     how: OpenHow,
     is_program: bool,
+    /// Set while the file has yet to be told from a running program.
+    programs: Option<&'static Registry>,
     /// See [`Accessor::restricted`].
     who: Option<Accessor>,
     /// See [`changed_root`].
@@ -143,6 +155,7 @@ impl<'a, C: Context> Walk<'a, C> {
             mounts: task.mounts(),
             how: OpenHow { flags: how.flags & !(O_EXECUTE as u64), ..how },
             is_program: has(how, O_EXECUTE),
+            programs: None,
             who: Accessor::restricted(task),
             root: changed_root(task),
             scope: None,
@@ -162,12 +175,43 @@ impl<'a, C: Context> Walk<'a, C> {
         self.start(directory, path).map(|found| found.into_place().into_owned())
     }
 
+    #[inline(always)]
+    fn open(mut self, directory: Fd, path: &[u8]) -> Result<File> {
+        match self.start(directory, path)? {
+            Found::Opened(file) => Ok(file),
+            Found::Reached(place) => self.open_reached(&place),
+        }
+    }
+
+    /// Looks at the end of `path` first, since opening a file may truncate it.
+    #[inline(never)]
+    fn spare_program(
+        &mut self,
+        registry: &'static Registry,
+        at: &Place,
+        path: &[u8],
+    ) -> Result<()> {
+        if !busy::may_lead_to_program(self.task, registry, at, path) {
+            return Ok(());
+        }
+        self.programs = None;
+        let how = OpenHow { resolve: self.how.resolve, ..to_place(!has(self.how, O_NOFOLLOW)) };
+        let (scope, depth, links) = (self.scope.clone(), self.depth, self.links);
+        match (Walk { scope, depth, links, ..Walk::new(self.task, how) }).run(at.clone(), path) {
+            Ok(found) => busy::check_write(self.task, registry, &found.into_place()),
+            Err(_) => Ok(()),
+        }
+    }
+
     fn open_reached(&self, dentry: &Dentry) -> Result<File> {
         let Self { task, how, .. } = *self;
         if has(how, O_CREAT | O_EXCL) {
             return Err(EEXIST);
         } else if let Some(who) = self.who {
             who.check_open(task, dentry, how, self.is_program)?;
+        }
+        if let Some(registry) = self.programs {
+            busy::check_write(task, registry, dentry)?;
         }
         if dentry.virtual_path().is_some_and(|it| is_device(it.mode))
             && is_in_overlay(task.config(), dentry.origin())
@@ -262,6 +306,9 @@ impl<'a, C: Context> Walk<'a, C> {
                 }
                 (_, Some(child)) => Found::Reached(Place::Anchor(&child.dentry)),
                 (_, None) => {
+                    if let Some(all) = self.programs.filter(|it| busy::is_among_programs(it, &at)) {
+                        self.spare_program(all, &at, rest)?;
+                    }
                     let filesystem = self.mounts.filesystem(&at);
                     if !is_last && core::mem::take(&mut may_look_ahead) {
                         // The host's `..` would not stop at a changed root either.

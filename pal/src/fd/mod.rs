@@ -66,6 +66,10 @@ impl Stat {
         self.mode & libc::S_IFMT
     }
 
+    pub fn is_directory(&self) -> bool {
+        self.file_type() == libc::S_IFDIR
+    }
+
     /// What tells this file from every other.
     pub fn identity(&self) -> (u64, u64) {
         (self.device, self.inode)

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use super::fcntl::Control;
 use crate::allowlist::ioctl::{TIOCGPTN, TIOCSCTTY};
 use crate::broker::{self, Duties, EntryChange, Replies, Request};
 use crate::errno::{EACCES, EAGAIN, EEXIST, EINTR, ENAMETOOLONG, ENOENT, ENXIO, Errno, Result};
@@ -191,8 +192,30 @@ impl HostFd {
         read_link_from(libc::AT_FDCWD, self.magic_path().as_bytes())
     }
 
-    /// Whether a process has the file open for writing. Linux before 6.8 cannot tell.
+    /// Whether a process has the file open for writing. This fd is open for reading, and no guest's.
     pub fn is_being_written(&self) -> bool {
+        /// Elsewhere a lease may be refused for a server's reasons.
+        const LOCAL: [i64; 5] = [
+            libc::TMPFS_MAGIC,
+            libc::EXT4_SUPER_MAGIC,
+            libc::XFS_SUPER_MAGIC,
+            libc::BTRFS_SUPER_MAGIC,
+            libc::OVERLAYFS_SUPER_MAGIC,
+        ];
+        // A writer who comes in between breaks the lease, and SIGIO would end the process.
+        let lease = self
+            .control(Control::SetSignal, libc::SIGURG as u64)
+            .and_then(|_| self.control(Control::SetLease, libc::F_RDLCK as u64))
+            .and_then(|_| self.control(Control::SetLease, libc::F_UNLCK as u64));
+        match lease {
+            Ok(_) => false,
+            Err(EAGAIN) if self.statfs().is_ok_and(|it| LOCAL.contains(&(it.magic as i64))) => true,
+            Err(_) => self.is_too_busy_to_execute(),
+        }
+    }
+
+    /// Linux before 6.8 cannot tell.
+    fn is_too_busy_to_execute(&self) -> bool {
         let (empty, unreadable) = (c"".as_ptr(), u64::MAX);
         // SAFETY: Linux opens the file, and then fails on the list of arguments.
         let result =

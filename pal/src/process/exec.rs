@@ -10,7 +10,7 @@ use crate::fd::{self, HostFd, Inherited};
 /// `argv[1]` of a Sedge that is to go on from the checkpoint in the fd that `argv[2]` names.
 pub const RESUME_ARGUMENT: &str = "--resume-checkpoint";
 
-/// A file that survives the host's `execve`, for [`read_checkpoint`]. It is a pipe if the guest's
+/// A file that survives the host's `execve`, for [`read_checkpoint`]. It is a pipe if the host's
 /// `RLIMIT_FSIZE` forbids a memfd.
 fn hold(checkpoint: &[u8]) -> Result<HostFd> {
     if checkpoint.len() as u64 <= limit(libc::RLIMIT_FSIZE)?.soft {

@@ -57,6 +57,7 @@ pub(crate) struct Annex {
     /// Each counts only if its record's `own_limits` says so.
     pub hard_limits: [AtomicU64; libc::RLIMIT_RTTIME as usize + 1],
     pub soft_thread_limit: AtomicU64,
+    pub soft_stack_limit: AtomicU64,
     pub job: Job,
     /// By [`Table`]: a number that all the processes have which share it, or 0.
     shares: [AtomicU32; Table::ALL.len()],
@@ -75,7 +76,14 @@ impl Table {
 }
 
 sedge_pal::shareable!(Roles { 0 });
-sedge_pal::shareable!(Annex { roles, hard_limits, soft_thread_limit, job, shares });
+sedge_pal::shareable!(Annex {
+    roles,
+    hard_limits,
+    soft_thread_limit,
+    soft_stack_limit,
+    job,
+    shares
+});
 
 impl Registry {
     pub(crate) fn thread_info_address(&self, tid: Pid) -> Option<u64> {

@@ -5,6 +5,7 @@
 //! anything here, so every index that is read from it is checked.
 
 mod annex;
+mod programs;
 mod record;
 mod tracees;
 
@@ -16,8 +17,8 @@ use zerocopy::FromBytes;
 
 use self::annex::{Annex, Roles};
 pub(crate) use self::annex::{Role, Table};
+pub(crate) use self::record::{GuestLimit, Member, Record};
 use self::record::{IdPair, MAX_PROCESSES, pack};
-pub(crate) use self::record::{Member, Record};
 use self::tracees::Answer;
 pub(crate) use self::tracees::{Job, Tracee, TraceeFlags, TraceeState, Tracer};
 use super::ownership::Ownership;
@@ -43,6 +44,8 @@ pub struct Registry {
     counter: AtomicU64,
     /// Forks wait until this time on the monotonic clock, or until it is cleared.
     forks_held_until: AtomicI64,
+    /// A bit for each mount, by its index modulo 64, from which a writable program has been run.
+    mounts_with_programs: AtomicU64,
     /// No record at or above this index has been used.
     records_used: AtomicU32,
     /// Not zero once a thread has had another user or group than the instance's first.
@@ -80,6 +83,7 @@ pub struct Registry {
 sedge_pal::shareable!(Registry {
     counter,
     forks_held_until,
+    mounts_with_programs,
     records_used,
     has_other_ids,
     is_renamed,

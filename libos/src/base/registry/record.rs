@@ -62,8 +62,35 @@ pub(crate) struct Record {
     pub own_limits: AtomicU32,
     /// The soft and hard `RLIMIT_NOFILE`.
     pub open_files: [AtomicU64; 2],
+    /// By [`GuestLimit`]. The words are inverted, so that zero is no limit.
+    soft_limits: [AtomicU64; GuestLimit::ALL.len()],
+    /// The device and inode of its program as guests see them, or zeros if nobody can write to that.
+    pub(super) program: [AtomicU64; 2],
     /// The address of its `ProcInfo`, in its own memory.
     pub proc_info: AtomicU64,
+}
+
+/// A soft limit that the host does not know, since it would count what is Sedge's own.
+#[derive(Clone, Copy)]
+pub(crate) enum GuestLimit {
+    FileSize,
+    Data,
+    AddressSpace,
+    Core,
+}
+
+impl GuestLimit {
+    pub const ALL: [Self; 4] = [Self::FileSize, Self::Data, Self::AddressSpace, Self::Core];
+
+    pub fn of(resource: u32) -> Option<Self> {
+        match resource {
+            libc::RLIMIT_FSIZE => Some(Self::FileSize),
+            libc::RLIMIT_DATA => Some(Self::Data),
+            libc::RLIMIT_AS => Some(Self::AddressSpace),
+            libc::RLIMIT_CORE => Some(Self::Core),
+            _ => None,
+        }
+    }
 }
 
 /// A process of the instance, as it was when it was looked up.
@@ -87,6 +114,16 @@ impl Record {
     pub(super) fn creator(&self) -> Option<HostPid> {
         let host = self.ids.get().1.raw();
         (host < 0).then(|| HostPid::from_raw(host.wrapping_neg()))
+    }
+
+    #[inline(always)]
+    pub fn soft_limit(&self, which: GuestLimit) -> u64 {
+        !self.soft_limits[which as usize].load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_soft_limit(&self, which: GuestLimit, limit: u64) {
+        self.soft_limits[which as usize].store(!limit, Relaxed);
     }
 
     /// `RLIMIT_NOFILE`.
@@ -117,5 +154,7 @@ sedge_pal::shareable!(Record {
     has_unlike_threads,
     own_limits,
     open_files,
+    soft_limits,
+    program,
     proc_info
 });

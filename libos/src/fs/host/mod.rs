@@ -1,5 +1,6 @@
 //! The host's own files and directories.
 
+mod acl;
 mod beneath;
 pub(crate) mod devices;
 pub(super) mod guarded;

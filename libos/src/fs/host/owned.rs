@@ -6,6 +6,7 @@ use sedge_pal::file::directory::Name;
 use sedge_pal::file::path::OpenHow;
 use sedge_pal::guest::{Sink, Source};
 
+use super::acl;
 use super::lookup::open_name;
 use crate::base::abi::dirent::{parse_record, records, set_type};
 use crate::base::accessor::{Accessor, SET_ID};
@@ -242,7 +243,7 @@ pub(super) fn get_xattr(
 ) -> Result<usize> {
     match (name == CAPABILITY_XATTR).then(|| capabilities(caller, file)).transpose()?.flatten() {
         Some(value) => to.fill(&value),
-        None => file.host.attribute(name, to),
+        None => acl::get(caller.config(), &file.host, name, to),
     }
 }
 
@@ -271,12 +272,12 @@ pub(super) fn set_xattr(
             (libc::XATTR_REPLACE, None) => Err(ENODATA),
             _ => change_capabilities(caller, file, Some(&parse_file_capabilities(&value)?)),
         };
-    } else if name != b"system.posix_acl_access" || !tracks_owners(caller, file.origin) {
-        return file.host.set_attribute(name, value, flags);
+    } else if name != acl::ACCESS || !tracks_owners(caller, file.origin) {
+        return acl::set(caller.config(), &file.host, (name, value), flags);
     }
     // An access control list sets the permissions too, and `cp` and `sed` set them by one.
     let old = Owners::of(&HostInode::of(caller, file)?.guest_status());
-    file.host.set_attribute(name, value, flags)?;
+    acl::set(caller.config(), &file.host, (name, value), flags)?;
     let inode = HostInode::of(caller, file)?;
     inode.set(Owners { mode: old.mode & !0o777 | inode.status.mode & 0o777, ..old })
 }

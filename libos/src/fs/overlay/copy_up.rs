@@ -8,7 +8,7 @@ use sedge_pal::file::directory::Name;
 use sedge_pal::file::path;
 use sedge_pal::time::clock::Timespec;
 
-use super::layers::{Overlay, below, is_directory, optional, split};
+use super::layers::{Overlay, below, optional, split};
 use super::lower::open_beneath;
 use super::records::{Flags, Inode, id_of_path};
 use super::state::Fingerprint;
@@ -95,8 +95,8 @@ impl Overlay<'_> {
 
     /// Notes that the upper tree has taken over a lower name. The lock is held.
     pub fn take_name(&self, path: &[u8], inode: Inode, stat: &Stat) -> Result<()> {
-        self.records.add_name(path, inode.id, Some(Fingerprint::of(stat)), !is_directory(stat))?;
-        if is_directory(stat) { self.record(split(path).0)? } else { inode }.take_links(1);
+        self.records.add_name(path, inode.id, Some(Fingerprint::of(stat)), !stat.is_directory())?;
+        if stat.is_directory() { self.record(split(path).0)? } else { inode }.take_links(1);
         Ok(())
     }
 
@@ -144,7 +144,7 @@ impl Overlay<'_> {
         for path in paths {
             let Some(stat) = optional(self.layers.lower.stat(&path))? else { continue };
             let (inode, name) = (self.add_record(&path, &stat)?, split(&path).1);
-            if is_directory(&stat) {
+            if stat.is_directory() {
                 self.make_stub(inode, &path, &stat)?;
                 let made = inode.work_name();
                 let made = Name { directory: &self.layers.work, name: made.as_bytes() };

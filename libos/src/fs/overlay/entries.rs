@@ -5,7 +5,7 @@ use sedge_pal::fd::Stat;
 use sedge_pal::time::clock::Timespec;
 
 use super::copy_up::OMIT;
-use super::layers::{below, is_directory, is_dots, optional};
+use super::layers::{below, is_dots, optional};
 use super::lower::open_beneath;
 use super::mount::{Mount, Node, Side};
 use super::records::{Inode, has_other_names};
@@ -65,7 +65,7 @@ impl Mount<'_> {
         let (mut stub, mut is_a_directory) = (None, false);
         if let Some(host) = found {
             let stat = host.stat()?;
-            is_a_directory = is_directory(&stat);
+            is_a_directory = stat.is_directory();
             stub = self.origin_of(&stat)?.map(|inode| (inode, self.upper(host), stat));
         }
         Ok(Upper { directory: upper.into(), name: entry.name, stub, is_directory: is_a_directory })
@@ -75,7 +75,7 @@ impl Mount<'_> {
     fn before_removal(&self, victim: &Upper<'_>) -> Result<()> {
         let Some((inode, stub, stat)) = &victim.stub else { return Ok(()) };
         let lower = optional(self.layers.lower.stat(&inode.path()))?;
-        let lives_on = is_directory(stat) || lower.as_ref().is_some_and(has_other_names);
+        let lives_on = stat.is_directory() || lower.as_ref().is_some_and(has_other_names);
         if lives_on { self.take_status(*inode, stub) } else { Ok(()) }
     }
 
@@ -96,7 +96,7 @@ impl Mount<'_> {
     /// Removes a lower file that has one name and no stub, without making one. Tells whether it was such.
     fn remove_below(&self, directory: &Node, path: &[u8]) -> Result<bool> {
         let (_lock, stat) = (self.lock()?, self.layers.lower.stat(path)?);
-        if has_other_names(&stat) || is_directory(&stat) || self.records.name(path)?.is_some() {
+        if has_other_names(&stat) || stat.is_directory() || self.records.name(path)?.is_some() {
             return Ok(false);
         }
         let upper = self.writable(directory)?;

@@ -8,7 +8,7 @@ use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::file::transfer::Flush;
 
 use super::copy_up::{OMIT, remove};
-use super::layers::{Layers, Overlay, below, is_directory, is_dots, optional, split};
+use super::layers::{Layers, Overlay, below, is_dots, optional, split};
 use super::lower::open_beneath;
 use super::records::{Flags, Records, Run, has_other_names};
 use super::state::{Entry, Origin, STATE, State};
@@ -127,7 +127,7 @@ impl Overlay<'_> {
             let file = open_beneath(&self.layers.upper, &path, libc::O_PATH)?;
             let stat = file.stat()?;
             let entry = self.entry(run, &file, &stat)?;
-            if is_directory(&stat) {
+            if stat.is_directory() {
                 let all = entries_of(&open_beneath(&file, b"", libc::O_RDONLY)?)?;
                 waiting.extend(
                     all.iter().filter(|it| !is_dots(&it.name)).map(|it| below(&path, &it.name)),

@@ -244,6 +244,7 @@ impl FileOperations for LowerFile {
     fn executable(&self, caller: &dyn Caller, file: &File) -> Result<Executable> {
         let replace = |copy: &HostFd| Ok(File::at(copy.duplicate()?, file.origin, HostFile));
         let copy = self.copy(caller)?.map(replace).transpose()?;
+        copy.as_ref().map(|copy| host::check_not_written(caller, copy)).transpose()?;
         Ok(copy.map_or(Executable::Itself, Executable::Replaced))
     }
 

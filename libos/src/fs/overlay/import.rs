@@ -4,7 +4,7 @@ use sedge_pal::fd::Stat;
 use sedge_pal::file::directory::Name;
 
 use super::export::write;
-use super::layers::{is_directory, optional, split, upper_number};
+use super::layers::{optional, split, upper_number};
 use super::lower::open_beneath;
 use super::mount::Mount;
 use super::records::{Flags, Inode, Run, id_of_inode, id_of_path};
@@ -111,7 +111,7 @@ impl Mount<'_> {
             self.records.add_name(path, id, base, true)?;
             let Some(stat) = lower else { continue };
             let inode = self.add_record(path, &stat)?;
-            if is_directory(&stat) {
+            if stat.is_directory() {
                 inode.stub().is_none().then(|| inode.set(Flags::REMOVED));
                 self.record(split(path).0)?.take_links(1);
             } else {

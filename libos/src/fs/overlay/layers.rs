@@ -43,10 +43,6 @@ pub(super) fn below(directory: &[u8], name: &[u8]) -> Vec<u8> {
     [directory, if needs_slash { b"/" } else { b"" }, name].concat()
 }
 
-pub(super) fn is_directory(stat: &Stat) -> bool {
-    stat.file_type() == libc::S_IFDIR
-}
-
 /// Makes `None` of the errors which say that a path leads nowhere.
 pub(super) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     match result {

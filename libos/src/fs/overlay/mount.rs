@@ -10,7 +10,7 @@ use sedge_pal::file::directory::Name;
 use sedge_pal::file::path;
 use sedge_pal::guest::Source;
 
-use super::layers::{Layers, Overlay, below, is_directory, optional, split};
+use super::layers::{Layers, Overlay, below, optional, split};
 use super::lower::open_beneath;
 use super::records::{Flags, Inode};
 use crate::base::config::MountSpec;
@@ -112,7 +112,7 @@ impl<'a> Mount<'a> {
     /// An `O_PATH` fd in the upper tree as a node.
     pub fn recognize(&self, host: HostFd) -> Result<Node> {
         let stat = host.stat()?;
-        Ok(match self.origin_of(&stat)?.filter(|_| is_directory(&stat)) {
+        Ok(match self.origin_of(&stat)?.filter(|_| stat.is_directory()) {
             Some(inode) => Node::Lower(inode.path(), libc::S_IFDIR),
             None => Node::Upper(self.upper(host)),
         })

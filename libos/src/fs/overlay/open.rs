@@ -3,7 +3,7 @@
 use libc::{O_ACCMODE, O_CREAT, O_DIRECTORY, O_EXCL, O_PATH, O_TMPFILE, O_TRUNC, S_IFDIR, S_IFLNK};
 use sedge_pal::file::path::OpenHow;
 
-use super::layers::{below, is_directory, optional};
+use super::layers::{below, optional};
 use super::lower::open_beneath;
 use super::mount::{Mount, Node, Side, place_of};
 use super::records::{Flags, Inode, id_of_inode};
@@ -77,7 +77,7 @@ impl Mount<'_> {
     fn check_opened(&self, file: File, how: OpenHow) -> Result<Step> {
         let stat = file.host.stat()?;
         let Some(inode) = self.origin_of(&stat)? else { return Ok(Step::Opened(file)) };
-        if is_directory(&stat) {
+        if stat.is_directory() {
             return Ok(Step::Reached(self.virtual_path(inode.path(), S_IFDIR).into()));
         } else if has(how, O_PATH) || stat.file_type() != libc::S_IFREG {
             return Ok(Step::Opened(file));
@@ -124,7 +124,7 @@ impl Mount<'_> {
             }
             let Some(name) = hidden else {
                 let is_there =
-                    has_stub || self.layers.lower.stat(&at).is_ok_and(|it| is_directory(&it));
+                    has_stub || self.layers.lower.stat(&at).is_ok_and(|it| it.is_directory());
                 return Ok(is_there.then_some(Node::Lower(at, S_IFDIR)));
             };
             (start, rest) =

@@ -17,12 +17,8 @@ pub(super) fn id_of_path(path: &[u8]) -> Id {
     (digest(path), path.iter().fold(GOLDEN, mix))
 }
 
-fn is_directory(mode: u32) -> bool {
-    mode & libc::S_IFMT == libc::S_IFDIR
-}
-
 pub(super) fn has_other_names(stat: &Stat) -> bool {
-    stat.links > 1 && !is_directory(stat.mode)
+    stat.links > 1 && !stat.is_directory()
 }
 
 /// The host may give a removed file's number to another, so a path is used wherever one will do,
@@ -221,12 +217,14 @@ impl Records<'_> {
     pub fn origin_of(self, number: u64, mode: u32) -> Result<Option<Inode>> {
         let Some(id) = self.get(Kind::OverlayStub, (number, 0), 2)? else { return Ok(None) };
         let inode = self.inode((id[0].load(Relaxed), id[1].load(Relaxed)))?;
-        Ok(inode.filter(|inode| mode == 0 || inode.has(Flags::DIRECTORY) == is_directory(mode)))
+        Ok(inode.filter(|inode| {
+            mode == 0 || inode.has(Flags::DIRECTORY) == (mode & libc::S_IFMT == libc::S_IFDIR)
+        }))
     }
 
     pub fn set_stub(self, inode: Inode, stub: &Stat) -> Result<()> {
         self.forget_stub(inode)?;
-        is_directory(stub.mode).then(|| inode.set(Flags::DIRECTORY));
+        stub.is_directory().then(|| inode.set(Flags::DIRECTORY));
         self.0.remove(Key::new(Kind::OverlayStub, self.1, (stub.inode, 0)))?;
         self.insert(Kind::OverlayStub, (stub.inode, 0), &[inode.id.0, inode.id.1], b"")?;
         inode.value[1].store(stub.inode, SeqCst);

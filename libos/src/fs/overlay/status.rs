@@ -2,7 +2,7 @@
 
 use sedge_pal::fd::Stat;
 
-use super::layers::{Overlay, below, is_directory, is_dots, optional, upper_number};
+use super::layers::{Overlay, below, is_dots, optional, upper_number};
 use super::records::{Flags, Inode};
 use crate::base::prelude::*;
 use crate::vfs::DirEntry;
@@ -51,7 +51,7 @@ impl Overlay<'_> {
         let shown = if inode.has(Flags::HAS_STATUS) { stub.or(lower) } else { lower.or(stub) };
         let mut stat = shown.ok_or(ENOENT)?;
         let (lower_links, stub_links) = (lower.map(|it| it.links), stub.map(|it| it.links));
-        if is_directory(&stat) {
+        if stat.is_directory() {
             stat.links = match (lower_links, stub_links) {
                 _ if inode.has(Flags::REMOVED) => 0,
                 (Some(lower @ 2..), Some(stub @ 2..)) => {

@@ -3,6 +3,7 @@
 pub(crate) mod io;
 pub(crate) mod ioctl;
 pub(crate) mod owner;
+pub(crate) mod size_limit;
 pub(crate) mod terminal;
 pub(crate) mod timeouts;
 

@@ -105,6 +105,13 @@ fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u6
     if let Some(command) = command.for_lock() {
         return lock_record(task, &file, command, argument.of()).map(|()| 0);
     }
+    let starts_signals = match command {
+        C::F_SETFL => argument.0 & libc::O_ASYNC as u64 != 0,
+        _ => matches!(command, C::F_SETLEASE | C::F_NOTIFY),
+    };
+    if starts_signals {
+        files.note_signalling(fd, &file);
+    }
     match command {
         C::F_DUPFD | C::F_DUPFD_CLOEXEC if !is_below_limit(task, argument.of()) => Err(EINVAL),
         C::F_DUPFD | C::F_DUPFD_CLOEXEC => {
@@ -132,7 +139,10 @@ fn fcntl(task: &Task, fd: Fd, command: Command, argument: Argument) -> Result<u6
         C::F_GETOWN => owner::get_signed(task, &file).map(Return::into_register),
         C::F_SETOWN => owner::set_signed(task, &file, argument.of()).map(|()| 0),
         C::F_GETOWN_EX => argument.of::<Out<Owner>>().write(&owner::get(task, &file)?).map(|()| 0),
-        C::F_SETOWN_EX => owner::set(task, &file, argument.of::<In<Owner>>().read()?).map(|()| 0),
+        C::F_SETOWN_EX => {
+            opened(task, fd)?;
+            owner::set(task, &file, argument.of::<In<Owner>>().read()?).map(|()| 0)
+        }
         C::F_GETSIG => control(Control::GetSignal),
         C::F_SETSIG => control(Control::SetSignal),
         C::F_GETLEASE => control(Control::GetLease),

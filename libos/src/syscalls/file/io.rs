@@ -112,6 +112,7 @@ fn write_file(
 ) -> Result<usize> {
     let (file, how) = (task.file(fd)?, Transfer { offset, flags });
     let done = match file.is_plain() {
+        _ if host::size_limit::is_set(task) => host::size_limit::write(task, &file, from, how),
         true => host::io::write(task, &file.host, from, how),
         false => file.operations().write(task, &file, from, how),
     }?;

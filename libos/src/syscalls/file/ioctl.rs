@@ -100,6 +100,9 @@ fn ioctl(task: &Task, fd: Fd, Code(code): Code, argument: Argument) -> Result<u6
         let close_on_exec = Common(code) == Common::FIOCLEX;
         opened(task, fd).and_then(|_| task.files().set_close_on_exec(fd, close_on_exec)).map(|()| 0)
     } else if ON_ANY_FD.contains(&code.into()) {
+        if u64::from(code) == libc::FIOASYNC {
+            task.files().note_signalling(fd, &file);
+        }
         host::ioctl::request(task, &file, code, argument.0)
     } else if u64::from(code) == libc::FIONREAD
         && let Some(size) = file.operations().size(task, &file)?

@@ -13,7 +13,9 @@ syscalls! { Desc:
 /// The older record is as long as the newer, but has the type at its end.
 fn getdents(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
     const MOST: u32 = 1 << 20;
-    let mut bytes = vec![0; getdents64(task, fd, buffer, len.min(MOST))?];
+    // Linux takes a length beyond an int for a negative one.
+    let len = if i32::try_from(len).is_ok() { len.min(MOST) } else { 0 };
+    let mut bytes = vec![0; getdents64(task, fd, buffer, len)?];
     pal::guest::read(buffer, &mut bytes)?;
     records(&mut bytes).for_each(|record| record[NAME_OFFSET - 1..].rotate_left(1));
     pal::guest::write(buffer, &bytes).map(|()| bytes.len())

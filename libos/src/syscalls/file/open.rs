@@ -128,7 +128,8 @@ fn install(
         mode: mode.into(),
         resolve: resolve.0,
     };
-    let file = task.block(|| vfs::open(task, directory, &path, how))?;
+    let open = || vfs::open_sparing_programs(task, task.registry(), (directory, &path), how);
+    let file = task.block(open)?;
     Ok(reserved.install(file, flags.contains(OpenFlags::O_CLOEXEC)))
 }
 

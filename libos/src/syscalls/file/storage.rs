@@ -6,8 +6,9 @@ use sedge_pal::file::transfer::{self, Flush};
 
 use super::target::{AtFlags, find};
 use crate::base::prelude::*;
+use crate::objects::host::size_limit;
 use crate::process::Task;
-use crate::vfs::{Change, Dentry, Operation, written};
+use crate::vfs::{Change, Dentry, Operation, busy, written};
 
 syscalls! { File:
     truncate(path: PathArg, len: i64);
@@ -49,7 +50,15 @@ fn truncate(task: &Task, path: PathArg, len: i64) -> Result<()> {
         return Err(EINVAL);
     }
     let dentry = find(task, Fd::AT_FDCWD, path, AtFlags::FOLLOW)?;
-    match task.block(|| dentry.change(task, Change::Size(len))) {
+    let check_limit = || match size_limit::is_set(task).then(|| dentry.stat(task)).transpose()? {
+        Some(stat) if stat.file_type() == libc::S_IFREG && !dentry.is_read_only(task) => {
+            dentry.permission(task, libc::W_OK as u32)?;
+            size_limit::check_size(task, stat.size as u64, len as u64)
+        }
+        _ => Ok(()),
+    };
+    let checked = busy::check_write(task, task.registry(), &dentry).and_then(|()| check_limit());
+    match checked.and_then(|()| task.block(|| dentry.change(task, Change::Size(len)))) {
         // Linux looks at the type first, and then wants the right to write.
         Err(error @ (EROFS | EPERM | EACCES)) => Err(match dentry.stat(task)?.file_type() {
             libc::S_IFDIR => EISDIR,
@@ -66,6 +75,7 @@ fn ftruncate(task: &Task, fd: Fd, len: i64) -> Result<()> {
         return Err(EINVAL);
     }
     let file = task.file(fd)?;
+    size_limit::check_growth(task, &file, len as u64)?;
     file.operations().truncate(task, &file, len).map(|()| written(task, &file))
 }
 
@@ -74,6 +84,10 @@ fn fallocate(task: &Task, fd: Fd, mode: AllocateFlags, offset: i64, len: i64) ->
     let host = file
         .delegate(Operation::Allocate)
         .map_err(|error| if offset < 0 || len <= 0 { EINVAL } else { error })?;
+    let grows = (mode - AllocateFlags::FALLOC_FL_ZERO_RANGE).is_empty() && offset >= 0 && len > 0;
+    if let Some(end) = offset.checked_add(len).filter(|_| grows) {
+        size_limit::check_growth(task, &file, end as u64)?;
+    }
     task.block(|| host.allocate(mode.0, offset, len)).map(|()| written(task, &file))
 }
 

@@ -9,7 +9,7 @@ use crate::process::Task;
 use crate::vfs;
 use crate::vfs::{Change, Dentry};
 
-const ACLS: &str = "an access control list has the host's ids, and only the host heeds it";
+const ACLS: &str = "only the host heeds an access control list, which holds the host's ids for all but the first user and group";
 
 syscalls! { File:
     setxattr(path: PathArg, name: PathArg, value: InBytes, len: usize, flags: AttributeFlags), partial(ACLS);

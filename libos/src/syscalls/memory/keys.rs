@@ -3,7 +3,7 @@
 use super::map::mprotect;
 use crate::base::prelude::*;
 use crate::memory::{GuestPages, Protection, page_range};
-use crate::process::Task;
+use crate::process::{Task, limits};
 
 syscalls! { Memory:
     pkey_alloc(flags: u64, rights: Rights);
@@ -38,6 +38,6 @@ fn pkey_mprotect(
     if key != 0 && !space.has_key(key) {
         return Err(EINVAL);
     }
-    space.protect(&range, protection.known()?)?;
+    space.protect_within(limits::on_memory(task), &range, protection.known()?)?;
     GuestPages::new(range)?.protect_with_key(space.granted(protection).0, key)
 }

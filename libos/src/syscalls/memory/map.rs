@@ -4,12 +4,14 @@ use core::ops::Range;
 
 use crate::base::abi::Hex;
 use crate::base::prelude::*;
+use crate::base::registry::GuestLimit;
 use crate::memory::flags::{Advice, RemapFlags, SyncFlags};
+use crate::memory::limits::is_data;
 use crate::memory::{
     Content, GuestPages, MapFlags, PAGE, Placement, Protection, USER_END, page_ceiling, page_floor,
     page_range,
 };
-use crate::process::Task;
+use crate::process::{Task, limits};
 use crate::vfs::Mapper;
 
 syscalls! { Memory:
@@ -22,6 +24,7 @@ syscalls! { Memory:
     madvise(address: GuestAddr, len: u64, advice: Advice);
     msync(address: GuestAddr, len: u64, flags: SyncFlags);
     brk(address: GuestAddr), returns_address;
+    mseal(address: GuestAddr, len: u64, flags: u64);
 }
 
 const HUGE_PAGE: u64 = 2 << 20;
@@ -71,7 +74,9 @@ fn mmap(
     let content = if file.is_some() { Content::File } else { Content::Anonymous };
     let map = |host: Option<&HostFd>| {
         let source = host.map(|host| (host, offset));
-        task.memory().lock().map(placement, len, protection, flags, content, source)
+        let mut space = task.memory().lock();
+        space.admit(limits::on_memory(task), placement, len, is_data(protection, flags))?;
+        space.map(placement, len, protection, flags, content, source)
     };
     let mapper = Mapper { offset, len, is_shared: flags.is_shared(), map: &|host| map(Some(host)) };
     match file.as_deref() {
@@ -107,7 +112,17 @@ pub(crate) fn mprotect(
     if range.is_empty() {
         return Ok(());
     }
-    task.memory().lock().protect(&range, protection.known()?)
+    task.memory().lock().protect_within(limits::on_memory(task), &range, protection.known()?)
+}
+
+fn mseal(task: &Task, address: GuestAddr, len: u64, flags: u64) -> Result<()> {
+    let end = len.checked_next_multiple_of(PAGE).and_then(|len| address.0.checked_add(len));
+    match end.filter(|_| flags == 0 && address.0.is_multiple_of(PAGE)) {
+        None => Err(EINVAL),
+        Some(_) if len == 0 => Ok(()),
+        Some(end) if end > USER_END => Err(ENOMEM),
+        Some(end) => task.memory().lock().seal(&(address.0..end)),
+    }
 }
 
 fn mremap(
@@ -137,6 +152,14 @@ fn mremap(
     let mut space = task.memory().lock();
     if space.mapped_runs(&(old.start..old.start.saturating_add(PAGE))).is_empty() {
         return Err(EFAULT);
+    }
+    space.check_unsealed(&(old.start..old.end.max(old.start + PAGE)))?;
+    if is_fixed {
+        space.check_unsealed(&(new_address.0..new_address.0 + new_len))?;
+    }
+    if let more @ 1.. = if keeps_old { new_len } else { new_len.saturating_sub(len) } {
+        let is_data = space.areas.get(&old.start).is_some_and(|area| area.is_data());
+        space.admit(limits::on_memory(task), Placement::ANYWHERE, more, is_data)?;
     }
     let start = if is_fixed {
         space.place(Placement::Replacing(new_address.0), new_len)?
@@ -177,6 +200,7 @@ fn madvise(task: &Task, address: GuestAddr, len: u64, advice: Advice) -> Result<
     }
     let mut space = task.memory().lock();
     let runs = space.mapped_runs(&range);
+    space.check_advice(&range, advice)?;
     space.before_advice(&range, advice)?;
     let advise = |pages: &GuestPages| pages.advise(advice.0);
     if let Advice::MADV_DONTFORK | Advice::MADV_DOFORK = advice {
@@ -211,12 +235,14 @@ fn brk(task: &Task, GuestAddr(wanted): GuestAddr) -> Result<GuestAddr> {
     let mut resize = || {
         let size = wanted.checked_sub(heap.start).ok_or(ENOMEM)?;
         let (old_end, new_end) = (page_ceiling(heap.end)?, page_ceiling(wanted)?);
-        if task.config().max_brk.is_some_and(|max| size > max) {
+        let limit = task.member().record.soft_limit(GuestLimit::Data);
+        if size > limit || task.config().max_brk.is_some_and(|max| size > max) {
             Err(ENOMEM)
         } else if new_end > old_end {
             // Linux keeps a page free above the heap.
             space.place(Placement::Vacant(old_end), new_end - old_end + PAGE)?;
             let here = Placement::Replacing(old_end);
+            space.admit(limits::on_memory(task), here, new_end - old_end, true)?;
             space
                 .map_zeros(here, new_end - old_end, Protection::READ_WRITE, Content::Heap)
                 .map(drop)

@@ -5,7 +5,7 @@ use sedge_pal::file::path::OpenHow;
 use crate::base::abi::{StringList, read_string};
 use crate::base::path::{base_name, join};
 use crate::base::prelude::*;
-use crate::loader::{FOR_EXECUTION, Image, Program, Request};
+use crate::loader::{Image, Program, Request};
 use crate::process::exec::{kill_other_threads, replace_program, wait_for_other_threads};
 use crate::process::{Task, limits};
 use crate::vfs::Dentry;
@@ -15,7 +15,7 @@ flags! { ExecFlags: u32 { AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH } }
 
 syscalls! { Process:
     execve(path: PathArg, arguments: StringList, environment: StringList), blocking,
-        partial("the program must be readable; a running program can be written");
+        partial("a program of another user, or in a read-only mount, must be readable");
     execveat(directory: Fd, path: PathArg, arguments: StringList, environment: StringList, flags: ExecFlags),
         blocking, partial("as execve");
 }
@@ -55,15 +55,15 @@ fn execveat(
     limits::check_exec(task)?;
     let no_follow =
         if flags.known()?.contains(ExecFlags::AT_SYMLINK_NOFOLLOW) { libc::O_NOFOLLOW } else { 0 };
-    let how = OpenHow { flags: FOR_EXECUTION.flags | no_follow as u64, ..FOR_EXECUTION };
     let is_by_fd = path.is_empty() && flags.contains(ExecFlags::AT_EMPTY_PATH);
-    let file = task.block(|| match is_by_fd {
-        true if directory == Fd::AT_FDCWD => Err(EACCES),
-        true => vfs::open_dentry(task, &task.file(directory)?.into(), how),
-        false => vfs::open(task, directory, &path, how),
-    });
-    let program =
-        Program::check(task, file.map_err(|error| if error == ENXIO { EACCES } else { error })?)?;
+    let program = Program::open(task, |how| {
+        let how = OpenHow { flags: how.flags | no_follow as u64, ..how };
+        match is_by_fd {
+            true if directory == Fd::AT_FDCWD => Err(EACCES),
+            true => vfs::open_dentry(task, &task.file(directory)?.into(), how),
+            false => vfs::open(task, directory, &path, how),
+        }
+    })?;
 
     let is_relative_to_fd = directory != Fd::AT_FDCWD && !path.starts_with(b"/");
     let is_path_usable = !is_relative_to_fd || !task.files().close_on_exec(directory)?;
@@ -84,5 +84,6 @@ fn execveat(
 
     kill_other_threads(task)?;
     wait_for_other_threads(task);
+    image.claim(task);
     replace_program(task, image, program, name)
 }

@@ -11,7 +11,7 @@ use sedge_manifest::{Diagnostic, ForkMemory, LogLevel, Manifest, MockSyscall, Mo
 
 use super::options::{LogFormat, Options};
 use super::overlays::Overlays;
-use super::{file_policy, resolver};
+use super::{file_policy, limits, resolver};
 use crate::error::{Error, Result, failed_to};
 use crate::guest_tree::mark_covered;
 use crate::host::path_bytes;
@@ -89,6 +89,7 @@ pub fn build(
         searches_path: manifest.searches_path,
         is_in_image: manifest.fs.root.is_image(),
         open_files: open_files(manifest),
+        soft_limits: limits::for_guest(manifest, &config.mounts),
     };
     Ok((config, entrypoint))
 }
@@ -187,7 +188,16 @@ fn open_files(manifest: &Manifest) -> (u64, u64) {
         .maximum
         .map_or(LINUX_MAXIMUM, |maximum| maximum - own.min(maximum / 2))
         .min(manifest.sedge.limits.open_files.map_or(LINUX_MAXIMUM, u64::from));
-    (manifest.sys.fds_limit.map(u64::from).or(host.current).unwrap_or(hard).min(hard), hard)
+    (
+        manifest
+            .sys
+            .fds_limit
+            .map(u64::from)
+            .or(limits::lift().open_files)
+            .unwrap_or(hard)
+            .min(hard),
+        hard,
+    )
 }
 
 /// Sets the first process's host limits. The LibOS holds the guest to its own limit on fds.
@@ -204,6 +214,9 @@ pub fn apply_limits(manifest: &Manifest, config: &Config, restores: bool) -> Res
         setrlimit(Resource::Data, Rlimit { current: maximum, maximum })
             .map_err(failed_to("set sedge.limits.memory"))?;
     }
+    // The LibOS writes the guest's core files. The host's would be of Sedge.
+    setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })
+        .map_err(failed_to("turn off the host's core files"))?;
     let anchors = config.mounts.iter().flat_map(|mount| &mount.path).filter(|&&byte| byte == b'/');
     let overlays = config.mounts.iter().filter(|mount| mount.lower.is_some()).count();
     let reserve = (OWN_FDS + anchors.count() + 4 * overlays) as u64;

@@ -18,7 +18,7 @@ use super::options::{LogFormat, Options, Start};
 use super::overlays::Overlays;
 use super::status::{FAILED, exit_code, exit_status};
 use super::trace_reader::TraceReader;
-use super::{caller, front, supervisor};
+use super::{caller, front, limits, supervisor};
 use crate::error::{Error, Result, cannot, failed_to};
 use crate::instance::InstanceDirectory;
 use crate::report::{Notice, Report, Reporter};
@@ -44,6 +44,7 @@ impl Launcher {
         mut options: Options,
         report: Reporter,
     ) -> Result<Self> {
+        limits::lift();
         let (manifest, program, restored, overlays) = match start {
             Start::Program(mut manifest) => {
                 options.apply(&mut manifest);

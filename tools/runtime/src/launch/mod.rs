@@ -13,6 +13,7 @@ mod file_policy;
 mod first_process;
 mod front;
 mod launcher;
+mod limits;
 mod options;
 mod overlays;
 mod reaper;

@@ -28,7 +28,7 @@ struct Overlay {
     lower: LowerSpec,
     /// Its index in the store, if its changes are kept.
     kept: Option<usize>,
-    _image: Option<Image>,
+    image: Option<Image>,
 }
 
 fn directory_of(mount: &Mount, source: &Path) -> Result<PathBuf> {
@@ -77,7 +77,7 @@ impl Overlays {
             let taken: Vec<_> = this.mounts.values().filter_map(|overlay| overlay.kept).collect();
             let kept =
                 store.map(|store| store.overlay_for(&mount.path, base, &taken)).transpose()?;
-            this.mounts.insert(index, Overlay { lower, kept, _image: image });
+            this.mounts.insert(index, Overlay { lower, kept, image });
         }
         Ok(this)
     }
@@ -86,7 +86,7 @@ impl Overlays {
     pub fn root(
         &self,
     ) -> Option<(&LowerSpec, Option<&Image>, Option<&crate::changes::StoredOverlay>)> {
-        let Overlay { lower, kept, _image: image } = self.mounts.get(&0)?;
+        let Overlay { lower, kept, image } = self.mounts.get(&0)?;
         let stored = self.store.as_ref().zip(*kept).map(|(store, index)| &store.overlays()[index]);
         Some((lower, image.as_ref(), stored))
     }

@@ -1,0 +1,132 @@
+//! `RLIMIT_AS` and `RLIMIT_DATA`, which count the guest's areas and none of Sedge's memory.
+//!
+//! The areas are counted only when an upper bound on them would exceed a limit.
+
+use core::ops::Range;
+
+use super::{AddressSpace, Area, Content, MapFlags, Placement, Protection, USER_END};
+use crate::base::prelude::*;
+
+/// In bytes: all the mappings, and the private writable ones that are no stack.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub total: u64,
+    pub data: u64,
+}
+
+impl Limits {
+    #[inline(always)]
+    fn are_none(self) -> bool {
+        self.total & self.data == u64::MAX
+    }
+}
+
+/// No less than what [`Limits`] bounds.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    total: u64,
+    data: u64,
+}
+
+/// Nothing has been counted.
+impl Default for Usage {
+    fn default() -> Self {
+        Self { total: u64::MAX, data: u64::MAX }
+    }
+}
+
+impl Usage {
+    #[inline]
+    pub fn add(&mut self, total: u64, data: u64) {
+        (self.total, self.data) =
+            (self.total.saturating_add(total), self.data.saturating_add(data));
+    }
+}
+
+/// Whether a new mapping counts against `RLIMIT_DATA`.
+#[inline]
+pub(crate) fn is_data(protection: Protection, flags: MapFlags) -> bool {
+    protection.contains(Protection::PROT_WRITE)
+        && !flags.is_shared()
+        && !flags.contains(MapFlags::MAP_GROWSDOWN)
+}
+
+impl Area {
+    fn would_be_data(&self) -> bool {
+        !self.is_shared && !self.grows_down
+    }
+
+    #[inline]
+    pub fn is_data(&self) -> bool {
+        self.protection.contains(Protection::PROT_WRITE) && self.would_be_data()
+    }
+}
+
+impl AddressSpace {
+    /// The bytes in `range` of the guest's areas that `counts` picks.
+    fn bytes_in(&self, range: &Range<u64>, counts: impl Fn(&Area) -> bool) -> u64 {
+        let areas = self.areas_in(range).filter(|(_, area)| area.content != Content::Trampolines);
+        areas.filter(|(_, area)| counts(area)).map(|(range, _)| range.end - range.start).sum()
+    }
+
+    /// Linux's `may_expand_vm`. Only a count that grows is held to its limit.
+    #[cold]
+    fn check_growth(
+        &mut self,
+        limits: Limits,
+        total: Option<u64>,
+        data: Option<u64>,
+    ) -> Result<()> {
+        let exceeded = |used: Usage| {
+            let exceeds = |used: u64, more: Option<u64>, limit| {
+                more.is_some_and(|more| used.saturating_add(more) > limit)
+            };
+            let total = exceeds(used.total, total, limits.total).then_some("RLIMIT_AS");
+            total.or(exceeds(used.data, data, limits.data).then_some("RLIMIT_DATA"))
+        };
+        if exceeded(self.usage).is_some() {
+            let all = 0..USER_END;
+            self.settle(&all);
+            let (total, data) = (self.bytes_in(&all, |_| true), self.bytes_in(&all, Area::is_data));
+            self.usage = Usage { total, data };
+        }
+        let refuse = |limit| Err(ENOMEM.because(format_args!("it would exceed {limit}")));
+        exceeded(self.usage).map_or(Ok(()), refuse)
+    }
+
+    /// Refuses a guest's new mapping that would exceed a limit, or take the place of a sealed one.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        limits: Limits,
+        placement: Placement,
+        len: u64,
+        is_data: bool,
+    ) -> Result<()> {
+        let replaced = match placement {
+            Placement::Replacing(start) => start..start.saturating_add(len),
+            _ => 0..0,
+        };
+        if !limits.are_none() {
+            let more = len.saturating_sub(self.bytes_in(&replaced, |_| true));
+            self.check_growth(limits, Some(more), is_data.then_some(more))?;
+        }
+        self.check_unsealed(&replaced)
+    }
+
+    /// [`Self::protect`] for the guest, whose pages may become data.
+    #[inline]
+    pub fn protect_within(
+        &mut self,
+        limits: Limits,
+        range: &Range<u64>,
+        protection: Protection,
+    ) -> Result<()> {
+        self.check_unsealed(range)?;
+        if limits.data != u64::MAX && protection.contains(Protection::PROT_WRITE) {
+            let more = self.bytes_in(range, |area| area.would_be_data() && !area.is_data());
+            self.check_growth(limits, None, (more > 0).then_some(more))?;
+        }
+        self.protect(range, protection)
+    }
+}
