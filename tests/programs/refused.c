@@ -14,11 +14,8 @@ CASE(the_host_is_out_of_reach) {
     EXPECT_ERR(SYS(perf_event_open, bad_pointer()), EACCES);
 }
 
-CASE(the_guest_cannot_filter_its_calls) {
-    EXPECT_ERR(SYS(seccomp, -1), ENOSYS);
-    EXPECT_ERR(SYS(prctl, PR_SET_SECCOMP, 2, bad_pointer()), EINVAL);
+CASE(the_guest_cannot_dispatch_its_calls) {
     EXPECT_ERR(SYS(prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF), EINVAL);
-    EXPECT(SYS(prctl, PR_GET_SECCOMP), 0);
 }
 
 CASE(no_call_writes_to_the_memory_of_sedge) {

@@ -18,7 +18,6 @@ macro_rules! refused {
 }
 
 refused! {
-    Process, ENOSYS, "the host would restart a sequence in Sedge's code, not the guest's": rseq;
     Desc, ENOSYS, "its requests would reach the host without passing the LibOS":
         io_uring_setup io_uring_enter io_uring_register;
     File, EPERM, "the manifest alone decides the mounts":
