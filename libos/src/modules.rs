@@ -48,7 +48,7 @@ modules! {
     { calls perf::SYSCALLS, file perf::PerfEvent, }
     { calls ipc::mqueue::SYSCALLS, calls ipc::mqueue::notify::SYSCALLS, file ipc::mqueue::MessageQueue, }
     { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }
-    { calls aio::SYSCALLS, state aio::Contexts, }
+    { calls aio::SYSCALLS, }
     { file random::RandomDevice, }
     { calls ptrace::request::SYSCALLS, state ptrace::Watch, state ptrace::Messages, }
     { calls seccomp::install::SYSCALLS, file seccomp::notify::Listener, state seccomp::notify::Received, }

@@ -3,6 +3,7 @@
 //! The host knows the rest (files, offsets, dirty pages), and `/proc` and a copying fork ask it.
 //! Its lock comes before every other.
 
+pub(crate) mod aio;
 pub(crate) mod barrier;
 pub(crate) mod copies;
 pub(crate) mod flags;
@@ -178,6 +179,9 @@ pub(crate) struct AddressSpace {
     /// What `mlockall` asked for, which a child does not inherit.
     #[serde(skip)]
     pub locks: mlock::LockAllFlags,
+    /// A child does not inherit them either.
+    #[serde(skip)]
+    contexts: aio::Contexts,
     /// The protection keys that are allocated, one bit each.
     keys: u16,
     /// The `membarrier` registrations.
@@ -405,6 +409,7 @@ impl AddressSpace {
 
     /// Unmaps everything, for a new program.
     pub fn clear(&mut self) {
+        self.destroy_contexts();
         self.free_keys();
         let all = 0..USER_END;
         for range in unreserved(core::iter::once(all.clone())).overlapping(&all) {

@@ -27,7 +27,7 @@ impl AddressSpace {
 
     /// Forgets what the host has left out of a forked child.
     pub fn forked(&mut self) {
-        (self.locks, self.patches.tracees) = Default::default();
+        (self.locks, self.contexts, self.patches.tracees) = Default::default();
         let left_out = self.areas.iter().filter(|(_, area)| area.is_left_out_of_fork);
         for range in left_out.map(|(range, _)| range.clone()).collect::<Vec<_>>() {
             self.forget(range);

@@ -1,20 +1,16 @@
 //! Native asynchronous I/O. The host does the work, on copies of the requests that hold its fds.
-//!
-//! The list of contexts and a context's requests are each locked alone.
 
-use alloc::collections::BTreeMap;
-
-use sedge_pal::file::aio::{self, Extent, Operation, Request};
+use sedge_pal::file::aio::{Extent, Operation, Request};
+use sedge_pal::memory::heap::SharedHeap;
 use sedge_pal::time::clock::{self, Timespec};
 
 use crate::base::abi::signal::SigSet;
 use crate::base::abi::{Buffers, Hex, TransferFlags};
 use crate::base::prelude::*;
-use crate::base::schema;
-use crate::base::state::{HostFds, Outcome, State, refuse};
+use crate::memory::aio::{Context, Submitted};
 use crate::objects::host::size_limit;
+use crate::process::Task;
 use crate::process::signal::mask::with_mask;
-use crate::process::{Subsystem, Task};
 use crate::vfs;
 use crate::vfs::{File, Transfer};
 
@@ -48,85 +44,21 @@ abi_struct! {
 abi_struct! { Event { data: u64, obj: u64, res: i64, res2: i64 } }
 abi_struct! { MaskArgument { sigmask: GuestAddr, sigsetsize: usize } }
 
-/// A process's contexts, by the id that the guest knows.
-#[derive(Default)]
-pub(crate) struct Contexts(Mutex<BTreeMap<u64, Arc<Context>>>);
-
-impl Subsystem for Contexts {
-    fn name() -> &'static str {
-        "aio"
-    }
-}
-
-impl State for Contexts {
-    type Image = ();
-
-    fn checkpoint(&self) {}
-
-    fn restore((): ()) -> Self {
-        Self::default()
-    }
-
-    fn forked(&self) {
-        self.0.lock().clear();
-    }
-
-    /// The host may not see the `execve`, and a read under way would land in the next program.
-    fn executed(&self) {
-        for context in core::mem::take(&mut *self.0.lock()).into_values() {
-            let _ = context.host.destroy();
-        }
-    }
-
-    fn save(&self, _: &mut schema::Process) -> Outcome<()> {
-        if self.0.lock().is_empty() { Ok(()) } else { refuse("an AIO context cannot be saved") }
-    }
-
-    fn load(_: &mut schema::Process, _: &mut HostFds) -> Outcome<()> {
-        Ok(())
-    }
-}
-
-struct Context {
-    host: aio::Context,
-    /// Its address is the guest's id. libaio looks there for a ring, and finding none makes the call.
-    not_a_ring: [u64; 4],
-    /// Each request under way, by its identity.
-    requests: Mutex<BTreeMap<u64, Submitted>>,
-}
-
-struct Submitted {
-    request: Arc<Request>,
-    /// Where the guest has it.
-    original: GuestAddr,
-    /// What its event says in the place of the host's result.
-    error: Option<Errno>,
-}
-
 fn find(task: &Task, id: Hex) -> Result<Arc<Context>> {
-    task.subsystem::<Contexts>().0.lock().get(&id.0).cloned().ok_or(EINVAL)
+    task.memory().lock().context(id.0)
 }
 
 fn io_setup(task: &Task, capacity: u32, pointer: InOut<GuestAddr>) -> Result<()> {
     if !pointer.read()?.is_null() {
         return Err(EINVAL);
     }
-    let context = Arc::new(Context {
-        host: aio::Context::new(capacity)?,
-        not_a_ring: [0; _],
-        requests: Mutex::default(),
-    });
-    let id = context.not_a_ring.as_ptr() as u64;
-    if let Err(error) = pointer.write(&GuestAddr(id)) {
-        return context.host.destroy().and(Err(error));
-    }
-    task.subsystem::<Contexts>().0.lock().insert(id, context);
-    Ok(())
+    let id = task.memory().lock().add_context(capacity)?;
+    pointer.write(&GuestAddr(id)).inspect_err(|_| _ = io_destroy(task, Hex(id)))
 }
 
 fn io_destroy(task: &Task, id: Hex) -> Result<()> {
-    let context = task.subsystem::<Contexts>().0.lock().remove(&id.0);
-    context.ok_or(EINVAL)?.host.destroy()
+    let context = task.memory().lock().take_context(id.0)?;
+    context.host.destroy()
 }
 
 fn io_submit(task: &Task, id: Hex, count: i64, requests: In<GuestAddr>) -> Result<usize> {
@@ -210,6 +142,7 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
     };
     let extent = Extent { buffer: block.aio_buf, len: block.aio_nbytes, offset: block.aio_offset };
     let notified = notified.as_ref().map(|file| &file.host);
+    let shared = SharedHeap::enter();
     let request = Arc::new(Request::new(
         block.aio_data,
         operation,
@@ -221,6 +154,7 @@ fn submit(task: &Task, context: &Context, original: GuestAddr) -> Result<()> {
     // Another thread may take the event before the host call returns.
     let submitted = Submitted { request: request.clone(), original, error };
     context.requests.lock().insert(request.identity(), submitted);
+    drop(shared);
     context
         .host
         .submit(&request)

@@ -158,6 +158,9 @@ impl Report {
             let has_no_mount = open.is_some_and(|open| open.file.origin.mount.is_none());
             fds.push(FdReport { number, fd: open.map(|open| open.fd.0), has_no_mount, info });
         }
+        if task.memory().lock().has_contexts() {
+            return refuse("an AIO context cannot be saved");
+        }
         let running = Running {
             checkpoint,
             name: String::from(task.program_name()),
