@@ -7,7 +7,7 @@ use crate::memory::barrier::private_barrier;
 use crate::process::Task;
 
 syscalls! { Memory:
-    membarrier(command: Commands, flags: u32, cpu: i32), partial("no commands for restartable sequences");
+    membarrier(command: Commands, flags: BarrierFlags, cpu: i32);
 }
 
 flags! {
@@ -21,22 +21,24 @@ flags! {
     }
 }
 
-fn membarrier(task: &Task, command: Commands, flags: u32, _cpu: i32) -> Result<u64> {
-    let supported = Commands::all()
-        - Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ
-        - Commands::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_RSEQ;
-    if flags != 0 || command.0.count_ones() > 1 || !supported.contains(command) {
+flags! { BarrierFlags: u32 { MEMBARRIER_CMD_FLAG_CPU = 1 } }
+
+fn membarrier(task: &Task, command: Commands, flags: BarrierFlags, _cpu: i32) -> Result<u64> {
+    // A barrier on every CPU includes the one that the flag asks for.
+    let takes_cpu = command == Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ;
+    if command.known()?.0.count_ones() > 1 || !(flags.known()?.is_empty() || takes_cpu) {
         return Err(EINVAL);
     }
     let registered = || task.memory().lock().barriers;
     match command {
-        Commands(0) => Ok(barrier(0)? & u64::from(supported.0)),
+        Commands(0) => Ok(barrier(0)? & u64::from(Commands::all().0)),
         Commands::MEMBARRIER_CMD_GET_REGISTRATIONS => Ok(registered().into()),
         Commands::MEMBARRIER_CMD_GLOBAL | Commands::MEMBARRIER_CMD_GLOBAL_EXPEDITED => {
             barrier(command.0)
         }
         Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED
-        | Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE => {
+        | Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE
+        | Commands::MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ => {
             let registration = command.0 << 1;
             if registered() & registration == 0 {
                 return Err(EPERM);
