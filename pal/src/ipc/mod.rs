@@ -4,7 +4,7 @@
 pub mod futex;
 pub mod shared;
 
-use crate::errno::Result;
+use crate::errno::{EAGAIN, Result};
 use crate::fd::HostFd;
 use crate::file::poll::{self, PollTimeout, Watch};
 use crate::host::retry;
@@ -51,15 +51,24 @@ pub enum Level {
     Full,
 }
 
-/// Nobody else may read or write the gauge meanwhile.
-pub fn set_gauge(fifo: &HostFd, level: Level) -> Result<()> {
+/// Adds or takes pages towards `level`, and says whether it was another. Others may use the gauge
+/// meanwhile, so only `false` tells that it is right. It never sleeps.
+pub fn adjust_gauge(fifo: &HostFd, level: Level) -> Result<bool> {
     let ready = readiness(fifo)?;
     let pages = usize::from(ready & libc::POLLIN != 0) + usize::from(ready & libc::POLLOUT == 0);
-    let mut filling = alloc::vec![0_u8; pages.abs_diff(level as usize) * PAGE as usize];
-    if pages > level as usize {
-        // SAFETY: writes within `filling`.
-        unsafe { host!(SYS_read, fifo, filling.as_mut_ptr(), filling.len()) }.map(drop)
-    } else {
-        fifo.write_all(&filling)
+    let len = pages.abs_diff(level as usize) * PAGE as usize;
+    if len == 0 {
+        return Ok(false);
+    }
+    // `O_NONBLOCK` is the guest's to set, and only `splice` has a flag of its own for a FIFO.
+    let (source, sink) = crate::fd::own_pipe()?;
+    let (from, to) = match pages > level as usize {
+        true => (fifo, &sink),
+        false => sink.write_all(&alloc::vec![0; len]).map(|()| (&source, fifo))?,
+    };
+    // SAFETY: takes no pointer.
+    match unsafe { host!(SYS_splice, from, 0, to, 0, len, libc::SPLICE_F_NONBLOCK) } {
+        Ok(_) | Err(EAGAIN) => Ok(true),
+        Err(error) => Err(error),
     }
 }

@@ -1,8 +1,8 @@
 //! System V IPC and POSIX message queues, private to the instance.
 //!
 //! None of it uses the host's IPC. Each object is a value in a file of the instance's directory,
-//! and [`super::store`] changes such a value so that a process may be killed at any point. Nothing has to
-//! run when a process ends: whoever next looks at an object notices, and tidies up.
+//! and [`super::store`] changes such a value so that a process may be stopped or killed at any point.
+//! Nothing has to run when a process ends: whoever next looks at an object notices, and tidies up.
 
 pub(crate) mod mqueue;
 pub(crate) mod msg;

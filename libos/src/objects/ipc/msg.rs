@@ -10,6 +10,7 @@ use crate::base::abi::{Arg, Call, InBytes, Show};
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::base::schema::{Message, MessageQueue as Queue};
+use crate::objects::store::{CONFLICT, Stored, retry};
 use crate::process::Task;
 
 syscalls! { Ipc:
@@ -150,19 +151,34 @@ fn msgsnd(
     }
     let mut text = vec![0; len];
     pal::guest::read(message.text(), &mut text)?;
-    let mut queue = Object::<Queue>::lock(task, id)?;
-    loop {
+    when_possible(task, id, (flags, EAGAIN), |queue| {
         queue.permissions.check(task, WRITE)?;
-        if queue.body.has_room_for(len) {
-            queue.body.messages.push(Message { kind, text });
-            queue.body.last_send = (now(), task.pid());
-            return queue.commit();
+        if !queue.body.has_room_for(len) {
+            return Ok(None);
         }
-        if flags.contains(MessageFlags::IPC_NOWAIT) {
-            return Err(EAGAIN);
+        queue.body.messages.push(Message { kind, text: text.clone() });
+        queue.body.last_send = (now(), task.pid());
+        queue.commit(task).map(Some)
+    })
+}
+
+/// Repeats `attempt` until it gives something. Under `IPC_NOWAIT` it fails with `busy` instead.
+fn when_possible<T>(
+    task: &Task,
+    id: i32,
+    (flags, busy): (MessageFlags, Errno),
+    attempt: impl Fn(&mut Stored<Object<Queue>>) -> Result<Option<T>>,
+) -> Result<T> {
+    let mut queue = Object::read(task, id)?;
+    loop {
+        match attempt(&mut queue) {
+            Ok(Some(done)) => return Ok(done),
+            Ok(None) if flags.contains(MessageFlags::IPC_NOWAIT) => return Err(busy),
+            Ok(None) => queue.wait_for_change(task, None).map_err(without_restart)?,
+            Err(CONFLICT) => {}
+            Err(error) => return Err(error),
         }
-        queue.wait_for_change(task, None).map_err(without_restart)?;
-        queue = Object::lock_again(task, id)?;
+        queue = Object::read_again(task, id)?;
     }
 }
 
@@ -179,26 +195,21 @@ fn msgrcv(
     if room > isize::MAX as usize || copies && (waits || flags.contains(MessageFlags::MSG_EXCEPT)) {
         return Err(EINVAL);
     }
-    let mut queue = Object::<Queue>::lock(task, id)?;
-    let at = loop {
+    let Message { kind, text } = when_possible(task, id, (flags, ENOMSG), |queue| {
         queue.permissions.check(task, READ)?;
-        match queue.body.find(kind, flags) {
-            Some(at) => break at,
-            None if waits => queue.wait_for_change(task, None).map_err(without_restart)?,
-            None => return Err(ENOMSG),
+        let Some(at) = queue.body.find(kind, flags) else { return Ok(None) };
+        let message = queue.body.messages.remove(at);
+        if message.text.len() > room && !flags.contains(MessageFlags::MSG_NOERROR) {
+            return Err(E2BIG);
         }
-        queue = Object::lock_again(task, id)?;
-    };
-    let Message { kind, text } = queue.body.messages.remove(at);
-    if text.len() > room && !flags.contains(MessageFlags::MSG_NOERROR) {
-        return Err(E2BIG);
-    }
-    if !copies {
-        queue.body.last_receive = (now(), task.pid());
-        queue.commit()?;
-    } else if text.len() > room {
-        return Err(EINVAL);
-    }
+        if !copies {
+            queue.body.last_receive = (now(), task.pid());
+            queue.commit(task)?;
+        } else if message.text.len() > room {
+            return Err(EINVAL);
+        }
+        Ok(Some(message))
+    })?;
     let text = &text[..room.min(text.len())];
     to.0.write(&kind)?;
     pal::guest::write(to.text(), text).map(|()| text.len())
@@ -210,14 +221,14 @@ fn msgctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
         _ if id < 0 => Err(EINVAL),
         Command::IPC_RMID => Object::<Queue>::remove(task, id).map(|()| 0),
         Command::IPC_STAT => {
-            status.write(&Object::<Queue>::lock_for(task, id, READ)?.status()).map(|()| 0)
+            status.write(&Object::<Queue>::read_for(task, id, READ)?.status()).map(|()| 0)
         }
         Command::MSG_STAT | Command::MSG_STAT_ANY => {
-            let queue = Object::<Queue>::lock_at(task, id, command == Command::MSG_STAT_ANY)?;
+            let queue = Object::<Queue>::read_at(task, id, command == Command::MSG_STAT_ANY)?;
             status.write(&queue.status()).map(|()| queue.id)
         }
-        Command::IPC_SET => {
-            let (new, mut queue) = (status.read()?, Object::<Queue>::lock(task, id)?);
+        Command::IPC_SET => retry(|| {
+            let (new, mut queue) = (status.read()?, Object::<Queue>::read(task, id)?);
             if new.capacity > DEFAULT_CAPACITY
                 && !task.with_credentials(|caller| caller.can(Capability::CAP_SYS_RESOURCE))
             {
@@ -225,8 +236,8 @@ fn msgctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
             }
             queue.change(task, &new.permissions)?;
             queue.body.capacity = new.capacity;
-            queue.commit().map(|()| 0)
-        }
+            queue.commit(task).map(|()| 0)
+        }),
         Command::IPC_INFO | Command::MSG_INFO => report_limits(task, Out::new(argument), command),
         _ => Err(EINVAL),
     }

@@ -14,7 +14,7 @@ use super::{ProcessId, now, without_restart};
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
-use crate::objects::store::Locked;
+use crate::objects::store::{Stored, retry};
 use crate::process::Task;
 
 syscalls! { Ipc:
@@ -79,12 +79,12 @@ impl Arg for Operations {
     }
 }
 
-type LockedSet = Locked<Object<Set>>;
+type StoredSet = Stored<Object<Set>>;
 
 /// Brings a set up to date with the processes that have ended.
-fn caught_up(task: &Task, mut set: LockedSet) -> Result<LockedSet> {
+fn caught_up(task: &Task, mut set: StoredSet) -> Result<StoredSet> {
     set.body.catch_up(task);
-    set.commit().map(|()| set)
+    set.commit(task).map(|()| set)
 }
 
 fn semget(task: &Task, key: Key, count: i32, flags: GetFlags) -> Result<i32> {
@@ -113,7 +113,13 @@ fn semtimedop(
     list.0.read_into(&mut operations)?;
     let deadline = timeout.map_or(Ok(Deadline::Never), Deadline::after)?;
 
-    let mut set = caught_up(task, Object::lock(task, id)?)?;
+    let waiting = retry(|| begin(task, id, &operations))?;
+    waiting.map_or(Ok(()), |set| wait_for_turn(task, set, deadline))
+}
+
+/// Carries out the operations, or else returns the set, whose waiters the caller has joined.
+fn begin(task: &Task, id: i32, operations: &[Operation]) -> Result<Option<StoredSet>> {
+    let mut set = caught_up(task, Object::read(task, id)?)?;
     if operations
         .iter()
         .any(|operation| usize::from(operation.sem_num) >= set.body.semaphores.len())
@@ -122,21 +128,20 @@ fn semtimedop(
     }
     let alters = operations.iter().any(|operation| operation.sem_op != 0);
     set.permissions.check(task, if alters { WRITE } else { READ })?;
-    match set.body.attempt(ProcessId::of(task), &operations) {
+    match set.body.attempt(ProcessId::of(task), operations) {
         Progress::Ended(result) => {
             result?;
             set.body.serve_waiters();
-            set.commit()
+            set.commit(task).map(|()| None)
         }
         blocked => {
-            set.body.join(task, operations, blocked);
-            set.commit()?;
-            wait_for_turn(task, set, deadline)
+            set.body.join(task, operations.to_vec(), blocked);
+            set.commit(task).map(|()| Some(set))
         }
     }
 }
 
-fn wait_for_turn(task: &Task, mut set: LockedSet, deadline: Deadline) -> Result<()> {
+fn wait_for_turn(task: &Task, mut set: StoredSet, deadline: Deadline) -> Result<()> {
     let id = set.id;
     loop {
         let next_check = set.body.depends_on_others(task).then(|| clock::monotonic() + UNDO_CHECK);
@@ -147,18 +152,30 @@ fn wait_for_turn(task: &Task, mut set: LockedSet, deadline: Deadline) -> Result<
             Ok(()) | Err(ETIMEDOUT) => deadline.has_passed().then_some(EAGAIN),
             Err(error) => Some(without_restart(error)),
         };
-        set = caught_up(task, Object::lock_again(task, id)?)?;
-        if let Some(result) = set.body.outcome(task).or(cause.map(Err)) {
-            set.body.leave(task);
-            return set.commit().and(result);
+        let (latest, ending) = retry(|| {
+            let mut set = caught_up(task, Object::read_again(task, id)?)?;
+            let ending = set.body.outcome(task).or(cause.map(Err));
+            if ending.is_some() {
+                set.body.leave(task);
+                set.commit(task)?;
+            }
+            Ok((set, ending))
+        })?;
+        match ending {
+            Some(result) => return result,
+            None => set = latest,
         }
     }
 }
 
 fn semctl(task: &Task, id: i32, number: i32, command: Command, argument: Control) -> Result<i32> {
+    retry(|| control(task, id, number, command, argument))
+}
+
+fn control(task: &Task, id: i32, number: i32, command: Command, argument: Control) -> Result<i32> {
     let (status, argument) = (argument.0, argument.0.0);
-    let lock_for = |rights| caught_up(task, Object::lock_for(task, id, rights)?);
-    let report = |set: &LockedSet| {
+    let read_for = |rights| caught_up(task, Object::read_for(task, id, rights)?);
+    let report = |set: &StoredSet| {
         let (permissions, changed, count) =
             (set.permissions, set.changed, set.body.semaphores.len());
         status.write(&Status {
@@ -172,19 +189,19 @@ fn semctl(task: &Task, id: i32, number: i32, command: Command, argument: Control
     match command {
         _ if id < 0 => Err(EINVAL),
         Command::IPC_RMID => Object::<Set>::remove(task, id).map(|()| 0),
-        Command::IPC_STAT => report(&lock_for(READ)?).map(|()| 0),
+        Command::IPC_STAT => report(&read_for(READ)?).map(|()| 0),
         Command::SEM_STAT | Command::SEM_STAT_ANY => {
-            let set = Object::lock_at(task, id, command == Command::SEM_STAT_ANY)?;
+            let set = Object::read_at(task, id, command == Command::SEM_STAT_ANY)?;
             report(&set).map(|()| set.id)
         }
         Command::IPC_SET => {
-            let (new, mut set) = (status.read()?, lock_for(0)?);
+            let (new, mut set) = (status.read()?, read_for(0)?);
             set.change(task, &new.permissions)?;
-            set.commit().map(|()| 0)
+            set.commit(task).map(|()| 0)
         }
         Command::IPC_INFO | Command::SEM_INFO => report_limits(task, Out::new(argument), command),
         Command::GETVAL | Command::GETPID | Command::GETNCNT | Command::GETZCNT => {
-            let set = lock_for(READ)?;
+            let set = read_for(READ)?;
             let semaphore = set.body.semaphores.get(number as usize).ok_or(EINVAL)?;
             Ok(match command {
                 Command::GETVAL => semaphore.value.into(),
@@ -194,15 +211,15 @@ fn semctl(task: &Task, id: i32, number: i32, command: Command, argument: Control
         }
         Command::GETALL => {
             let values: Vec<_> =
-                lock_for(READ)?.body.semaphores.iter().map(|semaphore| semaphore.value).collect();
+                read_for(READ)?.body.semaphores.iter().map(|semaphore| semaphore.value).collect();
             Out::new(argument).write_all(&values).map(|()| 0)
         }
         Command::SETVAL => {
             let value = u16::try_from(argument.0 as i32).map_err(|_| ERANGE)?;
-            assign(task, lock_for(WRITE)?, number as usize, &[value])
+            assign(task, read_for(WRITE)?, number as usize, &[value])
         }
         Command::SETALL => {
-            let set = lock_for(WRITE)?;
+            let set = read_for(WRITE)?;
             let mut values = vec![0; set.body.semaphores.len()];
             In::new(argument).read_into(&mut values)?;
             assign(task, set, 0, &values)
@@ -211,7 +228,7 @@ fn semctl(task: &Task, id: i32, number: i32, command: Command, argument: Control
     }
 }
 
-fn assign(task: &Task, mut set: LockedSet, first: usize, values: &[u16]) -> Result<i32> {
+fn assign(task: &Task, mut set: StoredSet, first: usize, values: &[u16]) -> Result<i32> {
     if values.iter().any(|&value| i32::from(value) > HIGHEST_VALUE) {
         return Err(ERANGE);
     }
@@ -221,7 +238,7 @@ fn assign(task: &Task, mut set: LockedSet, first: usize, values: &[u16]) -> Resu
     (first..).zip(values).for_each(|(number, &value)| set.body.assign(number, value, task.pid()));
     set.body.serve_waiters();
     set.changed = now();
-    set.commit().map(|()| 0)
+    set.commit(task).map(|()| 0)
 }
 
 /// Fills a `struct seminfo`. `SEM_INFO` puts what is in use in place of two limits.

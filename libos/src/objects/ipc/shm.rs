@@ -19,7 +19,7 @@ use crate::base::prelude::*;
 use crate::base::schema::Segment;
 use crate::base::text;
 use crate::memory::{Content, MapFlags, PAGE, Placement, Protection, page_ceiling};
-use crate::objects::store::Locked;
+use crate::objects::store::{Stored, retry};
 use crate::process::Task;
 
 syscalls! { Ipc:
@@ -74,6 +74,10 @@ abi_struct! {
 impl Body for Segment {
     const KIND: &str = "shm";
     const MOST: usize = 4096;
+
+    fn discard(task: &Task, id: i32) {
+        task.rundir().remove(&pages_name(id));
+    }
 }
 
 fn pages_name(id: i32) -> Vec<u8> {
@@ -105,7 +109,7 @@ fn segment_named(line: &[u8], directory: &[u8]) -> Option<i32> {
 /// What `/proc/PID/maps` calls a host file, if that is a segment's.
 pub(crate) fn mapping_name(task: &Task, host_name: &[u8]) -> Option<Vec<u8>> {
     let directory = host_name.ends_with(b".pages").then(|| task.rundir().0.host_name())?.ok()?;
-    let segment = Object::<Segment>::lock(task, segment_named(host_name, &directory)?);
+    let segment = Object::<Segment>::read(task, segment_named(host_name, &directory)?);
     Some(
         format!("/SYSV{:08x} (deleted)", segment.map_or(0, |segment| segment.permissions.key))
             .into_bytes(),
@@ -132,24 +136,25 @@ impl Attachment {
 
 /// Destroys those of the removed segments that `is_wanted` picks and that nobody has attached.
 fn destroy_detached(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
-    let table = Table::lock(task, Segment::KIND)?;
-    for id in table.removed_ids()?.into_iter().filter(|&id| is_wanted(id)) {
-        match Object::<Segment>::lock(task, id) {
-            Ok(_segment) if count_attachments(task, id)? > 0 => continue,
-            Ok(segment) => segment.destroy(task)?,
-            Err(EINVAL) => {}
-            Err(error) => return Err(error),
+    for id in Table::read(task, Segment::KIND)?.removed_ids().filter(|&id| is_wanted(id)) {
+        let is_gone = retry(|| match Object::<Segment>::read(task, id) {
+            Ok(_) if count_attachments(task, id)? > 0 => Ok(false),
+            Ok(segment) => segment.destroy(task).map(|()| true),
+            Err(EINVAL) => Ok(true),
+            Err(error) => Err(error),
+        })?;
+        if is_gone {
+            Segment::discard(task, id);
+            Table::forget(task, Segment::KIND, id)?;
         }
-        task.rundir().remove(&pages_name(id));
-        table.forget(id)?;
     }
     Ok(())
 }
 
-/// Locks a segment, unless it has been removed and its last user has gone.
-fn lock(task: &Task, id: i32, rights: u32) -> Result<Locked<Object<Segment>>> {
+/// Reads a segment, unless it has been removed and its last user has gone.
+fn read(task: &Task, id: i32, rights: u32) -> Result<Stored<Object<Segment>>> {
     destroy_detached(task, |removed| removed == id)?;
-    Object::lock_for(task, id, rights)
+    Object::read_for(task, id, rights)
 }
 
 fn shmget(task: &Task, key: Key, size: u64, flags: SegmentFlags) -> Result<i32> {
@@ -179,8 +184,9 @@ fn shmat(task: &Task, id: i32, address: GuestAddr, flags: AttachFlags) -> Result
     if flags.contains(AttachFlags::SHM_EXEC) {
         (rights, protection) = (rights | EXECUTE, protection | libc::PROT_EXEC);
     }
-    let mut segment = lock(task, id, rights)?;
-    let pages = task.rundir().open(&pages_name(id), access)?;
+    let segment = read(task, id, rights)?;
+    let pages = task.rundir().open(&pages_name(id), access);
+    let pages = pages.map_err(|error| if error == ENOENT { EIDRM } else { error })?;
     let placement = match start {
         _ if address.is_null() => Placement::ANYWHERE,
         _ if replaces => Placement::Replacing(start),
@@ -188,17 +194,18 @@ fn shmat(task: &Task, id: i32, address: GuestAddr, flags: AttachFlags) -> Result
     };
     let (len, protection) = (page_ceiling(segment.body.size)?, Protection(protection as u32));
     let shared = MapFlags(libc::MAP_SHARED as u32);
-    let mapped = task.memory().lock().map(
-        placement,
-        len,
-        protection,
-        shared,
-        Content::File,
-        Some((&pages, 0)),
-    );
+    let mut space = task.memory().lock();
+    space.admit(crate::process::limits::on_memory(task), placement, len, false)?;
+    let mapped = space.map(placement, len, protection, shared, Content::File, Some((&pages, 0)));
+    drop(space);
     let start = GuestAddr(mapped.map_err(|error| if error == EEXIST { EINVAL } else { error })?);
-    (segment.body.attached, segment.body.last_user) = (now(), task.pid());
-    segment.commit().map(|()| start)
+    // Whoever has counted the attachments before this one must count again.
+    let noted = retry(|| {
+        let mut segment = Object::<Segment>::read_again(task, id)?;
+        (segment.body.attached, segment.body.last_user) = (now(), task.pid());
+        segment.rewrite(task)
+    });
+    noted.map(|()| start).inspect_err(|_| _ = task.memory().lock().unmap(&(start.0..start.0 + len)))
 }
 
 fn shmdt(task: &Task, address: GuestAddr) -> Result<()> {
@@ -211,11 +218,11 @@ fn shmdt(task: &Task, address: GuestAddr) -> Result<()> {
     parts
         .filter(|part| part.id == id)
         .try_for_each(|part| task.memory().lock().unmap(&part.range))?;
-    if let Ok(mut segment) = lock(task, id, 0) {
+    retry(|| {
+        let Ok(mut segment) = read(task, id, 0) else { return Ok(()) };
         (segment.body.detached, segment.body.last_user) = (now(), task.pid());
-        segment.commit()?;
-    }
-    Ok(())
+        segment.commit(task)
+    })
 }
 
 fn status(task: &Task, segment: &Object<Segment>) -> Result<Status> {
@@ -236,30 +243,34 @@ fn status(task: &Task, segment: &Object<Segment>) -> Result<Status> {
 }
 
 fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i32> {
+    retry(|| control(task, id, command, argument))
+}
+
+fn control(task: &Task, id: i32, command: Command, argument: Control) -> Result<i32> {
     let (given, argument) = (argument.0, argument.0.0);
     match command {
         _ if id < 0 => Err(EINVAL),
         Command::IPC_RMID => remove(task, id).map(|()| 0),
-        Command::IPC_STAT => given.write(&status(task, &*lock(task, id, READ)?)?).map(|()| 0),
+        Command::IPC_STAT => given.write(&status(task, &*read(task, id, READ)?)?).map(|()| 0),
         Command::SHM_STAT | Command::SHM_STAT_ANY => {
             destroy_detached(task, |_| true)?;
-            let segment = Object::lock_at(task, id, command == Command::SHM_STAT_ANY)?;
+            let segment = Object::read_at(task, id, command == Command::SHM_STAT_ANY)?;
             given.write(&status(task, &segment)?).map(|()| segment.id)
         }
         Command::IPC_SET => {
-            let (new, mut segment) = (given.read()?, lock(task, id, 0)?);
+            let (new, mut segment) = (given.read()?, read(task, id, 0)?);
             segment.change(task, &new.permissions)?;
-            segment.commit().map(|()| 0)
+            segment.commit(task).map(|()| 0)
         }
         Command::SHM_LOCK | Command::SHM_UNLOCK => {
-            let mut segment = lock(task, id, 0)?;
+            let mut segment = read(task, id, 0)?;
             segment.permissions.check_owner_or(task, Capability::CAP_IPC_LOCK)?;
             if command == Command::SHM_LOCK && !task.credentials().can(Capability::CAP_IPC_LOCK) {
                 require(pal::process::limit(libc::RLIMIT_MEMLOCK)?.soft != 0)?;
             }
             segment.permissions.mode &= !SHM_LOCKED;
             segment.permissions.mode |= if command == Command::SHM_LOCK { SHM_LOCKED } else { 0 };
-            segment.commit().map(|()| 0)
+            segment.commit(task).map(|()| 0)
         }
         Command::IPC_INFO | Command::SHM_INFO => report_limits(task, argument, command),
         _ => Err(EINVAL),
@@ -269,15 +280,15 @@ fn shmctl(task: &Task, id: i32, command: Command, argument: Control) -> Result<i
 /// The segment loses its key now, and its pages when nobody has it attached.
 fn remove(task: &Task, id: i32) -> Result<()> {
     destroy_detached(task, |removed| removed == id)?;
-    {
-        let table = Table::lock(task, Segment::KIND)?;
-        let mut segment = Object::<Segment>::lock(task, id)?;
-        segment.permissions.check_owner(task)?;
-        table.mark_removed(id)?;
+    Object::<Segment>::read(task, id)?.permissions.check_owner(task)?;
+    Table::mark_removed(task, Segment::KIND, id)?;
+    retry(|| {
+        // Another process may have destroyed it already.
+        let Ok(mut segment) = Object::<Segment>::read(task, id) else { return Ok(()) };
         (segment.permissions.key, segment.permissions.mode) =
             (0, segment.permissions.mode | SHM_DEST);
-        segment.commit()?;
-    }
+        segment.commit(task)
+    })?;
     destroy_detached(task, |removed| removed == id)
 }
 

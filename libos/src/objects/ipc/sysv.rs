@@ -1,7 +1,7 @@
 //! What the three kinds of System V object share: finding, making and removing them.
 //!
-//! A table is locked before an object. An object is written before its entry and destroyed before
-//! it, so an entry without an object is one whose remover was killed.
+//! An object is written before its entry and destroyed before it, so an entry without an object is
+//! one whose remover has got no further. Whoever meets it frees it.
 
 use core::fmt::{self, Formatter};
 
@@ -13,7 +13,7 @@ use super::{now, table};
 use crate::base::abi::{Arg, Call, Mode, Plain, Show};
 use crate::base::prelude::*;
 pub(super) use crate::base::schema::IpcObject as Object;
-use crate::objects::store::Locked;
+use crate::objects::store::{CONFLICT, Stored, retry};
 use crate::process::Task;
 
 flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
@@ -53,6 +53,9 @@ pub(crate) trait Body: Serialize + DeserializeOwned {
     const KIND: &str;
     /// How many there may be.
     const MOST: usize;
+
+    /// Removes the files that an object has besides its own.
+    fn discard(_: &Task, _id: i32) {}
 }
 
 impl<T: Body> Object<T> {
@@ -60,24 +63,24 @@ impl<T: Body> Object<T> {
         format!("{}.{id}", T::KIND)
     }
 
-    pub(super) fn lock(task: &Task, id: i32) -> Result<Locked<Self>> {
-        Locked::open(task, Self::name(id))
+    pub(super) fn read(task: &Task, id: i32) -> Result<Stored<Self>> {
+        Stored::open(task, Self::name(id))
     }
 
-    pub(super) fn lock_for(task: &Task, id: i32, rights: u32) -> Result<Locked<Self>> {
-        let object = Self::lock(task, id)?;
+    pub(super) fn read_for(task: &Task, id: i32, rights: u32) -> Result<Stored<Self>> {
+        let object = Self::read(task, id)?;
         object.permissions.check(task, rights).map(|()| object)
     }
 
     /// For a caller that has been waiting for the object.
-    pub(super) fn lock_again(task: &Task, id: i32) -> Result<Locked<Self>> {
-        Self::lock(task, id).map_err(|error| if error == EINVAL { EIDRM } else { error })
+    pub(super) fn read_again(task: &Task, id: i32) -> Result<Stored<Self>> {
+        Self::read(task, id).map_err(|error| if error == EINVAL { EIDRM } else { error })
     }
 
     /// For the `*_STAT` commands, which name an object by its index. `*_STAT_ANY` needs no right.
-    pub(super) fn lock_at(task: &Task, index: i32, is_any: bool) -> Result<Locked<Self>> {
-        let id = Table::lock(task, T::KIND)?.id_at(index)?;
-        Self::lock_for(task, id, if is_any { 0 } else { READ })
+    pub(super) fn read_at(task: &Task, index: i32, is_any: bool) -> Result<Stored<Self>> {
+        let id = Table::read(task, T::KIND)?.id_at(index)?;
+        Self::read_for(task, id, if is_any { 0 } else { READ })
     }
 
     /// `IPC_SET`, to be committed.
@@ -88,19 +91,19 @@ impl<T: Body> Object<T> {
 
     /// `IPC_RMID`, for the kinds that go at once.
     pub(super) fn remove(task: &Task, id: i32) -> Result<()> {
-        let table = Table::lock(task, T::KIND)?;
-        let object = Self::lock(task, id)?;
-        object.permissions.check_owner(task)?;
-        object.destroy(task)?;
-        table.forget(id)
+        retry(|| {
+            let object = Self::read(task, id)?;
+            object.permissions.check_owner(task)?;
+            object.destroy(task)
+        })?;
+        Table::forget(task, T::KIND, id)
     }
 
     /// Visits every object, and returns the highest index in use.
     pub(super) fn for_each(task: &Task, mut visit: impl FnMut(&Self)) -> Result<i32> {
-        let table = Table::lock(task, T::KIND)?;
-        let ids = table.ids()?;
-        ids.iter().filter_map(|&id| Self::lock(task, id).ok()).for_each(|object| visit(&object));
-        Ok(ids.last().map_or(0, |&id| table::index_of(id)))
+        let table = Table::read(task, T::KIND)?;
+        table.ids().filter_map(|id| Self::read(task, id).ok()).for_each(|object| visit(&object));
+        Ok(table.ids().last().map_or(0, table::index_of))
     }
 
     /// The text of the kind's file in `/proc/sysvipc`. `columns` gives what comes before the owners,
@@ -127,39 +130,53 @@ impl<T: Body> Object<T> {
         task: &Task,
         key: Key,
         flags: GetFlags,
-        suits: impl FnOnce(&T) -> bool,
-        make: impl FnOnce(i32) -> Result<T>,
+        suits: impl Fn(&T) -> bool,
+        make: impl Fn(i32) -> Result<T>,
     ) -> Result<i32> {
-        let table = Table::lock(task, T::KIND)?;
-        if key != Key::IPC_PRIVATE {
-            if let Some(id) = table.find(key)? {
-                match Self::lock(task, id) {
-                    Err(EINVAL) => table.forget(id)?,
-                    Err(error) => return Err(error),
-                    Ok(_) if flags.contains(GetFlags::IPC_CREAT | GetFlags::IPC_EXCL) => {
-                        return Err(EEXIST);
-                    }
-                    Ok(object) if !suits(&object.body) => return Err(EINVAL),
-                    Ok(object) => {
-                        return object.permissions.check(task, flags.0 & 0o777).map(|()| id);
-                    }
+        retry(|| {
+            let table = Table::read(task, T::KIND)?;
+            match table.find(key).map(|id| (id, Self::read(task, id))) {
+                Some((id, Err(EINVAL))) => Table::forget(task, T::KIND, id).and(Err(CONFLICT)),
+                Some((_, Err(error))) => Err(error),
+                Some(_) if flags.contains(GetFlags::IPC_CREAT | GetFlags::IPC_EXCL) => Err(EEXIST),
+                Some((_, Ok(object))) if !suits(&object.body) => Err(EINVAL),
+                Some((id, Ok(it))) => it.permissions.check(task, flags.0 & 0o777).map(|()| id),
+                None if key != Key::IPC_PRIVATE && !flags.contains(GetFlags::IPC_CREAT) => {
+                    Err(ENOENT)
+                }
+                None => Self::add(task, table, Permissions::new(task, key.0, flags.0), &make),
+            }
+        })
+    }
+
+    fn add(
+        task: &Task,
+        mut table: Table,
+        permissions: Permissions,
+        make: impl Fn(i32) -> Result<T>,
+    ) -> Result<i32> {
+        let (id, key) = (table.fresh_id(task, T::MOST)?, Key(permissions.key));
+        let permissions = Permissions { seq: table::sequence_of(id).into(), ..permissions };
+        let mut insert = || match table.insert(task, id, key) {
+            // Others who have only drawn ids of their own are not in the way.
+            Err(CONFLICT) => {
+                table = Table::read(task, T::KIND)?;
+                if table.id_at(id).is_err() && table.find(key).is_none() {
+                    Err(CONFLICT)
+                } else {
+                    Ok(false)
                 }
             }
-            if !flags.contains(GetFlags::IPC_CREAT) {
-                return Err(ENOENT);
-            }
-        }
-        let id = table.fresh_id(T::MOST)?;
-        let permissions = Permissions {
-            seq: table::sequence_of(id).into(),
-            ..Permissions::new(task, key.0, flags.0)
+            result => result.map(|()| true),
         };
-        Locked::create(
-            task,
-            Self::name(id),
-            Self { id, permissions, changed: now(), body: make(id)? },
-        )?
-        .commit()?;
-        table.insert(id, key).map(|()| id)
+        let mut enter = |body| {
+            let object = Self { id, permissions, changed: now(), body };
+            Stored::create(task, Self::name(id), object)?.commit(task)?;
+            if retry(&mut insert)? { Ok(id) } else { Err(CONFLICT) }
+        };
+        make(id).and_then(&mut enter).inspect_err(|_| {
+            task.rundir().remove(Self::name(id).as_bytes());
+            T::discard(task, id);
+        })
     }
 }

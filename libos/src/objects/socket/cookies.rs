@@ -4,26 +4,28 @@
 //! kernel. No process may send to that socket, so its cookies are kept here.
 
 use crate::base::prelude::*;
-use crate::objects::store::{Locked, with_restart};
+use crate::objects::store::{CONFLICT, Stored, retry, with_restart};
 use crate::process::Task;
 
 pub(crate) type Cookie = [u8; 32];
 
 /// The cookies that have not been received, each with the inode of its socket.
-fn lock_cookies(task: &Task) -> Result<Locked<Vec<(u64, Cookie)>>> {
-    Locked::open_or_default(task, "mq.cookies".into())
+fn read_cookies(task: &Task) -> Result<Stored<Vec<(u64, Cookie)>>> {
+    Stored::open_or_default(task, "mq.cookies".into())
 }
 
 pub(crate) fn post(task: &Task, socket: u64, mut cookie: Cookie, cause: u8) -> Result<()> {
     /// Beyond this, the oldest are for sockets that have been closed.
     const KEPT: usize = 4096;
-    let mut cookies = lock_cookies(task)?;
     cookie[cookie.len() - 1] = cause;
-    if cookies.len() >= KEPT {
-        cookies.remove(0);
-    }
-    cookies.push((socket, cookie));
-    cookies.commit()
+    retry(|| {
+        let mut cookies = read_cookies(task)?;
+        if cookies.len() >= KEPT {
+            cookies.remove(0);
+        }
+        cookies.push((socket, cookie));
+        cookies.commit(task)
+    })
 }
 
 /// The next cookie for a netlink socket. Waits for one while `waits` says so, but asks it now and
@@ -36,10 +38,13 @@ pub(super) fn take(
     const PAUSE: i64 = 100_000_000;
     let inode = socket.stat()?.inode;
     loop {
-        let mut cookies = lock_cookies(task)?;
+        let mut cookies = read_cookies(task)?;
         if let Some(at) = cookies.iter().position(|&(socket, _)| socket == inode) {
             let (_, cookie) = cookies.remove(at);
-            return cookies.commit().map(|()| Some(cookie));
+            match cookies.commit(task) {
+                Err(CONFLICT) => continue,
+                result => return result.map(|()| Some(cookie)),
+            }
         }
         if !waits() {
             return Ok(None);

@@ -15,13 +15,14 @@ use crate::base::owners::Owners;
 use crate::base::prelude::*;
 use crate::base::state::{Outcome, refuse};
 use crate::objects::ipc::permissions::{READ, WRITE};
+use crate::objects::store::retry;
 use crate::process::Task;
 use crate::vfs::{File, FileOperations, Operation, Transfer};
 
 const AT_END: u32 = libc::O_APPEND as u32;
 
 fn describe(task: &Task, file: &File) -> Result<String> {
-    let queue = Queue::lock(task, file, READ)?;
+    let queue = Queue::read(task, file, READ)?;
     let size: usize = queue.messages.iter().map(|(_, text)| text.len()).sum();
     let registration = queue.registration.as_ref().filter(|it| it.stands(file));
     let [method, signal, pid] = registration.map_or([0; 3], Registration::summary);
@@ -74,27 +75,33 @@ impl FileOperations for MessageQueue {
     }
 
     fn size(&self, caller: &dyn Caller, file: &File) -> Result<Option<i64>> {
-        Ok(Some(Queue::lock(Task::of(caller), file, 0)?.size))
+        Ok(Some(Queue::read(Task::of(caller), file, 0)?.size))
     }
 
     fn owners(&self, caller: &dyn Caller, file: &File) -> Result<Option<Owners>> {
-        Ok(Some(Queue::lock(Task::of(caller), file, 0)?.owners))
+        Ok(Some(Queue::read(Task::of(caller), file, 0)?.owners))
     }
 
     /// The VFS leaves the mode of a file without a mount to whoever holds it.
     fn set_owners(&self, caller: &dyn Caller, file: &File, owners: Owners) -> Result<()> {
-        let (mut queue, who) = (Queue::lock(Task::of(caller), file, 0)?, Accessor::of(caller));
-        let may_change_mode = who.uid == queue.owners.uid || who.can(Capability::CAP_FOWNER);
-        require(owners.mode == queue.owners.mode || may_change_mode)?;
-        queue.owners = owners;
-        queue.commit()
+        let (task, who) = (Task::of(caller), Accessor::of(caller));
+        retry(|| {
+            let mut queue = Queue::read(task, file, 0)?;
+            let may_change_mode = who.uid == queue.owners.uid || who.can(Capability::CAP_FOWNER);
+            require(owners.mode == queue.owners.mode || may_change_mode)?;
+            queue.owners = owners;
+            queue.commit(task)
+        })
     }
 
     fn truncate(&self, caller: &dyn Caller, file: &File, len: i64) -> Result<()> {
+        let task = Task::of(caller);
         self.check_writable().or(Err(EINVAL))?;
-        let mut queue = Queue::lock(Task::of(caller), file, WRITE)?;
-        queue.size = len;
-        queue.commit()
+        retry(|| {
+            let mut queue = Queue::read(task, file, WRITE)?;
+            queue.size = len;
+            queue.commit(task)
+        })
     }
 
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
@@ -117,7 +124,7 @@ impl FileOperations for MessageQueue {
     }
 
     fn link_text(&self, caller: &dyn Caller) -> Option<Vec<u8>> {
-        let names = Names::lock(Task::of(caller)).ok()?;
+        let names = Names::read(Task::of(caller)).ok()?;
         let name = names.ids.iter().find(|(_, id)| **id == self.id).map(|(name, _)| &name[..]);
         Some([b"/", name.unwrap_or(b"mqueue (deleted)")].concat())
     }

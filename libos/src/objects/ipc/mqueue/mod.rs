@@ -3,8 +3,6 @@
 //! A queue's host fd is a FIFO of two pages that carries no message. It is kept empty, half full or
 //! full as the queue is, so that `poll` and epoll see the right bits. It also holds `O_NONBLOCK`,
 //! and tells whether anyone still has the queue open.
-//!
-//! The list of names is locked before a queue, and a queue before the cookies of `mq_notify`.
 
 pub(crate) mod file;
 pub(crate) mod notify;
@@ -27,7 +25,7 @@ use crate::base::accessor::Accessor;
 use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::owners::Owners;
 use crate::base::prelude::*;
-use crate::objects::store::{Locked, with_restart};
+use crate::objects::store::{CONFLICT, Stored, retry, with_restart};
 use crate::process::Task;
 use crate::vfs::File;
 
@@ -133,10 +131,10 @@ impl Queue {
         })
     }
 
-    /// Locks the queue behind an fd that has `rights`.
-    pub fn lock(task: &Task, file: &File, rights: u32) -> Result<Locked<Self>> {
+    /// Reads the queue behind an fd that has `rights`.
+    pub fn read(task: &Task, file: &File, rights: u32) -> Result<Stored<Self>> {
         match file.require::<MessageQueue>(EBADF)? {
-            open if open.rights & rights == rights => Locked::open(task, state_name(open.id)),
+            open if open.rights & rights == rights => Stored::open(task, state_name(open.id)),
             _ => Err(EBADF.because("the queue is not open for this")),
         }
     }
@@ -163,9 +161,24 @@ impl Queue {
     }
 }
 
+/// Brings the FIFO to the queue's level. Others may be doing the same, each by what it has read.
+fn show_level(task: &Task, mut queue: Stored<Queue>, fifo: &HostFd) -> Result<()> {
+    /// A guest can do anything to the FIFO.
+    const MOST_STEPS: usize = 64;
+    for _ in 0..MOST_STEPS {
+        let has_adjusted = pal::ipc::adjust_gauge(fifo, queue.level())?;
+        match queue.is_current(task)? {
+            true if !has_adjusted => break,
+            true => {}
+            false => queue = queue.reopen(task)?,
+        }
+    }
+    Ok(())
+}
+
 impl Names {
-    fn lock(task: &Task) -> Result<Locked<Self>> {
-        Locked::open_or_default(task, "mq".into())
+    fn read(task: &Task) -> Result<Stored<Self>> {
+        Stored::open_or_default(task, "mq".into())
     }
 
     /// Counts a new queue against its maker's real user.
@@ -182,12 +195,14 @@ impl Names {
         Ok(())
     }
 
-    /// Destroys the nameless queues that nobody has open.
-    fn destroy_detached(&mut self, task: &Task) {
-        self.removed.retain(|&id| {
-            let queue = Locked::<Queue>::open(task, state_name(id));
+    /// Destroys the nameless queues that nobody has open, and returns the list.
+    fn destroy_detached(task: &Task) -> Result<Stored<Self>> {
+        let mut names = Self::read(task)?;
+        let count = names.removed.len();
+        names.removed.retain(|&id| {
+            let queue = Stored::<Queue>::open(task, state_name(id));
             // Opening and closing the FIFO would end this process's registration.
-            let is_ours = |queue: &Locked<Queue>| {
+            let is_ours = |queue: &Stored<Queue>| {
                 queue.registration.as_ref().is_some_and(|it| it.is_of(task))
             };
             let is_open = || {
@@ -202,6 +217,10 @@ impl Names {
             task.rundir().remove(&fifo_name(id));
             !matches!(queue.and_then(|queue| queue.destroy(task)), Ok(()) | Err(EINVAL))
         });
+        if names.removed.len() < count {
+            names.commit(task)?;
+        }
+        Ok(names)
     }
 }
 
@@ -232,50 +251,77 @@ fn mq_open(
     let attributes = attributes.map(In::read).transpose()?;
     let (name, number) = (read_name(name)?, task.files().reserve()?);
     let rights = [READ, WRITE, READ | WRITE, 0][flags.0 as usize & 3];
-    let mut names = Names::lock(task)?;
-    names.destroy_detached(task);
-    let (id, queue) = match names.ids.get(&name) {
-        Some(_) if flags.contains(OpenFlags::O_CREAT | OpenFlags::O_EXCL) => return Err(EEXIST),
-        Some(_) if rights == 0 => return Err(EINVAL),
-        Some(&id) => {
-            let queue = Locked::<Queue>::open(task, state_name(id))?;
-            if !Accessor::of(task).is_allowed(task, &queue.status(), rights & 7) {
-                return Err(EACCES);
+    let (id, fifo) = retry(|| {
+        let names = Names::destroy_detached(task)?;
+        match names.ids.get(&name) {
+            Some(_) if flags.contains(OpenFlags::O_CREAT | OpenFlags::O_EXCL) => Err(EEXIST),
+            Some(_) if rights == 0 => Err(EINVAL),
+            Some(&id) => {
+                let fifo = open_existing(task, id, rights);
+                // From now on the open FIFO keeps the queue.
+                let is_named = Names::read(task)?.ids.get(&name) == Some(&id);
+                if is_named { Ok((id, fifo?)) } else { Err(CONFLICT) }
             }
-            (id, queue)
+            None if !flags.contains(OpenFlags::O_CREAT) => Err(ENOENT),
+            None if names.ids.len() + names.removed.len() >= MOST_QUEUES && !is_unlimited(task) => {
+                Err(ENOSPC)
+            }
+            None => create(task, names, &name, Queue::new(task, mode.0, attributes)?),
         }
-        None if !flags.contains(OpenFlags::O_CREAT) => return Err(ENOENT),
-        None if names.ids.len() + names.removed.len() >= MOST_QUEUES && !is_unlimited(task) => {
-            return Err(ENOSPC);
-        }
-        None => {
-            let (id, queue) = (names.next_id, Queue::new(task, mode.0, attributes)?);
-            names.charge(task, id, queue.charge())?;
-            let mut queue = Locked::create(task, state_name(id), queue)?;
-            queue.commit()?;
-            names.ids.insert(name, id);
-            names.next_id = id.wrapping_add(1);
-            (id, queue)
-        }
-    };
-    let fifo = task.rundir().open_or_make(&fifo_name(id), libc::S_IFIFO)?;
+    })?;
     fifo.control(Control::SetPipeSize, 2 * pal::memory::PAGE)?;
-    pal::ipc::set_gauge(&fifo, queue.level())?;
+    show_level(task, Stored::open(task, state_name(id))?, &fifo)?;
     fifo.control(Control::SetStatusFlags, (flags & OpenFlags::O_NONBLOCK).0.into())?;
-    names.commit()?;
     Ok(number.install(File::new(fifo, MessageQueue { id, rights }), true))
 }
 
+fn open_existing(task: &Task, id: u64, rights: u32) -> Result<HostFd> {
+    let queue = Stored::<Queue>::open(task, state_name(id))?;
+    if !Accessor::of(task).is_allowed(task, &queue.status(), rights & 7) {
+        return Err(EACCES);
+    }
+    task.rundir().open(&fifo_name(id), libc::O_RDWR)
+}
+
+/// Draws an id, makes the queue's files, and only then gives it its name.
+fn create(
+    task: &Task,
+    mut names: Stored<Names>,
+    name: &[u8],
+    queue: Queue,
+) -> Result<(u64, HostFd)> {
+    let id = names.next_id;
+    names.next_id = id.wrapping_add(1);
+    names.commit(task)?;
+    let make = || {
+        names.charge(task, id, queue.charge())?;
+        Stored::create(task, state_name(id), queue)?.commit(task)?;
+        let fifo = task.rundir().open_or_make(&fifo_name(id), libc::S_IFIFO)?;
+        names.ids.insert(name.to_vec(), id);
+        names.commit(task).map(|()| (id, fifo))
+    };
+    make().inspect_err(|_| {
+        task.rundir().remove(state_name(id).as_bytes());
+        task.rundir().remove(&fifo_name(id));
+    })
+}
+
 fn mq_unlink(task: &Task, name: PathArg) -> Result<()> {
-    let (name, mut names) = (read_name(name)?, Names::lock(task)?);
-    let id = names.ids.remove(&name).ok_or(ENOENT)?;
-    // The queues lie in a sticky directory of root's.
-    let (who, status) = (Accessor::of(task), Locked::<Queue>::open(task, state_name(id))?.status());
-    require(who.uid == 0 || who.owns(&status))?;
-    names.removed.push(id);
-    names.commit()?;
-    names.destroy_detached(task);
-    names.commit()
+    let name = read_name(name)?;
+    retry(|| {
+        let mut names = Names::read(task)?;
+        let id = names.ids.remove(&name).ok_or(ENOENT)?;
+        let status = match Stored::<Queue>::open(task, state_name(id)) {
+            Err(_) if !names.is_current(task)? => return Err(CONFLICT),
+            queue => queue?.status(),
+        };
+        // The queues lie in a sticky directory of root's.
+        let who = Accessor::of(task);
+        require(who.uid == 0 || who.owns(&status))?;
+        names.removed.push(id);
+        names.commit(task)
+    })?;
+    retry(|| Names::destroy_detached(task)).map(drop)
 }
 
 fn read_timeout(until: Option<In<Timespec>>) -> Result<Option<Timeout>> {
@@ -288,8 +334,12 @@ fn status_flags(file: &File) -> Result<StatusFlags> {
     Ok(StatusFlags::from_bits_truncate(file.host.status_flags()?.into()))
 }
 
-fn refuse_if_nonblocking(file: &File) -> Result<()> {
-    if status_flags(file)?.contains(StatusFlags::O_NONBLOCK) { Err(EAGAIN) } else { Ok(()) }
+/// The caller may have been misled by a FIFO whose last user has got no further than the queue.
+fn refuse_if_nonblocking(task: &Task, file: &File) -> Result<()> {
+    match status_flags(file)?.contains(StatusFlags::O_NONBLOCK) {
+        true => show_level(task, Queue::read(task, file, 0)?, &file.host).and(Err(EAGAIN)),
+        false => Ok(()),
+    }
 }
 
 fn mq_timedsend(
@@ -305,27 +355,28 @@ fn mq_timedsend(
         return Err(EINVAL);
     }
     let file = task.file(fd)?;
-    let mut queue = Queue::lock(task, &file, WRITE)?;
-    if len > queue.longest.min(HARD_LIMITS.1) {
+    let mut first = Some(Queue::read(task, &file, WRITE)?);
+    if first.as_ref().is_some_and(|queue| len > queue.longest.min(HARD_LIMITS.1)) {
         return Err(EMSGSIZE);
     }
     let mut text = vec![0; len];
     pal::guest::read(from.0, &mut text)?;
-    while queue.messages.len() >= queue.capacity {
-        refuse_if_nonblocking(&file)?;
-        queue.wait_for_change(task, timeout.as_ref()).map_err(with_restart)?;
-        queue = Queue::lock(task, &file, WRITE)?;
-    }
-
-    queue.receivers.retain(|receiver| !receiver.has_ended(task));
-    // Each waiting receiver will take one message, which on Linux is never in the queue.
-    let is_first = queue.messages.len() == queue.receivers.len();
-    let registration = queue.registration.take_if(|_| is_first).filter(|it| it.stands(&file));
-    let at = queue.messages.partition_point(|&(other, _)| other >= priority);
-    queue.messages.insert(at, (priority, text));
-    queue.commit()?;
-    let level = pal::ipc::set_gauge(&file.host, queue.level());
-    drop(queue);
+    let (queue, registration) = retry(|| {
+        let mut queue = first.take().map_or_else(|| Queue::read(task, &file, WRITE), Ok)?;
+        while queue.messages.len() >= queue.capacity {
+            refuse_if_nonblocking(task, &file)?;
+            queue.wait_for_change(task, timeout.as_ref()).map_err(with_restart)?;
+            queue = Queue::read(task, &file, WRITE)?;
+        }
+        queue.receivers.retain(|receiver| !receiver.has_ended(task));
+        // Each waiting receiver will take one message, which on Linux is never in the queue.
+        let is_first = queue.messages.len() == queue.receivers.len();
+        let registration = queue.registration.take_if(|_| is_first).filter(|it| it.stands(&file));
+        let at = queue.messages.partition_point(|&(other, _)| other >= priority);
+        queue.messages.insert(at, (priority, text.clone()));
+        queue.commit(task).map(|()| (queue, registration))
+    })?;
+    let level = show_level(task, queue, &file.host);
     if let Some(registration) = registration {
         registration.fire(task);
     }
@@ -341,27 +392,30 @@ fn mq_timedreceive(
     until: Option<In<Timespec>>,
 ) -> Result<usize> {
     let (timeout, file, process) = (read_timeout(until)?, task.file(fd)?, ProcessId::of(task));
-    let mut queue = Queue::lock(task, &file, READ)?;
-    if room < queue.longest {
-        return Err(EMSGSIZE);
-    }
-    if queue.messages.is_empty() {
-        refuse_if_nonblocking(&file)?;
-        queue.receivers.push(process);
-        queue.commit()?;
-        let mut waited = Ok(());
-        while queue.messages.is_empty() && waited.is_ok() {
+    let (mut is_listed, mut waited) = (false, Ok(()));
+    let (queue, (rank, text)) = retry(|| {
+        loop {
+            let mut queue = Queue::read(task, &file, READ)?;
+            if room < queue.longest {
+                return Err(EMSGSIZE);
+            }
+            if !queue.messages.is_empty() || waited.is_err() {
+                queue.receivers.extract_if(.., |it| is_listed && *it == process).next();
+                let message = queue.messages.extract_if(.., |_| true).next();
+                queue.commit(task)?;
+                let error = with_restart(waited.err().unwrap_or(EAGAIN));
+                return Ok((queue, message.ok_or(error)?));
+            }
+            if !is_listed {
+                refuse_if_nonblocking(task, &file)?;
+                queue.receivers.push(process);
+                queue.commit(task)?;
+                is_listed = true;
+            }
             waited = queue.wait_for_change(task, timeout.as_ref());
-            queue = Queue::lock(task, &file, READ)?;
         }
-        queue.receivers.extract_if(.., |receiver| *receiver == process).next();
-        if let (Err(error), []) = (waited, &queue.messages[..]) {
-            return queue.commit().and(Err(with_restart(error)));
-        }
-    }
-    let (rank, text) = queue.messages.remove(0);
-    queue.commit()?;
-    pal::ipc::set_gauge(&file.host, queue.level())?;
+    })?;
+    show_level(task, queue, &file.host)?;
     priority.map_or(Ok(()), |priority| priority.write(&rank))?;
     pal::guest::write(to.0, &text).map(|()| text.len())
 }
@@ -374,7 +428,7 @@ fn mq_getsetattr(
 ) -> Result<()> {
     let new = new.map(|new| new.read()?.mq_flags.known()).transpose()?;
     let file = task.file(fd)?;
-    let queue = Queue::lock(task, &file, 0)?;
+    let queue = Queue::read(task, &file, 0)?;
     let attributes = Attributes {
         mq_flags: status_flags(&file)?,
         mq_maxmsg: queue.capacity,

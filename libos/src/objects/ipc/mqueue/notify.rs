@@ -9,6 +9,7 @@ use crate::base::prelude::*;
 use crate::objects::ipc::ProcessId;
 use crate::objects::socket::cookies::{self, Cookie};
 use crate::objects::socket::netlink::is_netlink;
+use crate::objects::store::retry;
 use crate::process::Task;
 use crate::process::signal::kill;
 use crate::vfs::File;
@@ -29,7 +30,7 @@ abi_struct! {
     Event { sigev_value: GuestAddr, sigev_signo: Signal, sigev_notify: Method, _rest: [u64; 6] }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Notice {
     Silent,
     Signal { signal: i32, value: u64 },
@@ -99,21 +100,23 @@ fn read_notice(task: &Task, event: Event) -> Result<Notice> {
 fn mq_notify(task: &Task, fd: Fd, event: Option<In<Event>>) -> Result<()> {
     let notice = event.map(|event| read_notice(task, event.read()?)).transpose()?;
     let file = task.file(fd)?;
-    let mut queue = Queue::lock(task, &file, 0)?;
-    match notice {
-        Some(_) if queue.registration.as_ref().is_some_and(|it| it.stands(&file)) => {
-            return Err(EBUSY);
-        }
-        Some(notice) => {
-            pal::ipc::mark(&file.host, task.pid())?;
-            queue.registration = Some(Registration { process: ProcessId::of(task), notice });
-        }
-        None => {
-            let ended = queue.registration.take_if(|it| it.is_of(task)).map(|it| it.notice);
-            if let Some(Notice::Cookie { socket, cookie }) = ended {
-                cookies::post(task, socket, cookie, REMOVED)?;
+    let ended = retry(|| {
+        let mut queue = Queue::read(task, &file, 0)?;
+        let ended = match notice {
+            Some(_) if queue.registration.as_ref().is_some_and(|it| it.stands(&file)) => {
+                return Err(EBUSY);
             }
-        }
+            Some(notice) => {
+                pal::ipc::mark(&file.host, task.pid())?;
+                queue.registration = Some(Registration { process: ProcessId::of(task), notice });
+                None
+            }
+            None => queue.registration.take_if(|it| it.is_of(task)).map(|it| it.notice),
+        };
+        queue.commit(task).map(|()| ended)
+    })?;
+    match ended {
+        Some(Notice::Cookie { socket, cookie }) => cookies::post(task, socket, cookie, REMOVED),
+        _ => Ok(()),
     }
-    queue.commit()
 }
