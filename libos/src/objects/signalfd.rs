@@ -2,12 +2,22 @@
 //!
 //! A read takes from the LibOS's own queues. The host fd is only an [`Indicator`] for poll and epoll,
 //! which is on while a signal of its mask is pending. Another process has other queues, and so gets
-//! another indicator. The list of threads is locked before the list of watches.
+//! another indicator.
+//!
+//! A signal for one thread shows to that thread alone. Among several threads, it calls the others
+//! out of their waits, and has the indicators show its own signals for one look.
+//!
+//! The turn to look is locked first, then the list of threads, and then the list of watches.
 
 use alloc::sync::Weak;
+use core::any::Any;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicI32, AtomicU64};
 
+use sedge_pal::file::poll::PollTimeout;
 use sedge_pal::guest::Sink;
 use sedge_pal::signal::SigInfo;
+use sedge_pal::time::clock::Timespec;
 use sedge_pal::time::timer::Indicator;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -23,8 +33,7 @@ use crate::process::signal::{deliver, route};
 use crate::process::{Subsystem, Task, log};
 use crate::vfs::{File, FileOperations, Transfer};
 
-const DIFFERENCE: &str =
-    "poll counts the signals of all threads; another process's mask and O_NONBLOCK are its own";
+const DIFFERENCE: &str = "another process's mask and O_NONBLOCK are its own";
 
 syscalls! { Signal:
     signalfd(fd: Fd, mask: In<SigSet>, size: usize), partial(DIFFERENCE);
@@ -78,7 +87,10 @@ impl SignalFd {
         watches.retain(|watch| watch.signalfd != self);
         watches.push(Watch { signalfd: self, mask, file: Arc::downgrade(file), is_on: None });
         drop(watches);
-        state.signals_changed(task, SigSet(0));
+        state.1.news.fetch_add(1, SeqCst);
+        state.refresh(task, SigSet(0));
+        // One that began to wait before there was any signalfd is not listed.
+        task.threads().values().filter(|it| it.tid() != task.tid()).for_each(|it| task.wake(it));
     }
 }
 
@@ -162,7 +174,109 @@ impl Watch {
 }
 
 #[derive(Default)]
-pub(crate) struct Watches(Mutex<Vec<Watch>>);
+pub(crate) struct Watches(Mutex<Vec<Watch>>, Pollers);
+
+/// The threads that poll, in a process that has several.
+#[derive(Default)]
+struct Pollers {
+    /// A thread holds it to begin to wait, and for the whole of a look at its own signals.
+    turn: Mutex<()>,
+    waiting: Mutex<Vec<Pid>>,
+    /// The thread whose own signals the indicators show, or 0.
+    viewer: AtomicI32,
+    /// Counts the changes after which a thread must look again.
+    news: AtomicU64,
+}
+
+impl Watches {
+    /// The signals that any signalfd reads.
+    fn watched(&self) -> u64 {
+        self.0.lock().iter().fold(0, |set, watch| set | watch.mask.0)
+    }
+
+    /// Sets the indicators. `added` is a new edge, even for one that is on.
+    fn refresh(&self, task: &Task, added: SigSet) {
+        let threads = task.threads();
+        if let (1, Some(&only)) = (threads.len(), threads.keys().next()) {
+            self.1.viewer.store(only, SeqCst);
+        }
+        let own = threads.get(&self.1.viewer.load(SeqCst)).map(|it| it.signals().pending.set().0);
+        let pending = task.process_signals().pending.set().0 | own.unwrap_or(0);
+        self.0.lock().retain_mut(|watch| {
+            let Some(file) = watch.any_file(task) else { return false };
+            let is_on = pending & watch.mask.0 != 0;
+            if watch.is_on != Some(is_on) || added.0 & pending & watch.mask.0 != 0 {
+                watch.is_on = Indicator(&file.host).set(is_on).ok().map(|()| is_on);
+            }
+            true
+        });
+    }
+
+    fn show_to(&self, task: &Task, viewer: Pid) {
+        if self.1.viewer.swap(viewer, SeqCst) != viewer {
+            self.refresh(task, SigSet(0));
+        }
+    }
+
+    /// Interrupts the host call of each other waiting thread that `is_meant` picks by its own signals.
+    fn call_out(&self, task: &Task, is_meant: impl Fn(SigSet) -> bool) {
+        let (waiting, threads) = (self.1.waiting.lock().clone(), task.threads());
+        let others = waiting.iter().filter(|&&tid| tid != task.tid());
+        let meant = others.filter_map(|tid| threads.get(tid));
+        meant.filter(|it| is_meant(it.signals().pending.set())).for_each(|it| task.wake(it));
+    }
+
+    /// `looked` is the count of news at the last look in this call.
+    #[inline(never)]
+    fn poll(
+        &self,
+        task: &Task,
+        (timeout, looked): (PollTimeout, &mut Option<u64>),
+        count_ready: &mut dyn FnMut(PollTimeout) -> Result<usize>,
+    ) -> Result<usize> {
+        let Pollers { turn, waiting, news, .. } = &self.1;
+        let turn = turn.lock();
+        waiting.lock().push(task.tid());
+        let (news, mut ready) = (Some(news.load(SeqCst)), Ok(0));
+        if *looked != news && task.thread_signals().pending.set().0 & self.watched() != 0 {
+            *looked = news;
+            self.call_out(task, |_| true);
+            while waiting.lock().len() > 1 {
+                pal::thread::yield_now();
+            }
+            self.show_to(task, task.tid());
+            ready = count_ready(PollTimeout::Zero);
+        }
+        if ready == Ok(0) {
+            // To leave a view in place keeps an edge from being reported twice.
+            let only_looks =
+                matches!(timeout, PollTimeout::Zero | PollTimeout::After(Timespec::ZERO));
+            if !only_looks || self.1.viewer.load(SeqCst) != task.tid() {
+                self.show_to(task, 0);
+            }
+            drop(turn);
+            ready = count_ready(timeout);
+        }
+        waiting.lock().retain(|&tid| tid != task.tid());
+        ready
+    }
+}
+
+/// Makes a poll of host fds see each signalfd as the calling thread should.
+#[inline]
+pub(crate) fn as_own_thread(
+    task: &Task,
+    mut count_ready: impl FnMut(PollTimeout) -> Result<usize>,
+) -> impl FnMut(PollTimeout) -> Result<usize> {
+    let mut looked = None;
+    move |timeout| {
+        let find = || task.subsystems().find_map(|it| (it as &dyn Any).downcast_ref::<Watches>());
+        match task.has_other_threads().then(find).flatten() {
+            None => count_ready(timeout),
+            Some(state) => state.poll(task, (timeout, &mut looked), &mut count_ready),
+        }
+    }
+}
 
 impl State for Watches {
     type Image = Vec<Watch>;
@@ -172,7 +286,7 @@ impl State for Watches {
     }
 
     fn restore(watches: Vec<Watch>) -> Self {
-        Self(Mutex::new(watches))
+        Self(Mutex::new(watches), Pollers::default())
     }
 
     fn forked(&self) {
@@ -212,16 +326,12 @@ impl Subsystem for Watches {
         if self.0.lock().is_empty() {
             return;
         }
-        let (threads, shared) = (task.threads(), task.process_signals().pending.set().0);
-        let pending = threads.values().fold(shared, |set, it| set | it.signals().pending.set().0);
-        self.0.lock().retain_mut(|watch| {
-            let Some(file) = watch.any_file(task) else { return false };
-            let is_on = pending & watch.mask.0 != 0;
-            if watch.is_on != Some(is_on) || added.0 & pending & watch.mask.0 != 0 {
-                watch.is_on = Indicator(&file.host).set(is_on).ok().map(|()| is_on);
-            }
-            true
-        });
+        self.refresh(task, added);
+        let news = added.0 & self.watched();
+        if news != 0 {
+            self.1.news.fetch_add(1, SeqCst);
+            self.call_out(task, |own| own.0 & news != 0);
+        }
     }
 }
 

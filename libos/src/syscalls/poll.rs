@@ -11,6 +11,7 @@ use crate::base::abi::signal::SigSet;
 use crate::base::abi::{Arg, Call, Show, Shown, show_list};
 use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
+use crate::objects::signalfd::as_own_thread;
 use crate::process::Task;
 use crate::process::signal::poll::{read_mask, report_time_left, wait_until_ready};
 use crate::vfs::File;
@@ -111,8 +112,8 @@ fn wait_for_list(
         }));
     }
 
-    let result =
-        wait_until_ready(task, deadline, mask, |left| pal::file::poll::poll(&mut watches, left));
+    let count_ready = as_own_thread(task, |left| pal::file::poll::poll(&mut watches, left));
+    let result = wait_until_ready(task, deadline, mask, count_ready);
     for (index, watch) in watches.iter().enumerate() {
         let revents = list.at(index).0 + memoffset::offset_of!(PollFd, revents);
         Out::new(revents).write(&watch.ready)?;

@@ -15,6 +15,7 @@ use crate::base::abi::signal::SigSet;
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
+use crate::objects::signalfd::as_own_thread;
 use crate::process::Task;
 use crate::process::signal::poll::{read_mask, report_time_left, wait_until_ready};
 use crate::vfs::File;
@@ -151,7 +152,7 @@ fn wait_for_sets(
         }
     }
 
-    let total = wait_until_ready(task, deadline, mask, |mut left| {
+    let count_ready = as_own_thread(task, |mut left| {
         loop {
             let reported = pal::file::poll::poll(&mut watches, left)?;
             let pairs = candidates.iter().zip(&watches);
@@ -166,7 +167,8 @@ fn wait_for_sets(
                 .for_each(|watch| *watch = Watch::IGNORED);
             left = deadline.poll_timeout();
         }
-    })?;
+    });
+    let total = wait_until_ready(task, deadline, mask, count_ready)?;
 
     for (candidate, watch) in candidates.iter().zip(&watches) {
         for set in candidate.ready_sets(watch) {

@@ -122,3 +122,63 @@ CASE(a_read_sleeps_until_a_signal_or_a_handler) {
     EXPECT_STR(take(fd), "EINTR");
     stop_pest(pest);
 }
+
+static int own_fd, own_list;
+
+// Bits for `poll`, `select` and epoll.
+static int who_sees_it(void) {
+    fd_set set = {0};
+    struct epoll_event event;
+    FD_SET(own_fd, &set);
+    int polled = ready(own_fd) == POLLIN, selected = MUST(select(own_fd + 1, &set, NULL, NULL, &(struct timeval){0}));
+    // Linux drops an entry that is not ready for the thread that asks, until this puts it back.
+    MUST(epoll_ctl(own_list, EPOLL_CTL_MOD, own_fd, &(struct epoll_event){.events = EPOLLIN}));
+    return polled | selected << 1 | MUST(epoll_wait(own_list, &event, 1, 0)) << 2;
+}
+
+static void *look(void *unused) { return (void)unused, (void *)(long)who_sees_it(); }
+
+static void watch_in_list(void) {
+    own_fd = watch(SIGUSR1, SFD_NONBLOCK);
+    own_list = MUST(epoll_create1(0));
+    MUST(epoll_ctl(own_list, EPOLL_CTL_ADD, own_fd, &(struct epoll_event){.events = EPOLLIN}));
+}
+
+CASE(a_signal_for_one_thread_polls_in_no_other) {
+    watch_in_list();
+    MUST(raise(SIGUSR1));
+    EXPECT(join_thread(start_thread(look, NULL)), 0);
+    EXPECT(who_sees_it(), 7);
+    next(own_fd);
+    MUST(kill(getpid(), SIGUSR1));
+    EXPECT(join_thread(start_thread(look, NULL)), 7);
+}
+
+static void *poll_and_read(void *rounds) {
+    for (long left = (long)rounds; left > 0; left--) {
+        ASSERT(poll_one(own_fd, POLLIN, LONG_MS) == POLLIN);
+        next(own_fd);
+        signal_count[SIGUSR1]++;
+    }
+    return NULL;
+}
+
+static void *sleep_in_epoll(void *unused) {
+    ASSERT(epoll_wait(own_list, &(struct epoll_event){0}, 1, LONG_MS) == 1);
+    next(own_fd);
+    return unused;
+}
+
+CASE(only_the_sleeper_that_is_meant_wakes) {
+    watch_in_list();
+    pthread_t bystander = start_thread(sleep_in_epoll, NULL);
+    pthread_t threads[2] = {start_thread(poll_and_read, (void *)50), start_thread(poll_and_read, (void *)50)};
+    for (int sent = 0; sent < 100; sent++) {
+        ASSERT(pthread_kill(threads[sent % 2], SIGUSR1) == 0);
+        WAIT_UNTIL(signal_count[SIGUSR1] == sent + 1);
+    }
+    for (int i = 0; i < 2; i++) join_thread(threads[i]);
+    EXPECT(pthread_tryjoin_np(bystander, NULL), EBUSY);
+    EXPECT(pthread_kill(bystander, SIGUSR1), 0);
+    join_thread(bystander);
+}

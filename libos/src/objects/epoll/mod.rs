@@ -9,6 +9,7 @@ use sedge_pal::file::poll::{EpollChange, EpollEvent, PollTimeout};
 use sedge_pal::time::clock::Timespec;
 
 use super::host::HostObject;
+use super::signalfd::as_own_thread;
 use crate::base::abi::signal::SigSet;
 use crate::base::abi::{Arg, Call, Show, Shown, show_list};
 use crate::base::deadline::Deadline;
@@ -156,6 +157,7 @@ fn wait_for_events(
 ) -> Result<usize> {
     let epoll = task.file(epoll)?;
     let collect = |timeout| pal::file::poll::epoll_wait(&epoll.host, events.0, room, timeout);
+    let mut collect = as_own_thread(task, collect);
     // Unlike `poll`, epoll does not look for signals when it is not to wait.
     if deadline == Deadline::Now {
         collect(PollTimeout::Zero)
