@@ -94,3 +94,37 @@ CASE(a_requeued_waiter_returns_with_the_lock) {
     WAIT_UNTIL(SYS(futex, &condition, FUTEX_CMP_REQUEUE_PI, 1, 0, word, 0) == 1);
     EXPECT(join_thread(thread), true);
 }
+
+static void *wait_plainly(void *condition) { return (void *)SYS(futex, condition, FUTEX_WAIT_PRIVATE, 0); }
+
+CASE(a_plain_waiter_is_not_requeued) {
+    static int condition, lock;
+    pthread_t thread = start_thread(wait_plainly, &condition);
+    long result;
+    WAIT_UNTIL((result = SYS(futex, &condition, FUTEX_CMP_REQUEUE_PI_PRIVATE, 1, 0, &lock, 0)) != 0);
+    EXPECT_TRUE(result == -1 && errno == EINVAL);
+    WAIT_UNTIL(SYS(futex, &condition, FUTEX_WAKE_PRIVATE, 1) == 1);
+    EXPECT(join_thread(thread), 0);
+}
+
+CASE(a_robust_lock_outlives_an_owner_that_the_kernel_kills) {
+    pthread_mutex_t *lock = map_shared(PAGE);
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    pthread_mutexattr_setprotocol(&kind, PTHREAD_PRIO_INHERIT);
+    ASSERT(pthread_mutex_init(lock, &kind) == 0);
+    EXPECT(IN_CHILD({
+        struct pipe pipe = new_pipe(0);
+        ASSERT(pthread_mutex_lock(lock) == 0);
+        MUST(fcntl(pipe.r, F_SETOWN, getpid()));
+        MUST(fcntl(pipe.r, F_SETSIG, SIGKILL));
+        MUST(fcntl(pipe.r, F_SETFL, O_ASYNC));
+        post(pipe);
+        idle();
+    }), KILLED(SIGKILL));
+    EXPECT(pthread_mutex_lock(lock), EOWNERDEAD);
+    EXPECT(pthread_mutex_consistent(lock), 0);
+    EXPECT(pthread_mutex_unlock(lock), 0);
+}

@@ -1,5 +1,5 @@
 // Robust futexes: what happens to the locks of a thread that ends.
-#include "harness.h"
+#include "streams.h"
 
 #include <linux/futex.h>
 
@@ -148,3 +148,15 @@ static void owner_is_killed_by(int signal) {
 CASE(a_waiter_learns_that_the_owner_was_terminated) { owner_is_killed_by(SIGTERM); }
 
 CASE(a_waiter_learns_that_the_owner_was_killed) { owner_is_killed_by(SIGKILL); }
+
+CASE(the_list_of_another_process) {
+    static long head[3] = {(long)head};
+    struct pipe gate = new_pipe(0);
+    pid_t child = SPAWN(MUST(SYS(set_robust_list, head, sizeof head)); post(gate); idle());
+    void *got;
+    size_t len;
+    await(gate);
+    EXPECT(SYS(get_robust_list, child, &got, &len), 0);
+    EXPECT(got, head);
+    kill_and_reap(child);
+}

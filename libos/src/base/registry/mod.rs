@@ -62,8 +62,10 @@ pub struct Registry {
     pub(crate) ownership: Ownership,
     /// What guests see of the reaper, unless the first process is [`INIT`]. It is no member.
     pub(crate) init: Record,
-    /// Futexes on which IPC objects announce their changes.
+    /// Futexes on which IPC objects take turns, and announce their changes.
     pub(crate) ipc_futexes: [AtomicU32; 256],
+    /// How many waits of `FUTEX_WAIT_REQUEUE_PI` have begun and ended, by a digest of their word.
+    pub(crate) requeue_waits: [[AtomicU32; 2]; 128],
     /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
     departed: [IdPair; DEPARTED],
     records: [Record; MAX_PROCESSES],
@@ -94,6 +96,7 @@ sedge_pal::shareable!(Registry {
     ownership,
     init,
     ipc_futexes,
+    requeue_waits,
     departed,
     records,
     ids,

@@ -10,6 +10,7 @@ use crate::base::abi::{Arg, Call, Hex};
 use crate::base::deadline::timeout_after;
 use crate::base::prelude::*;
 use crate::process::Task;
+use crate::process::remote::inspected;
 use crate::process::robust_list::Head;
 
 constants! {
@@ -78,9 +79,8 @@ syscalls! { Ipc:
     futex(word: GuestAddr, operation: Operation, value: u32, timeout: TimeoutOrCount, other: GuestAddr, third: Hex),
         blocking_if(waits), partial("priority-inheritance locks lend no priority, and are not handed over in order");
     set_robust_list(head: GuestAddr, size: usize),
-        partial("after SIGKILL, a lock is released only once another thread waits for it");
-    get_robust_list(tid: Pid, head: Out<GuestAddr>, size: Out<usize>),
-        partial("only for threads of the calling process");
+        partial("after a SIGKILL from outside, a lock is released only once another thread waits for it");
+    get_robust_list(tid: Pid, head: Out<GuestAddr>, size: Out<usize>);
 }
 
 /// The commands that wait are those that take a timeout.
@@ -127,7 +127,7 @@ fn futex(
         Command::FUTEX_WAIT_REQUEUE_PI => {
             inherit::wait_then_lock(task, futex, value, other, timeout.as_ref()).map(|()| 0)
         }
-        Command::FUTEX_CMP_REQUEUE_PI => inherit::requeue(futex, value, count, other, third),
+        Command::FUTEX_CMP_REQUEUE_PI => inherit::requeue(task, futex, value, count, other, third),
         _ => Err(ENOSYS),
     }
 }
@@ -142,8 +142,14 @@ fn set_robust_list(task: &Task, head: GuestAddr, size: usize) -> Result<()> {
 
 fn get_robust_list(task: &Task, tid: Pid, head: Out<GuestAddr>, size: Out<usize>) -> Result<()> {
     let tid = if tid == 0 { task.tid() } else { tid };
-    task.registry().thread(tid)?;
-    let list = task.threads().get(&tid).ok_or(EPERM)?.robust_list();
+    let (member, _) = inspected(task, tid)?;
+    let list = match member.pid == task.pid() {
+        true => task.threads().get(&tid).map(|thread| thread.robust_list()),
+        false => (task.thread_info(&member, tid).ok())
+            .and_then(|info| task.peek(&member, tid, info.robust_list).ok()),
+    };
+    // A thread that has ended has none.
+    let list = list.unwrap_or(0);
     size.write(&size_of::<Head>())?;
     head.write(&GuestAddr(list))
 }

@@ -4,12 +4,17 @@
 //! The word is the only state, so it works between processes. A thread that has waited takes the lock
 //! with `FUTEX_WAITERS` set, and so its unlock comes here and wakes the next.
 
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::SeqCst;
+
 use libc::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
 use sedge_pal::guest::compare_exchange;
 use sedge_pal::ipc::futex::{ANY_BIT, Futex, Timeout};
+use zerocopy::IntoBytes;
 
-use super::owner;
+use super::{owner, robust};
 use crate::base::prelude::*;
+use crate::base::text::digest;
 use crate::process::Task;
 
 fn load(futex: Futex) -> Result<u32> {
@@ -42,7 +47,11 @@ fn attempt(
         } else if !replace(futex, word, word | FUTEX_WAITERS)? {
         } else if !checks_owner || owner::is_alive(task, owner) {
             return Ok(Some(word | FUTEX_WAITERS));
-        } else if seen.is_none() && load(futex)? & FUTEX_TID_MASK == owner {
+        } else if seen.is_none()
+            && !robust::is_being_locked(task, futex)
+            && load(futex)? & FUTEX_TID_MASK == owner
+        {
+            // A robust lock would have been marked, had its owner not been killed from outside.
             return Err(ESRCH);
         } else if replace(futex, word | FUTEX_WAITERS, own | FUTEX_OWNER_DIED)? {
             return Ok(None);
@@ -88,6 +97,17 @@ pub(crate) fn unlock(task: &Task, futex: Futex) -> Result<()> {
     }
 }
 
+/// How many waits for a requeue have begun and ended, on `condition` and on words with the same digest.
+fn requeue_waits(task: &Task, condition: Futex) -> &'static [AtomicU32; 2] {
+    let key = match condition.private {
+        true => [task.pid() as u64, condition.address.0],
+        // Only this much is the same in every mapping.
+        false => [0, condition.address.0 % pal::memory::PAGE],
+    };
+    let all = &task.registry().requeue_waits;
+    &all[digest(key.as_bytes()) as usize % all.len()]
+}
+
 /// `FUTEX_WAIT_REQUEUE_PI`: waits on `condition`, and returns holding the lock at `mutex`.
 pub(super) fn wait_then_lock(
     task: &Task,
@@ -97,13 +117,20 @@ pub(super) fn wait_then_lock(
     timeout: Option<&Timeout>,
 ) -> Result<()> {
     let mutex = other_than(condition, mutex)?;
-    let woken = task.block(|| condition.wait(expected, ANY_BIT, timeout));
+    let [begun, ended] = requeue_waits(task, condition);
+    let woken = task.block(|| {
+        begun.fetch_add(1, SeqCst);
+        let woken = condition.wait(expected, ANY_BIT, timeout);
+        ended.fetch_add(1, SeqCst);
+        woken
+    });
     woken.map_err(|error| if error.is_interruption() { Errno::ERESTARTNOINTR } else { error })?;
     lock(task, mutex, timeout).map_err(|error| if error.is_interruption() { EAGAIN } else { error })
 }
 
 /// `FUTEX_CMP_REQUEUE_PI`. The waiters that Linux would move are woken, and queue for the lock.
 pub(super) fn requeue(
+    task: &Task,
     condition: Futex,
     count: u32,
     moved: u32,
@@ -114,6 +141,13 @@ pub(super) fn requeue(
         return Err(EINVAL);
     }
     let mutex = other_than(condition, mutex)?;
+    // To move waiters to where they are counts them.
+    let [begun, ended] = requeue_waits(task, condition);
+    let ended = ended.load(SeqCst);
+    let asleep = condition.requeue(0, i32::MAX as u32, condition.address, Some(expected))?;
+    if asleep > begun.load(SeqCst).wrapping_sub(ended).into() {
+        return Err(EINVAL.because("a thread waits there that has not asked to be requeued"));
+    }
     condition.requeue((moved + 1).min(i32::MAX as u32), 0, mutex.address, Some(expected))
 }
 

@@ -12,7 +12,7 @@ use crate::process::robust_list::{Head, abandon};
 #[inline]
 pub(super) fn is_being_locked(task: &Task, futex: Futex) -> bool {
     let names_it = |head: Head| {
-        head.pending != 0 && head.pending.wrapping_add(head.futex_offset) == futex.address.0
+        head.pending != 0 && (head.pending & !1).wrapping_add(head.futex_offset) == futex.address.0
     };
     !futex.private && {
         let list = task.thread().robust_list();
