@@ -3,7 +3,8 @@
 use crate::fs::kernfs::Find;
 use crate::fs::{dev, encrypted, host, kernfs, overlay, proc, synthetic, sys, tmpfs, trusted};
 use crate::objects::{
-    self, aio, epoll, eventfd, inotify, ipc, perf, pidfd, pipe, random, signalfd, socket, timerfd,
+    self, aio, epoll, eventfd, inotify, ipc, keys, perf, pidfd, pipe, random, signalfd, socket,
+    timerfd,
 };
 use crate::process::syscall::Syscall;
 use crate::process::{self, SubsystemType};
@@ -48,6 +49,7 @@ modules! {
     { calls perf::SYSCALLS, file perf::PerfEvent, }
     { calls ipc::mqueue::SYSCALLS, calls ipc::mqueue::notify::SYSCALLS, file ipc::mqueue::MessageQueue, }
     { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }
+    { calls keys::calls::SYSCALLS, notes keys::keeps_note, }
     { calls aio::SYSCALLS, }
     { file random::RandomDevice, }
     { calls ptrace::request::SYSCALLS, state ptrace::Watch, state ptrace::Messages, }
@@ -93,13 +95,18 @@ modules! {
     { calls syscalls::process::thread::SYSCALLS, }
     { calls syscalls::process::unshare::SYSCALLS, }
     { calls syscalls::process::wait::SYSCALLS, }
+    { calls syscalls::attributes::SYSCALLS, }
+    { calls syscalls::handles::SYSCALLS, }
     { calls syscalls::kill::SYSCALLS, }
+    { calls syscalls::mounts::SYSCALLS, }
+    { calls syscalls::namespaces::SYSCALLS, }
     { calls syscalls::poll::SYSCALLS, }
     { calls syscalls::refused::SYSCALLS, }
     { calls syscalls::select::SYSCALLS, }
     { calls syscalls::signal::SYSCALLS, }
     { calls syscalls::system::SYSCALLS, notes crate::base::uts::keeps_note, }
     { calls system::personality::SYSCALLS, }
+    { calls system::security::SYSCALLS, }
     { calls time::adjust::SYSCALLS, }
     { calls time::clock::SYSCALLS, }
     { calls time::interval::SYSCALLS, }

@@ -7,10 +7,8 @@
 #include <sys/socket.h>
 
 CASE(the_host_is_out_of_reach) {
-    EXPECT_ERR(SYS(setns, BAD_FD), EPERM);
     EXPECT_ERR(SYS(unshare, CLONE_NEWUSER), EPERM);
     EXPECT_ERR(SYS(settimeofday, NULL, NULL), EPERM);
-    EXPECT_ERR(SYS(keyctl, -1), ENOSYS);
     EXPECT_ERR(SYS(perf_event_open, bad_pointer()), EACCES);
 }
 

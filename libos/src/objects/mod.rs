@@ -6,6 +6,7 @@ pub(crate) mod eventfd;
 pub(crate) mod host;
 pub(crate) mod inotify;
 pub(crate) mod ipc;
+pub(crate) mod keys;
 pub(crate) mod perf;
 pub(crate) mod pidfd;
 pub(crate) mod pipe;

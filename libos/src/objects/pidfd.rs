@@ -5,6 +5,7 @@ use sedge_pal::signal::SigInfo;
 
 use super::host::HostObject;
 use crate::base::abi::signal::{FullSigInfo, Signal};
+use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, PID_MAX};
 use crate::base::span::Span;
@@ -38,6 +39,59 @@ impl HostObject for PidFd {
     fn saving() -> Saving {
         Saving::by::<Self>()
     }
+
+    fn ioctl(&self, task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {
+        /// The request has the size of the guest's struct in these bits.
+        const SIZE: u32 = 0x3fff << 16;
+        const PIDFD_GET_INFO: u32 = 0xc000_ff0b;
+        match (code & !SIZE, ((code & SIZE) >> 16) as usize) {
+            (PIDFD_GET_INFO, size) if size >= size_of::<Info>() => {
+                report(task, file, InOut::new(GuestAddr(argument)), size).map(|()| 0)
+            }
+            _ => super::host::ioctl::request(task, file, code, argument),
+        }
+    }
+}
+
+flags! { InfoParts: u64 { PIDFD_INFO_PID = 1, PIDFD_INFO_CREDS = 2 } }
+
+abi_struct! {
+    /// The first version of Linux's `struct pidfd_info`. Each pair is a user and a group.
+    Info {
+        mask: InfoParts,
+        _cgroup: u64,
+        pid: Pid,
+        tgid: Pid,
+        ppid: Pid,
+        real: [u32; 2],
+        effective: [u32; 2],
+        saved: [u32; 2],
+        filesystem: [u32; 2],
+        _exit_code: i32,
+    }
+}
+
+/// `PIDFD_GET_INFO`. The mask tells the guest which parts it has got.
+fn report(task: &Task, pidfd: &File, to: InOut<Info>, size: usize) -> Result<()> {
+    if to.0.is_null() {
+        return Err(EINVAL);
+    }
+    In::<u64>::new(to.0).read()?;
+    let (member, tid) = target(task, pidfd)?;
+    let Shown { uid, gid, .. } = task.credentials_of(&member, tid);
+    to.write(&Info {
+        mask: InfoParts::all(),
+        _cgroup: 0,
+        pid: tid,
+        tgid: member.pid,
+        ppid: member.record.parent.get().0,
+        real: [uid.real, gid.real],
+        effective: [uid.effective, gid.effective],
+        saved: [uid.saved, gid.saved],
+        filesystem: [uid.filesystem, gid.filesystem],
+        _exit_code: 0,
+    })?;
+    pal::guest::write(to.at(1).0, &vec![0; size - size_of::<Info>()])
 }
 
 impl Saver for PidFd {

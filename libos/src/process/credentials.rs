@@ -16,7 +16,7 @@ use crate::base::credentials::Credentials;
 use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Role};
-use crate::base::schema;
+use crate::base::schema::{self, Keyrings};
 use crate::base::seccomp::Seccomp;
 use crate::base::state::{Outcome, damaged, decode, encode};
 
@@ -24,6 +24,8 @@ use crate::base::state::{Outcome, damaged, decode, encode};
 const SAVED_THREADS: &str = "credentials of threads";
 /// Where it has those that have seccomp filters.
 const SAVED_FILTERS: &str = "seccomp of threads";
+/// And those that have keyrings.
+const SAVED_KEYRINGS: &str = "keyrings of threads";
 
 impl Task {
     #[inline]
@@ -136,6 +138,11 @@ impl Task {
     pub(super) fn save_credentials(&self, to: &mut schema::Process) -> Outcome<()> {
         let of = |thread: &Arc<super::thread::Thread>| thread.credentials.lock().clone();
         let mut all = BTreeMap::from_iter(self.threads().iter().map(|(&tid, it)| (tid, of(it))));
+        let keyrings = all.iter_mut().map(|(&tid, own)| (tid, take(&mut own.keyrings)));
+        let keyrings = Vec::from_iter(keyrings.filter(|(_, own)| *own != Keyrings::default()));
+        if !keyrings.is_empty() {
+            to.subsystems.insert(SAVED_KEYRINGS.into(), encode(&keyrings));
+        }
         let first = all.remove(&self.pid()).ok_or(ESRCH)?;
         let unlike = all.into_iter().filter(|(_, own)| *own != first);
         let unlike = Vec::from_iter(unlike.map(|(tid, own)| (tid, own.save(false))));
@@ -160,6 +167,7 @@ pub(crate) struct RestoredCredentials {
     first: Credentials,
     unlike: Vec<(Pid, Credentials)>,
     filtered: Vec<(Pid, Seccomp)>,
+    keyrings: Vec<(Pid, Keyrings)>,
     is_undumpable: bool,
 }
 
@@ -173,7 +181,10 @@ impl RestoredCredentials {
         }
         let filtered: Vec<(Pid, schema::Seccomp)> =
             from.subsystems.remove(SAVED_FILTERS).map_or(Ok(Vec::new()), |it| decode(&it))?;
+        let keyrings =
+            from.subsystems.remove(SAVED_KEYRINGS).map_or(Ok(Vec::new()), |it| decode(&it))?;
         Ok(Self {
+            keyrings,
             filtered: filtered.into_iter().map(|(tid, it)| (tid, Seccomp::load(it))).collect(),
             is_undumpable: from.credentials.is_undumpable,
             first: Credentials::load(take(&mut from.credentials)),
@@ -184,7 +195,9 @@ impl RestoredCredentials {
     pub fn of(&self, tid: Pid) -> (Credentials, Seccomp) {
         let own = self.unlike.iter().find(|(id, _)| *id == tid).map_or(&self.first, |(_, own)| own);
         let seccomp = self.filtered.iter().find(|(id, _)| *id == tid).map(|(_, it)| it.clone());
-        (own.clone(), seccomp.unwrap_or_default())
+        let keyrings = self.keyrings.iter().find(|(id, _)| *id == tid).map(|&(_, it)| it);
+        let own = Credentials { keyrings: keyrings.unwrap_or_default(), ..own.clone() };
+        (own, seccomp.unwrap_or_default())
     }
 
     /// Shows them to the instance. `task` is the process's first thread.

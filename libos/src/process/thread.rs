@@ -163,7 +163,11 @@ pub(crate) struct ThreadImage {
 
 impl ThreadImage {
     /// What a new thread, or a new process's first, inherits of it.
-    pub(super) fn cloned(self, args: &CloneArgs) -> Self {
+    pub(super) fn cloned(mut self, args: &CloneArgs) -> Self {
+        self.credentials.keyrings.thread = 0;
+        if !args.flags.contains(CloneFlags::CLONE_THREAD) {
+            self.credentials.keyrings.process = 0;
+        }
         let shares_stack =
             args.flags & (CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK) == CloneFlags::CLONE_VM;
         let alt_stack = if shares_stack { AltStack::default() } else { self.alt_stack };
@@ -181,6 +185,7 @@ impl ThreadImage {
     /// What is left of it in the program `name`.
     pub(super) fn executed(mut self, name: &[u8]) -> Self {
         self.pending.retain(|info| !is_from_timer(info));
+        (self.credentials.keyrings.thread, self.credentials.keyrings.process) = (0, 0);
         Self {
             mask: self.mask,
             pending: self.pending,

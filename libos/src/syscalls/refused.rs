@@ -21,30 +21,22 @@ refused! {
     Desc, ENOSYS, "its requests would reach the host without passing the LibOS":
         io_uring_setup io_uring_enter io_uring_register;
     File, EPERM, "the manifest alone decides the mounts":
-        mount umount2 pivot_root open_tree move_mount fsopen fsconfig fsmount fspick
+        mount umount2 pivot_root move_mount fsopen fsconfig fsmount fspick
         mount_setattr swapon swapoff quotactl quotactl_fd open_tree_attr;
-    File, EOPNOTSUPP, "a handle names a file without regard to the mounts": name_to_handle_at;
-    File, EPERM, "a handle names a file without regard to the mounts": open_by_handle_at;
+    File, EPERM, "it would reach a file without regard to the mounts": open_by_handle_at;
     File, ENOSYS, "its events carry the host's fds and pids; inotify works": fanotify_init fanotify_mark;
     System, EPERM, "it needs a privilege on the host":
         init_module finit_module delete_module kexec_load kexec_file_load reboot acct iopl ioperm
         vhangup bpf;
-    System, EPERM, "the kernel's log and the namespaces are the host's": syslog setns;
-    System, ENOSYS, "the keyrings are those of the host's user": add_key request_key keyctl;
+    System, EPERM, "the kernel's log is the host's": syslog;
     System, ENOSYS, "a guest's ruleset would apply to the LibOS's own calls":
         landlock_create_ruleset landlock_add_rule landlock_restrict_self;
-    System, ENOSYS, "the security modules are the host's":
-        lsm_get_self_attr lsm_set_self_attr lsm_list_modules;
     Memory, ENOSYS, "the LibOS must be able to read, patch and replace the guest's pages":
         userfaultfd memfd_secret map_shadow_stack;
     Memory, ENOSYS, "it serves a host's memory manager; madvise and kill do the same for oneself":
         process_madvise process_mrelease;
     Process, ENOSYS, "only 64-bit code runs, without segments of its own": modify_ldt;
     Process, ENOSYS, "only the host kernel's own probes call them": uprobe uretprobe;
-    File, ENOSYS, "the mounts are listed in /proc, and statfs describes them":
-        statmount listmount ustat sysfs;
-    File, ENOSYS, "the ioctls for file attributes do the same":
-        file_getattr file_setattr;
     System, ENOSYS, "Linux has removed it or never had it":
         uselib _sysctl create_module get_kernel_syms query_module nfsservctl getpmsg putpmsg
         afs_syscall tuxcall security lookup_dcookie epoll_ctl_old epoll_wait_old vserver

@@ -1,7 +1,7 @@
 //! The `ioctl` requests for files that a guest may make.
 
 pub use crate::allowlist::ioctl::{Argument, Request};
-use crate::allowlist::ioctl::{FICLONE, FICLONERANGE};
+use crate::allowlist::ioctl::{FICLONE, FICLONERANGE, FS_IOC_FSGETXATTR, FS_IOC_FSSETXATTR};
 use crate::broker::{self, Duties, FileChange};
 use crate::errno::Result;
 use crate::fd::HostFd;
@@ -16,6 +16,22 @@ impl HostFd {
         }
         // SAFETY: the argument is taken as a guest's address, which changes no small number.
         unsafe { ioctl!(blocking: self, request, GuestAddr(argument)) }
+    }
+
+    /// The words of its `struct fsxattr`.
+    pub fn file_attributes(&self) -> Result<[u32; 7]> {
+        let mut words = [0; 7];
+        // SAFETY: writes a struct fsxattr, which has this size.
+        unsafe { ioctl!(self, FS_IOC_FSGETXATTR, words.as_mut_ptr()) }.map(|_| words)
+    }
+
+    pub fn set_file_attributes(&self, words: &[u32; 7]) -> Result<()> {
+        if broker::has(Duties::METADATA) {
+            let bytes = zerocopy::IntoBytes::as_bytes(words);
+            return self.ask_to_change(FileChange::Flags(FS_IOC_FSSETXATTR.code(), bytes));
+        }
+        // SAFETY: reads a struct fsxattr.
+        unsafe { ioctl!(self, FS_IOC_FSSETXATTR, words.as_ptr()) }.map(drop)
     }
 
     /// Shares `source`'s blocks: all, or those at its offset, of a length, at this file's offset.

@@ -101,3 +101,18 @@ CASE(getfd_copies_an_fd_of_a_child) {
     kill_and_reap(child);
     EXPECT_ERR(SYS(pidfd_getfd, fd, 20, 0), ESRCH);
 }
+
+CASE(get_info_tells_the_ids) {
+    NEEDS(linux_is_at_least(6, 13));
+    struct { uint64_t mask, cgroup; uint32_t pid, tgid, ppid, ids[8], exit_code; } info = {0};
+    const unsigned long request = _IOWR(0xff, 11, info);
+    pid_t child = SPAWN(idle());
+    int fd = MUST(SYS(pidfd_open, child));
+    EXPECT(ioctl(fd, request, &info), 0);
+    EXPECT(info.mask & 3, 3);
+    EXPECT_TRUE((pid_t)info.pid == child && (pid_t)info.tgid == child && (pid_t)info.ppid == getpid());
+    for (int i = 0; i < 8; i++) EXPECT(info.ids[i], i % 2 ? getgid() : getuid());
+    EXPECT_ERR(ioctl(fd, request, bad_pointer()), EFAULT);
+    kill_and_reap(child);
+    EXPECT_ERR(ioctl(fd, request, &info), ESRCH);
+}

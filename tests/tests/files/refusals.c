@@ -29,7 +29,7 @@ static void *sleep_for_good(void *unused) {
 }
 
 CASE(handles_watches_and_unsharing) {
-    EXPECT_ERR(name_to_handle_at(AT_FDCWD, ".", &(struct file_handle){0}, &(int){0}, 0), EOPNOTSUPP);
+    EXPECT_ERR(open_by_handle_at(AT_FDCWD, &(struct file_handle){0}, O_RDONLY), EPERM);
     EXPECT_ERR(inotify_add_watch(MUST(inotify_init()), "/proc/self/stat", IN_MODIFY), EACCES);
     start_thread(sleep_for_good, NULL);
     EXPECT_ERR(SYS(close_range, 100, 200, CLOSE_RANGE_UNSHARE), EINVAL);

@@ -23,6 +23,8 @@ pub(crate) struct Credentials {
     pub groups: Groups,
     pub capabilities: Capabilities,
     pub no_new_privileges: bool,
+    /// A snapshot has them apart from the rest.
+    pub keyrings: schema::Keyrings,
 }
 
 /// Supplementary groups, sorted. A copy allocates nothing.
@@ -56,7 +58,7 @@ impl Credentials {
     }
 
     pub fn save(self, is_undumpable: bool) -> schema::Credentials {
-        let Self { uid, gid, groups, capabilities, no_new_privileges } = self;
+        let Self { uid, gid, groups, capabilities, no_new_privileges, keyrings: _ } = self;
         let groups = groups.to_vec();
         let [uid, gid] = [uid, gid].map(|Ids { real, effective, saved, filesystem }| schema::Ids {
             real,
@@ -104,7 +106,8 @@ impl Credentials {
         let secure_bits = SecureBits(secure_bits.0);
         let capabilities =
             Capabilities { effective, permitted, inheritable, bounding, ambient, secure_bits };
-        Self { uid, gid, groups: groups.into(), capabilities, no_new_privileges }
+        let (groups, keyrings) = (groups.into(), schema::Keyrings::default());
+        Self { uid, gid, groups, capabilities, no_new_privileges, keyrings }
     }
 
     /// It points at the groups, and holds for as long as a copy of these credentials lives.
@@ -121,6 +124,7 @@ impl Credentials {
             ambient,
             no_new_privileges: self.no_new_privileges.into(),
             groups: Span::of(&self.groups),
+            keyrings: self.keyrings,
         }
     }
 

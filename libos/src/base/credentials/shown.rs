@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ids::Ids;
+use crate::base::schema::Keyrings;
 use crate::base::span::Span;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -22,6 +23,7 @@ pub(crate) struct Shown {
     pub no_new_privileges: u64,
     /// In the memory of the thread's process.
     pub groups: Span,
+    pub keyrings: Keyrings,
 }
 
 const WORDS: usize = size_of::<Shown>() / size_of::<u64>();

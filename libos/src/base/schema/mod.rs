@@ -7,6 +7,7 @@
 mod files;
 mod instance;
 mod ipc;
+mod keys;
 mod kinds;
 mod memory;
 mod process;
@@ -18,6 +19,7 @@ pub(crate) mod v1;
 pub(crate) use self::files::*;
 pub(crate) use self::instance::*;
 pub(crate) use self::ipc::*;
+pub(crate) use self::keys::*;
 pub(crate) use self::kinds::*;
 pub(crate) use self::memory::*;
 pub(crate) use self::process::*;

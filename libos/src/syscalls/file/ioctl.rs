@@ -20,12 +20,15 @@ syscalls! { Desc:
 }
 
 constants! {
-    /// Requests that only the trace knows. They are refused unless the manifest allows them.
+    /// Requests that only the trace or one kind of file knows. The manifest may allow them for others.
     Unlisted: u32 {
         FIBMAP = 1, FIFREEZE = 0xc004_5877, FITHAW = 0xc004_5878, FITRIM = 0xc018_5879,
         FIDEDUPERANGE = 0xc018_9436, FS_IOC_RESVSP = 0x4030_5828, FS_IOC_UNRESVSP = 0x4030_5829,
         FS_IOC_RESVSP64 = 0x4030_582a, FS_IOC_UNRESVSP64 = 0x4030_582b,
         FS_IOC_ZERO_RANGE = 0x4030_5839, SIOCGSKNS = 0x894c, SIOCGIFCOUNT = 0x8938,
+        PIDFD_GET_INFO = 0xc040_ff0b, SECCOMP_IOCTL_NOTIF_RECV = 0xc050_2100,
+        SECCOMP_IOCTL_NOTIF_SEND = 0xc018_2101, SECCOMP_IOCTL_NOTIF_ID_VALID = 0x4008_2102,
+        SECCOMP_IOCTL_NOTIF_ADDFD = 0x4018_2103, SECCOMP_IOCTL_NOTIF_SET_FLAGS = 0x4008_2104,
     }
 }
 

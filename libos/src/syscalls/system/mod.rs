@@ -1,6 +1,7 @@
 //! What a guest may ask about the machine.
 
 pub(crate) mod personality;
+pub(crate) mod security;
 
 use core::fmt::{self, Formatter};
 use core::sync::atomic::Ordering::SeqCst;
