@@ -3,11 +3,12 @@
 use sedge_pal::signal::Fault;
 use sedge_pal::thread::{Guest, Reply};
 
+use crate::base::abi::signal::plain_info;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::memory::patch;
 use crate::process::signal::deliver;
-use crate::process::{Halt, Observers, Task, thread_exit};
+use crate::process::{Halt, Observers, Task, exit, thread_exit};
 use crate::{dispatch, observe, ptrace};
 
 impl Guest for Task {
@@ -39,6 +40,11 @@ impl Guest for Task {
 
     fn foreign_syscall(&self, number: u64) -> u64 {
         unsupported(format_args!("32-bit system call {}", number as u32), ENOSYS).to_register()
+    }
+
+    fn foreign_code(&self) -> ! {
+        tracing::error!("the program runs 32-bit code, which Sedge cannot");
+        exit::die_of(self, &plain_info(libc::SIGILL, libc::SI_KERNEL))
     }
 
     fn trapped(&self, site: GuestAddr) {

@@ -122,6 +122,15 @@ pub struct Limit {
     pub hard: u64,
 }
 
+/// A thread's registration for restartable sequences.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Rseq {
+    pub area: u64,
+    pub len: u32,
+    pub signature: u32,
+}
+
 /// The general registers, in the order of Linux's `struct sigcontext`.
 #[derive(
     Clone,

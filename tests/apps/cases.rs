@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{ClusterJob, Job, Runner, Server, Stage};
 
-use crate::{debuggers, gramine, install, newcomer, pytorch, scale, snapshot, terminal};
+use crate::{debuggers, gramine, install, newcomer, pytorch, scale, snapshot, terminal, tools};
 
 pub struct Case {
     pub name: &'static str,
@@ -55,6 +55,13 @@ fn script(
         let stage = Stage::of(interpreter)?;
         stage.write("script", source)?;
         stdout(runner, &stage, interpreter, &["script"])
+    })
+}
+
+/// A script from `guest/tools`, with the Python packages that it needs.
+fn tool(name: &'static str, packages: &'static [&str], expected: &'static str) -> Case {
+    agrees(name, expected, move |runner| {
+        tools::run(runner, name.trim_start_matches("inside-"), packages)
     })
 }
 
@@ -123,6 +130,11 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         Case { name: "gdb-gramine", check: Check::Once(debuggers::gramine_gdb) },
         Case { name: "memray-native", check: Check::Once(debuggers::memray_native) },
         Case { name: "memray-attach", check: Check::Once(debuggers::memray_attaches) },
+        tool("inside-gdb", &[], "Old value = 0\nNew value = 42\n"),
+        tool("inside-core", &[], "terminated with signal SIGABRT"),
+        tool("inside-strace", &[], "+++ killed by SIGUSR1 +++\n"),
+        tool("inside-asan", &[], "clean\nanswer 42\nstatus 1\ndetected memory leaks\n"),
+        tool("inside-py-spy", &["py-spy"], "doze (waits.py:4)"),
         Case { name: "snapshot-redis", check: Check::Once(snapshot::redis) },
         Case { name: "snapshot-nginx", check: Check::Once(snapshot::nginx) },
         Case { name: "snapshot-java", check: Check::Once(snapshot::java) },
@@ -139,6 +151,18 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         agrees("pytorch-conda", pytorch::TRAINED, move |runner| pytorch::conda(runner, &prefix))
     }));
     cases
+}
+
+pub fn large_tools() -> Vec<Case> {
+    vec![
+        tool("inside-lldb", &[], "(int) $0 = 42\n"),
+        tool(
+            "inside-ray",
+            &["ray", "memray"],
+            "allocated by {'hoard'}\nthe actor goes on: 5000000\n",
+        ),
+        tool("inside-firefox", &[], "(200, 100) (0, 42, 255) text: True\n"),
+    ]
 }
 
 pub fn clusters() -> Vec<Case> {

@@ -9,6 +9,7 @@ mod pytorch;
 mod scale;
 mod snapshot;
 mod terminal;
+mod tools;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,6 +37,9 @@ struct Options {
     /// Run the jobs on two nodes, in place of the other cases
     #[arg(long)]
     clusters: bool,
+    /// Run lldb, Firefox and the other large tools, in place of the other cases
+    #[arg(long, conflicts_with = "clusters")]
+    large_tools: bool,
     /// Also train on the PyTorch in this conda prefix
     #[arg(long, value_name = "DIR")]
     conda: Option<PathBuf>,
@@ -105,7 +109,11 @@ fn main() -> Result<ExitCode> {
     let is_root = rustix::process::geteuid().is_root();
     ensure!(is_root || !options.caller.stay_root, "--stay-root needs root");
     let conda = options.conda.map(std::path::absolute).transpose()?;
-    let mut cases = if options.clusters { cases::clusters() } else { cases::all(conda) };
+    let mut cases = match options {
+        Options { clusters: true, .. } => cases::clusters(),
+        Options { large_tools: true, .. } => cases::large_tools(),
+        _ => cases::all(conda),
+    };
     cases.retain(|case| selected(&options.filters, case.name));
     cases.retain(|case| !options.skip.iter().any(|text| case.name.contains(text)));
     ensure!(!cases.is_empty(), "no case is selected; --list names them");

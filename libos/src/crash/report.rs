@@ -1,4 +1,4 @@
-//! What a process that dies of a fault leaves for the supervisor, which turns it into a report.
+//! What a process that crashes leaves for the supervisor, which turns it into a report.
 //!
 //! The process writes a [`Crash`] to a file in the instance's directory, and then its pid to a FIFO
 //! there. It waits for nothing, and a failure here changes nothing about how it dies.
@@ -7,7 +7,7 @@ use sedge_pal::cpu;
 use sedge_pal::memory::PAGE;
 use sedge_pal::signal::SigInfo;
 
-use crate::base::abi::signal::{Signal, show_code};
+use crate::base::abi::signal::{SigSet, Signal, show_code};
 use crate::base::config::LogLevel;
 use crate::base::prelude::*;
 use crate::process::Task;
@@ -50,16 +50,14 @@ impl Crash {
     }
 }
 
-/// Does nothing unless an instruction raised the signal.
-#[cold]
-pub(crate) fn report(task: &Task, info: &SigInfo) -> bool {
-    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
-    let is_fault =
-        info.code > 0 && matches!(info.signal, SIGSEGV | SIGBUS | SIGILL | SIGFPE | SIGTRAP);
-    if is_fault && task.config().log_level != LogLevel::None {
+/// Does nothing unless the process has brought the signal on itself: by a fault, or by `abort`.
+pub(super) fn report(task: &Task, info: &SigInfo) {
+    let is_own = info.code <= 0 && info.fields[0] as Pid == task.pid();
+    let is_crash = info.code > 0 && SigSet::SYNCHRONOUS.has(info.signal)
+        || is_own && info.signal == libc::SIGABRT;
+    if is_crash && task.config().log_level != LogLevel::None {
         let _ = write(task, info);
     }
-    false
 }
 
 fn write(task: &Task, info: &SigInfo) -> Result<()> {
@@ -73,7 +71,7 @@ fn write(task: &Task, info: &SigInfo) -> Result<()> {
         program: String::from(task.program_name()),
         signal: format!("{}", Signal(info.signal)),
         code: format!("{}", show_code(info)),
-        address: (info.code != libc::SI_KERNEL).then_some(info.fields[0]),
+        address: (info.code > 0 && info.code != libc::SI_KERNEL).then_some(info.fields[0]),
         rip: registers.rip,
         rsp: registers.rsp,
         rbp: registers.rbp,

@@ -145,6 +145,10 @@ impl Task {
         self.attributes().layout.auxiliary.clone()
     }
 
+    pub fn layout(&self) -> Layout {
+        self.attributes().layout.clone()
+    }
+
     pub fn set_layout(&self, layout: Layout) {
         let mut attributes = self.attributes();
         attributes.layout = layout;

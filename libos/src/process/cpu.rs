@@ -1,6 +1,7 @@
 //! A thread's state in the processor.
 
 use sedge_pal::cpu::{self, ExtendedState};
+use sedge_pal::thread::rseq::{self, Rseq};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::base::prelude::*;
@@ -10,7 +11,7 @@ use crate::base::schema;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Processor {
     fs_base: GuestAddr,
-    /// Its bytes for software say whether there is a GS base, and which.
+    /// Its bytes for software hold the rest: see [`schema::Processor`].
     extended: Vec<u8>,
 }
 
@@ -20,6 +21,8 @@ impl Processor {
         if let Some(GuestAddr(base)) = cpu::gs_base() {
             state.software[..3].copy_from_slice(&[1, base as u32, (base >> 32) as u32]);
         }
+        let registered: [u32; 4] = zerocopy::transmute!(rseq::registered().unwrap_or_default());
+        state.software[8..].copy_from_slice(&registered);
         Self { fs_base: cpu::fs_base(), extended: state.as_bytes().to_vec() }
     }
 
@@ -29,6 +32,11 @@ impl Processor {
         state.load()?;
         let [has_base, low, high, ..] = state.software.map(u64::from);
         cpu::set_gs_base((has_base != 0).then_some(GuestAddr(high << 32 | low)))?;
+        let [.., a, b, c, d] = state.software;
+        let registered: Rseq = zerocopy::transmute!([a, b, c, d]);
+        if registered.area != 0 {
+            rseq::call(registered, 0)?;
+        }
         cpu::set_fs_base(self.fs_base)
     }
 }

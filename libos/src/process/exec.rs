@@ -3,6 +3,8 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sedge_pal::ipc::futex::{ANY_BIT, Futex};
+use sedge_pal::system::procfs::HostTask;
+use sedge_pal::system::task::TaskStat;
 
 use super::checkpoint::{Checkpoint, Start};
 use super::ptrace_hooks::Event;
@@ -40,6 +42,16 @@ pub(crate) fn wait_for_other_threads(task: &Task) {
         if Futex::own(count, true).wait(seen, ANY_BIT, None).is_err() {
             die_if_doomed(task);
         }
+    }
+}
+
+/// The host forgets a SIGSTOP that a thread takes while another's `execve` is ending it. So this
+/// waits until nothing is left of the others but the first one's zombie.
+#[cold]
+fn wait_for_host_threads() {
+    let is_alone = |stat: TaskStat| stat.state.is_zombie() && stat.threads <= 2;
+    while TaskStat::read(HostTask::process(HostPid::CURRENT)).is_ok_and(|stat| !is_alone(stat)) {
+        pal::thread::yield_now();
     }
 }
 
@@ -82,7 +94,7 @@ pub(crate) fn replace_program<S: Start>(
     if process.executable.is_some() {
         task.log_state().log_counts();
     }
-    task.member().record.has_executed.store(1, Relaxed);
+    task.member().record.has_executed.fetch_add(1, Relaxed);
     if task.tid() != task.pid() {
         task.registry().remove_thread(&task.member(), task.tid());
     }
@@ -105,6 +117,9 @@ pub(crate) fn replace_program<S: Start>(
         process.memory.lock().clear();
         pal::signal::configure_children(true, true);
         pal::process::restart(bytes, fds, checkpoint::restore::<S>);
+    }
+    if task.tid() != task.pid() {
+        wait_for_host_threads();
     }
     let error = pal::process::reexec(&task.instance().binary, &bytes, &fds);
     pal::process::fail_with(format_args!("cannot execute Sedge again for execve: {error}"))

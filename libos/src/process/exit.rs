@@ -44,6 +44,8 @@ pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
 fn end_process(task: &Task, ending: Ending) {
     let _ = task.process.ending_thread.compare_exchange(0, task.tid() as u32, SeqCst, SeqCst);
     task.threads().values().for_each(|thread| robust_list::release(thread));
+    // Whoever sees its fds close may write to its program.
+    task.member().record.set_program(None);
     task.subsystems().for_each(|subsystem| subsystem.leaving(task, Leaving::Exit));
     if task.borrows_memory() {
         leave_memory(task);
@@ -54,6 +56,7 @@ fn end_process(task: &Task, ending: Ending) {
 
 /// Tells those who share the thread's memory that it has let go.
 pub(super) fn leave_memory(task: &Task) {
+    pal::thread::rseq::unregister();
     robust_list::release(&task.thread);
     let address = GuestAddr(task.thread.clear_on_exit.swap(0, Relaxed));
     if !address.is_null() && Out::new(address).write(&0u32).is_ok() {

@@ -43,6 +43,7 @@ pub(super) enum Part {
     Mask,
     Message,
     Call,
+    Rseq,
     Pending {
         is_shared: bool,
     },

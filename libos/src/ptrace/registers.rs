@@ -17,8 +17,6 @@ abi_struct! {
 
 const CODE_SEGMENT: u64 = 0x33;
 const STACK_SEGMENT: u64 = 0x2b;
-/// The legacy area of `xsave`, which is `struct user_fpregs_struct`.
-const FLOATING_POINT: usize = 512;
 
 macro_rules! convert {
     ($from:ident, $to:ident { $($extra:tt)* }) => {
@@ -28,6 +26,9 @@ macro_rules! convert {
 }
 
 impl UserRegisters {
+    /// The size of the legacy area of `xsave`, which is `struct user_fpregs_struct`.
+    pub const FLOATING_POINT: usize = 512;
+
     pub fn new(general: &Registers, orig_rax: u64) -> Self {
         convert!(
             general,
@@ -72,7 +73,7 @@ impl UserRegisters {
     }
 
     pub fn floating_point() -> Vec<u8> {
-        ExtendedState::save().as_bytes()[..FLOATING_POINT].to_vec()
+        ExtendedState::save().as_bytes()[..Self::FLOATING_POINT].to_vec()
     }
 }
 
@@ -81,7 +82,7 @@ pub(super) fn load_extended(bytes: &[u8]) -> Result<()> {
     const X87_AND_SSE: u64 = 3;
     let (old, mut new) = (ExtendedState::save(), ExtendedState::save());
     new.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
-    if bytes.len() <= FLOATING_POINT {
+    if bytes.len() <= UserRegisters::FLOATING_POINT {
         new.in_use |= X87_AND_SSE;
     }
     if new.in_use & !ExtendedState::layout().0 != 0 || new.load().is_err() {

@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 use super::abi::{Options, Request};
 use super::ask::{Part, Question, ask};
 use super::registers::UserRegisters;
+use super::serve::Shown;
 use super::state::notice;
 use super::{job, memory, notify, release, watch};
 use crate::base::abi::signal::{FullSigInfo, plain_info};
@@ -16,6 +17,7 @@ use crate::base::abi::{Hex, Iovec};
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Tracee, TraceeFlags, TraceeState, Tracer};
+use crate::process::signal::kill;
 use crate::process::{Task, remote};
 
 syscalls! { Process:
@@ -150,7 +152,12 @@ struct Target<'a> {
 
 impl Target<'_> {
     fn get(&self, part: Part) -> Result<Vec<u8>> {
-        ask(self.task, &self.process, Some(self.tid), &Question::Get(part))
+        let shown =
+            self.task.peek::<Shown>(&self.process, self.tid, self.tracee.shown.load(SeqCst));
+        match shown.or(Err(ESRCH))?.part(part) {
+            Some(bytes) => Ok(bytes.into()),
+            None => ask(self.task, &self.process, Some(self.tid), &Question::Get(part)),
+        }
     }
 
     /// Returns how many bytes were used.
@@ -175,9 +182,9 @@ impl Target<'_> {
     fn serve(&self, request: Request, address: u64, data: u64) -> Result<u64> {
         match request {
             Request::PTRACE_KILL => {
-                let _ = pal::signal::send(
-                    self.process.host,
-                    None,
+                let _ = kill::kill(
+                    self.task,
+                    &self.process,
                     &plain_info(libc::SIGKILL, libc::SI_KERNEL),
                 );
             }
@@ -253,7 +260,7 @@ impl Target<'_> {
             Request::PTRACE_GETREGS => self.copy_out(Part::Registers, data),
             Request::PTRACE_SETREGS => set(Part::Registers, size_of::<UserRegisters>()),
             Request::PTRACE_GETFPREGS => self.copy_out(Part::FloatingPoint, data),
-            Request::PTRACE_SETFPREGS => set(Part::FloatingPoint, 512),
+            Request::PTRACE_SETFPREGS => set(Part::FloatingPoint, UserRegisters::FLOATING_POINT),
             Request::PTRACE_GETREGSET | Request::PTRACE_SETREGSET => {
                 self.register_set(request, address, data)
             }
@@ -277,8 +284,9 @@ impl Target<'_> {
             Request::PTRACE_GET_SYSCALL_INFO => copy_some(&self.get(Part::Call)?, data, address),
             Request::PTRACE_SET_SYSCALL_INFO if address < 88 => Err(EINVAL),
             Request::PTRACE_SET_SYSCALL_INFO => set(Part::Call, 88),
-            // No thread has registered a sequence.
-            Request::PTRACE_GET_RSEQ_CONFIGURATION => copy_some(&[0; 24], data, address),
+            Request::PTRACE_GET_RSEQ_CONFIGURATION => {
+                copy_some(&self.get(Part::Rseq)?, data, address)
+            }
             Request::PTRACE_SECCOMP_GET_FILTER | Request::PTRACE_SECCOMP_GET_METADATA
                 if !may_see_filters(self.task) =>
             {

@@ -1,13 +1,15 @@
 //! What a thread answers to those who ask it.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use sedge_pal::cpu::{self, ExtendedState, Registers};
 use sedge_pal::signal::SigInfo;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::abi::CallStop;
 use super::ask::{Part, Question};
 use super::registers::{UserRegisters, load_extended};
-use super::state::local;
+use super::state::{attachment, local};
 use crate::base::abi::signal::{FullSigInfo, SigSet};
 use crate::base::prelude::*;
 use crate::process::Task;
@@ -23,6 +25,38 @@ abi_struct! {
     CallInfo { op: u8, _reserved: [u8; 3], arch: u32, rip: u64, rsp: u64, values: [u64; 7], data: u64 }
 }
 
+/// What a tracer reads at nearly every stop, and so without asking.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Shown {
+    registers: UserRegisters,
+    call: CallInfo,
+}
+
+impl Shown {
+    pub fn part(&self, part: Part) -> Option<&[u8]> {
+        match part {
+            Part::Registers => Some(self.registers.as_bytes()),
+            Part::User(offset) if offset.is_multiple_of(8) => {
+                self.registers.as_bytes().chunks(8).nth(offset as usize / 8)
+            }
+            Part::Message => Some(self.call.data.as_bytes()),
+            Part::Call => {
+                self.call.as_bytes().get(..*[24, 80, 33, 84].get(usize::from(self.call.op))?)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The thread is stopping, or its tracer has changed it.
+pub(super) fn show(task: &Task) {
+    let mut shown = local(task).shown.borrow_mut();
+    shown.clear();
+    shown.extend(Shown { registers: registers(task), call: call_info(task) }.as_bytes());
+    attachment(task).inspect(|tracee| tracee.shown.store(shown.as_ptr() as u64, SeqCst));
+}
+
 pub(super) fn serve(task: &Task, question: Question) -> Result<Vec<u8>> {
     match question {
         Question::WriteMemory(address, mut bytes) => {
@@ -31,7 +65,9 @@ pub(super) fn serve(task: &Task, question: Question) -> Result<Vec<u8>> {
             Ok(bytes)
         }
         Question::Get(part) => get(task, part),
-        Question::Set(part, bytes) => set(task, part, &bytes).map(|len| vec![0; len]),
+        Question::Set(part, bytes) => {
+            set(task, part, &bytes).inspect(|_| show(task)).map(|len| vec![0; len])
+        }
     }
 }
 
@@ -47,7 +83,7 @@ fn debug_register(offset: u64) -> Result<Option<usize>> {
     Ok(offset.checked_sub(DEBUG_REGISTERS).map(|it| it as usize / 8).filter(|&index| index < 8))
 }
 
-fn call_info(task: &Task) -> Vec<u8> {
+fn call_info(task: &Task) -> CallInfo {
     let (local, at) = (local(task), cpu::registers());
     let (op, [a, b, c, d, e, f]) = (local.call_stop.get(), at.arguments());
     let values = match op {
@@ -55,9 +91,7 @@ fn call_info(task: &Task) -> Vec<u8> {
         _ => [local.call.get() as i32 as u64, a, b, c, d, e, f],
     };
     let (arch, data) = (AUDIT_ARCH_X86_64, local.message.get());
-    let info =
-        CallInfo { op: op as u8, _reserved: [0; _], arch, rip: at.rip, rsp: at.rsp, values, data };
-    info.as_bytes()[..[24, 80, 33, 84][op as usize]].to_vec()
+    CallInfo { op: op as u8, _reserved: [0; _], arch, rip: at.rip, rsp: at.rsp, values, data }
 }
 
 fn set_call_info(task: &Task, info: CallInfo) -> Result<()> {
@@ -86,26 +120,23 @@ fn get(task: &Task, part: Part) -> Result<Vec<u8>> {
         seccomp.ok_or(EINVAL)?.filters().get(index as usize).cloned().ok_or(ENOENT)
     };
     Ok(match part {
-        Part::Registers => registers(task).as_bytes().into(),
         Part::FloatingPoint => UserRegisters::floating_point(),
         Part::Extended => UserRegisters::extended(),
-        Part::User(offset) => match debug_register(offset)? {
-            Some(index) => local.debug_registers.get().get(index).as_bytes().into(),
-            None => registers(task)
-                .as_bytes()
-                .get(offset as usize..offset as usize + 8)
-                .unwrap_or(&[0; 8])
-                .into(),
-        },
+        Part::User(offset) => debug_register(offset)?
+            .map_or(0, |index| local.debug_registers.get().get(index))
+            .as_bytes()
+            .into(),
         Part::SignalInfo => FullSigInfo::from(local.info.get().ok_or(EINVAL)?).as_bytes().into(),
         Part::Mask => {
             task.own_signals().saved_mask.get().unwrap_or(signals.mask()).as_bytes().into()
         }
-        Part::Message => local.message.get().as_bytes().into(),
-        Part::Call => call_info(task),
+        Part::Registers | Part::Message | Part::Call => return Err(EIO),
         Part::Pending { is_shared } => {
             let queue = if is_shared { &task.process_signals().pending } else { &signals.pending };
             Vec::from_iter(queue.list().into_iter().map(FullSigInfo::from)).as_bytes().into()
+        }
+        Part::Rseq => {
+            [pal::thread::rseq::registered().unwrap_or_default().as_bytes(), &[0; 8]].concat()
         }
         Part::Filter(index) => filter(index)?.program.as_bytes().into(),
         Part::FilterFlags(index) => {
@@ -132,7 +163,7 @@ fn set(task: &Task, part: Part, bytes: &[u8]) -> Result<usize> {
         |len: usize, error| load_extended(bytes.get(..len).ok_or(error)?).map(|()| len);
     match part {
         Part::Registers => return edit_registers(0),
-        Part::FloatingPoint => return load_whole(512, EINVAL),
+        Part::FloatingPoint => return load_whole(UserRegisters::FLOATING_POINT, EINVAL),
         Part::Extended => return load_whole(ExtendedState::layout().1, EFAULT),
         Part::User(offset) => {
             let Some(index) = debug_register(offset)? else {

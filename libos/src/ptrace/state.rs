@@ -25,6 +25,8 @@ pub(super) struct Local {
     pub info: Cell<Option<SigInfo>>,
     pub message: Cell<u64>,
     pub call_stop: Cell<CallStop>,
+    /// What it shows while it is stopped.
+    pub shown: RefCell<Vec<u8>>,
     /// Its last answer, which the asker copies.
     pub answer: RefCell<Vec<u8>>,
 }
@@ -40,6 +42,7 @@ impl Default for Local {
             info: Cell::default(),
             message: Cell::default(),
             call_stop: Cell::default(),
+            shown: RefCell::default(),
             answer: RefCell::default(),
         }
     }

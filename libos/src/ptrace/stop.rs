@@ -8,12 +8,12 @@ use sedge_pal::signal::SigInfo;
 
 use super::abi::{CallStop, NO_CALL, Request};
 use super::state::{attachment, local, notice, options, resumed_by};
-use super::{job, notify, watch};
+use super::{job, notify, serve, watch};
 use crate::base::abi::signal::{SigSet, plain_info, sender_field};
 use crate::base::prelude::*;
 use crate::base::registry::{Tracee, TraceeFlags, TraceeState};
-use crate::process::signal::route;
-use crate::process::{Halt, Task};
+use crate::process::signal::{deliver, route};
+use crate::process::{Halt, Task, exit};
 
 const TRAPS: TraceeFlags = TraceeFlags::TRAP_STOP.union(TraceeFlags::TRAP_NOTIFY);
 
@@ -32,6 +32,12 @@ impl<'a> Held<'a> {
         pal::thread::take_attention();
         route::collect(self.0);
         self.0.pause(at);
+    }
+
+    fn die_if_killed(&self) {
+        if let Some(info) = deliver::take(self.0, SigSet::of(&[libc::SIGKILL])) {
+            exit::die_of(self.0, &info);
+        }
     }
 }
 
@@ -64,6 +70,7 @@ fn stop(task: &Task, code: i32, why: i32, info: Option<SigInfo>, message: u64) -
     cpu::set_registers(&registers);
     local.info.set(info);
     local.message.set(message);
+    serve::show(task);
 
     let (held, uid) = (Held::new(task), task.credentials().uid.real);
     let is_exit = code >> 8 == libc::PTRACE_EVENT_EXIT;
@@ -77,9 +84,12 @@ fn stop(task: &Task, code: i32, why: i32, info: Option<SigInfo>, message: u64) -
     notify::send(task, tracer.pid, &told);
     loop {
         held.listen(Halt::BetweenCalls);
+        if !is_exit {
+            held.die_if_killed();
+        }
         let state = tracee.state();
         let is_over = match state {
-            _ if task.must_exit() && !is_exit => true,
+            TraceeState::Stopped | TraceeState::Listening if task.must_exit() && !is_exit => true,
             TraceeState::Stopped => attachment(task).is_none(),
             TraceeState::Listening => tracee.flags().intersects(TRAPS) || has_new_group_stop(task),
             _ => break,
@@ -180,7 +190,7 @@ pub(super) fn after_call(task: &Task) {
         request if request.steps() && !request.emulates() => {
             let fields = [cpu::registers().rip, 0, 0, 0];
             let info = SigInfo { fields, ..plain_info(libc::SIGTRAP, libc::TRAP_BRKPT) };
-            crate::process::signal::deliver::force(task, &info);
+            deliver::force(task, &info);
         }
         _ => {}
     }
@@ -199,6 +209,7 @@ pub(super) fn attend(task: &Task, at: Halt) {
             }
             let held = Held::new(task);
             held.listen(at);
+            held.die_if_killed();
             if task.registry().tracee(task.tid()).is_none() && !task.must_exit() {
                 let _ = Futex::own(&job.stop, false).wait(stop_count, ANY_BIT, None);
             }

@@ -14,7 +14,7 @@ use super::callbacks::{Fault, Guest};
 use super::fds::FdScope;
 use super::gs;
 use super::inbox::Inbox;
-use crate::abi::Registers;
+use crate::abi::{Registers, Rseq};
 use crate::errno::Result;
 use crate::host::ATTENTION_SLOT;
 use crate::layout::{map_own, unmap_own};
@@ -52,6 +52,7 @@ pub(crate) enum Event {
     Interrupt,
     Syscall,
     ForeignSyscall,
+    ForeignCode,
     Fault(Fault),
 }
 
@@ -72,6 +73,7 @@ pub(crate) struct Block {
     /// The guest's GS base, if it has set one.
     pub(crate) has_gs_base: Cell<bool>,
     pub(crate) gs_base: Cell<u64>,
+    pub(crate) rseq: Cell<Option<Rseq>>,
     guest: UnsafeCell<Option<Box<dyn Guest>>>,
     pub(crate) event: Cell<Event>,
     pub(crate) exit_status: Cell<Option<u8>>,
@@ -98,6 +100,14 @@ const _: () = assert!(SYSCALL_ENTRY_SLOT == 8 && MARK_SLOT == 184);
 pub(crate) struct Inheritance {
     xmm: [u128; 16],
     gs_base: Option<u64>,
+    rseq: Option<Rseq>,
+}
+
+impl Inheritance {
+    /// As on the host, one that shares its creator's memory has no restartable sequences.
+    pub(crate) fn in_same_memory(self) -> Self {
+        Self { rseq: None, ..self }
+    }
 }
 
 /// The one block that a forked child inherits, and moves to.
@@ -150,6 +160,7 @@ impl Block {
             xmm: Cell::default(),
             has_gs_base: Cell::new(false),
             gs_base: Cell::new(0),
+            rseq: Cell::new(None),
             guest: UnsafeCell::new(None),
             event: Cell::default(),
             exit_status: Cell::new(None),
@@ -317,7 +328,7 @@ impl Block {
     }
 
     pub(crate) fn inheritance(&self) -> Inheritance {
-        Inheritance { xmm: self.xmm.get(), gs_base: self.guest_gs_base() }
+        Inheritance { xmm: self.xmm.get(), gs_base: self.guest_gs_base(), rseq: self.rseq.get() }
     }
 
     pub(crate) fn prepare(&self, registers: &Registers, inheritance: &Inheritance) {
@@ -325,6 +336,7 @@ impl Block {
         self.resume.set(registers.rip);
         self.xmm.set(inheritance.xmm);
         self.set_guest_gs_base(inheritance.gs_base);
+        self.rseq.set(inheritance.rseq);
     }
 
     /// The block whose signal stack starts here.

@@ -30,6 +30,9 @@ pub trait Guest: Any + Send {
     /// Answers `int 0x80`, whose numbers are those of another architecture.
     fn foreign_syscall(&self, number: u64) -> u64;
 
+    /// The guest has left 64-bit mode, and cannot be taken back there.
+    fn foreign_code(&self) -> !;
+
     /// The syscall that follows came the slow way, from the instruction at `site`.
     fn trapped(&self, site: GuestAddr);
 

@@ -198,6 +198,7 @@ extern "C" fn on_event(block: &Block) {
             block.guest().trapped(GuestAddr(block.resume.get().wrapping_sub(2)));
             make_syscall();
         }
+        Event::ForeignCode => block.guest().foreign_code(),
         Event::ForeignSyscall => {
             let rax = block.guest().foreign_syscall(block.registers.get().rax);
             block.registers.set(Registers { rax, ..block.registers.get() });

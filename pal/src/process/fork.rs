@@ -201,7 +201,7 @@ pub fn vfork(
 
     assert!(layout::is_guest_process());
     let (parent, block) = (context::current(), Block::obtain()?);
-    block.prepare(&Registers::default(), &parent.inheritance());
+    block.prepare(&Registers::default(), &parent.inheritance().in_same_memory());
     block.is_vfork_child.set(true);
     heap::expect_private_heaps();
     let argument: Argument = (fds, restore);

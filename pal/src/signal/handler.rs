@@ -26,6 +26,7 @@ use crate::time::clock;
 use crate::{cpu, host, layout};
 
 const SYS_USER_DISPATCH: i32 = 2;
+const CODE_SEGMENT: u16 = 0x33;
 const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
 
 /// The start of the kernel's `struct ucontext`.
@@ -68,7 +69,10 @@ extern "C" fn handle(signal: i32, info: &SigInfo, context: &mut Context) {
         (address!(entry::sedge_gramine_entry)..address!(entry::sedge_exit)).contains(&rip);
     let in_libos = leaving || entering || block.stack_holds(rsp);
 
-    if !synchronous {
+    if context.segments as u16 != CODE_SEGMENT {
+        context.segments = context.segments & !0xffff | u64::from(CODE_SEGMENT);
+        return enter_libos(block, context, Event::ForeignCode);
+    } else if !synchronous {
         let is_kick = signal == KICK && info.code == libc::SI_TKILL;
         if !is_kick && !block.inbox.add(info) {
             block.inbox.throttled.store(true, Relaxed);

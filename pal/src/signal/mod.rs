@@ -111,8 +111,10 @@ pub fn watch_parent() {
     let _ = unsafe { host!(SYS_prctl, libc::PR_SET_PDEATHSIG, KICK) };
 }
 
-/// Ends the process as the default action of `signal` does.
+/// Ends the process as the default action of `signal` does, but without the host's core file.
 pub fn die_of(signal: i32) -> ! {
+    // SAFETY: takes no pointer.
+    let _ = unsafe { host!(SYS_prctl, libc::PR_SET_DUMPABLE, 0) };
     set_mask(!bit(signal));
     let _ = set_action(signal, libc::SIG_DFL, 0);
     let _ = kill_thread(host_pid(), host_tid(), signal);

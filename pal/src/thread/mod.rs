@@ -1,5 +1,6 @@
 //! Host threads that run guest code.
 
+pub mod rseq;
 pub mod schedule;
 
 use alloc::boxed::Box;
@@ -27,7 +28,7 @@ pub fn spawn(
 ) -> Result<HostPid> {
     assert!(layout::is_guest_process());
     let block = Block::obtain()?;
-    block.prepare(registers, &current().inheritance());
+    block.prepare(registers, &current().inheritance().in_same_memory());
     block.set_guest(guest);
     let tls = fs.map_or(0, |_| libc::CLONE_SETTLS);
     let flags = libc::CLONE_VM

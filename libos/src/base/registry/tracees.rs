@@ -72,6 +72,8 @@ pub(crate) struct Tracee {
     flags: AtomicU32,
     /// Its real user when it last reported.
     pub uid: AtomicU32,
+    /// Where it shows its registers while it is stopped, in its own memory.
+    pub shown: AtomicU64,
     /// Its id before `execve`.
     pub former_tid: AtomicI32,
 }
@@ -172,6 +174,7 @@ sedge_pal::shareable!(Tracee {
     options,
     flags,
     uid,
+    shown,
     former_tid
 });
 sedge_pal::shareable!(Job { stop, status, hides_continuation, defers_sigchld });

@@ -38,7 +38,8 @@ pub(crate) struct ThreadAttributes {
 pub(crate) struct Processor {
     pub fs_base: GuestAddr,
     /// In the layout of `XSAVE`. If the guest has set a GS base, the bytes for software begin with
-    /// a 1 of 32 bits, and then that base.
+    /// a 1 of 32 bits, and then that base. The last 16 of those bytes are zeros, or the address, length
+    /// and signature that it has given to `rseq`.
     pub extended: Vec<u8>,
 }
 

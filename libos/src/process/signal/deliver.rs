@@ -90,15 +90,14 @@ pub(super) fn is_handler_due(task: &Task) -> bool {
 pub(crate) fn die_if_doomed(task: &Task) {
     pal::thread::take_attention();
     route::collect(task);
-    if task.registry().tracee(task.tid()).is_some() {
-        return;
-    }
     let harmless =
         task.thread_signals().mask().0 | SigSet::STOPPING.0 | SigSet::IGNORED_BY_DEFAULT.0;
     let actions = task.process_signals().actions();
     let handled = actions.iter().filter(|(_, action)| action.handler != Handler::DEFAULT);
     let harmless = handled.fold(harmless, |set, (signal, _)| set | SigSet::of(&[signal.0]).0);
-    if let Some(info) = take(task, SigSet(!harmless)) {
+    let is_traced = task.registry().tracee(task.tid()).is_some();
+    let fatal = if is_traced { SigSet::of(&[libc::SIGKILL]).0 } else { !0 };
+    if let Some(info) = take(task, SigSet(fatal & !harmless)) {
         exit::die_of(task, &info);
     }
 }

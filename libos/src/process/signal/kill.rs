@@ -1,11 +1,19 @@
 //! Sending signals, to this process or to others.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use sedge_pal::signal::SigInfo;
+use sedge_pal::system::procfs::HostTask;
+use sedge_pal::system::task::TaskStat;
+use sedge_pal::time::clock::Timespec;
 
 use super::route;
 use crate::base::abi::signal::{FullSigInfo, SigSet, Signal, plain_info, sender_field};
 use crate::base::prelude::*;
-use crate::base::registry::Member;
+use crate::base::registry::{Member, Tracee};
+use crate::memory::MemoryInfo;
+use crate::process::exit;
+use crate::process::proc_info::ProcInfo;
 use crate::process::task::Task;
 use crate::signal::Pending;
 
@@ -61,9 +69,55 @@ fn send_to_other(
 ) -> Result<()> {
     match is_job_control(task, target, info.signal) {
         _ if target.is_reaper() => Ok(()),
+        _ if info.signal == libc::SIGKILL => kill(task, target, info),
         true => pal::signal::carry(target.host, thread, info),
         false => pal::signal::send(target.host, thread, info),
     }
+}
+
+/// Whether a tracer has asked to see one of the process's threads end.
+fn has_exit_stop(task: &Task, target: &Member) -> bool {
+    let stops =
+        |tracee: &Tracee| tracee.options.load(SeqCst) & libc::PTRACE_O_TRACEEXIT as u32 != 0;
+    task.registry().tracees_in(target.pid).any(|(_, tracee)| stops(tracee))
+}
+
+/// Whether another process could be waiting for a robust lock that this one holds.
+fn shares_memory(task: &Task, target: &Member) -> bool {
+    let shown = task.peek::<ProcInfo>(target, target.pid, target.record.proc_info.load(SeqCst));
+    let memory = shown.and_then(|shown| task.peek::<MemoryInfo>(target, target.pid, shown.memory));
+    memory.is_ok_and(|memory| memory.has_shared != 0)
+}
+
+/// SIGKILL. Only the LibOS can release robust locks, since they hold the guest's ids. So a process
+/// that may have any is given a moment to end itself.
+pub(crate) fn kill(task: &Task, target: &Member, info: &SigInfo) -> Result<()> {
+    const PATIENCE: Timespec = Timespec { seconds: 0, nanoseconds: 250_000_000 };
+    let has_stop = has_exit_stop(task, target);
+    if has_stop || shares_memory(task, target) {
+        if target.pid == task.pid() {
+            exit::die_of(task, info);
+        }
+        if pal::signal::carry(target.host, None, info).is_ok() {
+            if has_stop {
+                return Ok(());
+            }
+            if TaskStat::read(HostTask::process(target.host)).is_ok_and(|it| it.state.is_stopped())
+            {
+                task.registry().note_tracing();
+                task.registry().annex(target).job.hides_continuation.store(1, SeqCst);
+                let _ = pal::signal::send(
+                    target.host,
+                    None,
+                    &plain_info(libc::SIGCONT, libc::SI_KERNEL),
+                );
+            }
+            if pal::process::remote::ends_within(target.host, PATIENCE) {
+                return Ok(());
+            }
+        }
+    }
+    pal::signal::send(target.host, None, info)
 }
 
 /// `RLIMIT_SIGPENDING` bounds the real-time signals that a process queues for itself.
@@ -144,6 +198,8 @@ pub(crate) fn send_to_group(task: &Task, group: Pid, info: &SigInfo) -> Result<(
         && registry.group(group).all(|member| {
             check_permission(task, &member, member.pid, signal).is_ok()
                 && !is_job_control(task, &member, signal.0)
+                && (signal.0 != libc::SIGKILL
+                    || !has_exit_stop(task, &member) && !shares_memory(task, &member))
         })
     {
         let host = crate::process::groups::host_group(task, group)?;

@@ -10,7 +10,6 @@ use crate::base::registry::Role;
 use crate::process::ptrace_hooks::{Event, TIMER_TAG};
 use crate::process::task::Task;
 use crate::process::{Thread, children, groups, log};
-use crate::vfs::OpenFd;
 
 /// Queues what has reached this thread from other processes and from the host.
 pub(crate) fn collect(task: &Task) {
@@ -81,7 +80,10 @@ fn from_host(task: &Task, mut info: SigInfo) {
     let uid = task.config().guest_uid((first >> 32) as u32);
     let mut is_for_thread = info.code == libc::SI_TKILL;
     let is_event = (1..libc::SI_KERNEL).contains(&info.code);
-    let child = is_event.then(|| children::child_pid(task, host_pid)).flatten();
+    // With `F_SETSIG`, the code and the band of an fd can look like a child's code and pid.
+    let is_io = info.signal != libc::SIGCHLD
+        && matches!((info.code, first), (1, 0x41) | (2, 0x304) | (3, 0x441));
+    let child = (is_event && !is_io).then(|| children::child_pid(task, host_pid)).flatten();
     if is_event && (info.signal == libc::SIGCHLD || child.is_some()) {
         info.fields[0] =
             sender_field(child.unwrap_or(0), child.map_or(uid, |it| user_of(task, it)));
@@ -104,8 +106,7 @@ fn from_host(task: &Task, mut info: SigInfo) {
             }
         }
     } else if is_event || info.code == libc::SI_SIGIO {
-        let is_it = |open: &OpenFd| open.file.host.number() == second as i32;
-        let fd = task.files().list().into_iter().find(is_it).map_or(-1, |open| open.fd.0);
+        let fd = task.files().signalled_fd(second as i32).map_or(-1, |fd| fd.0);
         info.fields[1] = u64::from(fd as u32);
     } else if info.code != libc::SI_KERNEL {
         // The host sends SIGPIPE and SIGXFSZ to the thread that wrote, as if from its own process.

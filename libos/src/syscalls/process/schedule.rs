@@ -7,12 +7,14 @@ use sedge_pal::thread::schedule::Scheduled;
 use sedge_pal::time::clock::Timespec;
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::base::abi::Hex;
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::prelude::*;
 use crate::process::Task;
 
 syscalls! { Process:
     sched_yield();
+    rseq(area: GuestAddr, len: u32, flags: RseqFlags, signature: Hex);
     sched_getaffinity(tid: Pid, len: u32, mask: CpuSet);
     sched_setaffinity(tid: Pid, len: u32, mask: CpuSet);
     sched_getscheduler(tid: Pid);
@@ -198,4 +200,11 @@ fn sched_get_priority_min(_: &Task, policy: Policy) -> Result<u32> {
 
 fn sched_rr_get_interval(task: &Task, tid: Pid, slice: Out<Timespec>) -> Result<()> {
     slice.write(&find(task, not_negative(tid)?)?.time_slice()?)
+}
+
+flags! { RseqFlags: u32 { RSEQ_FLAG_UNREGISTER = 1 } }
+
+fn rseq(_: &Task, area: GuestAddr, len: u32, flags: RseqFlags, signature: Hex) -> Result<()> {
+    let registration = pal::thread::rseq::Rseq { area: area.0, len, signature: signature.0 as u32 };
+    pal::thread::rseq::call(registration, flags.known()?.0)
 }

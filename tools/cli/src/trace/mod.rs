@@ -43,7 +43,7 @@ pub enum Event {
         is_overlay: bool,
     },
     Interpreter(PathBuf),
-    /// What the guest asked for, as in `system call ptrace`.
+    /// What the guest asked for, as in `system call bpf`.
     Unsupported(String),
     /// Sedge itself did not find this file in the guest's tree.
     Missing(PathBuf),

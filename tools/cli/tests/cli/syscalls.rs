@@ -15,8 +15,8 @@ fn the_page_is_current() {
 #[test]
 fn selects_by_name_and_class() {
     let scratch = Scratch::new();
-    let table = scratch.run(&["sedge", "syscalls", "ptrace", "memory"]).expect(0, "").stdout;
-    assert_has(&table, &["mmap", "ptrace", "refused with EPERM"]);
+    let table = scratch.run(&["sedge", "syscalls", "reboot", "memory"]).expect(0, "").stdout;
+    assert_has(&table, &["mmap", "reboot", "refused with EPERM"]);
     assert!(!table.contains("openat"), "{table}");
     scratch.run(&["sedge", "syscalls", "opne"]).expect(125, "no syscall named \"opne\"");
 }
