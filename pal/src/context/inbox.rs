@@ -71,7 +71,18 @@ impl Inbox {
         room > 1
     }
 
-    pub(crate) fn take(&self) -> Option<SigInfo> {
+    /// The oldest signal. Once the inbox is empty, the host may fill it again.
+    pub(crate) fn next(&self) -> Option<SigInfo> {
+        // This comes first: the inbox can fill at any moment, until it is throttled.
+        let is_throttled = self.throttled.load(Acquire);
+        self.take().or_else(|| {
+            is_throttled.then(|| self.throttled.store(false, Relaxed))?;
+            self.unblock();
+            self.take()
+        })
+    }
+
+    fn take(&self) -> Option<SigInfo> {
         let taken = self.taken.load(Relaxed);
         (taken != self.added.load(Acquire)).then(|| {
             let info = self.slot(taken).get();

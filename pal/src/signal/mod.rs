@@ -27,11 +27,7 @@ pub enum Received {
 
 /// The next signal that reached this thread.
 pub fn receive() -> Option<Received> {
-    let block = context::current();
-    let info = block.inbox.take().or_else(|| {
-        block.inbox.throttled.swap(false, Relaxed).then(|| block.inbox.unblock())?;
-        block.inbox.take()
-    })?;
+    let info = context::current().inbox.next()?;
     let [first, second, third, mark] = info.fields;
     Some(if info.code == libc::SI_QUEUE && (mark >> 32) as u32 == FROM_GUEST {
         let (signal, code) = (i32::from(mark as u8), mark as i32 >> 8);
