@@ -34,6 +34,8 @@ bitflags::bitflags! {
         const CONNECT = 32;
         /// Making Unix sockets, in a network namespace whose abstract names are the instance's own.
         const SOCKETS = 64;
+        /// Writing a [`TaskSetting`].
+        const SETTINGS = 128;
     }
 }
 
@@ -71,6 +73,25 @@ pub enum Request<'a> {
         protocol: i32,
         is_pair: bool,
     },
+    Setting(HostPid, TaskSetting, i64),
+}
+
+/// A number in a file of `/proc/PID`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum TaskSetting {
+    CoreFilter,
+    OomAdjustment,
+    OomScoreAdjustment,
+}
+
+impl TaskSetting {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CoreFilter => "coredump_filter",
+            Self::OomAdjustment => "oom_adj",
+            Self::OomScoreAdjustment => "oom_score_adj",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

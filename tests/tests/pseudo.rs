@@ -69,6 +69,9 @@ fn the_terminals_of_other_programs_are_missing() {
 fn the_sockets_of_other_programs_are_missing() {
     let _listener = TcpListener::bind("127.0.0.1:0").unwrap();
     assert_eq!(run_alone("wc -l </proc/net/tcp"), "1\n");
+    if ["/usr/bin/ss", "/bin/ss"].iter().any(|ss| Path::new(ss).exists()) {
+        assert_eq!(run_alone("ss -Hatux"), "");
+    }
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use super::host::HostObject;
 use crate::base::accessor::{Accessor, READ};
-use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs;
@@ -12,7 +11,8 @@ use crate::vfs::{Appearance, File, Purpose};
 syscalls! { File:
     inotify_init();
     inotify_init1(flags: WatcherFlags);
-    inotify_add_watch(fd: Fd, path: PathArg, mask: WatchMask), partial("cannot watch the files that Sedge makes up");
+    inotify_add_watch(fd: Fd, path: PathArg, mask: WatchMask),
+        partial("a directory that Sedge makes up reports nothing about its entries");
     inotify_rm_watch(fd: Fd, watch: i32);
 }
 
@@ -58,14 +58,8 @@ fn inotify_add_watch(task: &Task, fd: Fd, path: PathArg, mask: WatchMask) -> Res
     if let Some(who) = Accessor::restricted(task) {
         who.check(task, &watched, READ)?;
     }
-    match watched.filesystem(task).on_host(task, &watched, Purpose::Watch)? {
-        Some(file) => {
-            overriding(task, &[(&file, b"")], || watcher.host.add_watch(&file.host, mask.0))
-        }
-        None => {
-            Err(unsupported(format_args!("inotify watch on a file that Sedge makes up"), EACCES))
-        }
-    }
+    let file = watched.filesystem(task).on_host(task, &watched, Purpose::Watch)?.ok_or(EACCES)?;
+    overriding(task, &[(&file, b"")], || watcher.host.add_watch(&file.host, mask.0))
 }
 
 fn inotify_rm_watch(task: &Task, fd: Fd, watch: i32) -> Result<()> {

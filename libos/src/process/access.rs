@@ -193,7 +193,16 @@ impl Task {
 
     /// Returns the one that it had.
     pub fn set_personality(&self, personality: u32) -> u32 {
-        core::mem::replace(&mut self.attributes().personality, personality)
+        let mut attributes = self.attributes();
+        let old = core::mem::replace(&mut attributes.personality, personality);
+        self.process.proc_info.lock().update(&attributes);
+        old
+    }
+
+    pub fn set_login_uid(&self, uid: Option<u32>) {
+        let mut attributes = self.attributes();
+        attributes.login_uid = uid;
+        self.process.proc_info.lock().update(&attributes);
     }
 
     /// What `PR_SET_PDEATHSIG` asked for, or 0.

@@ -6,13 +6,18 @@ use core::ops::Range;
 use super::usage::EarlierUsage;
 use crate::base::prelude::*;
 use crate::base::schema;
-use crate::base::state::{HostFds, Outcome, State};
+use crate::base::state::{HostFds, Outcome, State, decode, encode};
+
+/// A snapshot keeps a login user among a process's subsystems, under this name.
+const LOGIN_UID: &str = "loginuid";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Attributes {
     /// What `PR_SET_PDEATHSIG` asked for, or 0.
     pub parent_death_signal: i32,
     pub personality: u32,
+    /// What has been written to `/proc/PID/loginuid`.
+    pub login_uid: Option<u32>,
     pub layout: Layout,
     /// Not zero in an instance that was restored from a snapshot.
     pub clock_offsets: pal::time::clock::Offsets,
@@ -51,6 +56,7 @@ impl State for Mutex<Attributes> {
         let Layout { code, data, stack_start, arguments, environment, auxiliary } = this.layout;
         to.layout = schema::Layout { code, data, stack_start, arguments, environment, auxiliary };
         (to.parent_death_signal, to.personality) = (this.parent_death_signal, this.personality);
+        to.subsystems.extend(this.login_uid.map(|uid| (LOGIN_UID.into(), encode(&uid))));
         to.used = this.used.save(libc::RUSAGE_SELF)?;
         to.used_by_children = this.used_by_children.save(libc::RUSAGE_CHILDREN)?;
         Ok(())
@@ -62,6 +68,7 @@ impl State for Mutex<Attributes> {
         Ok(Attributes {
             parent_death_signal: from.parent_death_signal,
             personality: from.personality,
+            login_uid: from.subsystems.remove(LOGIN_UID).map(|uid| decode(&uid)).transpose()?,
             layout: Layout { code, data, stack_start, arguments, environment, auxiliary },
             used: EarlierUsage::load(take(&mut from.used)),
             used_by_children: EarlierUsage::load(take(&mut from.used_by_children)),

@@ -19,6 +19,8 @@ pub(crate) struct ProcInfo {
     pub environment: Span,
     pub auxiliary: Span,
     pub stack_start: u64,
+    pub personality: u32,
+    pub login_uid: u32,
 
     /// Where Sedge itself is.
     pub reserved: [Span; 3],
@@ -52,8 +54,11 @@ pub(crate) struct ThreadInfo {
 }
 
 impl ProcInfo {
-    /// It points into `attributes`, and so must follow each change of the layout.
-    pub(super) fn update(&mut self, Attributes { layout, .. }: &Attributes) {
+    /// It points into `attributes`, and so must follow each change of what it shows.
+    pub(super) fn update(
+        &mut self,
+        Attributes { layout, personality, login_uid, .. }: &Attributes,
+    ) {
         *self = Self {
             code: (&layout.code).into(),
             data: (&layout.data).into(),
@@ -61,6 +66,8 @@ impl ProcInfo {
             environment: (&layout.environment).into(),
             auxiliary: Span::of(&layout.auxiliary),
             stack_start: layout.stack_start,
+            personality: *personality,
+            login_uid: login_uid.unwrap_or(u32::MAX),
             ..*self
         };
     }

@@ -170,6 +170,8 @@ impl InodeTable {
                     ));
                 }
             }
+        } else if is_polled_stand_in(&name) {
+            Inode::OnHost { path: name.clone(), mapped: None }
         } else if let Some((inode, _)) = named(task, &name, stat.inode)? {
             inode
         } else if let Some(inode) = self.under_another_name(stat.identity()) {
@@ -263,6 +265,7 @@ impl InodeTable {
 
 pub(super) fn name(task: &Task, inode: &Inode) -> String {
     match inode {
+        Inode::OnHost { path, .. } if is_polled_stand_in(path) => "a file of /proc or /sys".into(),
         Inode::OnHost { path, .. } => quoted(path),
         Inode::InMemory { root, path } => {
             let mount = root.and_then(|index| task.config().mounts.get(index as usize));
@@ -273,6 +276,11 @@ pub(super) fn name(task: &Task, inode: &Inode) -> String {
             format!("{} bytes without a path, {}", content.len, quoted(name))
         }
     }
+}
+
+/// Whether it is the host fd of a made-up file that epoll accepts.
+fn is_polled_stand_in(path: &[u8]) -> bool {
+    matches!(path, b"/proc/swaps" | b"/proc/sys/kernel/ostype")
 }
 
 /// Finds it or makes it again. The result is only good for [`open`], or for opening it anew.

@@ -300,6 +300,13 @@ impl Socket<'_> {
         rights::receive(self.0, bytes, flags)
     }
 
+    /// How many bytes wait to be read.
+    pub fn unread(self) -> Result<u32> {
+        let mut count = 0_u32;
+        // SAFETY: writes an int.
+        unsafe { ioctl!(self.0, ioctl::FIONREAD, &raw mut count) }.map(|_| count)
+    }
+
     /// An `ioctl` that asks about a socket or an interface, and fills in the guest's `answer`.
     pub fn query(self, request: u32, answer: GuestAddr) -> Result<u64> {
         let request = ioctl::Request::for_socket(request).ok_or(EINVAL)?;

@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 
 use zerocopy::FromZeros;
 
-use crate::errno::{ENOENT, Result};
+use crate::broker::{self, Duties, Request, TaskSetting};
+use crate::errno::{EACCES, ENOENT, EROFS, Result};
 use crate::fd::{HostFd, Stat};
 use crate::file::path::{self, OpenHow};
 use crate::host::with_c_string;
@@ -50,24 +51,14 @@ pub const SETTINGS: Names = Names(
      fs/lease-break-time fs/leases-enable fs/nr_open fs/overflowgid fs/overflowuid fs/pipe-max-size \
      fs/pipe-user-pages-hard fs/pipe-user-pages-soft fs/protected_fifos fs/protected_hardlinks \
      fs/protected_regular fs/protected_symlinks fs/suid_dumpable \
-     kernel/arch kernel/cap_last_cap kernel/core_uses_pid kernel/dmesg_restrict \
-     kernel/kptr_restrict kernel/ngroups_max \
+     kernel/arch kernel/cap_last_cap kernel/dmesg_restrict \
+     kernel/keys kernel/kptr_restrict kernel/ngroups_max \
      kernel/numa_balancing kernel/osrelease kernel/ostype kernel/overflowgid kernel/overflowuid \
      kernel/perf_event_max_sample_rate kernel/perf_event_mlock_kb kernel/perf_event_paranoid \
      kernel/printk kernel/pty/max kernel/random/entropy_avail kernel/random/poolsize \
      kernel/random/uuid kernel/randomize_va_space kernel/sched_rr_timeslice_ms \
      kernel/sched_rt_period_us kernel/sched_rt_runtime_us \
-     kernel/tainted kernel/threads-max kernel/version kernel/yama \
-     net/core/netdev_max_backlog net/core/optmem_max net/core/rmem_default net/core/rmem_max \
-     net/core/somaxconn net/core/wmem_default net/core/wmem_max net/ipv4/ip_default_ttl \
-     net/ipv4/ip_forward net/ipv4/ip_local_port_range net/ipv4/ip_local_reserved_ports \
-     net/ipv4/ip_unprivileged_port_start net/ipv4/ping_group_range \
-     net/ipv4/tcp_available_congestion_control net/ipv4/tcp_congestion_control \
-     net/ipv4/tcp_fastopen net/ipv4/tcp_fin_timeout net/ipv4/tcp_keepalive_intvl \
-     net/ipv4/tcp_keepalive_probes net/ipv4/tcp_keepalive_time net/ipv4/tcp_max_syn_backlog \
-     net/ipv4/tcp_mem net/ipv4/tcp_rmem net/ipv4/tcp_syncookies net/ipv4/tcp_tw_reuse \
-     net/ipv4/tcp_wmem net/ipv6/bindv6only net/ipv6/conf/all/disable_ipv6 \
-     net/ipv6/conf/default/disable_ipv6 net/ipv6/conf/lo/disable_ipv6 net/unix \
+     kernel/tainted kernel/threads-max kernel/version kernel/yama net \
      vm/admin_reserve_kbytes vm/dirty_background_ratio vm/dirty_ratio vm/max_map_count \
      vm/memfd_noexec vm/min_free_kbytes vm/mmap_min_addr vm/nr_hugepages \
      vm/nr_overcommit_hugepages vm/overcommit_kbytes vm/overcommit_memory vm/overcommit_ratio \
@@ -211,6 +202,23 @@ pub fn write_task_file(task: HostTask, name: &str, bytes: &[u8]) -> Result<usize
     // SAFETY: reads the slice.
     unsafe { host!(SYS_write, &file, bytes.as_ptr(), bytes.len()) }.map(|len| len as usize)
 }
+
+/// Changes a setting of `task`, which belongs to `process`. The wall lets only the first process write
+/// such a file, and only its own.
+pub fn change_setting(
+    task: HostTask,
+    process: HostPid,
+    setting: TaskSetting,
+    value: i64,
+) -> Result<()> {
+    match write_task_file(task, setting.name(), format!("{value}").as_bytes()) {
+        Err(EACCES | EROFS) if broker::has(Duties::SETTINGS) => {
+            broker::ask(Request::Setting(process, setting, value), &[])
+        }
+        written => written.map(drop),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

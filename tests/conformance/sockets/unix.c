@@ -242,3 +242,23 @@ CASE(proc_lists_names_as_they_were_bound) {
     EXPECT_TRUE(strstr(read_file("/proc/net/unix"), " listed\n"));
     EXPECT_TRUE(strstr(read_file("/proc/net/unix"), want));
 }
+
+CASE(a_message_sent_before_so_passcred_has_no_sender) {
+    int ends[2];
+    struct { struct cmsghdr header; struct ucred sender; } control;
+    struct msghdr message = {NULL, 0, &(struct iovec){&(char){0}, 1}, 1, &control, sizeof control};
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    MUST(write(ends[0], "x", 1));
+    MUST(setsockopt(ends[1], SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)));
+    EXPECT(recvmsg(ends[1], &message, 0), 1);
+    EXPECT_MEM(&control.sender, (&(struct ucred){0, 65534, 65534}), sizeof control.sender);
+}
+
+CASE(a_sequence_of_packets_ignores_an_address) {
+    int ends[2];
+    struct address missing = path_address("missing");
+    EXPECT_ERR(sendto(new_socket(AF_UNIX, SOCK_SEQPACKET), "x", 1, 0, &missing.any, missing.len), ENOTCONN);
+    MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
+    EXPECT(sendto(ends[0], "x", 1, 0, &missing.any, missing.len), 1);
+    EXPECT(read(ends[1], &(char){0}, 1), 1);
+}

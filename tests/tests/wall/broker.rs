@@ -34,7 +34,7 @@ fn it_acts_only_inside_the_instance() {
     assert_eq!(sockets.map(|path| ask("ask-connect", path.to_str().unwrap())), ["EACCES", "ok"]);
 
     let mut canary = scene.canary_process();
-    for request in ["ask-renice", "ask-signal"] {
+    for request in ["ask-renice", "ask-signal", "ask-oom"] {
         assert_eq!(
             [ask(request, &canary.id().to_string()), ask(request, "child")],
             ["EPERM", "ok"]

@@ -275,6 +275,7 @@ static long attempt(const char *name, char *text) {
     ON("ask-remove-path", ask_to_remove(find("rw"), text));
     ON("ask-connect", ASK(socket(AF_UNIX, SOCK_STREAM, 0), find(text), 4, 0));
     ON("ask-renice", ASK(-1, -1, 3, PID(number), 1, 2 * 19));
+    ON("ask-oom", ASK(-1, -1, 6, PID(number), 2, (2 * 1000 & 127) | 128, 2 * 1000 >> 7));
     ON("ask-signal", ASK(-1, -1, 3, PID(number), 7, PID(number), 2 * SIGURG));
     ON("ask-signal-group", ASK(-1, -1, 3, PID(number), 8, 2 * SIGURG));
     ON("ask-nonsense", ask_nonsense(find(text)));

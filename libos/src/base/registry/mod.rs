@@ -52,6 +52,8 @@ pub struct Registry {
     has_other_ids: AtomicU32,
     /// Not zero once a guest may have set the host name or the domain name.
     pub(crate) is_renamed: AtomicU32,
+    /// Not zero once a file that Sedge makes up has been watched.
+    pub(crate) has_watches: AtomicU32,
     /// Not zero once a thread has been traced, or a process has shared a table with another.
     has_traced: AtomicU32,
     has_shared: AtomicU32,
@@ -89,6 +91,7 @@ sedge_pal::shareable!(Registry {
     records_used,
     has_other_ids,
     is_renamed,
+    has_watches,
     has_traced,
     has_shared,
     reaper,

@@ -13,6 +13,10 @@ type Writer<'a> = Box<dyn FnOnce(&[u8]) -> Result<usize> + 'a>;
 /// It is given the request and its argument.
 type Ioctl<'a> = Box<dyn FnOnce(u32, u64) -> Result<u64> + 'a>;
 
+/// For [`Item::polls_as`]. Each also holds any offset.
+pub(crate) const ALWAYS_READY: Source<'static> = Source::Setting("kernel/ostype");
+pub(crate) const ALWAYS_READABLE: Source<'static> = Source::System("swaps");
+
 pub(crate) struct Item<'a> {
     pub content: Content<'a>,
     pub writer: Option<Writer<'a>>,
@@ -23,7 +27,15 @@ pub(crate) struct Item<'a> {
     pub subdirectories: u64,
     /// Otherwise it follows from the path.
     pub fixed_inode: Option<u64>,
-    /// The caller may see it, but not open it.
+    /// Like Linux's `seq_file`, it has no end to seek to.
+    pub is_sequence: bool,
+    /// Its text is fixed when it is opened, and so outlives the process that it is about.
+    pub is_constant: bool,
+    /// A host file that polls as it does, if it is one that epoll accepts.
+    pub polls_as: Option<Source<'static>>,
+    /// Each name that this directory lists is a link, and need not be looked up.
+    pub holds_only_links: bool,
+    /// The caller may see it, but not open or follow it.
     pub is_forbidden: bool,
     /// The caller may use it, whatever its owner is.
     pub is_callers: bool,
@@ -55,6 +67,10 @@ impl<'a> Item<'a> {
             size: 0,
             subdirectories: 0,
             fixed_inode: None,
+            is_sequence: false,
+            is_constant: false,
+            polls_as: None,
+            holds_only_links: false,
             is_forbidden: false,
             is_callers: false,
             mmap_error: ENODEV,
@@ -71,7 +87,8 @@ impl<'a> Item<'a> {
     }
 
     pub fn text<T: Into<Vec<u8>>>(read: impl FnOnce() -> Result<T> + 'a) -> Self {
-        Self::new(S_IFREG | 0o444, Content::Text(Box::new(|| read().map(T::into))))
+        let content = Content::Text(Box::new(|| read().map(T::into)));
+        Self { is_sequence: true, ..Self::new(S_IFREG | 0o444, content) }
     }
 
     /// The host's text as it is.
@@ -99,6 +116,14 @@ impl<'a> Item<'a> {
         Self::new(S_IFCHR | 0o620, Content::Terminal(source))
     }
 
+    /// A file of `/sys` or `/proc/sys`. Anything else stays as it is.
+    pub fn into_attribute(self) -> Self {
+        match self.content {
+            Content::Text(_) => Self { is_sequence: false, polls_as: Some(ALWAYS_READY), ..self },
+            _ => self,
+        }
+    }
+
     pub fn with_permissions(self, permissions: u32) -> Self {
         Self { mode: self.mode & libc::S_IFMT | permissions, ..self }
     }
@@ -114,13 +139,17 @@ impl<'a> Item<'a> {
 
     /// It fits in 32 bits, as on Linux, and is never 0.
     pub fn inode(&self, path: &[u8]) -> u64 {
-        let fnv = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         match (&self.content, self.fixed_inode) {
             (Content::Device(source) | Content::Terminal(source), _) => {
                 source.stat().map_or(1, |stat| stat.inode)
             }
             (_, Some(inode)) => inode,
-            (_, None) => path.iter().fold(0x811c_9dc5, fnv).max(2).into(),
+            (_, None) => inode_of(path),
         }
     }
+}
+
+pub(super) fn inode_of(path: &[u8]) -> u64 {
+    let fnv = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    path.iter().fold(0x811c_9dc5, fnv).max(2).into()
 }

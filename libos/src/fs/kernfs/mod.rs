@@ -4,19 +4,22 @@
 //! [`Item`], so such a file system is one function from names to items.
 
 mod file;
+mod held;
 mod item;
 pub(super) mod mirror;
 pub(crate) mod open_files;
+mod watch;
 mod window;
 
 use libc::{O_ACCMODE, O_PATH, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use sedge_pal::fd::Stat;
 use sedge_pal::file::metadata::Statfs;
+use sedge_pal::guest::Sink;
 use smallvec::SmallVec;
 
 pub(crate) use self::file::KernfsFile;
 use self::item::Content;
-pub(crate) use self::item::Item;
+pub(crate) use self::item::{ALWAYS_READABLE, ALWAYS_READY, Item};
 pub(crate) use self::window::Window;
 use super::host::devices::HostDevices;
 use crate::base::accessor::Accessor;
@@ -24,11 +27,12 @@ use crate::base::caller::Caller;
 use crate::base::config::MountSpec;
 use crate::base::path::{base_name, join, strip_directory};
 use crate::base::prelude::*;
+use crate::base::text;
 use crate::objects::host::HostFile;
 use crate::process::Task;
 use crate::vfs::{
     Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, Link, MountInfo, Mutability, New,
-    Origin, Step, VirtualPath, open_known_device, read_only,
+    Origin, Purpose, Step, VirtualPath, open_known_device, read_only,
 };
 
 const NAME_MAX: usize = 255;
@@ -105,6 +109,14 @@ impl Kernfs {
         self.find(caller, at, &at.path)
     }
 
+    fn is_of_reaped_process(&self, caller: &dyn Caller, at: &VirtualPath) -> bool {
+        let inside =
+            at.origin.spec(caller.config()).and_then(|it| strip_directory(&at.path, &it.path));
+        self.is_proc
+            && inside.is_some_and(|name| name.iter().all(u8::is_ascii_digit))
+            && self.item(caller, at).is_err()
+    }
+
     fn check_open(&self, at: &VirtualPath, item: &Item<'_>, flags: i32) -> Result<()> {
         let writes = flags & (O_ACCMODE | libc::O_TRUNC) != 0;
         match at.mode & S_IFMT {
@@ -174,10 +186,14 @@ impl FileSystem for Kernfs {
             Ok(Item { content: Content::Terminal(source), .. }) => {
                 return Ok(Step::Reached(File::at(source.open(O_PATH)?, origin, HostFile).into()));
             }
+            Ok(Item { content: Content::Link(_), is_forbidden: true, .. }) if name.follows => {
+                return Err(EPERM);
+            }
             Ok(Item { content: Content::Link(follow), .. }) if name.follows => {
                 return follow().map(Step::Link);
             }
             Ok(item) => item.mode,
+            Err(ENOENT) if self.is_of_reaped_process(caller, at) => return Err(ESRCH),
             Err(ENOENT) if name.as_last.is_some() && intent.has(libc::O_CREAT) => {
                 return Err(self.refusal.because("it lies in no mount that can be written"));
             }
@@ -196,12 +212,10 @@ impl FileSystem for Kernfs {
             let host = open_known_device(caller, source, flags, at.origin.below())?;
             return Ok(crate::fs::host::opened(host, at.origin, &at.path));
         }
-        if flags & O_PATH != 0 {
-            return KernfsFile::open(at, flags, None);
+        if flags & O_PATH == 0 {
+            self.check_open(at, &item, flags)?;
         }
-        self.check_open(at, &item, flags)?;
-        let window = if let Content::Window(open) = item.content { Some(open()?) } else { None };
-        KernfsFile::open(at, flags, window)
+        KernfsFile::open(Task::of(caller), at, flags, item)
     }
 
     fn enter(&self, _: &dyn Caller, directory: &Dentry) -> Result<Dentry> {
@@ -271,16 +285,56 @@ impl FileSystem for Kernfs {
 
     fn list(&self, caller: &dyn Caller, directory: &Dentry) -> Result<Vec<DirEntry>> {
         let at = Some(path_of(directory)?).filter(|at| at.is_directory()).ok_or(ENOTDIR)?;
-        let Content::Directory(list) = self.item(caller, at)?.content else { return Err(ENOTDIR) };
+        let Item { content, holds_only_links, .. } = self.item(caller, at)?;
+        let Content::Directory(list) = content else { return Err(ENOTDIR) };
         let entry = |name: String| {
             let path = join(&at.path, name.as_bytes());
-            let item = self.find(caller, at, &path).ok()?;
-            Some(DirEntry { name: name.into_bytes(), inode: item.inode(&path), mode: item.mode })
+            let (inode, mode) = match holds_only_links {
+                true => (item::inode_of(&path), S_IFLNK),
+                false => self.find(caller, at, &path).map(|it| (it.inode(&path), it.mode)).ok()?,
+            };
+            Some(DirEntry { name: name.into_bytes(), inode, mode })
         };
         Ok(list()?.into_iter().filter_map(entry).collect())
     }
 
-    fn create(&self, _: &dyn Caller, _: Entry<'_>, _: New<'_>) -> Result<()> {
-        Err(self.refusal)
+    fn create(&self, _: &dyn Caller, entry: Entry<'_>, new: New<'_>) -> Result<()> {
+        match new {
+            // `/proc` refuses the very lookup of a new name.
+            New::HardLink(old)
+                if !self.is_proc && old.origin().mount != entry.directory.origin().mount =>
+            {
+                Err(EXDEV)
+            }
+            _ => Err(self.refusal),
+        }
+    }
+
+    fn on_host(
+        &self,
+        caller: &dyn Caller,
+        dentry: &Dentry,
+        purpose: Purpose<'_>,
+    ) -> Result<Option<Arc<File>>> {
+        let Purpose::Watch = purpose else { return Ok(None) };
+        let stand_in = watch::stand_in(Task::of(caller), path_of(dentry)?)?;
+        Ok(Some(Arc::new(File::new(stand_in, HostFile))))
+    }
+
+    fn get_xattr(
+        &self,
+        _: &dyn Caller,
+        dentry: &Dentry,
+        name: &[u8],
+        _: Sink<'_>,
+    ) -> Result<usize> {
+        // Only regular files and directories can have a user's, on any file system.
+        let is_special = !matches!(path_of(dentry)?.mode & S_IFMT, S_IFREG | S_IFDIR);
+        Err(match text::split(name, b'.') {
+            Some((b"user", _)) if is_special => ENODATA,
+            Some((b"user" | b"security", _)) if !self.is_proc => ENODATA,
+            Some((b"trusted", _)) => ENODATA,
+            _ => EOPNOTSUPP,
+        })
     }
 }

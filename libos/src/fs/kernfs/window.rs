@@ -4,8 +4,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::guest::Sink;
-use serde::Deserializer;
 
+use super::held::Held;
 use crate::base::abi::{Buffers, Whence};
 use crate::base::prelude::*;
 use crate::base::registry::Member;
@@ -16,24 +16,16 @@ use crate::vfs::Transfer;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Window {
     /// The wall lets it be open for reading only.
-    #[serde(deserialize_with = "if_inherited")]
-    host: Option<Arc<HostFd>>,
+    host: Held,
     process: Pid,
     /// How many programs that had executed. The host does not notice one that is loaded in place.
     programs: u32,
 }
 
-/// A process that only looks at another's fds does not get this one.
-fn if_inherited<'de, D: Deserializer<'de>>(
-    from: D,
-) -> core::result::Result<Option<Arc<HostFd>>, D::Error> {
-    Ok(Option::deserialize(from).ok().flatten())
-}
-
 impl Window {
     pub fn new(host: HostFd, process: &Member) -> Self {
         let programs = process.record.has_executed.load(Relaxed);
-        Self { host: Some(Arc::new(host)), process: process.pid, programs }
+        Self { host: Held::new(host), process: process.pid, programs }
     }
 
     /// Gives `ESRCH` once it runs another program.
@@ -47,7 +39,7 @@ impl Window {
     }
 
     fn host(&self) -> Result<&HostFd> {
-        let host = self.host.as_deref();
+        let host = self.host.get().map(|host| &**host);
         host.ok_or_else(|| EBADF.because("pidfd_getfd does not carry a process's memory"))
     }
 

@@ -42,7 +42,7 @@ pub(crate) fn info(subject: Subject<'_>, fd: Fd) -> Result<Item<'_>> {
                     );
                 }
                 (b"mnt_id:", Some(mount)) => out.push_replacing(line, 1, mounts::id(mount)),
-                (b"lock:", _) => super::locks::push_lock(task, &mut out, line, true),
+                (b"lock:", _) => super::locks::push_lock(task, &mut out, line),
                 (b"Pid:" | b"NSpid:", _) if number() > 0 => out.push_replacing(
                     line,
                     1,

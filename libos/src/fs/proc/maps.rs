@@ -21,17 +21,27 @@ const PROPERTIES: [&[u8]; 5] =
     [b"KernelPageSize", b"MMUPageSize", b"THPeligible", b"ProtectionKey", b"VmFlags"];
 
 #[derive(Clone)]
-struct Mapping<'a> {
-    range: Range<u64>,
+pub(super) struct Mapping<'a> {
+    pub range: Range<u64>,
     access: &'a [u8],
-    offset: u64,
+    pub offset: u64,
     device: &'a [u8],
-    inode: u64,
+    pub inode: u64,
     name: &'a [u8],
     details: Vec<Detail<'a>>,
     /// The host maps its last part from a snapshot.
     is_restored: bool,
 }
+
+/// What the guest knows a mapping's file by.
+pub(super) struct Shown {
+    pub device: Vec<u8>,
+    pub inode: u64,
+    pub name: Vec<u8>,
+}
+
+/// A process's executable, and its inode.
+pub(super) type Program = (Dentry, u64);
 
 /// One of a mapping's further lines in `smaps`.
 #[derive(Clone)]
@@ -87,7 +97,11 @@ impl<'a> Mapping<'a> {
         self.range.end - self.range.start
     }
 
-    fn allows(&self, letter: u8) -> bool {
+    pub fn is_of_same_file(&self, other: &Self) -> bool {
+        self.inode != 0 && (self.device, self.inode) == (other.device, other.inode)
+    }
+
+    pub fn allows(&self, letter: u8) -> bool {
         self.access.contains(&letter)
     }
 
@@ -158,28 +172,34 @@ impl<'a> Mapping<'a> {
         }
     }
 
-    /// `program` is given if this maps the process's executable.
-    fn push_to(&self, task: &Task, program: Option<&Dentry>, out: &mut Text) {
-        let (line_start, Range { start, end }) = (out.0.len(), &self.range);
-        write!(out, "{start:08x}-{end:08x} {} {:08x} ", self.access.escape_ascii(), self.offset);
+    pub fn shown(&self, task: &Task, program: Option<&Program>) -> Shown {
         let mut filesystems = (0..).zip(task.mounts().filesystems()).filter(|_| self.inode != 0);
         let mapped = filesystems.find_map(|(mount, filesystem)| {
             filesystem.mapped_file(task, Origin::of_mount(mount), self.name, self.inode)
         });
-        match mapped.as_ref().map(|file| file.identity) {
+        let (device, inode) = match mapped.as_ref().map(|file| file.identity) {
             Some((device, inode)) => {
-                write!(out, "{:02x}:{:02x} {inode} ", libc::major(device), libc::minor(device))
+                (format!("{:02x}:{:02x}", libc::major(device), libc::minor(device)).into(), inode)
             }
-            None => write!(out, "{} {} ", self.device.escape_ascii(), self.inode),
-        }
-        if !self.name.is_empty() {
-            out.0.resize((line_start + NAME_COLUMN).max(out.0.len() + 1), b' ');
-        }
+            None => (self.device.into(), self.inode),
+        };
+        let program = program.filter(|(_, inode)| *inode == self.inode).map(|(node, _)| node);
         let by_name =
             || self.name.starts_with(b"/").then(|| guest_name(task, self.name, program))?;
         let path = mapped.and_then(|file| file.path).or_else(by_name);
         let path = path.map(|path| vfs::below_root(task, &path).unwrap_or(path));
-        out.push_line(path.as_deref().unwrap_or(self.name));
+        Shown { device, inode, name: path.unwrap_or_else(|| self.name.into()) }
+    }
+
+    fn push_to(&self, task: &Task, program: Option<&Program>, out: &mut Text) {
+        let (line_start, Range { start, end }) = (out.0.len(), &self.range);
+        let Shown { device, inode, name } = self.shown(task, program);
+        write!(out, "{start:08x}-{end:08x} {} {:08x} ", self.access.escape_ascii(), self.offset);
+        write!(out, "{} {inode} ", device.escape_ascii());
+        if !name.is_empty() {
+            out.0.resize((line_start + NAME_COLUMN).max(out.0.len() + 1), b' ');
+        }
+        out.push_line(&name);
         self.details.iter().for_each(|detail| detail.push_to(out));
     }
 }
@@ -229,7 +249,7 @@ fn parse<'a>(host: &'a [u8], special: &SpecialMappings, snapshot: (u64, u64)) ->
 }
 
 /// Runs `work` on the mappings in the host's `file`. A zombie has none.
-fn with_mappings<T>(
+pub(super) fn with_mappings<T>(
     subject: Subject<'_>,
     file: &str,
     work: impl FnOnce(Vec<Mapping<'_>>, &SpecialMappings) -> T,
@@ -239,18 +259,21 @@ fn with_mappings<T>(
     Ok(work(parse(&host, &special, snapshot), &special))
 }
 
+pub(super) fn program(subject: Subject<'_>) -> Option<Program> {
+    let node = subject.executable().ok()?;
+    node.stat(subject.task).ok().map(|stat| (node, stat.inode))
+}
+
 pub(crate) fn list(subject: Subject<'_>, file: &str) -> Result<Text> {
-    with_mappings(subject, file, |mappings, _| {
-        let mut out = Text::default();
-        let program = subject.executable().ok();
-        let inode =
-            program.as_ref().and_then(|node| node.stat(subject.task).ok()).map(|stat| stat.inode);
-        for mapping in mappings {
-            let program = program.as_ref().filter(|_| inode == Some(mapping.inode));
-            mapping.push_to(subject.task, program, &mut out);
-        }
-        out
-    })
+    let (host, special) = subject.memory_map(file)?;
+    let (mut out, program) = (Text::default(), program(subject));
+    for mapping in parse(&host, &special, subject.task.snapshot_file()) {
+        mapping.push_to(subject.task, program.as_ref(), &mut out);
+    }
+    // It comes last, and counts as no mapping anywhere else.
+    let vsyscall = text::lines(&host).skip_while(|line| !line.starts_with(b"ffffffffff600000-"));
+    vsyscall.for_each(|line| out.push_line(line));
+    Ok(out)
 }
 
 pub(super) fn rollup(subject: Subject<'_>) -> Result<Text> {

@@ -1,12 +1,15 @@
 //! `/proc`. It shows the instance's processes only, by the guest's ids and paths.
 
+mod ended;
 mod fds;
 pub(crate) mod locks;
+mod map_query;
 mod maps;
 pub(crate) mod mounts;
 pub(crate) mod namespaces;
 mod net;
 mod process;
+mod settings;
 pub(crate) mod status;
 mod subject;
 mod sysctl;
@@ -16,7 +19,7 @@ use alloc::string::ToString;
 use sedge_pal::system::procfs::{Names, SYSTEM_FILES, Source};
 
 use self::subject::Subject;
-use super::kernfs::{Item, Kernfs};
+use super::kernfs::{ALWAYS_READY, Item, Kernfs};
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
 use crate::objects::ipc;
@@ -47,13 +50,17 @@ fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
         ["swaps"] => Item::text(swaps),
         ["loadavg"] => Item::text(|| load_average(task)),
         ["locks"] => Item::text(|| locks::list(task)),
-        ["sys", ref rest @ ..] => sysctl::find(task, rest)?,
+        ["sys", ref rest @ ..] => sysctl::find(task, rest)?.into_attribute(),
         ["sysvipc"] => Item::directory_of("msg sem shm"),
         ["sysvipc", "msg"] => Item::text(|| ipc::msg::listing(task)),
         ["sysvipc", "sem"] => Item::text(|| ipc::sem::listing(task)),
         ["sysvipc", "shm"] => Item::text(|| ipc::shm::listing(task)),
         [name, ref rest @ ..] if name.starts_with(|first: char| first.is_ascii_digit()) => {
-            process::find(Subject::process(task, text::numbered(name)?)?, rest)?
+            let tid = text::numbered(name)?;
+            match ended::process_of(task, tid) {
+                Some(process) => ended::find(process, tid, rest)?,
+                None => process::find(Subject::process(task, tid)?, rest)?,
+            }
         }
         [name] => Source::System(name).stat().map(|_| Item::copy_of(Source::System(name)))?,
         _ => return Err(ENOENT),
@@ -61,7 +68,7 @@ fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
     // These are the files that Linux makes with `proc_create`.
     let is_entry = matches!(names, [_] | ["sysvipc", _] | [.., "net", _] if names[0] != "sys");
     Ok(if is_entry && item.mode & libc::S_IFMT == libc::S_IFREG {
-        Item { mmap_error: EIO, ..item }
+        Item { mmap_error: EIO, polls_as: Some(ALWAYS_READY), ..item }
     } else {
         item
     })

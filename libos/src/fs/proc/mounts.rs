@@ -77,7 +77,6 @@ pub(crate) fn rows(task: &Task) -> Result<Vec<Row>> {
 }
 
 /// The names that `/proc/filesystems` lists, in its order.
-#[allow(dead_code, reason = "for sysfs(2)")]
 pub(crate) fn filesystems(_: &Task) -> Result<Vec<String>> {
     let host = Source::System("filesystems").read()?;
     let names = text::lines(&host).filter_map(|line| text::words(line).last());

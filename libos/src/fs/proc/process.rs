@@ -2,24 +2,25 @@
 
 use alloc::string::ToString;
 
+use sedge_pal::broker::TaskSetting;
+use sedge_pal::cpu::Registers;
 use sedge_pal::fd::Stat;
 use sedge_pal::system::procfs::{self, Names};
 
 use super::subject::Subject;
-use super::{fds, maps, mounts, namespaces, net, status};
+use super::{ended, fds, map_query, maps, mounts, namespaces, net, settings, status};
 use crate::base::accessor::{Accessor, READ, WRITE};
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
-use crate::fs::kernfs::{Item, Window};
+use crate::fs::kernfs::{ALWAYS_READABLE, Item, Window};
 use crate::process::limits;
 use crate::vfs::{Dentry, Link};
 
-const ENTRIES: &str = "auxv cgroup children cmdline comm coredump_filter cwd environ exe fd fdinfo io limits maps \
-    mem mountinfo mounts net ns oom_adj oom_score oom_score_adj pagemap root schedstat smaps smaps_rollup stat statm status \
-    task timerslack_ns wchan";
+const ENTRIES: &str = "auxv cgroup children cmdline comm coredump_filter cwd environ exe fd fdinfo gid_map io \
+    limits loginuid map_files maps mem mountinfo mounts net ns oom_adj oom_score oom_score_adj pagemap personality \
+    projid_map root schedstat setgroups smaps smaps_rollup stat statm status syscall task timerslack_ns uid_map wchan";
 /// The host's are right as they are.
 const COPIED: Names = Names("oom_score schedstat wchan");
-const COPIED_AND_WRITABLE: Names = Names("coredump_filter oom_adj oom_score_adj timerslack_ns");
 
 pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'a>> {
     let task = subject.task;
@@ -30,6 +31,7 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
     let jump = |to: fn(Subject<'a>) -> Result<Dentry>| {
         Item::link(move || to(subject.inspected()?).map(Link::Jump))
     };
+    let mount_table = |item| Item { polls_as: Some(ALWAYS_READABLE), ..item };
     let item = match *names {
         [] => Item::directory_of(ENTRIES),
         ["task"] if !subject.is_thread => Item {
@@ -37,7 +39,11 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
             ..Item::directory(move || Ok(subject.threads().map(|tid| tid.to_string()).collect()))
         },
         ["task", tid, ref rest @ ..] if !subject.is_thread => {
-            return find(subject.thread(text::numbered(tid)?)?, rest);
+            let tid = text::numbered(tid)?;
+            return match ended::process_of(task, tid).filter(|it| it.tid == subject.member.pid) {
+                Some(process) => ended::find(process, tid, rest),
+                None => find(subject.thread(tid)?, rest),
+            };
         }
         ["net", ref rest @ ..] => return net::find(task, rest),
 
@@ -46,7 +52,11 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["root"] => jump(Subject::root),
         ["ns"] => Item::directory_of(namespaces::LINKS.0).with_permissions(0o511),
         ["ns", name] if namespaces::LINKS.contains(name) => {
-            Item::link(move || Ok(Link::Jump(namespaces::target(task, name))))
+            // A zombie has left all but these two.
+            Item::link(move || match matches!(name, "pid" | "user") || !subject.has_ended() {
+                true => Ok(Link::Jump(namespaces::target(task, name))),
+                false => Err(ENOENT),
+            })
         }
         ["fd"] => Item {
             is_callers: subject.is_own(),
@@ -70,14 +80,24 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["statm"] => Item::text(move || status::statm(subject)),
         ["status"] => Item::text(move || status::status(subject)),
         ["limits"] => Item::text(move || limits(subject)),
-        ["maps"] => private(Item::text(move || maps::list(subject, "maps")), 0o444),
+        ["maps"] => Item {
+            ioctl: Some(Box::new(move |code, at| map_query::ioctl(subject, code, GuestAddr(at)))),
+            ..private(Item::text(move || maps::list(subject, "maps")), 0o444)
+        },
+        ["map_files"] if !subject.is_thread => private(map_query::files(subject), 0o500),
+        ["map_files", name] if !subject.is_thread => map_query::file(subject.inspected()?, name)?,
+        ["syscall"] => private(Item::text(move || current_call(subject)), 0o400),
+        ["personality"] => private(
+            Item::text(move || Ok(format!("{:08x}\n", subject.proc_info().personality))),
+            0o400,
+        ),
         ["smaps"] => private(Item::text(move || maps::list(subject, "smaps")), 0o444),
         ["smaps_rollup"] => private(Item::text(move || maps::rollup(subject)), 0o444),
         ["mem"] => private(window(subject, "mem"), 0o600),
         ["pagemap"] => private(window(subject, "pagemap"), 0o400),
         ["children"] if subject.is_thread => Item::text(move || children(subject)),
-        ["mounts"] => Item::text(move || mounts::mounts(task)),
-        ["mountinfo"] => Item::text(move || mounts::mountinfo(task)),
+        ["mounts"] => mount_table(Item::text(move || mounts::mounts(task))),
+        ["mountinfo"] => mount_table(Item::text(move || mounts::mountinfo(task))),
         // As in a cgroup namespace of its own.
         ["cgroup"] => Item::text(|| Ok("0::/\n")),
 
@@ -87,15 +107,17 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         },
         ["io"] => private(copy(subject, "io")?, 0o400),
         [name] if COPIED.contains(name) => copy(subject, name)?,
-        [name] if COPIED_AND_WRITABLE.contains(name) => {
-            let write = move |bytes: &[u8]| {
-                procfs::write_task_file(subject.inspected()?.host(), name, bytes)
-            };
-            copy(subject, name)?.with_writer(write)
-        }
+        ["coredump_filter"] => settings::on_host(subject, TaskSetting::CoreFilter),
+        ["oom_adj"] => settings::on_host(subject, TaskSetting::OomAdjustment),
+        ["oom_score_adj"] => settings::on_host(subject, TaskSetting::OomScoreAdjustment),
+        ["timerslack_ns"] => settings::timer_slack(subject),
+        ["loginuid"] => settings::login_user(subject),
+        ["uid_map" | "gid_map" | "projid_map"] => settings::id_map(),
+        ["setgroups"] => settings::group_changes(subject),
         _ => return Err(ENOENT),
     };
-    Ok(with_owner(subject, item))
+    let is_sequence = item.is_sequence && !matches!(names, ["auxv" | "cmdline" | "environ"]);
+    Ok(with_owner(subject, Item { is_sequence, ..item }))
 }
 
 /// Gives it its owner, and only what the mode then leaves to the caller.
@@ -114,6 +136,26 @@ fn window<'a>(subject: Subject<'a>, name: &'a str) -> Item<'a> {
         true => Err(EACCES),
         false => Ok(Window::new(subject.file(name).open(libc::O_RDONLY)?, &subject.member)),
     })
+}
+
+/// The host tells whether the thread sleeps in a call. If so that is the LibOS's, made for the guest's.
+fn current_call(subject: Subject<'_>) -> Result<Vec<u8>> {
+    let host = subject.file("syscall").read()?;
+    if !host.first().is_some_and(u8::is_ascii_digit) {
+        return Ok(host);
+    }
+    let (mut out, at) =
+        (Text::default(), subject.peek::<Registers>(subject.thread_info()?.registers)?);
+    // A thread that the LibOS holds stopped may have been anywhere.
+    match i32::try_from(at.rax).ok().filter(|_| subject.stop().is_none()) {
+        Some(number) => {
+            write!(out, "{number}");
+            at.arguments().iter().for_each(|argument| write!(out, " {argument:#x}"));
+        }
+        None => write!(out, "-1"),
+    }
+    writeln!(out, " {:#x} {:#x}", at.rsp, at.rip);
+    Ok(out.0)
 }
 
 fn copy<'a>(subject: Subject<'a>, name: &'a str) -> Result<Item<'a>> {

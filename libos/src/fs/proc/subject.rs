@@ -67,7 +67,9 @@ impl<'a> Subject<'a> {
     }
 
     pub fn threads(self) -> impl Iterator<Item = Pid> {
-        self.task.registry().threads(self.member.pid)
+        let (registry, pid) = (self.task.registry(), self.member.pid);
+        let ended = registry.tracees_in(pid).map(|(tid, _)| tid);
+        registry.threads(pid).chain(ended.filter(move |&tid| registry.thread(tid).is_err()))
     }
 
     pub fn is_own(self) -> bool {
@@ -131,6 +133,10 @@ impl<'a> Subject<'a> {
             _ => return None,
         };
         (!is_gone()).then_some(state)
+    }
+
+    pub fn has_ended(self) -> bool {
+        !self.member.is_reaper() && self.try_proc_info().err() == Some(ENOENT)
     }
 
     pub fn may_inspect(self) -> bool {

@@ -20,7 +20,7 @@ use crate::vfs::owners::own_unnamed;
 
 syscalls! { Network:
     socket(family: Family, kind: TypeAndFlags, protocol: Protocol),
-        partial("Unix, IPv4, IPv6 and netlink route sockets only; no raw sockets");
+        partial("Unix, IPv4, IPv6, and netlink for routes, sock_diag and uevents; no raw sockets");
     socketpair(family: Family, kind: TypeAndFlags, protocol: Protocol, fds: Out<[Fd; 2]>);
     bind(fd: Fd, address: InAddress, len: u32);
     connect(fd: Fd, address: InAddress, len: u32), blocking;
@@ -98,7 +98,12 @@ fn admit(family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<()> {
             _ => Err(ESOCKTNOSUPPORT),
         },
         Family::AF_NETLINK => match (kind, NetlinkProtocol(protocol.0)) {
-            (_, NetlinkProtocol::NETLINK_ROUTE) => Ok(()),
+            (
+                _,
+                NetlinkProtocol::NETLINK_ROUTE
+                | NetlinkProtocol::NETLINK_SOCK_DIAG
+                | NetlinkProtocol::NETLINK_KOBJECT_UEVENT,
+            ) => Ok(()),
             (SocketType::SOCK_RAW | SocketType::SOCK_DGRAM, other) => refuse(&other),
             _ => Err(ESOCKTNOSUPPORT),
         },
@@ -119,7 +124,8 @@ fn socket(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -
         let what = "Unix datagram socket, which this host cannot confine (see `sedge doctor`)";
         return Err(unsupported(format_args!("{what}"), EACCES));
     }
-    let file = new_socket(pal::socket::new(family.0 as u16, kind.0, protocol.0)?, family);
+    let on_host = if family == Family::AF_NETLINK { libc::NETLINK_ROUTE } else { protocol.0 };
+    let file = new_socket(pal::socket::new(family.0 as u16, kind.0, on_host)?, family, protocol.0);
     own_unnamed(task, &file.host)?;
     task.files().install(file, kind.contains(TypeAndFlags::SOCK_CLOEXEC))
 }
@@ -135,6 +141,9 @@ fn socketpair(
     let numbers = [task.files().reserve()?, task.files().reserve()?];
     fds.write(&numbers.each_ref().map(|number| number.fd))?;
     admit(family, kind, protocol)?;
+    if family == Family::AF_NETLINK {
+        return Err(EOPNOTSUPP);
+    }
     // A connected pair keeps the bounds of its messages with either type.
     let stand_in = kind.0 & !0xf | SocketType::SOCK_SEQPACKET.0;
     let kind = if is_unguarded(family, kind) { stand_in } else { kind.0 };
@@ -142,7 +151,7 @@ fn socketpair(
     pair.iter().try_for_each(|end| own_unnamed(task, end))?;
     task.note_role(Role::PairMaker, Role::PairMaker.ids_of(&task.credentials()));
     for (number, host) in numbers.into_iter().zip(pair) {
-        number.install(new_socket(host, family), close_on_exec);
+        number.install(new_socket(host, family, protocol.0), close_on_exec);
     }
     Ok(())
 }
@@ -154,7 +163,7 @@ fn bind(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
         (Family::AF_UNIX, body) if Family::of_socket(&file)? == Family::AF_UNIX => {
             unix::bind(task, Socket(&file.host), body)
         }
-        _ if netlink::is_netlink(&file) => netlink::bind(task, Socket(&file.host), address),
+        _ if netlink::is_netlink(&file) => netlink::bind(task, &file, address),
         (_, body) if is_closed_port(task, &file, body) => {
             Err(EACCES.because("a port below 1024 needs CAP_NET_BIND_SERVICE"))
         }

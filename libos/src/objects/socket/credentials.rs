@@ -8,6 +8,7 @@ use sedge_pal::socket::{Socket, is_datagram};
 
 use super::address::{self, Family};
 use super::unix;
+use crate::base::config::UNMAPPED_ID;
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Role};
@@ -96,6 +97,12 @@ impl Identity {
 
     /// Translates what the host reports. A process outside the instance has pid 0.
     pub(crate) fn for_guest(self, task: &Task, role: Role) -> Self {
+        // A message that was sent before anyone asked for its sender has none.
+        if matches!(role, Role::Sender)
+            && (self.pid, self.uid, self.gid) == (0, UNMAPPED_ID, UNMAPPED_ID)
+        {
+            return self;
+        }
         let (registry, config) = (task.registry(), task.config());
         let process = self.process(task);
         let pid = process.map_or(registry.departed_pid(HostPid::from_raw(self.pid)), |it| it.pid);

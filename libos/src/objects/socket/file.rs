@@ -55,7 +55,7 @@ impl HostObject for NetlinkSocket {
     const IS_PLAIN: bool = false;
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
-        (family(host)? == Family::AF_NETLINK).then_some(Self)
+        (family(host)? == Family::AF_NETLINK).then_some(Self { protocol: libc::NETLINK_ROUTE })
     }
 
     fn read(&self, task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
@@ -75,9 +75,9 @@ impl HostObject for NetlinkSocket {
     }
 }
 
-pub(super) fn new_socket(host: HostFd, family: Family) -> File {
+pub(super) fn new_socket(host: HostFd, family: Family, protocol: i32) -> File {
     if family == Family::AF_NETLINK {
-        File::new(host, NetlinkSocket)
+        File::new(host, NetlinkSocket { protocol })
     } else {
         File::new(host, SocketFile)
     }

@@ -2,7 +2,9 @@
 
 use sedge_pal::socket::Socket;
 
+use super::links::Link;
 use crate::base::error::unsupported;
+use crate::base::path::before_nul;
 use crate::base::prelude::*;
 use crate::objects::host::owner;
 use crate::process::Task;
@@ -57,9 +59,33 @@ pub(crate) fn ioctl(
         | R::SIOCGIFTXQLEN
         | R::SIOCGIFMAP
         | R::SIOCGARP => Socket(&file.host).query(request.0, argument),
-        // What a device without such a driver answers.
-        R::SIOCETHTOOL => Err(unsupported(format_args!("ioctl {request}"), EOPNOTSUPP)),
+        R::SIOCETHTOOL => ethtool(In::new(argument).read()?).map(|()| 0),
         // The others change the host's network, which takes a privilege.
         _ => In::<u8>::new(argument).read().and(Err(EPERM)),
+    }
+}
+
+abi_struct! {
+    /// Linux's `struct ifreq`, with `ifr_data`.
+    InterfaceRequest { name: [u8; 16], data: GuestAddr, _rest: [u64; 2] }
+}
+
+/// Answers what needs no driver. The wall lets no request through to one.
+fn ethtool(InterfaceRequest { name, data, .. }: InterfaceRequest) -> Result<()> {
+    const ETHTOOL_GLINK: u32 = 0x0a;
+    const ETHTOOL_GET_TS_INFO: u32 = 0x41;
+    let command = In::<u32>::new(data).read()?;
+    let link = Link::named(before_nul(&name[..libc::IFNAMSIZ - 1])).or(Err(ENODEV))?;
+    match command {
+        ETHTOOL_GLINK => Out::new(data).write(&[command, link.has(libc::IFF_LOWER_UP).into()]),
+        ETHTOOL_GET_TS_INFO => {
+            let sends =
+                u32::from(link.has(libc::IFF_LOOPBACK)) * libc::SOF_TIMESTAMPING_TX_SOFTWARE;
+            let stamps =
+                libc::SOF_TIMESTAMPING_SOFTWARE | libc::SOF_TIMESTAMPING_RX_SOFTWARE | sends;
+            // It has no clock of its own.
+            Out::new(data).write(&[command, stamps, u32::MAX, 0, 0, 0, 0, 0, 0, 0, 0])
+        }
+        _ => Err(unsupported(format_args!("ethtool command {command:#x}"), EOPNOTSUPP)),
     }
 }

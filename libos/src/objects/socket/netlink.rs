@@ -1,4 +1,4 @@
-//! Netlink route sockets.
+//! Netlink sockets. On the host, each is a route socket.
 //!
 //! Programs use their pid as a port id, and every instance has a pid 1. So a guest's port ids are
 //! moved to a range of the host's that depends on the instance, and moved back in what it reads.
@@ -7,7 +7,9 @@ use sedge_pal::socket::{Address, Socket};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::address::{Groups, NetlinkAddress};
+use super::answered::Client;
 use super::message::MessageFlags;
+use super::netlink_format::Header;
 use super::{cookies, netlink};
 use crate::base::abi::Buffers;
 use crate::base::deadline::Deadline;
@@ -17,10 +19,50 @@ use crate::objects::host::timeouts::{Direction, timeout};
 use crate::process::Task;
 use crate::vfs::File;
 
-abi_struct! { Header { len: u32, kind: u16, flags: u16, sequence: u32, port: u32 } }
-
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct NetlinkSocket;
+pub(crate) struct NetlinkSocket {
+    pub(super) protocol: i32,
+}
+
+/// The guest has no devices, and so no events of theirs. The groups for those stand in for route groups
+/// in which nothing is ever sent: this many, from this bit on.
+const SILENT_GROUPS: u32 = 5;
+const FIRST_SILENT_GROUP: u32 = 12;
+
+pub(super) fn protocol(file: &File) -> Option<i32> {
+    file.downcast::<NetlinkSocket>().map(|socket| socket.protocol)
+}
+
+/// `Some` if it is the LibOS that answers on this netlink socket.
+pub(super) fn client<'a>(task: &'a Task, file: &'a File) -> Result<Option<Client<'a>>> {
+    let Some(protocol) = protocol(file).filter(|&it| it != libc::NETLINK_ROUTE) else {
+        return Ok(None);
+    };
+    let socket = Socket(&file.host);
+    let port = other_side(task, NetlinkAddress::of(&socket.name()?).map_or(0, |name| name.port));
+    Ok(Some(Client { task, socket, protocol, port }))
+}
+
+/// The host's number for a group that the guest joins or leaves, on a socket that the LibOS answers.
+pub(super) fn host_group(file: &File, group: u32) -> Result<u32> {
+    match (protocol(file), group) {
+        (Some(libc::NETLINK_KOBJECT_UEVENT), 1..=SILENT_GROUPS) => Ok(group + FIRST_SILENT_GROUP),
+        (Some(libc::NETLINK_SOCK_DIAG), 1..) => Err(EPERM),
+        _ => Err(EINVAL),
+    }
+}
+
+/// Translates an address that the host has reported.
+pub(super) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
+    match NetlinkAddress::of(&address) {
+        Some(name) if protocol(file) != Some(libc::NETLINK_ROUTE) => {
+            let name =
+                NetlinkAddress { groups: Groups(name.groups.0 >> FIRST_SILENT_GROUP), ..name };
+            Ok(translate(task, Address::new(&[name.as_bytes()])?))
+        }
+        _ => Ok(translate(task, address)),
+    }
+}
 
 #[inline]
 pub(crate) fn is_netlink(file: &File) -> bool {
@@ -45,13 +87,18 @@ fn is_bound(socket: Socket<'_>) -> Result<bool> {
     Ok(NetlinkAddress::of(&socket.name()?).is_some_and(|name| name.port != 0))
 }
 
-pub(super) fn bind(task: &Task, socket: Socket<'_>, address: Address) -> Result<()> {
-    match NetlinkAddress::of(&address) {
-        Some(name) if name.port == 0 && !is_bound(socket)? => {
-            bind_automatically(task, socket, name.groups)
-        }
-        _ => socket.bind(&translate(task, address)),
+pub(super) fn bind(task: &Task, file: &File, address: Address) -> Result<()> {
+    let socket = Socket(&file.host);
+    let Some(name) = NetlinkAddress::of(&address) else { return socket.bind(&address) };
+    let groups = match (protocol(file), name.groups.0) {
+        (Some(libc::NETLINK_ROUTE), _) | (_, 0) => name.groups,
+        (Some(libc::NETLINK_SOCK_DIAG), _) => return Err(EPERM),
+        (_, groups) => Groups(groups % (1 << SILENT_GROUPS) << FIRST_SILENT_GROUP),
+    };
+    if name.port == 0 && !is_bound(socket)? {
+        return bind_automatically(task, socket, groups);
     }
+    socket.bind(&translate(task, Address::new(&[NetlinkAddress { groups, ..name }.as_bytes()])?))
 }
 
 /// As on Linux, a process's first socket gets its pid, and further ones get negative numbers.

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use super::address::Family;
 use super::credentials::{self, Identity};
 use super::option_names::{Level, SocketOption, option_name};
-use super::translate;
+use super::{netlink, translate};
 use crate::base::abi::{Arg, Call, Quoted, Show};
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
@@ -102,7 +102,19 @@ fn setsockopt(
     len: i32,
 ) -> Result<()> {
     let file = task.file(fd)?;
-    Socket(&file.host).set_option(admit(&file, level, name, false)?, value.0, len)
+    let (socket, option) = (Socket(&file.host), admit(&file, level, name, false)?);
+    if level == Level::SOL_NETLINK
+        && matches!(name.0, libc::NETLINK_ADD_MEMBERSHIP | libc::NETLINK_DROP_MEMBERSHIP)
+        && netlink::client(task, &file)?.is_some()
+    {
+        let group = if len >= 4 { In::new(value.0).read()? } else { 0 };
+        return socket.set_own_option(
+            level.0,
+            name.0,
+            netlink::host_group(&file, group)?.as_bytes(),
+        );
+    }
+    socket.set_option(option, value.0, len)
 }
 
 fn getsockopt(
@@ -124,6 +136,11 @@ fn getsockopt(
     match (level, SocketOption(name.0)) {
         (Level::SOL_SOCKET, SocketOption::SO_PEERCRED) => {
             answer(credentials::peer(task, socket)?.as_bytes())
+        }
+        (Level::SOL_SOCKET, SocketOption::SO_PROTOCOL)
+            if let Some(protocol) = netlink::protocol(&file) =>
+        {
+            answer(protocol.as_bytes())
         }
         (Level::SOL_SOCKET, SocketOption::SO_PEERNAME) => {
             let peer = translate::for_guest(task, &file, socket.peer_name()?)?;

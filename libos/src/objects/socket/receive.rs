@@ -134,10 +134,12 @@ pub(crate) fn receive(
     control: &mut [u8],
     flags: MessageFlags,
 ) -> Result<Received> {
-    if netlink::is_netlink(file)
-        && let Some(len) = netlink::receive_cookie(task, file, data, flags)?
-    {
-        return Ok(Received { len, ..Received::default() });
+    if netlink::is_netlink(file) {
+        if let Some(len) = netlink::receive_cookie(task, file, data, flags)? {
+            return Ok(Received { len, ..Received::default() });
+        } else if let Some(client) = netlink::client(task, file)? {
+            return client.receive(from, data, flags);
+        }
     }
     let mut received = block(task, &file.host, Direction::Receive, || {
         message::with_spans(data, |data| {

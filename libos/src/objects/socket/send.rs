@@ -2,7 +2,7 @@
 
 use sedge_pal::socket::{Address, Socket, Spans};
 
-use super::address::{Family, InAddress};
+use super::address::{Family, InAddress, NetlinkAddress};
 use super::control::Outgoing;
 use super::message::{Batch, Header, HeaderArg, MessageFlags};
 use super::{credentials, message, netlink, translate};
@@ -91,6 +91,15 @@ pub(crate) fn send(
     let destination = to.map(|to| translate::recipient(task, file, to)).transpose()?;
     let to = destination.as_ref().map(|destination| &destination.address);
     netlink::before_sending(task, file)?;
+    // The host refuses whatever is not for the kernel.
+    if netlink::is_netlink(file)
+        && to.is_none_or(|to| {
+            NetlinkAddress::of(to).is_some_and(|it| (it.port, it.groups.0) == (0, 0))
+        })
+        && let Some(client) = netlink::client(task, file)?
+    {
+        return client.send(data);
+    }
     let sent = block(task, &file.host, Direction::Send, || {
         let send = || {
             message::with_spans(data, |data| Socket(&file.host).send(to, data, control, flags.0))

@@ -22,12 +22,13 @@ pub(super) fn destination(task: &Task, file: &File, address: Address) -> Result<
     }
 }
 
-/// [`destination`] for a send. A stream refuses any name, whatever that leads to.
+/// [`destination`] for a send. A stream refuses any name, and a sequence of packets ignores it,
+/// whatever it leads to.
 #[inline]
 pub(super) fn recipient(task: &Task, file: &File, address: Address) -> Result<Destination> {
     destination(task, file, address).or_else(|error| {
         match pal::socket::Socket(&file.host).option(libc::SO_TYPE) {
-            Ok(libc::SOCK_STREAM) => {
+            Ok(libc::SOCK_STREAM | libc::SOCK_SEQPACKET) => {
                 Ok(Destination { address: Family::AF_UNIX.address(b"")?, file: None })
             }
             _ => Err(error),
@@ -40,7 +41,7 @@ pub(super) fn recipient(task: &Task, file: &File, address: Address) -> Result<De
 pub(super) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
     match split(&address) {
         (Family::AF_UNIX, body) => Family::AF_UNIX.address(&unix::guest_name(task, body)),
-        _ if netlink::is_netlink(file) => Ok(netlink::translate(task, address)),
+        _ if netlink::is_netlink(file) => netlink::for_guest(task, file, address),
         _ => Ok(address),
     }
 }

@@ -139,7 +139,8 @@ impl<'a> Reaper<'a> {
         kept.extend(std::fs::File::open(format!("/proc/{}", first.as_raw_pid())).map(Into::into));
         let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
         let fds = [signals.as_fd(), channel.as_fd()].into_iter();
-        let fds = fds.chain(kept.iter().map(AsFd::as_fd)).chain(broker.iter().map(AsFd::as_fd));
+        let fds =
+            fds.chain(kept.iter().map(AsFd::as_fd)).chain(broker.iter().flat_map(Broker::fds));
         let fds = fds.chain(reopened.iter().flat_map(ReopenedFile::fds));
         let mut fds: Vec<_> = fds.map(|fd| fd.as_raw_fd()).collect();
         fds.sort_unstable();

@@ -95,6 +95,8 @@ pub struct Wall {
     reopened: Vec<ReopenedFile>,
     /// The broker's end of its socket, and the guest's.
     broker: Option<(OwnedFd, OwnedFd)>,
+    /// The launcher's `/proc`, for the broker alone.
+    proc: Option<OwnedFd>,
 }
 
 /// The reaper's part of the wall.
@@ -167,6 +169,7 @@ impl Wall {
             kept: Vec::new(),
             reopened: Vec::new(),
             broker: None,
+            proc: None,
         }
     }
 
@@ -186,11 +189,17 @@ impl Wall {
     }
 
     fn duties(&self) -> Duties {
-        if self.is_on() { self.layers.duties(&self.policy) } else { Duties::empty() }
+        if self.is_on() {
+            self.layers.duties(&self.policy) | Duties::SETTINGS
+        } else {
+            Duties::empty()
+        }
     }
 
     /// Forks the reaper, in the instance's namespaces if the host allows them.
     pub fn fork(&mut self) -> io::Result<Forked> {
+        self.proc =
+            self.is_on().then(|| open_path("/proc".as_ref()).ok()).flatten().map(Into::into);
         let forked = namespaces::fork(self)?;
         if matches!(forked, Forked::Child) && !self.duties().is_empty() {
             self.broker = Some(broker::socket_pair()?);
@@ -207,7 +216,10 @@ impl Wall {
         privileges::forbid_inspection().map_err(failed_to("guard the reaper"))?;
         privileges::drop_all().map_err(failed_to("drop capabilities"))?;
         let duties = self.duties();
-        let broker = self.broker.take().map(|(socket, _)| Broker::new(socket, duties, self.policy));
+        let broker = self
+            .broker
+            .take()
+            .map(|(socket, _)| Broker::new(socket, duties, self.policy, self.proc));
         Ok(ReaperParts { broker, kept: self.kept, reopened: self.reopened })
     }
 
@@ -226,6 +238,7 @@ impl Wall {
         resources: &mut Resources,
         await_others: impl FnOnce(),
     ) -> Result<()> {
+        self.proc = None;
         if let Some(ids) = self.inner_ids {
             ((config.host_uid, config.host_gid), config.has_unmapped_owners) = (ids, true);
             config.host_groups.clear();

@@ -29,6 +29,8 @@ pub struct Broker {
     duties: Duties,
     files: Files,
     abstract_prefix: Vec<u8>,
+    /// The launcher's `/proc`.
+    proc: Option<OwnedFd>,
     buffer: Vec<u8>,
 }
 
@@ -65,9 +67,26 @@ impl Reply {
 }
 
 impl Broker {
-    pub(super) fn new(socket: OwnedFd, duties: Duties, policy: Policy) -> Self {
+    pub(super) fn new(
+        socket: OwnedFd,
+        duties: Duties,
+        policy: Policy,
+        proc: Option<OwnedFd>,
+    ) -> Self {
         let files = Files::new(policy.paths, policy.pins, policy.inherited);
-        Self { socket, duties, files, abstract_prefix: policy.abstract_prefix, buffer: Vec::new() }
+        Self {
+            socket,
+            duties,
+            files,
+            abstract_prefix: policy.abstract_prefix,
+            proc,
+            buffer: Vec::new(),
+        }
+    }
+
+    /// All that must stay open for it.
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [&self.socket].into_iter().chain(&self.proc).map(AsFd::as_fd)
     }
 
     /// Answers one request, if one is waiting. Returns false once no guest can ask any more.
@@ -144,6 +163,9 @@ impl Broker {
             }
             (Request::Socket { kind, protocol, is_pair }, []) if has(D::SOCKETS) => {
                 sockets::make(kind, protocol, is_pair, reply).map(Some)
+            }
+            (Request::Setting(target, setting, value), []) if let Some(proc) = &self.proc => {
+                processes::set(proc, target, setting, value).map(|()| None)
             }
             _ => Err(EPERM),
         };

@@ -1,8 +1,12 @@
 //! Changes to processes, allowed for those that descend from the reaper.
 
-use rustix::process::Pid;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, PidfdFlags};
 use sedge_pal::HostPid;
-use sedge_pal::broker::ProcessChange;
+use sedge_pal::broker::{ProcessChange, TaskSetting};
 use sedge_pal::errno::{EINVAL, EPERM, ESRCH};
 use sedge_pal::file::fcntl::{F_OWNER_PGRP, Owner};
 use sedge_pal::guest::Source;
@@ -67,4 +71,27 @@ pub(super) fn change(id: HostPid, change: ProcessChange<'_>, file: Option<&HostF
         ProcessChange::KillGroup(number) => signal::send_to_group(id, number),
         ProcessChange::Own(kind) => file.ok_or(EINVAL)?.set_signal_owner(Owner { kind, pid: id }),
     }
+}
+
+/// `proc` is the launcher's, since the instance's is read-only. It may number processes in another way.
+pub(super) fn set(proc: &OwnedFd, id: HostPid, setting: TaskSetting, value: i64) -> Result<()> {
+    let target = Pid::from_raw(id.raw().max(0)).ok_or(ESRCH)?;
+    let pidfd = rustix::process::pidfd_open(target, PidfdFlags::empty()).map_err(errno)?;
+    check_process(target)?;
+    if target == rustix::process::getpid() {
+        return Err(EPERM);
+    }
+    let open = |path: String, flags| {
+        rustix::fs::openat(proc, path, flags | OFlags::CLOEXEC, Mode::empty()).map_err(errno)
+    };
+    let number = || {
+        let info = open(format!("self/fdinfo/{}", pidfd.as_raw_fd()), OFlags::RDONLY)?;
+        let info = io::read_to_string(std::fs::File::from(info)).map_err(errno)?;
+        let number = info.lines().find_map(|line| line.strip_prefix("Pid:\t")?.parse::<u32>().ok());
+        number.ok_or(ESRCH)
+    };
+    let file = open(format!("{}/{}", number()?, setting.name()), OFlags::WRONLY)?;
+    // If it still has its number, that has not gone to another process since the check.
+    number()?;
+    rustix::io::write(file, value.to_string().as_bytes()).map(drop).map_err(errno)
 }
