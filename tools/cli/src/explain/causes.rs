@@ -137,10 +137,6 @@ impl Causes {
 
     fn add_unsupported(&mut self, record: &Record, what: &str) {
         let name = what.strip_prefix("system call ");
-        // The C library offers every thread to rseq, and goes on without it.
-        if name == Some("rseq") {
-            return;
-        }
         let row = sedge_libos::syscalls().find(|row| Some(row.name) == name);
         let reason = match row.and_then(|row| row.class_and_support) {
             Some((_, Support::Refused(error, reason))) => format!(" ({error}: {reason})"),
@@ -167,7 +163,6 @@ impl Causes {
         };
         let is_routine = ROUTINE.contains(&error)
             || error.starts_with("ERESTART")
-            || call.name == "rseq"
             || call.name.starts_with("readlink") && error == "EINVAL";
         if !is_routine && !paths.iter().any(is_search) {
             self.processes.add_failure(record);
