@@ -289,5 +289,7 @@ fn the_current_version_keeps_its_layout() {
     tracer.trace::<Vec<schema::Watch>>("the subsystem `signalfd`");
     tracer.trace::<schema::Registrations>("the subsystem `epoll`");
     tracer.trace::<schema::Keys>("the subsystem `encrypted`");
+    tracer.trace::<schema::KeyTable>("the value in the file keys");
+    tracer.trace::<Vec<(i32, schema::Keyrings)>>("the subsystem `keyrings of threads`");
     assert_layout(&tracer.lines, "layout-2.txt", include_str!("layout-2.txt"));
 }
