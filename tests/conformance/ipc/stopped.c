@@ -91,3 +91,17 @@ CASE(posix_queues) {
     EXPECT(ready(queue), POLLOUT);
     MUST(mq_unlink(name));
 }
+
+CASE(many_keys_are_made_at_once_and_each_only_once) {
+    enum { KEYS = 150 };
+    int(*ids)[KEYS] = map_shared(PAGE);
+    key = fresh_key() & ~0xff;
+    pid_t child = SPAWN(for (int i = 0; i < KEYS; i++) ids[0][i] = MUST(msgget(key + i, IPC_CREAT | 0600)));
+    for (int i = 0; i < KEYS; i++) ids[1][i] = MUST(msgget(key + i, IPC_CREAT | 0600));
+    EXPECT(wait_status(child), 0);
+    for (int i = 0; i < KEYS; i++) {
+        ASSERT(ids[0][i] == ids[1][i] && msgget(key + i, 0) == ids[0][i]);
+        MUST(msgctl(ids[0][i], IPC_RMID, NULL));
+        ASSERT(msgget(key + i, 0) == -1 && errno == ENOENT);
+    }
+}
