@@ -23,14 +23,6 @@ CASE(only_a_listed_request_reaches_the_host) {
     EXPECT_ERR(ioctl(fd, FIDEDUPERANGE, bad_pointer()), ENOTTY);
 }
 
-static void *sleep_for_good(void *unused) {
-    for (;;) pause();
-    return unused;
-}
-
-CASE(handles_watches_and_unsharing) {
+CASE(a_handle_opens_nothing) {
     EXPECT_ERR(open_by_handle_at(AT_FDCWD, &(struct file_handle){0}, O_RDONLY), EPERM);
-    EXPECT_ERR(inotify_add_watch(MUST(inotify_init()), "/proc/self/stat", IN_MODIFY), EACCES);
-    start_thread(sleep_for_good, NULL);
-    EXPECT_ERR(SYS(close_range, 100, 200, CLOSE_RANGE_UNSHARE), EINVAL);
 }

@@ -180,21 +180,20 @@ CASE(pinned_bytes_or_an_error_follow_a_change) {
     EXPECT(pread(fd, bytes, 100, 0), 100);
 }
 
-// Volatile, so that it is read from the program's pages.
-static const volatile char marker[] = "a marker in the program";
+static const char marker[] = "a marker in the program";
 
-HELPER(change_own_program) {
-    int fd = MUST(open("open/tool", O_RDWR));
-    long size = status_of_fd(fd).st_size;
-    char *image = MUST(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
-    *(char *)memmem(image, size, (char *)marker, sizeof marker) = 'A';
-    return marker[0] != 'a';
-}
+HELPER(change_own_program) { return open("open/tool", O_RDWR) != -1 || errno != ETXTBSY; }
 
 CASE(pinned_programs_run_as_they_were) {
     int fd = MUST(open("tool", O_RDONLY));
     char *arguments[] = {"tool", "--helper", "change_own_program", NULL};
     EXPECT(IN_CHILD(execv("tool", arguments)), 0);
+    int writer = MUST(open("open/tool", O_RDWR));
+    long size = status_of_fd(writer).st_size;
+    char *image = MUST(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, writer, 0));
+    *(char *)memmem(image, size, marker, sizeof marker) = 'A';
+    MUST(munmap(image, size));
+    MUST(close(writer));
     EXPECT_ERR(fexecve(fd, arguments, environ), EIO);
     EXPECT_ERR(execv("tool", arguments), EPERM);
 }

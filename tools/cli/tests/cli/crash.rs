@@ -47,7 +47,7 @@ fn a_parent_sees_the_signal_and_level_none_is_silent() {
         let ran = scratch.probe(&["--log-level", level], &["spawn", "/probe", "null"]);
         assert_eq!(ran.expect(1, told).stdout, "signal 11\n");
     }
-    scratch.probe(&[], &["ring"]).expect(128 + libc::SIGABRT, "");
+    scratch.probe(&[], &["ring"]).expect(128 + libc::SIGABRT, "(probe) died of SIGABRT");
 }
 
 /// Writes into the instance's directory what a guest could.
