@@ -93,7 +93,7 @@ pub(super) fn bind(task: &Task, file: &File, address: Address) -> Result<()> {
     let groups = match (protocol(file), name.groups.0) {
         (Some(libc::NETLINK_ROUTE), _) | (_, 0) => name.groups,
         (Some(libc::NETLINK_SOCK_DIAG), _) => return Err(EPERM),
-        (_, groups) => Groups(groups % (1 << SILENT_GROUPS) << FIRST_SILENT_GROUP),
+        (_, groups) => Groups((groups % (1 << SILENT_GROUPS)) << FIRST_SILENT_GROUP),
     };
     if name.port == 0 && !is_bound(socket)? {
         return bind_automatically(task, socket, groups);
