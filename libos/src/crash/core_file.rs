@@ -153,7 +153,9 @@ impl Writer<'_> {
     }
 }
 
-fn create(task: &Task) -> Result<File> {
+pub(super) fn create(task: &Task) -> Result<File> {
+    // No signal but SIGKILL may cut the file short.
+    task.thread_signals().mask.store(!0, core::sync::atomic::Ordering::SeqCst);
     let _ = vfs::locate(task, Fd::AT_FDCWD, NAME).and_then(|old| old.remove(task, false));
     let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL | libc::O_NOFOLLOW;
     task.block(|| {
@@ -163,13 +165,11 @@ fn create(task: &Task) -> Result<File> {
 
 pub(super) fn write(
     task: &Task,
+    (file, limit): (File, u64),
     info: &SigInfo,
     threads: &[ThreadState],
-    limit: u64,
 ) -> Result<()> {
-    // No signal but SIGKILL may cut the file short.
-    task.thread_signals().mask.store(!0, core::sync::atomic::Ordering::SeqCst);
-    let mut writer = Writer { task, file: create(task)?, room: limit };
+    let mut writer = Writer { task, file, room: limit };
     let (notes, filter) = (notes::of(task, info, threads)?, Filter::of_process());
     task.memory().lock().unpatch(&(0..USER_END));
     let with_content = |mapping: Mapping| {

@@ -12,7 +12,7 @@ pub use self::report::Crash;
 use crate::base::prelude::*;
 use crate::process::Task;
 
-/// Runs before a signal ends the process. Returns whether it has written a core file.
+/// Runs before a signal ends the process. Returns whether it has begun a core file, as Linux does.
 #[cold]
 pub(crate) fn report(task: &Task, info: &SigInfo) -> bool {
     let limit = core_file::limit(task, info);
@@ -21,12 +21,14 @@ pub(crate) fn report(task: &Task, info: &SigInfo) -> bool {
         limit.is_some() || task.memory().try_lock().is_some_and(|it| it.info.has_shared != 0);
     let patience = if limit.is_some() { 2_000_000_000 } else { 100_000_000 };
     let threads = if must_halt { halt::all_threads(task, patience) } else { Vec::new() };
-    let written = limit
+    let warn = |error: &Errno| {
+        tracing::warn!("cannot write the core file in the working directory: {error}")
+    };
+    let file = limit
         .filter(|_| !threads.is_empty())
-        .map(|limit| core_file::write(task, info, &threads, limit));
-    if let Some(Err(error)) = written {
-        tracing::warn!("cannot write the core file in the working directory: {error}");
-    }
+        .and_then(|_| core_file::create(task).inspect_err(warn).ok());
+    let written =
+        file.zip(limit).map(|to| core_file::write(task, to, info, &threads).inspect_err(warn));
     report::report(task, info);
-    written == Some(Ok(()))
+    written.is_some()
 }

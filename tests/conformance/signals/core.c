@@ -36,6 +36,15 @@ CASE(only_some_signals_and_only_with_leave) {
     EXPECT(file.st_mode, S_IFREG | 0600);
 }
 
+CASE(a_file_that_the_limit_cuts_short_counts) {
+    allow_cores(PAGE - 1);
+    EXPECT(dumps(SPAWN(abort())), false);
+    for (rlim_t pages = 1; pages <= 8; pages *= 8) {
+        allow_cores(pages * PAGE);
+        EXPECT(dumps(SPAWN(abort())), true);
+    }
+}
+
 static _Noreturn void *rest(void *is_there) {
     *(atomic_int *)is_there = 1;
     for (;;) pause();
