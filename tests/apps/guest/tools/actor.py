@@ -22,13 +22,17 @@ class Hoarder:
         return len(bytearray(5_000_000))
 
 
-ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
+ray.init(
+    num_cpus=1, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1"
+)
 actor = Hoarder.remote()
 pid, profile = str(ray.get(actor.pid.remote())), os.path.abspath("profile")
 busy = [actor.hoard.remote() for _ in range(200)]
 subprocess.run([sys.executable, "-m", "memray", "attach", "-o", profile, pid], check=True)
 ray.get([*busy, actor.hoard.remote()])
 subprocess.run([sys.executable, "-m", "memray", "detach", pid], check=True)
-large = (one for one in memray.FileReader(profile).get_allocation_records() if one.size >= 5_000_000)
+large = (
+    one for one in memray.FileReader(profile).get_allocation_records() if one.size >= 5_000_000
+)
 print("allocated by", {frame[0] for one in large for frame in one.stack_trace()[:1]})
 print("the actor goes on:", ray.get(actor.hoard.remote()))

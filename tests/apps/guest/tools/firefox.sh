@@ -1,6 +1,7 @@
 #!/bin/bash
 # shellcheck source=tests/apps/guest/tools/prepare.sh
 source prepare.sh
+# shellcheck disable=SC2016 # The browser expands it.
 echo '<body style="margin:0"><script>document.body.style.background = `rgb(0, ${6 * 7}, 255)`</script>Sedge' >page.html
 mkdir profile
 firefox-esr --headless --profile profile --window-size 200,100 --screenshot "$PWD/page.png" "file://$PWD/page.html" >&2

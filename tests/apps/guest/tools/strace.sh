@@ -4,6 +4,7 @@ source prepare.sh
 echo text >file
 strace -ff -o trace -a0 sh -c 'cat file missing; ./subject; kill -USR1 $$' >/dev/null 2>&1 || echo "status $?"
 # Each process's calls, with what failed or ended it. When a SIGCHLD comes is a matter of chance.
+# shellcheck disable=SC2013 # The names hold no space.
 for trace in $(grep -l '^execve' trace.* | sort -V); do
     echo "== $(grep -m1 -o '^execve("[^"]*"' "$trace")"
     grep -v '^--- SIGCHLD\|^rt_sigreturn' "$trace" |
