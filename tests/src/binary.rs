@@ -39,11 +39,13 @@ fn build() -> Result<PathBuf> {
     let dir = profile_dir()?;
     let profile = dir.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
     // Cargo merges features over what it builds. These share the most with `test` and `install`.
-    let scope = if profile == "dev" { "--workspace" } else { "--package=sedge" };
+    let scope: &[_] =
+        if profile == "dev" { &["--workspace", "--test=cli"] } else { &["--package=sedge"] };
     let status = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()))
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(["build", "--quiet", "--bin", "sedge", "--bin", "sedge-image", scope, "--profile"])
+        .args(["build", "--quiet", "--bin", "sedge", "--bin", "sedge-image", "--profile"])
         .arg(profile)
+        .args(scope)
         .arg("--target-dir")
         .arg(dir.parent().unwrap_or(&dir))
         .stdin(Stdio::null())
