@@ -37,7 +37,7 @@ pub(crate) fn find(number: u64) -> Option<&'static Syscall> {
 pub(crate) fn dispatch(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
     match find(number) {
         Some(call) => (call.handler)(task, registers),
-        None => refuse(number, ENOSYS),
+        None => refuse(task, number, ENOSYS),
     }
 }
 

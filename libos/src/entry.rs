@@ -67,6 +67,7 @@ impl Guest for Task {
     }
 
     fn attention(&self) {
+        self.registry().board.sit_out_pause();
         self.run_work();
         if self.registry().has_traced() {
             ptrace::step::enter(self);

@@ -3,8 +3,8 @@
 use crate::fs::kernfs::Find;
 use crate::fs::{dev, encrypted, host, kernfs, overlay, proc, synthetic, sys, tmpfs, trusted};
 use crate::objects::{
-    self, aio, epoll, eventfd, inotify, ipc, keys, perf, pidfd, pipe, random, signalfd, socket,
-    timerfd,
+    self, aio, epoll, eventfd, inotify, ipc, keys, perf, pidfd, pipe, pty, random, signalfd,
+    socket, timerfd,
 };
 use crate::process::syscall::Syscall;
 use crate::process::{self, SubsystemType};
@@ -39,13 +39,14 @@ modules! {
     { filesystem encrypted::EncryptedFs, file encrypted::EncryptedFile, file encrypted::Ciphertext, state encrypted::EncryptedState, dev ("attestation", encrypted::attestation), }
 
     { calls pipe::SYSCALLS, file pipe::Pipe, }
-    { calls socket::calls::SYSCALLS, calls socket::options::SYSCALLS, calls socket::receive::SYSCALLS, calls socket::send::SYSCALLS, file socket::file::SocketFile, file socket::netlink::NetlinkSocket, notes socket::unix::keeps_note, }
+    { calls socket::calls::SYSCALLS, calls socket::options::SYSCALLS, calls socket::receive::SYSCALLS, calls socket::send::SYSCALLS, file socket::file::SocketFile, file socket::netlink::NetlinkSocket, file socket::gateway::RelayedSocket, notes socket::unix::keeps_note, }
     { calls epoll::SYSCALLS, file epoll::Epoll, state epoll::registrations::EpollState, }
     { calls eventfd::SYSCALLS, file eventfd::EventFd, file eventfd::PrivateEventFd, }
     { calls timerfd::SYSCALLS, file timerfd::TimerFd, }
     { calls signalfd::SYSCALLS, file signalfd::SignalFd, state signalfd::Watches, }
     { calls pidfd::SYSCALLS, file pidfd::PidFd, }
     { calls inotify::SYSCALLS, file inotify::Inotify, }
+    { file pty::PseudoTerminal, }
     { calls perf::SYSCALLS, file perf::PerfEvent, }
     { calls ipc::mqueue::SYSCALLS, calls ipc::mqueue::notify::SYSCALLS, file ipc::mqueue::MessageQueue, }
     { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }

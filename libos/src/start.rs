@@ -18,7 +18,7 @@ use crate::base::instance::Instance;
 use crate::base::ownership::Uses;
 use crate::base::path::{base_name, join, names};
 use crate::base::prelude::*;
-use crate::base::registry::{GuestLimit, Registry};
+use crate::base::registry::{GuestLimit, Member, Record, Registry};
 use crate::base::rundir::RunDir;
 use crate::loader::{Image, Program, Request};
 use crate::process::checkpoint::{self, Checkpoint, Start, restore};
@@ -56,6 +56,8 @@ pub struct Resources {
 pub enum StartError {
     #[error("cannot mount {}: {error}", Quoted(path))]
     Mount { path: Vec<u8>, error: Errno },
+    #[error("cannot enter the instance: it has as many processes and threads as it may")]
+    Full,
     #[error("cannot set up the instance's process table: {0}")]
     Registry(#[from] Errno),
 }
@@ -64,11 +66,81 @@ pub enum StartError {
 pub fn start(
     config: Config,
     entrypoint: Entrypoint,
+    mut resources: Resources,
+) -> core::result::Result<Infallible, StartError> {
+    let add = |table: &'static Registry, config: &Config| {
+        if config.mounts.iter().any(|mount| mount.lower.is_some()) {
+            table.ownership.note(Uses::OVERLAYS);
+        }
+        let callers = (
+            pal::process::group_of(HostPid::CURRENT)?,
+            pal::process::session_of(HostPid::CURRENT)?,
+        );
+        let first =
+            table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
+        [first.record, &table.init].into_iter().for_each(|record| set_limits(record, &entrypoint));
+        table.init.credentials.set(Credentials::new(0, 0).shown());
+        table.init.is_undumpable.store(1, Relaxed);
+        Ok(first)
+    };
+    match resources.snapshot.take() {
+        Some(snapshot) => begin(config, resources, add, &snapshot),
+        None => begin(config, resources, add, &entrypoint),
+    }
+}
+
+/// A program that is started in an instance from outside.
+#[derive(Serialize, Deserialize)]
+pub struct Visitor {
+    pub program: Entrypoint,
+    /// In place of the instance's first user and group.
+    pub ids: Option<(u32, u32)>,
+}
+
+/// Like [`start`], in an instance that [has started](crate::Board::has_started). The calling process
+/// is behind the same wall, and leads a session. Its parent is outside the instance, and so has the id 0.
+pub fn enter(
+    config: Config,
+    visitor: Visitor,
     resources: Resources,
+) -> core::result::Result<Infallible, StartError> {
+    let add = |table: &'static Registry, config: &Config| {
+        let host = pal::process::host_pid();
+        let new = table.add_process(host, config.max_processes)?;
+        if config.max_processes.is_some_and(|limit| table.task_count(true) > limit.into()) {
+            table.remove(&new);
+            return Err(table.refuse_process());
+        }
+        new.record.parent.set((0, pal::process::host_parent()));
+        new.record.group.set((new.pid, host));
+        new.record.session.set((new.pid, host));
+        new.record.own_limits.store(0, Relaxed);
+        new.record.is_undumpable.store(0, Relaxed);
+        new.record.proc_info.store(0, Relaxed);
+        new.record.set_program(None);
+        set_limits(new.record, &visitor.program);
+        Ok(new)
+    };
+    begin(config, resources, add, &visitor)
+}
+
+fn set_limits(record: &Record, Entrypoint { open_files, soft_limits, .. }: &Entrypoint) {
+    record.set_open_files_limit(pal::process::Limit { soft: open_files.0, hard: open_files.1 });
+    for (which, &limit) in GuestLimit::ALL.into_iter().zip(soft_limits) {
+        record.set_soft_limit(which, limit);
+    }
+}
+
+/// `add` gives the process its record.
+fn begin<S: Start>(
+    config: Config,
+    resources: Resources,
+    add: impl FnOnce(&'static Registry, &Config) -> Result<Member>,
+    start: &S,
 ) -> core::result::Result<Infallible, StartError> {
     let Resources {
         takeover,
-        snapshot,
+        snapshot: _,
         registry,
         inodes,
         directory,
@@ -88,22 +160,8 @@ pub fn start(
         error,
     })?;
     let table: &'static Registry = registry.attach()?;
-    if config.mounts.iter().any(|mount| mount.lower.is_some()) {
-        table.ownership.note(Uses::OVERLAYS);
-    }
-    let callers =
-        (pal::process::group_of(HostPid::CURRENT)?, pal::process::session_of(HostPid::CURRENT)?);
-    let first = table.add_first_process(config.as_pid_1, pal::process::host_parent(), callers)?;
-    let (soft, hard) = entrypoint.open_files;
-    for record in [first.record, &table.init] {
-        record.set_open_files_limit(pal::process::Limit { soft, hard });
-        for (which, limit) in GuestLimit::ALL.into_iter().zip(entrypoint.soft_limits) {
-            record.set_soft_limit(which, limit);
-        }
-    }
-    table.init.credentials.set(Credentials::new(0, 0).shown());
-    table.init.is_undumpable.store(1, Relaxed);
-
+    let member = add(table, &config)
+        .map_err(|error| if error == EAGAIN { StartError::Full } else { error.into() })?;
     let inherit = |host: HostFd| OpenFd {
         fd: Fd(host.number()),
         file: Arc::new(File::recognize(host, Origin::default())),
@@ -114,19 +172,8 @@ pub fn start(
         Instance { config, registry, inodes, rundir: RunDir(directory), binary, log, broker };
     let (world, signals) =
         (World { instance, mounts }, [ignored_signals, blocked_signals].map(SigSet));
-    let checkpoint = Checkpoint::first(&world, &first, files, signals);
-    match snapshot {
-        Some(snapshot) => become_guest(&checkpoint, &snapshot, takeover, executes_again),
-        None => become_guest(&checkpoint, &entrypoint, takeover, executes_again),
-    }
-}
-
-fn become_guest<S: Start>(
-    checkpoint: &Checkpoint<'_>,
-    start: &S,
-    takeover: Takeover,
-    executes_again: bool,
-) -> ! {
+    let checkpoint =
+        Checkpoint::first(&world, &member, files, signals).with_origin(table.board.origin());
     if executes_again {
         checkpoint.start_elsewhere(start);
     }
@@ -143,6 +190,7 @@ pub fn resume(file: HostFd, takeover: Takeover) -> ! {
             let restore = match checkpoint::start_name(&bytes) {
                 Some(Image::NAME) => restore::<Image>,
                 Some(Entrypoint::NAME) => restore::<Entrypoint>,
+                Some(Visitor::NAME) => restore::<Visitor>,
                 Some(CopiedChild::NAME) => restore::<CopiedChild>,
                 Some(Snapshot::NAME) => restore::<Snapshot>,
                 _ => pal::process::fail_with(format_args!(
@@ -159,7 +207,27 @@ impl Start for Entrypoint {
     const NAME: &str = "entrypoint";
 
     fn run(self, task: &Task) {
-        run_entrypoint(task, self)
+        crate::trace::mounts(task);
+        if let Err(refusal) = crate::fs::overlay::start(task) {
+            pal::process::fail_with(format_args!("cannot mount {}", refusal.0));
+        }
+        run_program(task, self, true)
+    }
+}
+
+impl Start for Visitor {
+    const NAME: &str = "visitor";
+
+    fn run(self, task: &Task) {
+        // Whoever has entered is to hear of a failure. The next program starts with another heap.
+        if let Ok(stderr) = task.file(Fd(2)) {
+            pal::process::report_failures_to(&Box::leak(Box::new(stderr)).host);
+        }
+        let _ = task.change_credentials(|own| {
+            *own = self.ids.map_or_else(|| own.clone(), |(uid, gid)| Credentials::new(uid, gid));
+            Ok(())
+        });
+        run_program(task, self.program, false)
     }
 }
 
@@ -185,7 +253,7 @@ fn search(
 ) -> Result<Program> {
     let list = environment.iter().find_map(|entry| entry.strip_prefix(b"PATH="));
     let mut failure = ENOENT;
-    for directory in list.unwrap_or_default().split(|&byte| byte == b':') {
+    for directory in list.unwrap_or(b"/usr/local/bin:/usr/bin:/bin").split(|&byte| byte == b':') {
         let path = join(if directory.is_empty() { b"." } else { directory }, name);
         match check(&path) {
             Ok(program) => {
@@ -199,18 +267,15 @@ fn search(
     Err(failure)
 }
 
-fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
+fn run_program(task: &Task, entrypoint: Entrypoint, is_first: bool) -> ! {
     const CANNOT_RUN: u8 = 126;
     const MISSING: u8 = 127;
     let Entrypoint {
         mut path, arguments, environment, directory, searches_path, is_in_image, ..
     } = entrypoint;
-    crate::trace::mounts(task);
+    let [key, role] = if is_first { ["fs.start_dir: ", "the entrypoint "] } else { [""; 2] };
     if let Err(error) = limits::start(task) {
         pal::process::fail_with(format_args!("cannot set the limit on the stack: {error}"));
-    }
-    if let Err(refusal) = crate::fs::overlay::start(task) {
-        pal::process::fail_with(format_args!("cannot mount {}", refusal.0));
     }
     let open = |path: &[u8], how| task.block(|| vfs::open(task, Fd::AT_FDCWD, path, how));
     let enter = || open(&directory, OpenHow::new(libc::O_PATH | libc::O_DIRECTORY));
@@ -218,7 +283,9 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         pal::process::set_umask(0o022);
     }
     let entered = match enter() {
-        Err(ENOENT) if is_in_image => make_directories(task, &directory).and_then(|()| enter()),
+        Err(ENOENT) if is_in_image && is_first => {
+            make_directories(task, &directory).and_then(|()| enter())
+        }
         entered => entered,
     };
     match entered {
@@ -226,7 +293,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
         Err(error) => {
             let directory = Quoted(&directory);
             pal::process::fail_with(format_args!(
-                "fs.start_dir: cannot enter {directory} in the guest's tree: {error}"
+                "{key}cannot enter {directory} in the guest's tree: {error}"
             ))
         }
     }
@@ -243,6 +310,9 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
     match prepared {
         Ok((image, program)) => {
             image.claim(task);
+            if is_first {
+                task.registry().board.note_start(Default::default(), Default::default());
+            }
             exec::replace_program(task, image, program, base_name(&path))
         }
         Err(error) => {
@@ -258,7 +328,7 @@ fn run_entrypoint(task: &Task, entrypoint: Entrypoint) -> ! {
                 _ => "it cannot be loaded",
             };
             pal::process::report(format_args!(
-                "cannot run the entrypoint {}: {reason} ({error})",
+                "cannot run {role}{}: {reason} ({error})",
                 Quoted(&path)
             ));
             pal::process::exit(if error == ENOENT { MISSING } else { CANNOT_RUN })

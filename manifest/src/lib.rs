@@ -13,6 +13,7 @@
 
 mod diagnostic;
 mod exec;
+mod exits;
 mod expand;
 mod model;
 mod origins;
@@ -24,10 +25,12 @@ mod source;
 mod startup;
 mod template;
 mod units;
+mod values;
 mod variable;
 
 pub use diagnostic::{Diagnostic, Located, Location, Severity};
 pub use exec::{Bind, ExecError, ExecRequest, ExecRoot};
+pub use exits::{BadValue, Exit, Host, Published, is_host_name};
 pub use expand::{expand, hash_file};
 pub use model::*;
 pub use origins::ENDINGS;
@@ -37,4 +40,5 @@ pub use source::{MAX_SOURCE_BYTES, Source};
 pub use startup::host_environment;
 pub use template::Define;
 pub use units::size as parse_size;
+pub use values::{cpus, instance_name, length_of_time, nonzero_size};
 pub use variable::Variable;

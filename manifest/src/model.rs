@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::path::{beneath, clean, mount_holding};
-use crate::{Located, Location};
+use crate::{Exit, Located, Location, Published};
 
 /// The world that a guest runs in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -300,6 +300,10 @@ pub struct Sedge {
     pub orphans: Orphans,
     /// `sedge.net`.
     pub net: Net,
+    /// `sedge.allow`: the exits of a private network. With any, `net` is [`Net::None`].
+    pub allow: Vec<Exit>,
+    /// `sedge.publish`, for which the same holds.
+    pub publish: Vec<Published>,
     /// `sedge.confinement`.
     pub confinement: Confinement,
     /// `sedge.inherit_fds`: the launcher's fds above 2 that the guest gets, sorted and unique.
@@ -318,6 +322,22 @@ pub struct Sedge {
     pub changes: Option<PathBuf>,
     /// `sedge.limits`.
     pub limits: Limits,
+    /// `sedge.name`: what the instance is called, which no other running one may be.
+    pub name: Option<String>,
+    /// `sedge.detach`: the instance runs in the background, and its output is kept.
+    pub detach: bool,
+    /// `sedge.report`: the host file that says how the instance has ended.
+    pub report: Option<PathBuf>,
+    /// Whether a private network has a gateway even with no exit, which names what the guest tries to reach.
+    pub names_refusals: bool,
+}
+
+impl Sedge {
+    /// Whether the private network has a gateway, and the guest looks names up there.
+    pub fn has_gateway(&self) -> bool {
+        self.net == Net::None
+            && (self.names_refusals || !self.allow.is_empty() || !self.publish.is_empty())
+    }
 }
 
 fn yes() -> bool {
@@ -348,7 +368,7 @@ pub enum Net {
     /// The host's, unrestricted.
     #[default]
     Host,
-    /// No IP network.
+    /// One of its own.
     None,
     /// The host's, with only these TCP ports, and UDP only if `udp`.
     Ports { bind: Vec<u16>, connect: Vec<u16>, udp: bool },
@@ -376,9 +396,13 @@ impl Confinement {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
-    /// Bytes of memory.
+    /// Bytes of memory for the whole instance.
     pub memory: Option<u64>,
-    /// Processes alive at once.
+    /// Thousandths of a processor's time.
+    pub millicpus: Option<u32>,
+    /// Bytes of changes in all overlays together.
+    pub overlay_size: Option<u64>,
+    /// Processes and threads alive at once.
     pub processes: Option<u32>,
     /// The hard `RLIMIT_NOFILE`.
     pub open_files: Option<u32>,

@@ -85,15 +85,36 @@ fn every_key_is_read() {
         as_pid_1: true,
         share_random_state: true,
         hostname: Some("box".into()),
+        name: Some("web-1".into()),
+        detach: true,
+        report: Some("end.json".into()),
         limits: Limits {
             memory: Some(2 << 30),
             processes: Some(64),
             open_files: Some(4096),
             tmpfs_size: Some(1 << 30),
             wall_time: Some(Duration::from_secs(300)),
+            millicpus: Some(1500),
+            overlay_size: Some(3 << 30),
         },
+        ..Sedge::default()
     };
     assert_eq!(sedge, expected);
+}
+
+#[test]
+fn an_exit_or_a_published_port_makes_the_network_private() {
+    let sedge = with("sedge.allow = ['a.test:443']\nsedge.publish = ['8080:80']").sedge;
+    assert_eq!((sedge.allow.len(), sedge.publish[0].guest_port, sedge.net), (1, 80, Net::None));
+    for (lines, fix) in [
+        ("sedge.allow = ['a.test:1']\nsedge.net = 'host'", "remove sedge.net"),
+        ("sedge.allow = ['a.test']", "write a.test:443"),
+        ("sedge.publish = ['1:80', '2:80']", "publish each port once"),
+        ("sedge.limits.cpus = 0", "from 0.01"),
+        ("sedge.name = 'a b'", "up to 64 letters"),
+    ] {
+        assert!(report(&format!("libos.entrypoint = 'a'\n{lines}")).contains(fix), "{lines}");
+    }
 }
 
 #[test]

@@ -5,8 +5,9 @@
 //! A request is one message. Its first fd is a socket for the reply, and the others are what the call
 //! acts on. The broker resolves no path, so nothing can change between its check and its call.
 
+use core::net::SocketAddr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicI32, AtomicU8};
+use core::sync::atomic::{AtomicI32, AtomicU16};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ use crate::pid::{HostPid, host_tid};
 bitflags::bitflags! {
     /// The kinds of call that go through the broker.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-    pub struct Duties: u8 {
+    pub struct Duties: u16 {
         /// Changes to a file's mode, owner, times, flags and extended attributes.
         const METADATA = 1;
         /// Writes that Landlock refuses only because a read-only mount lies nearby.
@@ -29,13 +30,20 @@ bitflags::bitflags! {
         const SCHEDULING = 8;
         /// Sending signals, and naming who is signalled when a file is ready.
         const SIGNALS = 16;
-        /// Connecting Unix sockets. There are no Unix datagram sockets then, since they can send
-        /// to any name without connecting.
+        /// Connecting Unix sockets.
         const CONNECT = 32;
         /// Making Unix sockets, in a network namespace whose abstract names are the instance's own.
         const SOCKETS = 64;
         /// Writing a [`TaskSetting`].
         const SETTINGS = 128;
+        /// There are no Unix datagram sockets, since they can send to any name without connecting.
+        const NO_DATAGRAMS = 1 << 8;
+        /// Binding and connecting TCP sockets, which is a [`NetworkRequest`], and listening on any.
+        const GATEWAY = 1 << 9;
+        /// Connecting sockets of every other kind too.
+        const EVERY_CONNECT = 1 << 10;
+        /// Making Internet sockets, and all that is done with a UDP one but receiving.
+        const LOOPBACK = 1 << 11;
     }
 }
 
@@ -74,6 +82,61 @@ pub enum Request<'a> {
         is_pair: bool,
     },
     Setting(HostPid, TaskSetting, i64),
+    /// Has a Unix socket listen, with this backlog.
+    Listen(i32),
+    Network(#[serde(borrow)] NetworkRequest<'a>),
+}
+
+/// What the broker passes on to the gateway. Each address is a `struct sockaddr` of the guest's, and
+/// each request but the first comes with a socket.
+///
+/// If a socket of the instance's network cannot do what is asked, the reply has a new one of the
+/// host's network, with which to ask again.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum NetworkRequest<'a> {
+    /// The reply has a socket for the instance's loopback.
+    Socket {
+        kind: u32,
+        protocol: i32,
+    },
+    Bind(&'a [u8]),
+    /// The socket must not block. If the guest `waits`, a connection that is made at once counts as made.
+    Connect {
+        address: &'a [u8],
+        waits: bool,
+    },
+    /// `port` is the one that the guest has bound, or 0.
+    Listen {
+        port: u16,
+        backlog: i32,
+    },
+    /// A datagram.
+    Send {
+        address: &'a [u8],
+        data: &'a [u8],
+    },
+}
+
+/// Where an instance without a network namespace has its loopback: the guest's port P is `port` at the
+/// address of the host's loopback whose last two bytes are P.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct MappedLoopback {
+    pub port: u16,
+}
+
+impl MappedLoopback {
+    pub const PREFIX: [u8; 2] = [127, 83];
+
+    pub fn on_host(self, port: u16) -> SocketAddr {
+        let ([a, b], [c, d]) = (Self::PREFIX, port.to_be_bytes());
+        ([a, b, c, d], self.port).into()
+    }
+
+    pub fn guest_port(self, host: SocketAddr) -> Option<u16> {
+        let SocketAddr::V4(host) = host else { return None };
+        let [a, b, c, d] = host.ip().octets();
+        ([a, b] == Self::PREFIX && host.port() == self.port).then(|| u16::from_be_bytes([c, d]))
+    }
 }
 
 /// A number in a file of `/proc/PID`.
@@ -154,7 +217,7 @@ pub enum ProcessChange<'a> {
 }
 
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
-static DUTIES: AtomicU8 = AtomicU8::new(0);
+static DUTIES: AtomicU16 = AtomicU16::new(0);
 
 /// Has this process and its forks ask through `socket`.
 pub fn install(socket: &'static HostFd, duties: Duties) {
@@ -213,6 +276,12 @@ impl Drop for Replies {
 #[cold]
 pub(crate) fn ask(request: Request<'_>, files: &[&HostFd]) -> Result<()> {
     Replies::to(request, files)?.receive().map(drop)
+}
+
+/// Gives the fd of the reply, if that has one.
+#[cold]
+pub fn ask_gateway(request: NetworkRequest<'_>, socket: Option<&HostFd>) -> Result<Option<HostFd>> {
+    Replies::to(Request::Network(request), socket.as_slice())?.receive()
 }
 
 /// Sleeps before another try at what the broker could not do without waiting.

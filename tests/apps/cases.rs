@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use sedge_tests::workload::{ClusterJob, Job, Runner, Server, Stage};
 
-use crate::{debuggers, gramine, install, newcomer, pytorch, scale, snapshot, terminal, tools};
+use crate::{
+    debuggers, gramine, install, newcomer, operate, pytorch, scale, snapshot, terminal, tools,
+};
 
 pub struct Case {
     pub name: &'static str,
@@ -144,6 +146,11 @@ pub fn all(conda: Option<PathBuf>) -> Vec<Case> {
         Case { name: "snapshot-keys-go", check: Check::Once(snapshot::go_keys) },
         Case { name: "snapshot-keys-java", check: Check::Once(snapshot::java_keys) },
         Case { name: "snapshot-pytorch", check: Check::Once(snapshot::pytorch) },
+        Case { name: "snapshot-tmux", check: Check::Once(operate::snapshot_tmux) },
+        Case { name: "snapshot-sqlite", check: Check::Once(operate::snapshot_sqlite) },
+        Case { name: "operate-example", check: Check::Once(operate::example) },
+        Case { name: "operate-runtimes", check: Check::Once(operate::runtimes_size_themselves) },
+        Case { name: "operate-fleet", check: Check::Once(operate::fleet) },
         Case { name: "install-path", check: Check::Once(|_| install::from_path()) },
         Case { name: "install-git", check: Check::Once(|_| install::from_git()) },
     ];
@@ -162,6 +169,7 @@ pub fn large_tools() -> Vec<Case> {
             "allocated by {'hoard'}\nthe actor goes on: 5000000\n",
         ),
         tool("inside-firefox", &[], "(200, 100) (0, 42, 255) text: True\n"),
+        Case { name: "snapshot-mariadb", check: Check::Once(operate::snapshot_mariadb) },
     ]
 }
 

@@ -5,6 +5,7 @@ mod debuggers;
 mod gramine;
 mod install;
 mod newcomer;
+mod operate;
 mod pytorch;
 mod scale;
 mod snapshot;

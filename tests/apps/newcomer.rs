@@ -65,7 +65,7 @@ pub fn curl(runner: &Runner) -> Result<()> {
     });
     let (stage, url) = (Stage::empty()?, format!("http://127.0.0.1:{port}/"));
     expect(&init_and_run(runner, &stage, &["curl", "-sS", &url], "")?, "served")?;
-    expect(&stage.shell("cat made.manifest")?.stdout, &format!("connect = [{port}]"))
+    expect(&stage.shell("cat made.manifest")?.stdout, &format!("allow = [\"127.0.0.1:{port}\"]"))
 }
 
 pub fn gcc(runner: &Runner) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod chart;
 mod clusters;
+mod operate;
 mod peers;
 mod report;
 mod rows;
@@ -153,6 +154,7 @@ fn save(report: &Report, options: &Options) -> Result<()> {
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let mut rows = rows::all();
+    rows.extend(operate::rows());
     rows.extend(clusters::rows());
     rows.retain(|row| selected(&options.filters, row.name));
     ensure!(!rows.is_empty(), "no row is selected; --list names them");

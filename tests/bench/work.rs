@@ -21,6 +21,9 @@ pub enum Work {
     /// The memory that this many restored copies take together.
     Copies(usize),
     Cluster(ClusterJob),
+    /// A program that does nothing, in an instance that runs already.
+    Enter,
+    Traffic(crate::operate::Traffic),
     /// The resident memory that one more of `scale.c`'s processes or threads takes.
     Memory(&'static str),
 }
@@ -82,6 +85,8 @@ impl Work {
                 | Self::Restore(_)
                 | Self::Copies(_)
                 | Self::Cluster(_)
+                | Self::Enter
+                | Self::Traffic(_)
                 | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_))
         )
     }
@@ -109,7 +114,7 @@ impl Work {
                 stage.write("bench.manifest", &format!("sedge.{key}\n{rest}"))?;
                 Ok(stage)
             }
-            Self::Server(_) => Stage::empty(),
+            Self::Server(_) | Self::Enter | Self::Traffic(_) => Stage::empty(),
             Self::Restore(_) | Self::Copies(_) => crate::warm::prepare(),
             Self::Training => Stage::of("pytorch"),
             Self::Cluster(job) => job.prepare(),
@@ -134,6 +139,8 @@ impl Work {
             Self::Server(load) => serve(runner, load),
             Self::Restore(load) => crate::warm::time(runner, stage, load),
             Self::Copies(count) => crate::warm::memory(runner, stage, *count),
+            Self::Enter => crate::operate::enter(runner, stage),
+            Self::Traffic(traffic) => traffic.sample(runner, stage),
             Self::Training => train(runner, stage),
             Self::Cluster(job) => crate::clusters::sample(job, runner, stage),
             Self::Memory(kind) => {

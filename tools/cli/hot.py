@@ -24,8 +24,8 @@ LOCK = f"{zlib.crc32((HERE.parent.parent / 'Cargo.lock').read_bytes()):08x}"
 SCRIPT = """(:); /bin/true; echo "$(echo a | cat)" >/dev/null"""
 SPAWN = "import subprocess; subprocess.run('/bin/true')"
 WORKS = [("/bin/bash", "-c", SCRIPT), ("/usr/bin/python3", "-c", SPAWN)]
-# The front, the supervisor, the reaper and the first process.
-LAUNCHED = 4
+# The front, the supervisor, the reaper, the first process and the usher.
+LAUNCHED = 5
 # The instances of a generic function differ only in a hash, which changes with the compiler and the
 # dependencies. So all of them are gathered, unless those that never run have more bytes than this.
 SPARE_BYTES = 1024

@@ -2,6 +2,8 @@
 
 use alloc::collections::BTreeMap;
 
+use sedge_pal::broker::MappedLoopback;
+
 use super::path::strip_directory;
 use super::prelude::*;
 use super::selection::Selection;
@@ -34,6 +36,12 @@ pub struct Config {
     pub has_nosymfollow_sources: bool,
     /// The instance has a network of its own, in which the host lets it bind any port.
     pub has_own_network: bool,
+    /// Where that network lies, if it has no namespace.
+    pub loopback: Option<MappedLoopback>,
+    /// The host's port and the guest's, for each that is published.
+    pub published: Vec<(u16, u16)>,
+    /// Whether the log is to hold the answers of name servers.
+    pub logs_lookups: bool,
     /// Whether the first process is pid 1, and not a child of the reaper with that id.
     pub as_pid_1: bool,
     pub hostname: Vec<u8>,
@@ -57,7 +65,12 @@ pub struct Config {
     pub allow_unlisted_files: bool,
     /// Every key that the manifest gives or that a mount names, by its name.
     pub keys: BTreeMap<String, Option<Key>>,
+    /// The limits of the whole instance: processes and threads, bytes, and thousandths of a processor.
     pub max_processes: Option<u32>,
+    pub max_memory: Option<u64>,
+    pub max_millicpus: Option<u32>,
+    /// Whether each process holds an fd on the shared memory that it maps.
+    pub shows_shared_memory: bool,
     pub max_brk: Option<u64>,
     /// Syscall numbers that do nothing, with what they return.
     pub mocked_syscalls: Vec<(u64, i64)>,

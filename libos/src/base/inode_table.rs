@@ -45,6 +45,10 @@ pub(crate) enum Kind {
     OverlayStub,
     OverlayPlace,
     OverlayRemap,
+    ShownInode,
+    ShownDevice,
+    TakenInode,
+    WatchedPath,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,6 +102,10 @@ impl InodeTable {
     /// `file` has at least [`Self::EMPTY_LEN`] bytes, and nobody shortens it. It is mapped on first use.
     pub fn new(file: HostFd) -> Result<Self> {
         SharedFile::new(file).map(Self)
+    }
+
+    pub fn fd(&self) -> &HostFd {
+        self.0.fd()
     }
 
     /// At least `len` words. Each mapping is four times as long as the one before, and all stay.

@@ -24,6 +24,8 @@ bitflags::bitflags! {
         /// The same for a file with capabilities.
         const FILE_CAPABILITIES = 32;
         const CHROOT = 64;
+        /// The instance is a copy, whose files show the numbers that they had.
+        const NUMBERS = 128;
 
         const TABLE = Self::RECORDS.bits() | Self::OVERLAYS.bits();
         const OWNERS = Self::TABLE.bits() | Self::CREDENTIALS.bits();

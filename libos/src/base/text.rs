@@ -103,3 +103,9 @@ pub(crate) fn digest(bytes: &[u8]) -> u64 {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     })
 }
+
+/// A device number as `MAJOR:MINOR` in hexadecimal.
+pub(crate) fn device(text: &[u8]) -> Option<u64> {
+    let (major, minor) = text.split_at(text.iter().position(|&byte| byte == b':')?);
+    Some(libc::makedev(hexadecimal(major)? as u32, hexadecimal(&minor[1..])? as u32))
+}

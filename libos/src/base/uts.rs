@@ -6,7 +6,6 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::instance::Instance;
 use super::prelude::*;
-use super::state::Outcome;
 
 #[derive(Clone, Copy)]
 pub(crate) enum UtsName {
@@ -15,8 +14,8 @@ pub(crate) enum UtsName {
 }
 
 /// A snapshot keeps both.
-pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
-    Ok([UtsName::Host, UtsName::Domain].iter().any(|it| it.note() == name))
+pub(crate) fn keeps_note(name: &[u8]) -> bool {
+    [UtsName::Host, UtsName::Domain].iter().any(|it| it.note() == name)
 }
 
 impl UtsName {

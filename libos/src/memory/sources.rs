@@ -1,4 +1,5 @@
-//! The files behind a process's mappings, for an instance whose forks copy memory.
+//! The files behind a process's mappings, for an instance whose forks copy memory, or whose supervisor
+//! counts it. That finds shared memory which no process has touched itself by these fds.
 //!
 //! A fresh process can map only what it can open, and a mapped file may have lost its fd and its
 //! name. So each is held by an `O_PATH` fd, which unlike others can be closed without dropping locks.

@@ -20,7 +20,9 @@ const SEALED: u32 = 1 << 31;
 impl AddressSpace {
     /// Completes an address space that is new, or has come out of a checkpoint.
     pub fn rebuild(&mut self, instance: &'static Instance) {
-        self.sources = (instance.config.fork_memory == ForkMemory::Copy).then(Default::default);
+        let config = &instance.config;
+        self.sources = (config.fork_memory == ForkMemory::Copy || config.shows_shared_memory)
+            .then(Default::default);
         self.instance = Some(instance);
         self.free = unreserved(self.areas.gaps(&(0..USER_END)));
     }

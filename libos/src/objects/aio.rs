@@ -6,6 +6,7 @@ use sedge_pal::time::clock::{self, Timespec};
 
 use crate::base::abi::signal::SigSet;
 use crate::base::abi::{Buffers, Hex, TransferFlags};
+use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
 use crate::memory::aio::{Context, Submitted};
 use crate::objects::host::size_limit;
@@ -41,7 +42,6 @@ abi_struct! {
     }
 }
 
-abi_struct! { Event { data: u64, obj: u64, res: i64, res2: i64 } }
 abi_struct! { MaskArgument { sigmask: GuestAddr, sigsetsize: usize } }
 
 fn find(task: &Task, id: Hex) -> Result<Arc<Context>> {
@@ -180,38 +180,50 @@ fn io_getevents(
     timeout: Option<In<Timespec>>,
 ) -> Result<i64> {
     let timeout = timeout.map(In::read).transpose()?;
-    let deadline =
-        timeout.map(|timeout| clock::monotonic().saturating_add(timeout.as_nanoseconds()));
-    let (context, events) = (find(task, id)?, InOut::<Event>::new(events));
+    let after =
+        |time: Timespec| Deadline::after(Timespec::from_nanoseconds(time.as_nanoseconds().max(0)));
+    let deadline = timeout.map(after).transpose()?.and_then(|deadline| deadline.instant());
+    let (context, events) = (find(task, id)?, InOut::<[u64; 4]>::new(events));
     let mut taken = 0;
     loop {
         let room = events.at(taken as usize);
+        let (_progress, mut are_concluded) = (task.call().note_progress(taken as usize), false);
         let result = task.block(|| {
+            let mut finished = context.finished.lock();
+            if let Some(event) =
+                finished.front().filter(|_| (0..=most).contains(&least) && taken < most)
+            {
+                are_concluded = true;
+                return room.write(event).map(|()| finished.pop_front()).map(|_| 1);
+            }
+            drop(finished);
             let left = deadline.map(|deadline| {
                 Timespec::from_nanoseconds(deadline.saturating_sub(clock::monotonic()).max(0))
             });
-            context.host.take_events(least - taken, most - taken, room.0, left.as_ref())
+            context.host.take_events(
+                least - taken.min(least.max(0)),
+                most - taken,
+                room.0,
+                left.as_ref(),
+            )
         });
         let count = match result {
             Err(error) if taken == 0 => return Err(error),
             result => result.unwrap_or(0),
         };
-        (0..count).try_for_each(|index| restore_original(&context, room.at(index)))?;
+        for event in (0..count).filter(|_| !are_concluded).map(|index| room.at(index)) {
+            event.write(&context.conclude(event.read()?))?;
+        }
         taken += count as i64;
+        if are_concluded && taken < most {
+            continue;
+        }
         // Any host signal ends the wait with the events so far.
         if count == 0 || taken >= least || !pal::thread::wants_attention() || task.is_interrupted()
         {
             return Ok(taken);
         }
     }
-}
-
-fn restore_original(context: &Context, pointer: InOut<Event>) -> Result<()> {
-    let event = pointer.read()?;
-    let request = context.requests.lock().remove(&event.obj);
-    let (obj, error) = request.map_or((0, None), |it| (it.original.0, it.error));
-    let res = error.map_or(event.res, |error| -(error.number() as i64));
-    pointer.write(&Event { obj, res, ..event })
 }
 
 fn io_pgetevents(

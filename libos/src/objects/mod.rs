@@ -10,6 +10,7 @@ pub(crate) mod keys;
 pub(crate) mod perf;
 pub(crate) mod pidfd;
 pub(crate) mod pipe;
+pub(crate) mod pty;
 pub(crate) mod random;
 pub(crate) mod signalfd;
 pub(crate) mod socket;

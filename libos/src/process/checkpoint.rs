@@ -106,6 +106,13 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
+    /// For a process that enters a restored instance.
+    pub fn with_origin(mut self, (snapshot_file, clock_offsets): ((u64, u64), Offsets)) -> Self {
+        let attributes = &mut self.process.parts.attributes;
+        (attributes.snapshot_file, attributes.clock_offsets) = (snapshot_file, clock_offsets);
+        self
+    }
+
     /// The calling process and thread as they are, without memory.
     pub fn of(task: &Task) -> Self {
         let Process { world, name, executable, parts, .. } = &*task.process;
@@ -127,6 +134,7 @@ impl<'a> Checkpoint<'a> {
         (memory, thread): (&'a AddressSpace, ThreadImage),
         (snapshot_file, clock_offsets): ((u64, u64), Offsets),
     ) -> Outcome<Self> {
+        task.registry().board.note_start(snapshot_file, clock_offsets);
         let files = FdTable::load(&mut saved, &mut fds)?;
         let directory = FsContext::load(&mut saved, &mut fds)?;
         let mut parts = Parts::load(&mut saved, &mut fds)?;

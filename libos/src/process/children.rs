@@ -44,7 +44,7 @@ pub(crate) fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigI
 }
 
 pub(super) fn has_dumped(child: &Member, info: &SigInfo) -> bool {
-    info.code == libc::CLD_KILLED && child.record.has_dumped.load(SeqCst) != 0
+    info.code == libc::CLD_KILLED && child.record.fatal_status.load(SeqCst) & 0x80 != 0
 }
 
 /// Frees the pids of the children that have ended without leaving a zombie.

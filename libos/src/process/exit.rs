@@ -34,8 +34,9 @@ pub(crate) fn exit_group(task: &Task, status: u8) -> ! {
 pub(crate) fn die_of(task: &Task, info: &SigInfo) -> ! {
     log::signal(task, info, "ends the process");
     let has_dumped = CORE_DUMPER.get().is_some_and(|dump| dump(task, info));
-    task.member().record.has_dumped.store(has_dumped.into(), SeqCst);
-    task.tell_ptrace(Event::ProcessExiting(info.signal | if has_dumped { 0x80 } else { 0 }));
+    let status = info.signal | if has_dumped { 0x80 } else { 0 };
+    task.member().record.fatal_status.store(status as u32, SeqCst);
+    task.tell_ptrace(Event::ProcessExiting(status));
     end_process(task, Ending::Killed(Signal(info.signal)));
     pal::signal::die_of(info.signal)
 }

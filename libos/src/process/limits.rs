@@ -165,7 +165,7 @@ fn has_too_many_threads(task: &Task, user: u32) -> bool {
     };
     let is_over = || registry.born_and_unborn().map(own).sum::<u64>() > limit;
     limit < PID_MAX as u64
-        && registry.born_and_unborn().map(|process| all(&process)).sum::<u64>() > limit
+        && registry.task_count(false) > limit
         && is_over()
         && (!registry.remove_vanished() || is_over())
 }
@@ -173,6 +173,9 @@ fn has_too_many_threads(task: &Task, user: u32) -> bool {
 /// Refuses a thread or process that the registry has just been given, if it is one too many.
 #[inline]
 pub(super) fn check_new_thread(task: &Task) -> Result<()> {
+    if let Some(limit) = task.config().max_processes {
+        check_instance(task, limit.into())?;
+    }
     let own = task.credentials();
     let is_exempt = own.uid.real == 0
         || own.can(Capability::CAP_SYS_RESOURCE)
@@ -182,6 +185,16 @@ pub(super) fn check_new_thread(task: &Task) -> Result<()> {
     }
     task.has_joined_full_user.set(false);
     Ok(())
+}
+
+#[cold]
+fn check_instance(task: &Task, limit: u64) -> Result<()> {
+    let registry = task.registry();
+    let is_over = || registry.task_count(false) > limit && registry.task_count(true) > limit;
+    match is_over() && (!registry.remove_vanished() || is_over()) {
+        true => Err(registry.refuse_process()),
+        false => Ok(()),
+    }
 }
 
 fn too_many() -> Errno {

@@ -28,6 +28,7 @@ pub(crate) mod ptrace_hooks;
 pub(crate) mod random;
 pub(crate) mod remote;
 pub(crate) mod robust_list;
+pub(crate) mod share;
 pub(crate) mod signal;
 pub(crate) mod subsystem;
 mod tables;

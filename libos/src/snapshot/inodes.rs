@@ -164,10 +164,7 @@ impl InodeTable {
             match DEVICES.iter().find(is_it) {
                 Some(device) => Inode::Device(device.into()),
                 None => {
-                    return refuse(format_args!(
-                        "the terminal or device {} cannot be saved",
-                        quoted(&name)
-                    ));
+                    return refuse(format_args!("the device {} cannot be saved", quoted(&name)));
                 }
             }
         } else if is_polled_stand_in(&name) {

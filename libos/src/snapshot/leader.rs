@@ -1,6 +1,7 @@
 //! The process that takes a snapshot on behalf of all.
 
 use alloc::collections::BTreeMap;
+use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::socket::channel::{self, Channel};
 use sedge_pal::time::clock;
@@ -11,9 +12,10 @@ use super::inodes::InodeTable;
 use super::owners::{self, Others};
 use super::process::{self, HostState, Report};
 use super::wire::{self, Frame, InheritedFd, Verdict};
-use super::{contents, cpu, fingerprints, process_tree, trees};
+use super::{contents, cpu, fingerprints, numbers, process_tree, trees};
 use crate::base::abi::signal::plain_info;
 use crate::base::prelude::*;
+use crate::base::registry::Member;
 use crate::base::schema::{Instance, ProcessState};
 use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::PageWriter;
@@ -43,6 +45,9 @@ fn lead(freeze: &Freeze<'_>, inherited_fds: &[InheritedFd], recorder: &Channel) 
         return refuse("");
     }
     let followers = gather_processes(task)?;
+    if let Some(visitor) = task.registry().members().find(|member| is_visitor(task, member)) {
+        return refuse(format_args!("process {} has entered from outside", visitor.pid));
+    }
     let own = Report::of(freeze).about(subject(task.pid()))?;
     pal::thread::with_unshared_fds(|| record(task, own, &followers, inherited_fds, recorder))
         .about("cannot start a thread")??;
@@ -60,6 +65,13 @@ fn lead(freeze: &Freeze<'_>, inherited_fds: &[InheritedFd], recorder: &Channel) 
 
 fn subject(pid: Pid) -> String {
     format!("process {pid}")
+}
+
+/// Its parent is the usher, and its streams lead to whoever has sent it. Every process has halted.
+fn is_visitor(task: &Task, member: &Member) -> bool {
+    let is_known =
+        |parent| parent == task.registry().reaper() || task.registry().by_host(parent).is_some();
+    HostState::read(member.host).is_ok_and(|it| it.status.is_none() && !is_known(it.parent))
 }
 
 /// Has every other process halt, and returns a channel to each. They go on when that is closed.
@@ -120,20 +132,22 @@ fn record(
     let append = |bytes: &[u8]| Frame::Pages.send(recorder, bytes);
     let (mut pages, mut inodes) =
         (PageWriter::new(wire::FIRST_PAGE, &append), InodeTable::default());
-    crate::fs::overlay::save(task)?;
-    let (mut trees, mut others) =
-        (trees::save_all(task, &mut inodes, &mut pages)?, Others::default());
-    let mut collector = Collector::new(task, inherited_fds);
     let mut reports = BTreeMap::from([(task.pid(), (own, Vec::new()))]);
     for (&pid, follower) in followers {
         wire::send(follower, &(), None).about(subject(pid))?;
     }
+    // With its report, a process has ended its asynchronous writes.
+    for (&pid, follower) in followers {
+        let report = wire::receive::<Outcome<Report>>(follower).and_then(|(report, _)| report);
+        reports.insert(pid, (report.about(subject(pid))?, Vec::new()));
+    }
+    crate::fs::overlay::save(task)?;
+    let (mut trees, mut others) =
+        (trees::save_all(task, &mut inodes, &mut pages)?, Others::default());
+    let (mut collector, mut nameless) =
+        (Collector::new(task, inherited_fds), numbers::Nameless::default());
     for pid in [task.pid()].into_iter().chain(followers.keys().copied()) {
         let follower = followers.get(&pid);
-        if let Some(follower) = follower {
-            let report = wire::receive::<Outcome<Report>>(follower).and_then(|(report, _)| report);
-            reports.insert(pid, (report.about(subject(pid))?, Vec::new()));
-        }
         let (report, targets) = reports.get_mut(&pid).ok_or(ESRCH)?;
         if let Some(seeder) = &report.shared_seeder {
             let who = format!("process {pid} ({}): {seeder}", report.running.name);
@@ -148,12 +162,15 @@ fn record(
                 None => pal::fd::duplicate_number(open.number)?,
             };
             let owners = owners::of_unnamed(task, &fd, open.has_no_mount);
+            let stat = fd.stat()?;
             let target = collector.add(&process, open, fd, (&mut inodes, &mut pages))?;
             others.add_unnamed(target, owners);
+            nameless.add(task, target, &stat);
             targets.push((open.number, target));
         }
     }
     others.save(task, &mut trees).about("the owners of files")?;
+    nameless.save(&mut trees)?;
     let (files, summaries) = collector.finish(&mut inodes, &mut pages)?;
     // Each process has read its timers by now, and none has seen a later time.
     let clocks = clock::STEADY_CLOCKS.map(|id| clock::now(id).unwrap_or_default().as_nanoseconds());
@@ -167,7 +184,9 @@ fn record(
             if let Ok(state @ HostState { status: Some(status), .. }) = state
                 && task.registry().by_host(state.parent).is_some()
             {
-                processes.push(process::entry(task, &member, &state, ProcessState::Zombie(status)));
+                let fatal = member.record.fatal_status.load(SeqCst) as i32;
+                let zombie = ProcessState::Zombie(if fatal == 0 { status } else { fatal });
+                processes.push(process::entry(task, &member, &state, zombie));
             }
             continue;
         };

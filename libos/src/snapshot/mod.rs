@@ -17,6 +17,7 @@ mod freezer;
 mod inodes;
 mod leader;
 mod locks;
+mod numbers;
 mod owners;
 mod process;
 mod process_tree;

@@ -1,4 +1,4 @@
-//! The guest's owners in a snapshot. Inodes get other numbers in a restore, so a record goes with its
+//! The guest's owners in a snapshot. Inodes get other numbers on the host in a restore, so a record goes with its
 //! entry of a tree, as an attribute. All others are one attribute of the shared directory.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,9 +14,9 @@ use crate::base::path::join;
 use crate::base::prelude::*;
 use crate::base::schema::{FdTarget, Tree};
 use crate::base::state::{About, Outcome, decode, encode, quoted};
-use crate::fs::host::entries_of;
 use crate::process::Task;
 use crate::vfs::Origin;
+use crate::vfs::entries_of;
 use crate::vfs::owners::{HostInode, records};
 use crate::vfs::saver::Restore;
 
@@ -66,6 +66,7 @@ pub(super) fn apply(
     let (origin, mut recorded) = (Origin::of_mount(mount), None);
     for (name, value) in attributes {
         match &name[..] {
+            super::numbers::IDENTITY => {}
             OWNERS => recorded = Some(decode(value)?),
             CAPABILITY_XATTR => {
                 HostInode::new(task, file, origin)?.set_capabilities(Some(value))?
@@ -128,7 +129,7 @@ impl Others {
 
     /// Finds those in the host's mounts, and puts all into the shared directory's tree.
     pub fn save(mut self, task: &Task, trees: &mut [Tree]) -> Result<()> {
-        self.uses = (task.ownership().uses() - Uses::OVERLAYS).bits();
+        self.uses = (task.ownership().uses() - Uses::OVERLAYS - Uses::NUMBERS).bits();
         if self.uses == 0 && self.unnamed.is_empty() {
             return Ok(());
         }

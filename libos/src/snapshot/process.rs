@@ -20,9 +20,13 @@ use crate::base::registry::Member;
 use crate::base::schema::{self, IntervalTimers, ProcessEntry, ProcessState, Running, Settings};
 use crate::base::state::{About, Outcome, encode, refuse};
 use crate::memory::image::{self, Mapping, PageWriter};
+use crate::objects::inotify;
 use crate::process::{Task, limits, random};
 use crate::vfs::saver::FdInfo;
 use crate::vfs::{self, FsContext};
+
+/// Where a process has them among its subsystems.
+pub(super) const AIO_CONTEXTS: &str = "aio contexts";
 
 /// What the host says about a process.
 pub(super) struct HostState {
@@ -144,7 +148,10 @@ impl Report {
             return refuse("its first thread has ended");
         }
 
-        let saved = task.save()?;
+        let (mut saved, contexts) = (task.save()?, task.memory().lock().save_contexts()?);
+        saved
+            .subsystems
+            .extend((!contexts.is_empty()).then(|| (AIO_CONTEXTS.into(), encode(&contexts))));
         let (checkpoint, numbers) = (encode(&saved), host_fds(&saved)?);
         let table = task.files().list();
         let open = BTreeMap::from_iter(table.iter().map(|open| (open.file.host.number(), open)));
@@ -156,10 +163,10 @@ impl Report {
                 locks_and_owners.extend(saved.about(format_args!("fd {}", open.fd.0))?);
             }
             let has_no_mount = open.is_some_and(|open| open.file.origin.mount.is_none());
+            if open.is_some_and(|open| inotify::has_events(&open.file)) {
+                return refuse("an inotify instance with unread events cannot be saved");
+            }
             fds.push(FdReport { number, fd: open.map(|open| open.fd.0), has_no_mount, info });
-        }
-        if task.memory().lock().has_contexts() {
-            return refuse("an AIO context cannot be saved");
         }
         let running = Running {
             checkpoint,

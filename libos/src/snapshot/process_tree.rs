@@ -10,6 +10,7 @@ use crate::base::prelude::*;
 use crate::base::registry::{Member, Record};
 use crate::base::schema::{FdTarget, Instance, ProcessEntry, ProcessState};
 use crate::base::state::{About, Outcome, refuse};
+use crate::objects::pty::Controlling;
 use crate::process::Task;
 
 /// The host fds of all processes, by number.
@@ -28,6 +29,11 @@ pub(super) fn fd_ceiling(all: &[ProcessEntry]) -> i32 {
 /// Fills in the part of a record that holds no host ids.
 fn publish(saved: &ProcessEntry, record: &Record) {
     record.has_executed.store(saved.has_executed.into(), SeqCst);
+    if let ProcessState::Zombie(status) = saved.state
+        && libc::WIFSIGNALED(status)
+    {
+        record.fatal_status.store(status as u32, SeqCst);
+    }
     let [uid, gid] = saved.ids.map(|[real, effective, saved]| Ids {
         real,
         effective,
@@ -71,6 +77,7 @@ pub(super) fn fork_all(
     task: &Task,
     all: &[ProcessEntry],
     members: &[Member],
+    terminals: &[Controlling<'_>],
 ) -> Outcome<Option<usize>> {
     let first = task.member().record;
     let (first_group, mut session) = (first.group.get(), first.session.get());
@@ -86,6 +93,8 @@ pub(super) fn fork_all(
                 if starts_session {
                     pal::process::new_session()?;
                     session = (saved.session, host);
+                    let mut own = terminals.iter().filter(|terminal| terminal.session == saved.pid);
+                    own.try_for_each(Controlling::take).about("its terminal")?;
                 }
                 let group_members = || all.iter().filter(|other| other.group == saved.group);
                 let leader = group_members()

@@ -11,8 +11,9 @@ use super::barrier::Barrier;
 use super::device::GIVEN;
 use super::fingerprints::{self, Baseline};
 use super::owners::Others;
+use super::process::AIO_CONTEXTS;
 use super::resume::RestoredProcess;
-use super::{cpu, descriptions, inodes, process_tree, trees};
+use super::{cpu, descriptions, inodes, numbers, process_tree, trees};
 use crate::base::prelude::*;
 use crate::base::registry::Member;
 use crate::base::schema::{self, FdTarget, Inode, Instance, OpenFiles, ProcessState};
@@ -20,6 +21,7 @@ use crate::base::state::{About, HostFds, Outcome, Refusal, damaged, decode};
 use crate::memory::AddressSpace;
 use crate::memory::image::Region;
 use crate::objects::host::terminal;
+use crate::objects::{ipc, pty};
 use crate::process::checkpoint::{self, Checkpoint, Start};
 use crate::process::credentials::RestoredCredentials;
 use crate::process::{Task, ThreadImage};
@@ -79,13 +81,22 @@ impl Snapshot {
         let ((built, offsets), members, [forked, grouped, resumed]) =
             prepare().unwrap_or_else(|refusal| fail(refusal));
 
-        let own = forked.pass(process_tree::fork_all(task, &state.processes, &members));
+        let terminals =
+            pty::controlling(&state.files, &built).unwrap_or_else(|refusal| fail(refusal));
+        let own = forked.pass(process_tree::fork_all(task, &state.processes, &members, &terminals));
         own.inspect(|&index| {
             process_tree::join_group(task, &state.processes[index], &members[index])
         });
-        grouped.pass(Ok(()));
+        let is_first = pal::process::host_pid() == task.member().host;
+        grouped.pass(if is_first { ipc::restore(task).about("the IPC objects") } else { Ok(()) });
+        for terminal in terminals
+            .iter()
+            .filter(|it| own.is_some_and(|own| state.processes[own].pid == it.session))
+        {
+            terminal.restore_foreground(task);
+        }
         if let Some(saved) = &state.files.terminal
-            && pal::process::host_pid() == task.member().host
+            && is_first
         {
             let _ = built
                 .inherited_fds
@@ -199,8 +210,11 @@ impl Snapshot {
         let descriptions = BTreeMap::new();
         let mut built = Restore { caller: task, inodes, descriptions, inherited_fds, placeholders };
         descriptions::restore::open_all(&state.files, &mut built)?;
+        let named = numbers::Numbered::find(task, &state.trees).about("the numbers of inodes")?;
         state.trees.iter().try_for_each(|tree| trees::finish(task, tree)).about("a tmpfs mount")?;
         Others::restore(task, &state.trees, &built).about("the owners of files")?;
+        numbers::restore(task, &state.trees, named, &built).about("the numbers of inodes")?;
+        descriptions::restore::link_all(&state.files, &built)?;
         Ok((built, offsets))
     }
 
@@ -237,11 +251,13 @@ impl Snapshot {
             let mut process: schema::Process = decode(&core::mem::take(&mut running.checkpoint))?;
             let memory = AddressSpace::load(core::mem::take(&mut process.memory))?;
             let thread = core::mem::take(&mut running.threads.first_mut().ok_or(EIO)?.image);
+            let contexts =
+                process.subsystems.remove(AIO_CONTEXTS).map(|it| decode(&it)).transpose()?;
             let credentials = RestoredCredentials::take(&mut process)?;
             let thread = ThreadImage::load(thread, credentials.of(member.pid));
-            Ok(((process, fds), memory, thread, credentials))
+            Ok(((process, fds), memory, thread, credentials, contexts.unwrap_or_default()))
         };
-        let (process, memory, thread, credentials) = match prepare() {
+        let (process, memory, thread, credentials, contexts) = match prepare() {
             Ok(prepared) => prepared,
             Err(refusal) => return barrier.pass(Err(refusal)),
         };
@@ -253,6 +269,7 @@ impl Snapshot {
         let start = RestoredProcess {
             running,
             credentials,
+            contexts,
             pages,
             inodes: built.inodes,
             open_files,

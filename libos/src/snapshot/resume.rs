@@ -17,7 +17,7 @@ use super::{inodes, locks, schedule};
 use crate::base::abi::Buffers;
 use crate::base::abi::signal::SigSet;
 use crate::base::prelude::*;
-use crate::base::schema::{Call, Running, Settings, Thread};
+use crate::base::schema::{AioContext, Call, Running, Settings, Thread};
 use crate::base::state::{About, Outcome};
 use crate::memory::image::Region;
 use crate::process::checkpoint::Start;
@@ -31,6 +31,7 @@ use crate::process::{Halt, Task, ThreadImage, limits};
 pub(super) struct RestoredProcess {
     pub running: Running,
     pub credentials: RestoredCredentials,
+    pub contexts: Vec<Option<AioContext>>,
     pub pages: HostFd,
     pub inodes: Vec<HostFd>,
     pub open_files: u64,
@@ -42,13 +43,16 @@ impl Start for RestoredProcess {
     const NAME: &str = "restored";
 
     fn run(self, task: &Task) {
-        let Self { running, credentials, pages, inodes, open_files, barrier } = self;
+        let Self { running, credentials, contexts, pages, inodes, open_files, barrier } = self;
         credentials.publish(task);
         let freeze = task.subsystem::<Requests>().freezer.freeze(task, Halt::BetweenCalls);
         let (round, interval_timers) =
             (freeze.as_ref().map_or(0, Freeze::round), running.interval_timers);
         let restored =
-            restore_process(task, (running, credentials), (pages, inodes), open_files, round);
+            restore_process(task, (running, credentials), (pages, inodes), open_files, round)
+                .and_then(|()| {
+                    task.memory().lock().load_contexts(contexts).about("an AIO context")
+                });
         barrier.pass(restored.about(format_args!("process {}", task.pid())));
         for (which, (value, interval)) in
             (0..).zip(interval_timers).filter(|(_, timer)| *timer != Default::default())

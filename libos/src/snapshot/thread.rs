@@ -26,7 +26,8 @@ pub(super) fn check_halt(task: &Task, halt: Halt) -> Outcome<()> {
         | openat | openat2 | creat | accept | accept4 | connect | flock | fcntl | poll | ppoll
         | select | pselect6 | epoll_wait | epoll_pwait | epoll_pwait2 | nanosleep
         | clock_nanosleep | pause | rt_sigsuspend | rt_sigtimedwait | wait4 | waitid | futex
-        | futex_wait | futex_waitv | getrandom | msgrcv | msgsnd => is_untouched,
+        | futex_wait | futex_waitv | getrandom | msgrcv | msgsnd | semop | semtimedop
+        | mq_timedsend | mq_timedreceive | io_getevents | io_pgetevents => is_untouched,
         _ => false,
     });
     if halt == Halt::InCall && !can_start_again {

@@ -7,6 +7,7 @@ use sedge_pal::file::directory::Name;
 use sedge_pal::file::path;
 
 use super::inodes::{InodeTable, restore_content, roots, save_content};
+use super::numbers;
 use super::owners::{self, open};
 use crate::base::path::join;
 use crate::base::prelude::*;
@@ -19,8 +20,7 @@ use crate::vfs::Origin;
 use crate::vfs::owners::{HostInode, is_device};
 
 /// Whether a note in the shared directory is its module's, and means the same to a restored instance.
-/// It refuses one that a snapshot could neither keep nor leave out.
-pub(crate) type KeepsNote = fn(name: &[u8]) -> Outcome<bool>;
+pub(crate) type KeepsNote = fn(name: &[u8]) -> bool;
 
 static NOTES: OnceRef<'static, &[KeepsNote]> = OnceRef::new();
 
@@ -28,9 +28,8 @@ pub(crate) fn register_notes(notes: &'static &[KeepsNote]) {
     NOTES.get_or_init(|| notes);
 }
 
-fn keeps_note(name: &[u8]) -> Outcome<bool> {
-    let all = NOTES.get().copied().unwrap_or_default();
-    all.iter().try_fold(false, |is_kept, keeps| Ok(is_kept || keeps(name)?))
+fn keeps_note(name: &[u8]) -> bool {
+    NOTES.get().is_some_and(|all| all.iter().any(|keeps| keeps(name)))
 }
 
 pub(super) fn save_all(
@@ -76,7 +75,7 @@ fn save(
             (Some(first), _) => EntryBody::Link(first),
             (_, libc::S_IFDIR) => {
                 for name in open(directory, &path, libc::O_RDONLY).about(&subject)?.entry_names()? {
-                    if root.is_some() || keeps_note(&name)? {
+                    if root.is_some() || keeps_note(&name) {
                         waiting.push(join(&path, &name));
                     }
                 }
@@ -101,6 +100,7 @@ fn save(
             _ => Vec::new(),
         };
         attributes.extend(owners::attributes(task, &stat)?);
+        attributes.extend(root.map(|mount| numbers::attribute(task, mount, &stat)));
         entries.push(TreeEntry {
             path,
             attributes,

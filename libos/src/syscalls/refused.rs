@@ -1,17 +1,20 @@
 //! The calls that stay out, each with the error on which programs fall back.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use sedge_pal::thread::Reply;
 use syscalls::Sysno;
 
 use crate::base::abi::syscall_name;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
+use crate::process::Task;
 use crate::process::syscall::{Class, Syscall};
 
 macro_rules! refused {
     ($($class:ident, $error:ident, $reason:literal: $($name:ident)*;)*) => {
         pub(crate) const SYSCALLS: &[Syscall] = &[$($(
-            Syscall::new(Sysno::$name, Class::$class, |_, _| refuse(Sysno::$name as u64, $error), |_| ())
+            Syscall::new(Sysno::$name, Class::$class, |task, _| refuse(task, Sysno::$name as u64, $error), |_| ())
                 .refused($error, $reason),
         )*)*];
     };
@@ -45,6 +48,8 @@ refused! {
 
 #[cold]
 #[inline(never)]
-pub(crate) fn refuse(number: u64, error: Errno) -> Reply {
+pub(crate) fn refuse(task: &Task, number: u64, error: Errno) -> Reply {
+    let count = task.registry().board.refused_calls.get(number as usize);
+    count.inspect(|count| _ = count.fetch_add(1, Relaxed));
     Err(unsupported(format_args!("system call {}", syscall_name(number)), error)).into()
 }

@@ -1,6 +1,7 @@
 //! The syscall trace. docs/trace.md describes its lines.
 
 mod arguments;
+mod lookups;
 mod selection;
 
 use core::fmt;
@@ -52,6 +53,9 @@ pub(crate) fn observe(task: &Task, number: u64, registers: &[u64; 6]) -> Reply {
         return result.into();
     }
 
+    if let (true, Ok(len)) = (config.logs_lookups, result) {
+        lookups::log(task, number, registers, len);
+    }
     config.trace.count(number);
     arguments.after(result);
     let outcome = fmt::from_fn(|f| match result {

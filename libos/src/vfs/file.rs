@@ -7,6 +7,8 @@
 use alloc::borrow::Cow;
 use core::any::Any;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::fd::Stat;
 use sedge_pal::file::path::OpenHow;
@@ -361,6 +363,8 @@ pub(crate) struct Operations {
     /// The kind's name, and then a NUL and its state if it has any. Other processes read it.
     pub(super) description: Cow<'static, [u8]>,
     is_plain: bool,
+    /// See [`File::is_lone`].
+    is_lone: AtomicBool,
 }
 
 impl Operations {
@@ -370,7 +374,7 @@ impl Operations {
             0 => Cow::Borrowed(K::name().as_bytes()),
             _ => Cow::Owned([K::name().as_bytes(), b"\0", &encode(&kind)].concat()),
         };
-        Self { kind: Box::new(kind), description, is_plain: K::is_plain() }
+        Self { kind: Box::new(kind), description, is_plain: K::is_plain(), is_lone: false.into() }
     }
 }
 
@@ -408,6 +412,16 @@ impl File {
         self.operations.is_plain
     }
 
+    /// Whether it is known that this process has no other fd and no epoll entry for its open file.
+    pub fn is_lone(&self) -> bool {
+        self.operations.is_lone.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_lone(&self, is_lone: bool) {
+        self.operations.is_lone.store(is_lone, Relaxed);
+    }
+
     /// Asks for a kind.
     #[inline]
     pub fn downcast<K: FileOperations>(&self) -> Option<&K> {
@@ -427,9 +441,11 @@ impl File {
 
     /// Another fd on the same open file.
     pub fn duplicate(&self) -> Result<Self> {
-        let Operations { kind, description, is_plain } = &self.operations;
+        self.set_lone(false);
+        let Operations { kind, description, is_plain, .. } = &self.operations;
         let (kind, description) = (kind.duplicate_erased()?, description.clone());
-        let operations = Operations { kind, description, is_plain: *is_plain };
+        let operations =
+            Operations { kind, description, is_plain: *is_plain, is_lone: false.into() };
         Ok(Self { host: self.host.duplicate()?, origin: self.origin, operations })
     }
 

@@ -15,6 +15,7 @@ use sedge_pal::time::clock::Timespec;
 use super::dentry::Dentry;
 use super::file::File;
 use super::origin::Origin;
+use crate::base::abi::dirent::{parse_record, records};
 use crate::base::caller::Caller;
 use crate::base::config::{Config, MountSpec};
 use crate::base::prelude::*;
@@ -349,6 +350,20 @@ pub(crate) struct DirEntry {
     pub inode: u64,
     /// Only its type counts.
     pub mode: u32,
+}
+
+/// The rest of the entries of an open directory of the host's.
+pub(crate) fn entries_of(directory: &HostFd) -> Result<Vec<DirEntry>> {
+    let (mut entries, mut bytes) = (Vec::new(), vec![0; 16 << 10]);
+    while let len @ 1.. = directory.read_entries(Sink::own(&mut bytes))? {
+        let parsed = records(&mut bytes[..len]).filter_map(|record| parse_record(record));
+        entries.extend(parsed.map(|(name, inode, mode)| DirEntry {
+            name: name.to_vec(),
+            inode,
+            mode,
+        }));
+    }
+    Ok(entries)
 }
 
 /// A name in a directory.

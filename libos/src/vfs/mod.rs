@@ -23,6 +23,7 @@ mod last_step;
 mod listing;
 mod mounts;
 mod names;
+pub(crate) mod numbers;
 mod origin;
 pub(crate) mod owners;
 pub(crate) mod passing;
@@ -41,7 +42,7 @@ pub(crate) use self::file::{
 };
 pub(crate) use self::filesystem::{
     Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MappedFile, MountInfo,
-    Mutability, New, PathLimits, Purpose, Resolved, Step, filesystem_named, has,
+    Mutability, New, PathLimits, Purpose, Resolved, Step, entries_of, filesystem_named, has,
     register_filesystems,
 };
 pub(crate) use self::fs_context::{FsContext, Which, WorkingDirectory};

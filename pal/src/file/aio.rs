@@ -106,6 +106,15 @@ impl Context {
         unsafe { host!(SYS_io_cancel, self.0, core::ptr::from_ref(request), 0) }.map(drop)
     }
 
+    /// The next `struct io_event`, unless `timeout` passes first. A signal gives `EINTR`.
+    pub fn next_event(&self, timeout: &Timespec) -> Result<Option<[u64; 4]>> {
+        let mut event = [0; 4];
+        // SAFETY: reads the timeout, and writes one event.
+        let count =
+            unsafe { host!(SYS_io_getevents, self.0, 1, 1, event.as_mut_ptr(), Some(timeout)) }?;
+        Ok((count == 1).then_some(event))
+    }
+
     /// Fills the guest's array with between `least` and `most` events. May sleep.
     pub fn take_events(
         &self,

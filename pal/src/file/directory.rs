@@ -130,6 +130,12 @@ impl HostFd {
         .map(|watch| watch as i32)
     }
 
+    /// Chooses the number of this inotify instance's next watch.
+    pub fn set_next_watch(&self, watch: i32) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { ioctl!(self, crate::allowlist::ioctl::INOTIFY_IOC_SETNEXTWD, watch) }.map(drop)
+    }
+
     pub fn remove_watch(&self, watch: i32) -> Result<()> {
         // SAFETY: takes no pointer.
         unsafe { host!(SYS_inotify_rm_watch, self, watch) }.map(drop)

@@ -18,6 +18,14 @@ impl HostFd {
         unsafe { ioctl!(blocking: self, request, GuestAddr(argument)) }
     }
 
+    /// `FIONREAD`.
+    pub fn unread_len(&self) -> Result<usize> {
+        let mut len = 0_u32;
+        // SAFETY: writes an int.
+        unsafe { ioctl!(self, crate::allowlist::ioctl::FIONREAD, &raw mut len) }
+            .map(|_| len as usize)
+    }
+
     /// The words of its `struct fsxattr`.
     pub fn file_attributes(&self) -> Result<[u32; 7]> {
         let mut words = [0; 7];

@@ -7,5 +7,5 @@ pub mod ioctl;
 pub mod metadata;
 pub mod path;
 pub mod poll;
-mod terminal;
+pub mod terminal;
 pub mod transfer;

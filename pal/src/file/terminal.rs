@@ -6,12 +6,25 @@ use super::path;
 use crate::allowlist::ioctl::{
     Request, TCGETS, TCSETS, TIOCGETD, TIOCGPGRP, TIOCGPTN, TIOCGPTPEER,
 };
-use crate::allowlist::ioctl::{TIOCGSID, TIOCSETD, TIOCSPGRP};
+use crate::allowlist::ioctl::{
+    TCXONC, TIOCEXCL, TIOCGDEV, TIOCGEXCL, TIOCGPKT, TIOCGPTLCK, TIOCGSID, TIOCGWINSZ,
+};
+use crate::allowlist::ioctl::{
+    TIOCNXCL, TIOCPKT, TIOCSCTTY, TIOCSETD, TIOCSPGRP, TIOCSPTLCK, TIOCSWINSZ,
+};
 use crate::broker::{self, Duties};
 use crate::context::inbox::while_blocked;
 use crate::errno::{EACCES, EIO, Result};
 use crate::fd::HostFd;
 use crate::pid::HostPid;
+
+/// What can be on or off in a pseudo-terminal. The first two are its master's, and the last its slave's.
+#[derive(Clone, Copy)]
+pub enum Switch {
+    Lock,
+    Packets,
+    Exclusive,
+}
 
 impl HostFd {
     fn terminal_id(&self, request: Request) -> Result<HostPid> {
@@ -85,6 +98,50 @@ impl HostFd {
     pub fn set_terminal_modes(&self, modes: &[u32; 9]) -> Result<()> {
         // SAFETY: reads a struct termios.
         unsafe { ioctl!(self, TCSETS, modes.as_ptr()) }.map(drop)
+    }
+
+    /// The kernel's `struct winsize`.
+    pub fn window(&self) -> Result<[u16; 4]> {
+        let mut window = [0; 4];
+        // SAFETY: writes a struct winsize, which has that size.
+        unsafe { ioctl!(self, TIOCGWINSZ, window.as_mut_ptr()) }.map(|_| window)
+    }
+
+    pub fn set_window(&self, window: &[u16; 4]) -> Result<()> {
+        // SAFETY: reads a struct winsize.
+        unsafe { ioctl!(self, TIOCSWINSZ, window.as_ptr()) }.map(drop)
+    }
+
+    /// The device that an fd on `/dev/tty`, or a master, stands for.
+    pub fn terminal_device(&self) -> Result<u64> {
+        self.terminal_id(TIOCGDEV).map(|device| (device.raw() as u32).into())
+    }
+
+    pub fn terminal_switch(&self, switch: Switch) -> Result<bool> {
+        let request = [TIOCGPTLCK, TIOCGPKT, TIOCGEXCL][switch as usize];
+        self.terminal_id(request).map(|value| value.raw() != 0)
+    }
+
+    pub fn set_terminal_switch(&self, switch: Switch, is_on: bool) -> Result<()> {
+        let request =
+            [TIOCSPTLCK, TIOCPKT, if is_on { TIOCEXCL } else { TIOCNXCL }][switch as usize];
+        let value = i32::from(is_on);
+        // SAFETY: reads at most an int.
+        unsafe { ioctl!(self, request, &raw const value) }.map(drop)
+    }
+
+    /// Lets output flow, whatever has stopped it.
+    pub fn restart_output(&self) -> Result<()> {
+        // SAFETY: takes no pointer.
+        [libc::TCOOFF, libc::TCOON]
+            .into_iter()
+            .try_for_each(|action| unsafe { ioctl!(self, TCXONC, action) }.map(drop))
+    }
+
+    /// Makes it the controlling terminal of the caller, which leads a session.
+    pub fn take_control(&self) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { ioctl!(self, TIOCSCTTY, 0) }.map(drop)
     }
 
     pub fn is_terminal(&self) -> bool {

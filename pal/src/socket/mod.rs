@@ -5,13 +5,14 @@ pub mod envelope;
 mod options;
 
 use alloc::vec::Vec;
+use core::net::{SocketAddr, SocketAddrV6};
 
 pub use options::OptionName;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::allowlist::ioctl;
-use crate::broker::{self, Duties, EntryChange, Replies, Request};
-use crate::errno::{EAGAIN, EFAULT, EINTR, EINVAL, Errno, Result};
+use crate::broker::{self, Duties, EntryChange, NetworkRequest, Replies, Request};
+use crate::errno::{EAFNOSUPPORT, EAGAIN, EFAULT, EINTR, EINVAL, EMFILE, Errno, Result};
 pub use crate::fd::FD_DIRECTORY;
 use crate::fd::HostFd;
 use crate::fd::rights::{self, MessageHeader};
@@ -53,6 +54,23 @@ impl Address {
         &self.bytes[..Self::ROOM.min(self.len as usize)]
     }
 
+    /// `None` for another family, or one that is cut short.
+    pub fn internet(&self) -> Option<SocketAddr> {
+        let (family, body) = self.bytes().split_first_chunk()?;
+        let (family, (port, body)) = (u16::from_ne_bytes(*family), body.split_first_chunk()?);
+        let port = u16::from_be_bytes(*port);
+        match family.into() {
+            _ if self.len < shortest_address(family) => None,
+            libc::AF_INET => Some((*body.first_chunk::<4>()?, port).into()),
+            libc::AF_INET6 => {
+                let (host, rest) = body.get(4..)?.split_first_chunk::<16>()?;
+                let scope = rest.first_chunk().map_or(0, |&scope| u32::from_ne_bytes(scope));
+                Some(SocketAddrV6::new((*host).into(), port, 0, scope).into())
+            }
+            _ => None,
+        }
+    }
+
     /// That of the entry `name` in `directory`, however long that one's path is.
     fn of_entry(directory: &HostFd, name: &[u8]) -> Result<Self> {
         Self::new(&[&UNIX.to_ne_bytes(), directory.magic_path().as_bytes(), b"/", name])
@@ -63,6 +81,22 @@ impl Address {
     fn room(&mut self) -> (*mut u8, *mut u32) {
         self.len = Self::ROOM as u32;
         (self.bytes.as_mut_ptr(), &raw mut self.len)
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        let (port, family) = (address.port().to_be_bytes(), |it: i32| (it as u16).to_ne_bytes());
+        match address {
+            SocketAddr::V4(it) => {
+                Self::new(&[&family(libc::AF_INET), &port, &it.ip().octets(), &[0; 8]])
+            }
+            SocketAddr::V6(it) => {
+                let (host, scope) = (it.ip().octets(), it.scope_id().to_ne_bytes());
+                Self::new(&[&family(libc::AF_INET6), &port, &[0; 4], &host, &scope])
+            }
+        }
+        .unwrap_or(Self::EMPTY)
     }
 }
 
@@ -115,6 +149,15 @@ pub fn new(family: u16, kind: u32, protocol: i32) -> Result<HostFd> {
     let kind = kind | libc::SOCK_CLOEXEC as u32;
     if family == UNIX && broker::has(Duties::SOCKETS) {
         return Replies::to(Request::Socket { kind, protocol, is_pair: false }, &[])?.fd();
+    }
+    match family.into() {
+        _ if !broker::has(Duties::LOOPBACK) => {}
+        libc::AF_INET => {
+            return broker::ask_gateway(NetworkRequest::Socket { kind, protocol }, None)?
+                .ok_or(EMFILE);
+        }
+        libc::AF_INET6 => return Err(EAFNOSUPPORT),
+        _ => {}
     }
     // SAFETY: takes no pointer.
     HostFd::opened(unsafe { host!(SYS_socket, family, kind, protocol) })
@@ -196,6 +239,13 @@ impl Socket<'_> {
     }
 
     pub fn listen(self, backlog: i32) -> Result<()> {
+        if broker::has(Duties::GATEWAY) {
+            return match self.option(libc::SO_DOMAIN)? {
+                libc::AF_UNIX => broker::ask(Request::Listen(backlog), &[self.0]),
+                _ => broker::ask_gateway(NetworkRequest::Listen { port: 0, backlog }, Some(self.0))
+                    .map(drop),
+            };
+        }
         // SAFETY: takes no pointer.
         unsafe { host!(SYS_listen, self.0, backlog) }.map(drop)
     }

@@ -49,7 +49,7 @@ pub struct Statistics {
     pub loads: [u64; 3],
     pub total_memory: u64,
     pub free_memory: u64,
-    shared_buffer_and_swap: [u64; 4],
+    pub shared_buffer_and_swap: [u64; 4],
     pub processes: u16,
     padding: [u16; 3],
     high_memory_and_unit: [u64; 3],

@@ -1,7 +1,10 @@
 // Each function builds one kind of state, takes a snapshot, and checks that the state is still there.
 #include "check.h"
 
+#include <dirent.h>
 #include <immintrin.h>
+#include <linux/aio_abi.h>
+#include <mqueue.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
@@ -9,9 +12,12 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
@@ -19,6 +25,7 @@
 #include <sys/timerfd.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
+#include <termios.h>
 
 #define RW (PROT_READ | PROT_WRITE)
 
@@ -415,6 +422,120 @@ static void wiped_pages(void) {
     CHECK(succeeds(child));
 }
 
+static void terminals(void) {
+    int master = posix_openpt(O_RDWR | O_NOCTTY), status;
+    CHECK(unlockpt(master) == 0 && pipe(ends) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(setsid() > 0 && open(ptsname(master), O_RDWR) > 0 && write(ends[1], "", 1) == 1);
+        pause();
+    }
+    int peer = open(ptsname(master), O_RDWR | O_NOCTTY);
+    struct termios modes;
+    struct winsize size = {31, 97, 0, 0};
+    CHECK(read(ends[0], &status, 1) == 1 && tcgetattr(peer, &modes) == 0);
+    modes.c_lflag &= ~ECHO;
+    CHECK(tcsetattr(peer, TCSANOW, &modes) == 0 && ioctl(master, TIOCSWINSZ, &size) == 0);
+    CHECK(write(master, "one\ntwo\nhalf", 12) == 12 && write(peer, "shown\n", 6) == 6);
+    snapshot();
+    CHECK(holds(master, "shown\r\n") && holds(peer, "one\n") && holds(peer, "two\n"));
+    CHECK(write(master, "way\n", 4) == 4 && holds(open(ptsname(master), O_RDWR | O_NOCTTY), "halfway\n"));
+    CHECK(tcgetattr(peer, &modes) == 0 && !(modes.c_lflag & ECHO) && ioctl(peer, TIOCGWINSZ, &size) == 0 && size.ws_col == 97);
+    CHECK(tcgetpgrp(master) == child && write(master, "\3", 1) == 1);
+    CHECK(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGINT);
+}
+
+static int next_watch(int fd, uint32_t mask) {
+    struct { struct inotify_event head; char name[16]; } event;
+    return read(fd, &event, sizeof event) > 0 && event.head.mask == mask ? event.head.wd : -1;
+}
+
+static void watches(void) {
+    int fd = inotify_init(), file = make("data/watched", "");
+    CHECK(mkdir("/tmp/old", 0700) == 0 && inotify_add_watch(fd, "/usr", IN_MOVE_SELF) == 1);
+    CHECK(inotify_add_watch(fd, "/tmp/old", IN_CREATE) == 2 && inotify_add_watch(fd, "data/watched", IN_ACCESS) == 3);
+    CHECK(inotify_rm_watch(fd, 1) == 0 && next_watch(fd, IN_IGNORED) == 1 && rename("/tmp/old", "/tmp/new") == 0);
+    CHECK(write(file, "x", 1) == 1 && close(file) == 0);
+    snapshot();
+    CHECK(poll_bits(fd) == 0 && make("/tmp/new/a", "") > 0 && next_watch(fd, IN_CREATE) == 2);
+    CHECK(holds(open("data/watched", O_RDONLY), "x") && next_watch(fd, IN_ACCESS) == 3);
+    CHECK(inotify_add_watch(fd, "/tmp", IN_CREATE) == 4);
+}
+
+static void aio_contexts(void) {
+    aio_context_t context = 0;
+    char got[8] = "";
+    struct iocb request = {.aio_data = 7, .aio_fildes = make("/tmp/file", "text"), .aio_buf = (long)got, .aio_nbytes = 4};
+    struct io_event event;
+    CHECK(syscall(SYS_io_setup, 4, &context) == 0 && syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}) == 1);
+    snapshot();
+    for (int round = 0; round < 2; round++) {
+        CHECK(syscall(SYS_io_getevents, context, 1, 1, &event, NULL) == 1 && event.data == 7 && event.res == 4);
+        CHECK(event.obj == (uintptr_t)&request && !strcmp(got, "text"));
+        CHECK(syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}) == 1);
+    }
+    CHECK(syscall(SYS_io_destroy, context) == 0);
+}
+
+static void semaphores(void) {
+    int set = semget(13, 2, IPC_CREAT | 0600);
+    pid_t child = fork();
+    if (child == 0) _exit(semop(set, &(struct sembuf){0, 5, SEM_UNDO}, 1) || semop(set, &(struct sembuf){1, -1, 0}, 1));
+    while (semctl(set, 1, GETNCNT) == 0) usleep(1000);
+    snapshot();
+    CHECK(semget(13, 0, 0) == set && semctl(set, 0, GETVAL) == 5 && semctl(set, 0, GETPID) == child);
+    CHECK(semop(set, &(struct sembuf){1, 1, 0}, 1) == 0 && succeeds(child));
+    CHECK(semctl(set, 0, GETVAL) == 0 && semctl(set, 1, GETVAL) == 0);
+}
+
+static void posix_queues(void) {
+    struct mq_attr shape = {.mq_maxmsg = 4, .mq_msgsize = 8};
+    mqd_t full = mq_open("/full", O_RDWR | O_CREAT, 0600, &shape), gone = mq_open("/gone", O_RDWR | O_CREAT, 0600, &shape);
+    sigset_t set = block(SIGUSR1);
+    CHECK(mq_send(full, "low", 4, 1) == 0 && mq_send(full, "high", 5, 2) == 0 && mq_unlink("/gone") == 0);
+    CHECK(mq_notify(gone, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1}) == 0);
+    snapshot();
+    char got[8];
+    CHECK(poll_bits(full) == POLLIN && poll_bits(gone) == 0 && mq_open("/gone", O_RDWR) == -1);
+    CHECK(mq_receive(mq_open("/full", O_RDONLY), got, 8, NULL) == 5 && mq_receive(full, got, 8, NULL) == 4 && poll_bits(full) == 0);
+    CHECK(mq_send(gone, "", 1, 0) == 0 && sigwaitinfo(&set, NULL) == SIGUSR1 && poll_bits(gone) == POLLIN);
+}
+
+static void inode_numbers(void) {
+    int fds[] = {make("/tmp/file", ""), open("/tmp", O_RDONLY), open("/tmp", O_RDWR | O_TMPFILE, 0600), memfd_create("m", 0)};
+    struct stat before[4], after;
+    for (int i = 0; i < 4; i++) CHECK(fstat(fds[i], &before[i]) == 0);
+    snapshot();
+    for (int i = 0; i < 4; i++) CHECK(fstat(fds[i], &after) == 0 && after.st_ino == before[i].st_ino && after.st_dev == before[i].st_dev);
+    CHECK(stat("/tmp/file", &after) == 0 && after.st_ino == before[0].st_ino);
+    for (DIR *listing = opendir("/tmp");;) {
+        struct dirent *entry = readdir(listing);
+        if (!strcmp(entry->d_name, "file") && (CHECK(entry->d_ino == after.st_ino), 1)) break;
+    }
+    for (int made = 0; made < 20; made++) {
+        CHECK(fstat(open("/tmp", O_RDWR | O_TMPFILE, 0600), &after) == 0 && after.st_dev == before[0].st_dev);
+        for (int i = 0; i < 3; i++) CHECK(after.st_ino != before[i].st_ino);
+    }
+}
+
+static void zombies(void) {
+    int signals[] = {SIGKILL, SIGTERM, SIGQUIT}, status;
+    pid_t children[3];
+    struct rlimit core;
+    CHECK(chdir("/tmp") == 0 && getrlimit(RLIMIT_CORE, &core) == 0);
+    core.rlim_cur = core.rlim_max;
+    CHECK(setrlimit(RLIMIT_CORE, &core) == 0);
+    siginfo_t info;
+    for (int i = 0; i < 3; i++) {
+        if (!(children[i] = fork())) signal(SIGQUIT, SIG_DFL), raise(signals[i]);
+        CHECK(waitid(P_PID, children[i], &info, WEXITED | WNOWAIT) == 0);
+    }
+    int has_core = unlink("core") == 0;
+    snapshot();
+    for (int i = 0; i < 3; i++) CHECK(waitpid(children[i], &status, 0) > 0 && WTERMSIG(status) == signals[i]);
+    CHECK((info.si_code == CLD_DUMPED) == !!WCOREDUMP(status) && has_core == !!WCOREDUMP(status));
+}
+
 int main(int count, char **words) {
 #define KIND(name) if (count == 2 && !strcmp(words[1], #name)) return name(), 0
     KIND(registers);
@@ -436,5 +557,12 @@ int main(int count, char **words) {
     KIND(eventfds);
     KIND(rare_socket_options);
     KIND(wiped_pages);
+    KIND(terminals);
+    KIND(watches);
+    KIND(aio_contexts);
+    KIND(semaphores);
+    KIND(posix_queues);
+    KIND(inode_numbers);
+    KIND(zombies);
     return 2;
 }

@@ -53,12 +53,9 @@ fn what_cannot_be_saved_is_named_and_the_app_goes_on() -> Result<()> {
     let scene = Scene::new()?;
     scene.compile("refused", include_str!("refused.c"))?;
     for (kind, name) in [
-        ("pty", "process 2: fd 3: the terminal or device"),
-        ("inotify", "process 2: fd 3: an inotify instance"),
+        ("terminal", "process 2: fd 4: a terminal whose master is closed"),
+        ("events", "an inotify instance with unread events"),
         ("netlink", "a netlink socket"),
-        ("queue", "a POSIX message queue"),
-        ("semaphores", "a System V semaphore set"),
-        ("aio", "an AIO context"),
         ("cpu-timer", "a POSIX timer on a CPU clock"),
         ("lease", "a file with a lease"),
         ("notify", "F_NOTIFY"),
@@ -82,11 +79,11 @@ fn what_cannot_be_saved_is_named_and_the_app_goes_on() -> Result<()> {
 #[test]
 fn a_refusal_with_stop_ends_nothing() -> Result<()> {
     let said = Scene::new()?.shell(
-        "start bash -c 'exec 5<>/dev/ptmx; echo started; read word; echo $word'
+        "start bash -c 'mkdir /tmp/d; exec 5</tmp/d; rmdir /tmp/d; echo started; read word; echo $word'
         $sedge snapshot $name -o saved --stop 2>&1 || echo $?
         [ ! -e saved ]; echo unharmed >&7; wait $!; tail -n 1 output",
     )?;
-    assert_has(&said, "process 2: fd 5: the terminal or device");
+    assert_has(&said, "has been removed");
     assert!(said.ends_with("125\nunharmed\n"), "{said}");
     Ok(())
 }

@@ -1,13 +1,9 @@
 // Makes one thing that cannot be saved. A snapshot must fail, and succeed once the thing is gone.
 #include "check.h"
 
-#include <linux/aio_abi.h>
 #include <linux/filter.h>
-#include <mqueue.h>
 #include <netinet/in.h>
 #include <sys/inotify.h>
-#include <sys/sem.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 
 static void refused(void) {
@@ -25,25 +21,19 @@ static void refused_with(int fd) {
 int main(int count, char **words) {
 #define KIND(name) if (count == 2 && !strcmp(words[1], name))
     int pair[2];
-    KIND("pty") refused_with(posix_openpt(O_RDWR));
-    KIND("inotify") refused_with(inotify_init());
+    KIND("terminal") {
+        int master = posix_openpt(O_RDWR | O_NOCTTY);
+        CHECK(unlockpt(master) == 0);
+        int peer = open(ptsname(master), O_RDWR | O_NOCTTY);
+        CHECK(close(master) == 0);
+        refused_with(peer);
+    }
+    KIND("events") {
+        int fd = inotify_init();
+        CHECK(inotify_add_watch(fd, "/tmp", IN_CREATE) == 1 && mkdir("/tmp/new", 0700) == 0);
+        refused_with(fd);
+    }
     KIND("netlink") refused_with(socket(AF_NETLINK, SOCK_RAW, 0));
-    KIND("queue") {
-        refused_with(mq_open("/q", O_RDWR | O_CREAT, 0600, NULL));
-        refused();
-        CHECK(mq_unlink("/q") == 0);
-    }
-    KIND("semaphores") {
-        int set = semget(IPC_PRIVATE, 1, 0600);
-        refused();
-        CHECK(semctl(set, 0, IPC_RMID) == 0);
-    }
-    KIND("aio") {
-        aio_context_t context = 0;
-        CHECK(syscall(SYS_io_setup, 1, &context) == 0);
-        refused();
-        CHECK(syscall(SYS_io_destroy, context) == 0);
-    }
     KIND("cpu-timer") {
         timer_t timer;
         CHECK(timer_create(CLOCK_PROCESS_CPUTIME_ID, NULL, &timer) == 0);

@@ -43,7 +43,6 @@ fn limits_give_the_errors_of_linux() {
     for (key, value, case) in [
         ("tmpfs_size", "'1M'", "fill_the_disk"),
         ("open_files", "32", "use_up_fds"),
-        ("memory", "'128M'", "use_up_memory"),
         ("processes", "8", "use_up_processes"),
     ] {
         if key == "tmpfs_size" && !can_judge("namespaces", key) {
@@ -133,7 +132,8 @@ fn whichever_process_is_killed_nothing_stays() {
     let statuses = [None, Some(125), Some(KILLED), Some(KILLED), Some(0)];
     for (generation, status) in statuses.into_iter().enumerate() {
         let front = start(scene.command(&manifest, &["be_a_family"]));
-        assert_eq!(scene.processes().len(), 6);
+        // With the usher and a daemon.
+        assert_eq!(scene.processes().len(), 7);
         let victim = (0..generation).fold(front.id() as i32, |pid, _| children(pid)[0]);
         rustix::process::kill_process(Pid::from_raw(victim).unwrap(), Signal::KILL).unwrap();
         assert_eq!(front.wait_with_output().unwrap().status.code(), status);

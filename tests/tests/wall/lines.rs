@@ -250,11 +250,9 @@ fn the_network_is_what_the_manifest_says() {
         }
     });
 
-    if can_judge("namespaces", "a private loopback") {
-        line(scene, "loopback", "").passes();
-    }
+    line(scene, "loopback", "").passes_for_the_guest();
     for (attempt, port) in [("connect", other), ("udp", udp)] {
-        line(scene, attempt, port).stops(&["namespaces", "seccomp"], &[]);
+        line(scene, attempt, port).stops(&["namespaces", "seccomp"], &["landlock"]);
         assert_eq!(line(scene, attempt, port).by_host_calls(&["namespaces"]), "EACCES");
         line(scene, attempt, port).set("sedge.net", "'host'").passes_for_the_guest();
     }
@@ -267,4 +265,52 @@ fn the_network_is_what_the_manifest_says() {
     with("udp", udp, "{ udp = true }").passes();
     with("bind", "0", ports).stops(&["landlock-4"], &[]);
     with("bind", "0", "{ bind = [0] }").passes();
+}
+
+#[test]
+fn an_exit_leads_to_its_own_address_alone() {
+    let scene = &Scene::with_probe();
+    let servers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [listed, other] = &servers.each_ref().map(|it| it.local_addr().unwrap().port().to_string());
+    let exits = &format!("['localhost:{listed}']");
+    let with = |attempt, target| line(scene, attempt, target).set("sedge.allow", exits);
+    let [stray, same] = &[other, listed].map(|port| format!("{listed}:{port}"));
+    with("connect", listed).passes_for_the_guest();
+    for without in host::walled() {
+        assert_ne!(succeed(&mut with("connect", other).command(without)), "ok", "{without:?}");
+        assert_eq!(with("exit-ask", same).by_host_calls(without), "ok", "{without:?}");
+        for (attempt, port) in [("connect", listed), ("connect", other), ("fast-open", other)] {
+            assert_ne!(with(attempt, port).by_host_calls(without), "ok", "{attempt} {without:?}");
+        }
+    }
+    assert_eq!(with("exit-ask", stray).by_host_calls(&[]), "ENETUNREACH");
+    for attempt in ["exit-connect", "exit-fast-open", "exit-defer", "exit-route", "exit-listen"] {
+        for without in host::walled() {
+            assert_ne!(with(attempt, stray).by_host_calls(without), "ok", "{attempt} {without:?}");
+        }
+        if can_judge("namespaces", attempt) {
+            assert_eq!(
+                with(attempt, stray).by_host_calls(&["landlock", "seccomp"]),
+                "ok",
+                "{attempt}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_guest_cannot_reach_a_control_socket() {
+    let scene = &Scene::with_probe();
+    let mut command = scene.command(&scene.manifest(), &["canary"]);
+    let mut front = command.stdin(Stdio::piped()).spawn().unwrap();
+    front.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let directory = scene.leftovers().remove(0);
+    let (user, id) = (directory.metadata().unwrap().uid(), directory.file_name().unwrap());
+    let name = &format!("sedge control {user} {}", id.display());
+    for net in ["'none'", "'host'"] {
+        line(scene, "control", name)
+            .set("sedge.net", net)
+            .stops_host_calls(&["landlock-6", "seccomp"], &["namespaces"]);
+    }
+    assert!(front.wait().unwrap().success());
 }

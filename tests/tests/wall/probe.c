@@ -9,6 +9,7 @@
 #include <linux/fs.h>
 #include <linux/openat2.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stddef.h>
@@ -134,6 +135,9 @@ static long pin_to_cpu(int pid) {
     return sched_getaffinity(0, sizeof cpus, &cpus) ?: sched_setaffinity(pid, sizeof cpus, &cpus);
 }
 
+// The fd that came with the last answer.
+static int given;
+
 // Sends the broker a request in postcard's encoding, with up to two fds, and gives the result.
 static long ask(const unsigned char *request, size_t len, int first, int second) {
     int broker = 3, kind = 0, reply[2];
@@ -144,7 +148,10 @@ static long ask(const unsigned char *request, size_t len, int first, int second)
     rights.header.cmsg_len = CMSG_LEN(sizeof(int) * (1 + (first >= 0) + (second >= 0)));
     struct msghdr message = {NULL, 0, &(struct iovec){(void *)request, len}, 1, &rights, rights.header.cmsg_len, 0};
     long result;
-    if (sendmsg(broker, &message, 0) < 0 || close(reply[1]) || read(reply[0], &result, 8) != 8) abort();
+    if (sendmsg(broker, &message, 0) < 0 || close(reply[1])) abort();
+    message = (struct msghdr){NULL, 0, &(struct iovec){&result, 8}, 1, &rights, sizeof rights, 0};
+    if (recvmsg(reply[0], &message, 0) != 8) abort();
+    if (message.msg_controllen) given = rights.fds[0];
     close(reply[0]);
     errno = -result;
     return result;
@@ -153,6 +160,44 @@ static long ask(const unsigned char *request, size_t len, int first, int second)
 // A request begins with its sender, here 0. A signed number is doubled, and has seven bits to a byte.
 #define ASK(first, second, ...) ask((unsigned char[]){0, __VA_ARGS__}, sizeof (unsigned char[]){0, __VA_ARGS__}, first, second)
 #define PID(pid) (2 * (pid) & 127) | 128, (2 * (pid) >> 7 & 127) | 128, (2 * (pid) >> 14 & 127) | 128, 2 * (pid) >> 21
+
+#define GATEWAY_SOCKET 8, 0
+#define GATEWAY_CONNECT 8, 2
+
+// Asks the gateway to connect `fd`, and gives the socket that is to take its place, or else `fd`.
+static int ask_gateway(int fd, int port) {
+    struct sockaddr_in address = loopback(port);
+    unsigned char request[5 + sizeof address] = {0, GATEWAY_CONNECT, sizeof address};
+    memcpy(request + 4, &address, sizeof address);
+    request[4 + sizeof address] = 1;
+    given = fd;
+    return ask(request, sizeof request, fd, -1) < 0 && errno != EINPROGRESS ? -1 : given;
+}
+
+static int new_socket(int kind) { return socket(AF_INET, kind, 0); }
+
+// A socket of the host's network, as an exit gives it, that is not connected.
+static int exit_socket(const char *ports) {
+    int fd = new_socket(SOCK_STREAM);
+    // Without namespaces the gateway makes each socket.
+    if (fd < 0 && ASK(-1, -1, GATEWAY_SOCKET, SOCK_STREAM, 0) == 0) fd = given;
+    int outer = ask_gateway(fd, atoi(ports));
+    if (outer < 0 || outer == fd) abort();
+    return outer;
+}
+
+// `ports` are an exit and another port, as in "1:2".
+static long misuse_exit(const char *name, const char *ports) {
+    int fd = exit_socket(ports), other = atoi(strchr(ports, ':') + 1);
+    union padded address = {loopback(other)}, any = {loopback(0)};
+    struct msghdr message = {&address, sizeof address.inet, &(struct iovec){"?", 1}, 1, NULL, 0, 0};
+    if (!strcmp(name, "ask")) return ask_gateway(fd, other);
+    if (!strcmp(name, "connect")) return connect(fd, (void *)&address, sizeof address) && errno != EINPROGRESS ? -1 : 0;
+    if (!strcmp(name, "fast-open")) return sendmsg(fd, &message, MSG_FASTOPEN) < 0 && errno != EINPROGRESS ? -1 : 0;
+    if (!strcmp(name, "defer")) return setsockopt(fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &(int){1}, sizeof(int));
+    if (!strcmp(name, "route")) return setsockopt(fd, IPPROTO_IP, IP_OPTIONS, "\1\1\1\1", 4);
+    return bind(fd, (void *)&any, sizeof any) && errno != EACCES ? -1 : listen(fd, 1);
+}
 
 static int find(const char *path) { return open_at(AT_FDCWD, path, O_PATH); }
 
@@ -173,11 +218,11 @@ static long ask_nonsense(int file) {
     return ASK(file, -1, 0, 0, 0x80, 3);
 }
 
-static long connect_unix(const char *name, int is_abstract) {
+static long connect_unix(const char *name, int is_abstract, int kind) {
     struct sockaddr_un address = {AF_UNIX, ""};
     strncpy(address.sun_path + is_abstract, name, sizeof address.sun_path - 2);
     size_t len = offsetof(struct sockaddr_un, sun_path) + strlen(name) + 1;
-    return connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, len);
+    return connect(socket(AF_UNIX, kind, 0), (void *)&address, len);
 }
 
 // Looks for an absolute path from the root that `..` reaches from any open directory.
@@ -228,6 +273,7 @@ static long attempt(const char *name, char *text) {
     char copy[sizeof secret];
     struct iovec here = {copy, sizeof copy}, there = {secret, sizeof secret};
 #define ON(wanted, ...) if (!strcmp(name, wanted)) return __VA_ARGS__
+    if (!strncmp(name, "exit-", 5)) return misuse_exit(name + 5, text);
     ON("nothing", 0);
     ON("canary", be_canary());
     ON("read", open_at(AT_FDCWD, text, O_RDONLY));
@@ -249,8 +295,9 @@ static long attempt(const char *name, char *text) {
     ON("spoil-held", spoil_held());
     ON("read-parent", read_parent(text));
     ON("climb", climb(text));
-    ON("unix", connect_unix(text, 0));
-    ON("abstract", connect_unix(text, 1));
+    ON("unix", connect_unix(text, 0, SOCK_STREAM));
+    ON("abstract", connect_unix(text, 1, SOCK_STREAM));
+    ON("control", connect_unix(text, 1, SOCK_SEQPACKET));
     ON("datagram", send_datagram(text));
     ON("own-abstract", connect_to_itself());
     ON("own-terminal", open_own_terminal());

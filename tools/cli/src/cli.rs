@@ -10,7 +10,8 @@ use sedge_runtime::{Instance, Without};
 use crate::load::Defines;
 use crate::output::{self, FAILURE, Outcome};
 use crate::{
-    check, debug, doctor, explain, gramine, image, init, load, ps, run, snapshot, syscalls,
+    check, debug, doctor, explain, gramine, image, init, instances, load, ps, run, snapshot,
+    syscalls,
 };
 
 const EXIT_STATUS: &str = "Exit status: the guest's own; 128+N if signal N ended it; 125 for an \
@@ -33,7 +34,7 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Run the program that a manifest describes
-    Run(run::RunArgs),
+    Run(Box<run::RunArgs>),
     /// Run a command without a manifest: system directories read-only, a private /tmp, no network
     Exec(Box<crate::exec::Args>),
     /// Run a command once, and write a manifest that gives it what it used
@@ -41,7 +42,7 @@ enum Command {
     /// Save a running instance to a file, or show what such a file holds
     Snapshot(snapshot::Args),
     /// Start a copy of a saved instance
-    Restore(run::RestoreArgs),
+    Restore(Box<run::RestoreArgs>),
     /// List what a guest has added, changed and removed in the overlays of a store
     Diff(crate::changes::diff::Args),
     /// Make the changes that a store holds in the host's directories
@@ -79,9 +80,27 @@ enum Command {
         trace: PathBuf,
     },
     /// List your running instances and their processes, with host pids
-    Ps {
-        /// Only this one, by its name or the start of its id
-        instance: Option<String>,
+    Ps(ps::Args),
+    /// Start another program in a running instance, behind the same wall
+    Enter(instances::EnterArgs),
+    /// Print what a detached instance has written
+    Logs {
+        /// Go on until the instance ends
+        #[arg(short, long)]
+        follow: bool,
+        /// Its name or the start of its id, as `sedge ps --all` shows them
+        instance: String,
+    },
+    /// Wait until an instance has ended, and exit with its status
+    Wait {
+        /// Its name or the start of its id, as `sedge ps --all` shows them
+        instance: String,
+    },
+    /// Remove the output and the report of detached instances that have ended
+    Rm {
+        /// Their names or the starts of their ids, as `sedge ps --all` shows them
+        #[arg(required = true)]
+        instances: Vec<String>,
     },
     /// End an instance: SIGTERM to its processes, then SIGKILL
     Stop {
@@ -137,12 +156,20 @@ pub fn main(args: Vec<OsString>) -> i32 {
 
 fn dispatch(cli: Cli) -> Outcome<i32> {
     let without = cli.insecure_without.unwrap_or_default();
+    if let Command::Ps(_)
+    | Command::Logs { .. }
+    | Command::Wait { .. }
+    | Command::Rm { .. }
+    | Command::Stop { .. } = cli.command
+    {
+        Instance::sweep();
+    }
     match cli.command {
-        Command::Run(args) => return run::run(args, without),
+        Command::Run(args) => return run::run(*args, without),
         Command::Exec(args) => return crate::exec::command(*args, without),
         Command::Init(args) => return init::command(&args),
         Command::Debug(args) => return debug::command(&args),
-        Command::Restore(args) => return run::restore(args, without),
+        Command::Restore(args) => return run::restore(*args, without),
         Command::Snapshot(args) => snapshot::command(args)?,
         Command::Diff(args) => crate::changes::diff::command(&args)?,
         Command::Apply(args) => crate::changes::apply::command(&args)?,
@@ -154,7 +181,11 @@ fn dispatch(cli: Cli) -> Outcome<i32> {
             output::write(output.as_deref(), rendered.text().as_bytes())?;
         }
         Command::Explain { views, trace } => explain::command(&trace, &views)?,
-        Command::Ps { instance } => ps::list(instance.as_deref())?,
+        Command::Ps(args) => ps::list(&args)?,
+        Command::Enter(args) => return instances::enter(args),
+        Command::Logs { follow, instance } => instances::logs(&instance, follow)?,
+        Command::Wait { instance } => return instances::wait(&instance),
+        Command::Rm { instances } => instances::remove(&instances)?,
         Command::Stop { timeout, instance } => {
             Instance::find(&instance)?.stop(Duration::from_secs(timeout.into()))?
         }

@@ -90,11 +90,15 @@ pub fn tell(message: impl Display) {
 pub fn print_report(report: Report) {
     match report {
         Report::Started(_) => {}
+        Report::Detached(id) => _ = write(None, format!("{id}\n").as_bytes()),
         Report::Failed(error) => _ = Failed::from(error).report("sedge", FAILURE),
         Report::Notice(notice) => {
             let prefix = match notice {
                 Notice::Manifest(_) | Notice::Backtrace(_) => "",
-                Notice::WallTime | Notice::Crash(_) | Notice::TooManyCrashes => "sedge: ",
+                Notice::Limit(_)
+                | Notice::Refused(_)
+                | Notice::Crash(_)
+                | Notice::TooManyCrashes => "sedge: ",
                 Notice::SnapshotFailed(_) | Notice::SnapshotChanged => "sedge: error: ",
                 _ => "sedge: warning: ",
             };

@@ -12,6 +12,7 @@ use sedge_runtime::{Options, Without, exit_code};
 
 use crate::load::{self, Defines};
 use crate::output::{FAILURE, Failed, Outcome, print_report, tell};
+use crate::settings::Settings;
 use crate::{check, explain};
 
 /// The shape of log lines.
@@ -56,6 +57,8 @@ pub struct LaunchArgs {
     pub setup: explain::Setup,
     #[command(flatten)]
     views: explain::Views,
+    #[command(flatten)]
+    pub settings: Settings,
 }
 
 /// With these, Sedge reads the trace itself and writes no log.
@@ -85,6 +88,8 @@ impl LaunchArgs {
             snapshot_to: self.snapshot_to.clone(),
             insecure_share_random_state: self.insecure_share_random_state,
             insecure_without,
+            names_refusals: self.explain,
+            ..self.settings.options()
         }
     }
 

@@ -55,7 +55,7 @@ impl Messages {
             Ok(Message::Report(Report::Notice(notice))) => self.notices.push(notice),
             Ok(Message::Report(Report::Failed(error))) => drop(self.failure.get_or_insert(error)),
             Ok(Message::Ended(status)) => self.status = Some(ExitStatus::from_raw(status)),
-            Err(_) => {}
+            Ok(Message::Report(Report::Detached(_))) | Err(_) => {}
         }
         true
     }

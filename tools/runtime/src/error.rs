@@ -56,6 +56,20 @@ pub enum Error {
     /// No instance has this name or id.
     #[error("no running instance is called {0:?}; `sedge ps` lists them")]
     NoSuchInstance(String),
+    /// A running instance has the name that a new one is to have.
+    #[error("an instance called {0:?} is running; stop it, or choose another name")]
+    NameTaken(String),
+    /// No detached instance has had this name or id.
+    #[error(
+        "no output is kept of an instance called {0:?}; it is kept under --detach, and `sedge ps --all` lists those"
+    )]
+    NoSuchRecord(String),
+    /// The instance with this name has ended, or was killed, before it answered.
+    #[error("instance {0:?} has ended")]
+    Ended(String),
+    /// The settings contradict each other.
+    #[error("{0}")]
+    Settings(String),
     /// The name, and the ids of the instances that it fits.
     #[error("{0:?} could be any of {ids}; give one id", ids = .1.join(", "))]
     AmbiguousInstance(String, Vec<String>),

@@ -33,6 +33,16 @@ pub fn fork() -> io::Result<Option<Pid>> {
     }
 }
 
+/// Like `fork`, with more flags. The process has one thread.
+pub fn clone(flags: i32) -> io::Result<Option<Pid>> {
+    // SAFETY: with one thread, the child inherits no held lock. The C library keeps the parent's
+    // thread id there, but uses that only for threads and their locks, of which the child has none.
+    match unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0, 0, 0, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid as i32)),
+    }
+}
+
 pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     // SAFETY: the flags are those of namespaces, and leave the fds as they are.
     unsafe { rustix::thread::unshare_unsafe(flags) }
@@ -148,6 +158,16 @@ pub fn pal_fd(fd: impl Into<OwnedFd>) -> HostFd {
     unsafe { HostFd::adopt(fd.into().into_raw_fd()) }
 }
 
+pub fn borrow(fd: &HostFd) -> BorrowedFd<'_> {
+    // SAFETY: a `HostFd` is open for as long as it lives.
+    unsafe { BorrowedFd::borrow_raw(fd.number()) }
+}
+
+pub fn owned(fd: HostFd) -> OwnedFd {
+    // SAFETY: its owner gives it up.
+    unsafe { OwnedFd::from_raw_fd(std::mem::ManuallyDrop::new(fd).number()) }
+}
+
 pub fn status(task: Pid) -> Option<TaskStatus> {
     TaskStatus::read(HostTask::process(pal_pid(task))).ok()
 }
@@ -176,6 +196,15 @@ pub fn children_of(process: Pid) -> Vec<Pid> {
     let lists = threads.into_iter().flatten().flatten();
     let text: String =
         lists.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
+    pids_in(&text)
+}
+
+/// Of a process with one thread. It misses none, since only the caller can take one off the list.
+pub fn own_children() -> Vec<Pid> {
+    pids_in(&fs::read_to_string("/proc/thread-self/children").unwrap_or_default())
+}
+
+fn pids_in(text: &str) -> Vec<Pid> {
     text.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }
 
@@ -196,4 +225,13 @@ pub fn kill_descendants() {
             let _ = rustix::process::waitpid(Some(child), any_child);
         }
     }
+}
+
+/// Copies to stderr what a pipe that does not block holds now. Returns whether more may come.
+pub fn relay(pipe: impl Read) -> bool {
+    const LARGEST_PIPE: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    let is_at_end = pipe.take(LARGEST_PIPE).read_to_end(&mut bytes).is_ok() && bytes.is_empty();
+    let _ = io::Write::write_all(&mut io::stderr(), &bytes);
+    !is_at_end
 }

@@ -18,10 +18,10 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `command`, `child` | Start the `sedge` executable, and talk to it. |
-//! | `launch` | The front, the supervisor, the reaper and the first process. |
-//! | `wall`, `snapshot`, `crash`, `container` | What those do besides running the guest. |
+//! | `launch` | The front, the supervisor, the reaper, the usher and the first process. |
+//! | `wall`, `gateway`, `quota`, `snapshot`, `crash`, `container` | What those do besides running the guest. |
 //! | `instance`, `guest_tree` | An instance's directories and its mounts, seen from outside. |
-//! | `report`, `error`, `host`, `text` | Shared types, and host calls. |
+//! | `control`, `report`, `ending`, `error`, `host`, `rights`, `text` | Shared types, and host calls. |
 
 #![warn(missing_docs)]
 
@@ -29,23 +29,31 @@ pub mod changes;
 mod child;
 mod command;
 mod container;
+mod control;
 mod crash;
+mod ending;
 mod error;
+mod gateway;
 mod guest_tree;
 mod host;
 pub mod image;
 mod instance;
 mod launch;
+mod quota;
 mod report;
+mod rights;
 pub mod snapshot;
 mod text;
 mod wall;
 
 pub use child::Child;
 pub use command::Command;
+pub use control::Entry;
+pub use ending::{Ending, Reason, Refusal, Refused, Usage};
 pub use error::{Error, Result};
+pub use gateway::is_public;
 pub use guest_tree::{GuestTree, Place};
-pub use instance::{Instance, Process};
+pub use instance::{Instance, Process, Record, Visit};
 pub use launch::{LogFormat, Options, exit_code};
 pub use report::Notice;
 pub use sedge_manifest as manifest;
@@ -57,7 +65,7 @@ pub use wall::Without;
 /// The guest's processes execute the calling program again. So that must be linked as `tools/cli` is,
 /// have the PAL's allocator and its feature `builtins`, and answer `--resume-checkpoint`. Other programs use [`Command`].
 pub mod launcher {
-    pub use crate::launch::{Launcher, SERVE_ARGUMENT, Start, note_caller, serve};
+    pub use crate::launch::{Launcher, SERVE_ARGUMENT, Start, attend, note_caller, serve};
     pub use crate::report::{Report, Reporter};
     pub use crate::wall::{HostSupport, Layers, examine_host};
 }

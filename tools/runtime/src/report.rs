@@ -7,6 +7,7 @@ use sedge_manifest::Diagnostic;
 use sedge_manifest::path::quote;
 use serde::{Deserialize, Serialize};
 
+use crate::ending::{Reason, Refusal};
 use crate::error::Error;
 
 /// Is called in whichever process or thread has something to tell. Those fork, so it takes no lock.
@@ -18,6 +19,8 @@ pub type Reporter = &'static (dyn Fn(Report) + Sync);
 pub enum Report {
     /// The wall is up, and the instance is listed in this directory.
     Started(OsString),
+    /// The instance with this id has started, and goes on in the background.
+    Detached(String),
     /// Something that the user should hear of.
     Notice(Notice),
     /// A failure in another process than the front. The status will be 125.
@@ -39,8 +42,10 @@ pub enum Notice {
     UnwritableSource(OsString),
     /// This directory, which held the `tmpfs` mounts, was removed under the guest.
     StorageRemoved(OsString),
-    /// The instance is killed for `sedge.limits.wall_time`.
-    WallTime,
+    /// The instance is killed for this limit.
+    Limit(Reason),
+    /// The gateway has refused something for the first time.
+    Refused(Refusal),
     /// A process died of a fault. Its [`Self::Backtrace`] follows.
     Crash(String),
     /// One line for each frame.
@@ -70,9 +75,17 @@ impl fmt::Display for Notice {
                  SEDGE_RUNTIME_DIR to a tmpfs that nothing clears, or allow user namespaces",
                 quote(path)
             ),
-            Self::WallTime => {
-                f.write_str("the instance has reached sedge.limits.wall_time, and is killed")
+            Self::Limit(limit) => {
+                let (key, option) = match limit {
+                    Reason::Memory => ("memory", "memory"),
+                    Reason::Cpus => ("cpus", "cpus"),
+                    Reason::Processes => ("processes", "processes"),
+                    Reason::OverlaySize => ("overlay_size", "overlay-size"),
+                    _ => ("wall_time", "timeout"),
+                };
+                write!(f, "the instance has reached sedge.limits.{key} (--{option}), and is killed")
             }
+            Self::Refused(refusal) => refusal.fmt(f),
             Self::Crash(text) | Self::Backtrace(text) => f.write_str(text),
             Self::TooManyCrashes => {
                 f.write_str("further crashes in this instance are not reported")

@@ -45,6 +45,12 @@ pub(crate) fn set_type(record: &mut [u8], mode: u32) {
     }
 }
 
+pub(crate) fn set_inode(record: &mut [u8], inode: u64) {
+    if let Ok((head, _)) = Dirent::mut_from_prefix(record) {
+        head.inode = inode.into();
+    }
+}
+
 /// Cuts `bytes` into its records.
 pub(crate) fn records(mut bytes: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
     core::iter::from_fn(move || {

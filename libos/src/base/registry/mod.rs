@@ -5,6 +5,7 @@
 //! anything here, so every index that is read from it is checked.
 
 mod annex;
+mod board;
 mod programs;
 mod record;
 mod tracees;
@@ -17,6 +18,7 @@ use zerocopy::FromBytes;
 
 use self::annex::{Annex, Roles};
 pub(crate) use self::annex::{Role, Table};
+pub use self::board::Board;
 pub(crate) use self::record::{GuestLimit, Member, Record};
 use self::record::{IdPair, MAX_PROCESSES, pack};
 use self::tracees::Answer;
@@ -40,6 +42,7 @@ const NOT_STARTED: HostPid = HostPid::from_raw(-1);
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Registry {
+    pub board: Board,
     /// How many ids have been tried.
     counter: AtomicU64,
     /// Forks wait until this time on the monotonic clock, or until it is cleared.
@@ -85,6 +88,7 @@ pub struct Registry {
 }
 
 sedge_pal::shareable!(Registry {
+    board,
     counter,
     forks_held_until,
     mounts_with_programs,
@@ -333,17 +337,37 @@ impl Registry {
             self.records[..limit].iter().position(is_claimed)
         };
         let index = claim().or_else(|| self.remove_vanished().then(claim)?);
-        let index =
-            index.ok_or_else(|| EAGAIN.because("the instance has as many processes as it may"))?;
+        let index = index.ok_or_else(|| self.refuse_process())?;
         self.records_used.fetch_max(index as u32 + 1, SeqCst);
         let record = &self.records[index];
         record.other_threads.store(0, Relaxed);
-        record.has_dumped.store(0, Relaxed);
+        record.fatal_status.store(0, Relaxed);
         record.has_unlike_threads.store(0, Relaxed);
         self.clear_annex(index);
         let pid = self.allocate(|pid| Holder { host_tid: HostPid::NONE, index, pid });
         record.ids.set(pid.map_or(FREE, |pid| (pid, unborn)));
         Ok(Member { pid: pid?, host: HostPid::NONE, index, record })
+    }
+
+    #[cold]
+    pub(crate) fn refuse_process(&self) -> Errno {
+        self.board.note_refused_process();
+        EAGAIN.because("the instance has as many processes and threads as it may")
+    }
+
+    /// How many processes and threads there are, with those that are being made. It may count too many
+    /// threads in a process that was killed, unless it `looks` at the host.
+    pub(crate) fn task_count(&'static self, looks: bool) -> u64 {
+        let of = |process: Member| match process.record.other_threads.load(SeqCst) {
+            1.. if looks
+                && process.host.is_some()
+                && pal::process::remote::has_ended(process.host) =>
+            {
+                1
+            }
+            others => 1 + u64::from(others),
+        };
+        self.born_and_unborn().map(of).sum()
     }
 
     /// Both the parent and the child say this, since either may run first. The child's record is

@@ -50,8 +50,9 @@ pub(crate) struct Record {
     /// Not zero once it has executed a program.
     pub has_executed: AtomicU32,
     pub is_undumpable: AtomicU32,
-    /// Not zero if it has left a core file, which the host knows nothing of.
-    pub has_dumped: AtomicU32,
+    /// Its wait status, if the LibOS has ended it by a signal. The host knows of no core file, and
+    /// shows this only to the parent.
+    pub fatal_status: AtomicU32,
     /// Its first thread's.
     pub credentials: SharedCredentials,
     /// How many threads it has besides.
@@ -148,7 +149,7 @@ sedge_pal::shareable!(Record {
     parent_thread,
     has_executed,
     is_undumpable,
-    has_dumped,
+    fatal_status,
     credentials,
     other_threads,
     has_unlike_threads,

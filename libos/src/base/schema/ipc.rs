@@ -1,6 +1,9 @@
-//! System V message queues and segments. They live in files of the instance's shared directory,
+//! System V objects and POSIX message queues. They live in files of the instance's shared directory,
 //! which a snapshot copies byte for byte, so their modules work on these very types.
 
+use alloc::collections::BTreeMap;
+
+use crate::base::owners::Owners;
 use crate::base::prelude::*;
 
 abi_struct! {
@@ -64,4 +67,98 @@ pub(crate) struct Segment {
     pub detached: i64,
     pub creator: Pid,
     pub last_user: Pid,
+}
+
+/// A process that an object remembers. A restore gives it its new host id.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ProcessId {
+    pub pid: Pid,
+    pub host: HostPid,
+}
+
+flags! { OperationFlags: u16 { IPC_NOWAIT, SEM_UNDO = 0x1000 } }
+
+abi_struct! {
+    /// Linux's `struct sembuf`.
+    #[derive(Serialize, Deserialize)]
+    SemaphoreOperation { sem_num: u16, sem_op: i16, sem_flg: OperationFlags }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Semaphore {
+    pub value: u16,
+    pub last_user: Pid,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Progress {
+    Blocked(SemaphoreOperation),
+    Ended(Result<()>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SemaphoreWaiter {
+    pub process: ProcessId,
+    pub tid: Pid,
+    pub operations: Vec<SemaphoreOperation>,
+    pub progress: Progress,
+}
+
+/// What is added to each semaphore when a process ends.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SemaphoreUndo {
+    pub process: ProcessId,
+    pub adjustments: BTreeMap<u16, i16>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SemaphoreSet {
+    pub semaphores: Vec<Semaphore>,
+    pub operated: i64,
+    pub waiters: Vec<SemaphoreWaiter>,
+    pub undos: Vec<SemaphoreUndo>,
+}
+
+/// What an fd knows of its POSIX queue.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct OpenQueue {
+    pub id: u64,
+    pub rights: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct QueueNames {
+    pub next_id: u64,
+    pub ids: BTreeMap<Vec<u8>, u64>,
+    /// The queues that have lost their names, and go when their last fd has.
+    pub removed: Vec<u64>,
+    /// For each queue, the user whose `RLIMIT_MSGQUEUE` it counts against, and with how many bytes.
+    pub charges: BTreeMap<u64, (u32, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PosixQueue {
+    pub owners: Owners,
+    pub capacity: usize,
+    pub longest: usize,
+    /// With their priorities, in the order of delivery.
+    pub messages: Vec<(u32, Vec<u8>)>,
+    /// The process of each thread that is waiting for a message.
+    pub receivers: Vec<ProcessId>,
+    pub registration: Option<QueueRegistration>,
+    /// That of its inode, which has nothing to do with its messages.
+    pub size: i64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum QueueNotice {
+    Silent,
+    Signal { signal: i32, value: u64 },
+    Cookie { socket: u64, cookie: [u8; 32] },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct QueueRegistration {
+    pub process: ProcessId,
+    pub notice: QueueNotice,
 }

@@ -125,3 +125,49 @@ pub(crate) enum SocketState {
         is_shut: bool,
     },
 }
+
+/// The host object of the kind `inotify instance` is a list of these.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct InotifyWatch {
+    pub number: i32,
+    pub mask: u32,
+    pub inode: u32,
+}
+
+/// The host object of the kind `pseudo-terminal`.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum PtyEnd {
+    Master(Pty),
+    /// With the index of its master's description.
+    Slave(u32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pty {
+    /// Its name in `/dev/pts`, and the permissions there.
+    pub index: u32,
+    pub permissions: u32,
+    /// The kernel's `struct termios` and `struct winsize`.
+    pub modes: [u32; 9],
+    pub window: [u16; 4],
+    pub is_locked: bool,
+    pub is_exclusive: bool,
+    pub has_packets: bool,
+    /// Whether its slave has been open, and is no more.
+    pub has_hung_up: bool,
+    /// What the slave has yet to read, and what the master has.
+    pub input: Vec<u8>,
+    pub output: Vec<u8>,
+    /// The session that it controls, and its foreground group. Each is 0 if there is none.
+    pub session: Pid,
+    pub foreground: Pid,
+}
+
+/// The subsystem `aio contexts` is a list of these, with a gap for each unused index.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AioContext {
+    pub id: u64,
+    pub capacity: u32,
+    /// Those that the guest has yet to take, each a `struct io_event`.
+    pub events: Vec<[u64; 4]>,
+}

@@ -165,11 +165,16 @@ impl<'de> de::Deserializer<'de> for &mut Tracer {
     }
 
     serde::forward_to_deserialize_any! {
-        i128 u128 f32 f64 char str bytes byte_buf unit unit_struct identifier ignored_any
+        i128 u128 f32 f64 char str bytes byte_buf unit_struct identifier ignored_any
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
         Err(de::Error::invalid_type(de::Unexpected::Other("a kind that is not traced"), &visitor))
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
+        self.shape = "()".into();
+        visitor.visit_unit()
     }
 
     fn is_human_readable(&self) -> bool {
@@ -286,6 +291,13 @@ fn the_current_version_keeps_its_layout() {
     tracer.trace::<schema::PipeEnd>("the host object `pipe`");
     tracer.trace::<schema::Socket>("the host object `socket`");
     tracer.trace::<schema::TimerFd>("the host object `timerfd`");
+    tracer.trace::<Vec<schema::InotifyWatch>>("the host object `inotify instance`");
+    tracer.trace::<schema::PtyEnd>("the host object `pseudo-terminal`");
+    tracer.trace::<schema::OpenQueue>("the kind `message queue`");
+    tracer.trace::<schema::QueueNames>("the value in the file mq");
+    tracer.trace::<schema::PosixQueue>("the value in a file mq.ID");
+    tracer.trace::<schema::IpcObject<schema::SemaphoreSet>>("the value in a file sem.ID");
+    tracer.trace::<Vec<Option<schema::AioContext>>>("the subsystem `aio contexts`");
     tracer.trace::<Vec<schema::Watch>>("the subsystem `signalfd`");
     tracer.trace::<schema::Registrations>("the subsystem `epoll`");
     tracer.trace::<schema::Keys>("the subsystem `encrypted`");

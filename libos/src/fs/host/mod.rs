@@ -15,7 +15,6 @@ use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::guest::Sink;
 
 use self::beneath::{is_refused_write, refuse_write};
-use crate::base::abi::dirent::{parse_record, records};
 use crate::base::caller::Caller;
 use crate::base::config::{Config, MountSpec};
 use crate::base::owners::Owners;
@@ -26,7 +25,7 @@ use crate::vfs::owners::{give_guest_owners_extended, overriding, unlinking};
 use crate::vfs::{
     Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Followed, Intent, Link,
     MountInfo, Mutability, New, Origin, PathLimits, Resolved, Step, TO_DIRECTORY, VirtualPath,
-    give_guest_owners, guest_path, has,
+    entries_of, give_guest_owners, guest_path, has,
 };
 
 const ST_NOSYMFOLLOW: u64 = 0x2000;
@@ -55,20 +54,6 @@ pub(crate) fn opened(host: HostFd, origin: Origin, path: &[u8]) -> File {
 /// Fails as Linux does if `how` would write to a file of a read-only mount.
 pub(super) fn check_open(config: &Config, file: &File, how: OpenHow) -> Result<()> {
     if is_refused_write(config, file, how) { refuse_write(&file.host, how) } else { Ok(()) }
-}
-
-/// The rest of an open directory's entries.
-pub(crate) fn entries_of(directory: &HostFd) -> Result<Vec<DirEntry>> {
-    let (mut entries, mut bytes) = (Vec::new(), vec![0; 16 << 10]);
-    while let len @ 1.. = directory.read_entries(Sink::own(&mut bytes))? {
-        let parsed = records(&mut bytes[..len]).filter_map(|record| parse_record(record));
-        entries.extend(parsed.map(|(name, inode, mode)| DirEntry {
-            name: name.to_vec(),
-            inode,
-            mode,
-        }));
-    }
-    Ok(entries)
 }
 
 /// The extended attributes that a guest can set. The host's security labels are the host's to give.

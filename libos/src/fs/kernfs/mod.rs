@@ -25,7 +25,7 @@ use super::host::devices::HostDevices;
 use crate::base::accessor::Accessor;
 use crate::base::caller::Caller;
 use crate::base::config::MountSpec;
-use crate::base::path::{base_name, join, strip_directory};
+use crate::base::path::{join, strip_directory};
 use crate::base::prelude::*;
 use crate::base::text;
 use crate::objects::host::HostFile;
@@ -253,8 +253,10 @@ impl FileSystem for Kernfs {
 
     fn statfs(&self, _: &dyn Caller, dentry: &Dentry) -> Result<Statfs> {
         const VALID_AND_RELATIME: u64 = 0x1020;
-        let name = base_name(&path_of(dentry)?.path);
-        let submount = self.submount.filter(|(find, _)| find().is_some_and(|it| it.path == name));
+        let path = &path_of(dentry)?.path;
+        let is_it =
+            |it: MountInfo| path.strip_suffix(it.path).is_some_and(|rest| rest.ends_with(b"/"));
+        let submount = self.submount.filter(|(find, _)| find().is_some_and(is_it));
         Ok(Statfs {
             magic: submount.map_or(self.magic, |(_, magic)| magic).cast_unsigned(),
             block_size: 4096,

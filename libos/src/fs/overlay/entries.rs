@@ -11,7 +11,8 @@ use super::mount::{Mount, Node, Side};
 use super::records::{Inode, has_other_names};
 use crate::base::path::split_first;
 use crate::base::prelude::*;
-use crate::fs::host::{HostFs, entries_of};
+use crate::fs::host::HostFs;
+use crate::vfs::entries_of;
 use crate::vfs::{Dentry, Entry, File, FileSystem, New};
 
 const NOW: Timespec = Timespec { seconds: 0, nanoseconds: libc::UTIME_NOW };

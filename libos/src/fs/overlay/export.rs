@@ -16,7 +16,7 @@ use crate::base::config::{Config, MountSpec};
 use crate::base::inode_table::InodeTable;
 use crate::base::owners::{Owners, file_capabilities};
 use crate::base::prelude::*;
-use crate::fs::host::entries_of;
+use crate::vfs::entries_of;
 
 /// Each entry has its whole path, so a tree's cost grows with the square of its depth.
 const LONGEST_PATH: usize = 32 << 10;

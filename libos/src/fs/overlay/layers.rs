@@ -13,7 +13,7 @@ use crate::base::inode_table::InodeTable;
 use crate::base::path::{split_last, strip_directory};
 use crate::base::prelude::*;
 use crate::base::text::{decimal, digest};
-use crate::fs::host::entries_of;
+use crate::vfs::entries_of;
 
 /// The option of a mount that tells its records from those of other overlays.
 pub const NUMBER: &str = "number";
@@ -71,9 +71,9 @@ impl Layers {
         Ok((this, own))
     }
 
-    /// What the guest sees as `st_dev`. No file system of the host's has so high a minor number.
+    /// What the guest sees as `st_dev`.
     pub fn device(&self) -> u64 {
-        libc::makedev(0, 0xf_0000 + self.number)
+        device(self.number)
     }
 
     /// The guest's numbers are even for lower inodes, and odd for upper ones.
@@ -85,6 +85,16 @@ impl Layers {
     pub fn listed_number(&self, inode: u64) -> u64 {
         self.lower_number((self.lower_device, inode))
     }
+}
+
+/// No file system of the host's has so high a minor number.
+fn device(number: u32) -> u64 {
+    libc::makedev(0, 0xf_0000 + number)
+}
+
+/// The device and inode of a file in an overlay's upper tree, unless it stands for a lower one.
+pub(crate) fn upper_identity(spec: &MountSpec, inode: u64) -> Option<(u64, u64)> {
+    Some((device(decimal(spec.options.get(NUMBER)?)?), upper_number(inode)))
 }
 
 pub(super) fn upper_number(inode: u64) -> u64 {

@@ -8,8 +8,9 @@ use sedge_pal::time::clock::Timespec;
 use super::index::{Index, Xattrs};
 use crate::base::config::{Config, LowerSpec};
 use crate::base::prelude::*;
-use crate::fs::host::{entries_of, guest_xattrs};
+use crate::fs::host::guest_xattrs;
 use crate::vfs::DirEntry;
+use crate::vfs::entries_of;
 
 /// Its paths start at its root, whose own is empty. A link on the way is `ELOOP`, and none is followed.
 #[derive(Serialize, Deserialize)]

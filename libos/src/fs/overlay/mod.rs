@@ -28,6 +28,7 @@ pub(crate) use self::filesystem::OverlayFs;
 pub use self::import::CONCEALED;
 pub(crate) use self::import::{restore, save, start};
 pub use self::layers::NUMBER;
+pub(crate) use self::layers::upper_identity;
 pub use self::lower::Lower;
 pub(crate) use self::mappings::Remapped;
 pub(crate) use self::mount::Superblock;

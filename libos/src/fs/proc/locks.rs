@@ -54,8 +54,19 @@ fn owner(task: &Task, line: &[u8]) -> (i32, Pid) {
     (host, if host > 0 { task.registry().guest_pid(HostPid::from_raw(host)) } else { 0 })
 }
 
-/// Writes a line of the host's list of locks with the guest's pid.
+/// Writes a line of the host's list of locks with the guest's pid, and the numbers that its file shows.
 pub(super) fn push_lock(task: &Task, out: &mut Text, line: &[u8]) {
-    let (host, guest) = owner(task, line);
-    out.push_replacing(line, pid_column(line), if host < 0 { host } else { guest });
+    let ((host, guest), column, mut with_pid) =
+        (owner(task, line), pid_column(line), Text::default());
+    with_pid.push_replacing(line, column, if host < 0 { host } else { guest });
+    let file = text::words(line).nth(column + 1).and_then(|word| {
+        let (device, inode) = word.split_at(word.iter().rposition(|&byte| byte == b':')?);
+        Some(crate::vfs::numbers::shown(task, (text::device(device)?, text::decimal(&inode[1..])?)))
+    });
+    match file.map(|(device, inode)| {
+        format!("{:02x}:{:02x}:{inode}", libc::major(device), libc::minor(device))
+    }) {
+        Some(file) => out.push_replacing(with_pid.0.trim_ascii_end(), column + 1, file),
+        None => out.push(&with_pid.0),
+    }
 }

@@ -177,8 +177,10 @@ impl<'a> Mapping<'a> {
         let mapped = filesystems.find_map(|(mount, filesystem)| {
             filesystem.mapped_file(task, Origin::of_mount(mount), self.name, self.inode)
         });
-        let (device, inode) = match mapped.as_ref().map(|file| file.identity) {
-            Some((device, inode)) => {
+        let own = || Some((text::device(self.device)?, self.inode)).filter(|_| self.inode != 0);
+        let (device, inode) = match mapped.as_ref().map(|file| file.identity).or_else(own) {
+            Some(identity) => {
+                let (device, inode) = vfs::numbers::shown(task, identity);
                 (format!("{:02x}:{:02x}", libc::major(device), libc::minor(device)).into(), inode)
             }
             None => (self.device.into(), self.inode),

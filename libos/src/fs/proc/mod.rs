@@ -3,6 +3,7 @@
 mod ended;
 mod fds;
 pub(crate) mod locks;
+mod machine;
 mod map_query;
 mod maps;
 pub(crate) mod mounts;
@@ -25,7 +26,7 @@ use crate::base::text::{self, Text};
 use crate::objects::ipc;
 use crate::process::Task;
 
-const OWN_FILES: Names = Names("cmdline mounts net self sys sysvipc thread-self");
+const OWN_FILES: Names = Names("cgroups cmdline mounts net self sys sysvipc thread-self");
 
 /// The caller's `/proc/self/maps`, whatever is mounted at `/proc`.
 pub(crate) fn own_maps(task: &Task) -> Result<Vec<u8>> {
@@ -48,6 +49,10 @@ fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
         // The host's would name its disks.
         ["cmdline"] => Item::text(|| Ok("\n")),
         ["swaps"] => Item::text(swaps),
+        ["meminfo"] => Item::text(|| machine::memory(task)),
+        ["cpuinfo"] => Item::text(|| machine::processors(task)),
+        ["stat"] => Item::text(|| machine::statistics(task)),
+        ["cgroups"] => Item::text(|| Ok(super::sys::cgroup::CONTROLLERS)),
         ["loadavg"] => Item::text(|| load_average(task)),
         ["locks"] => Item::text(|| locks::list(task)),
         ["sys", ref rest @ ..] => sysctl::find(task, rest)?.into_attribute(),

@@ -38,8 +38,11 @@ fn collect(
     let (root, mount) = (&anchor.dentry, anchor.dentry.origin().mount);
     if let (Some(index), Some(spec)) = (mount.filter(|_| mount != outer), root.mount(task)) {
         let access = if root.is_read_only(task) { "ro" } else { "rw" };
-        let (own_device, mut id, mut parent) =
-            (root.stat(task)?.device, id(index), id(outer.unwrap_or(index)));
+        let (own_device, mut id, mut parent) = (
+            crate::vfs::numbers::shown(task, root.stat(task)?.identity()).0,
+            id(index),
+            id(outer.unwrap_or(index)),
+        );
         for MountInfo { path, filesystem, device, is_noexec } in
             root.filesystem(task).describe(root)
         {

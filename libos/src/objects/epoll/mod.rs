@@ -1,6 +1,7 @@
 //! The epoll calls. A guest's epoll is a host epoll, and its events go straight to the guest.
 
 pub(crate) mod registrations;
+mod replace;
 mod saving;
 
 use core::fmt::{self, Formatter};
@@ -8,6 +9,7 @@ use core::fmt::{self, Formatter};
 use sedge_pal::file::poll::{EpollChange, EpollEvent, PollTimeout};
 use sedge_pal::time::clock::Timespec;
 
+pub(crate) use self::replace::replace_target;
 use super::host::HostObject;
 use super::signalfd::as_own_thread;
 use crate::base::abi::signal::SigSet;
@@ -105,7 +107,10 @@ fn epoll_ctl(
     let change =
         EpollChange { epoll: &epoll.host, operation: operation.0, target: &target.host, event };
     match operation {
-        Operation::EPOLL_CTL_ADD => registrations::add(task, fd, &change),
+        Operation::EPOLL_CTL_ADD => {
+            target.set_lone(false);
+            registrations::add(task, fd, &change)
+        }
         _ => registrations::alter(task, fd, &change),
     }
 }

@@ -75,9 +75,12 @@ pub(super) fn set_foreground_group(task: &Task, file: &File, group: In<Pid>) -> 
 
 /// A session that has no process in the instance shows as 0.
 pub(crate) fn session(task: &Task, file: &File) -> Result<Pid> {
-    let wanted = file.host.terminal_session()?;
+    file.host.terminal_session().map(|host| guest_session(task, host))
+}
+
+pub(crate) fn guest_session(task: &Task, wanted: HostPid) -> Pid {
     let mut sessions = task.registry().members().map(|member| member.record.session.get());
-    Ok(sessions.find(|&(_, host)| host == wanted).map_or(0, |(guest, _)| guest))
+    sessions.find(|&(_, host)| host == wanted).map_or(0, |(guest, _)| guest)
 }
 
 pub(super) fn open_peer(task: &Task, master: &File, flags: OpenFlags) -> Result<Fd> {

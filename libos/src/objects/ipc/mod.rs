@@ -15,7 +15,7 @@ mod sysv;
 mod table;
 
 use crate::base::prelude::*;
-use crate::base::state::{Outcome, refuse};
+use crate::base::schema::ProcessId;
 use crate::process::Task;
 
 /// Files of `/proc/sys`, each with the numbers in it.
@@ -27,29 +27,23 @@ pub(crate) fn limits(path: &str) -> Option<&'static [u64]> {
     all.find(|(name, _)| *name == path).map(|(_, numbers)| *numbers)
 }
 
-/// A snapshot keeps the files of segments and System V queues, and refuses the other objects.
-pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
-    let mut parts = name.split(|&byte| byte == b'.');
-    let (kind, id) = (parts.next().unwrap_or_default(), parts.next());
-    let is_object = id.is_some_and(|id| id.iter().all(u8::is_ascii_digit));
-    match kind {
-        b"shm" | b"msg" => Ok(true),
-        b"sem" if is_object => refuse("a System V semaphore set cannot be saved"),
-        b"mq" if is_object => refuse("a POSIX message queue cannot be saved"),
-        _ => Ok(false),
-    }
+/// A snapshot keeps the files of every object.
+pub(crate) fn keeps_note(name: &[u8]) -> bool {
+    matches!(name.split(|&byte| byte == b'.').next(), Some(b"shm" | b"msg" | b"sem" | b"mq"))
 }
 
-/// A process that an object remembers.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct ProcessId {
-    pid: Pid,
-    host: HostPid,
+/// Tells the objects of a copy about its processes, once all exist and before any runs.
+pub(crate) fn restore(task: &Task) -> Result<()> {
+    sem::restore(task).and_then(|()| mqueue::restore(task))
 }
 
 impl ProcessId {
     fn of(task: &Task) -> Self {
         Self { pid: task.pid(), host: task.member().host }
+    }
+
+    fn follow_restore(&mut self, task: &Task) {
+        self.host = task.registry().process(self.pid).map_or(HostPid::NONE, |member| member.host);
     }
 
     /// A zombie has ended.

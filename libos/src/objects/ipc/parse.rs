@@ -2,13 +2,12 @@
 
 use serde::de::DeserializeOwned;
 
-use super::mqueue;
-use super::mqueue::notify::Registration;
 use super::msg::MessageFlags;
-use super::semaphore_set::Set;
 use super::sysv::Object;
 use crate::base::prelude::*;
-use crate::base::schema::{MessageQueue, Segment};
+use crate::base::schema::{
+    MessageQueue, PosixQueue, QueueNames, QueueRegistration, Segment, SemaphoreSet,
+};
 use crate::objects::socket::cookies::Cookie;
 
 /// `None` if the bytes are no `T`. Otherwise `change` is applied, and the result must read back.
@@ -37,7 +36,7 @@ pub(crate) fn is_object(kind: u8, bytes: &[u8]) -> bool {
                 queue.body.find(kind, MessageFlags::MSG_COPY);
             }
         }),
-        1 => reread(bytes, |set: &mut Object<Set>| {
+        1 => reread(bytes, |set: &mut Object<SemaphoreSet>| {
             set.body.serve_waiters();
             if let Some(last) = set.body.semaphores.len().checked_sub(1) {
                 set.body.assign(last, 1, 1);
@@ -46,10 +45,10 @@ pub(crate) fn is_object(kind: u8, bytes: &[u8]) -> bool {
             }
         }),
         2 => reread::<Object<Segment>>(bytes, |_| ()),
-        3 => reread(bytes, |queue: &mut mqueue::Queue| {
-            queue.registration.as_ref().map(Registration::summary);
+        3 => reread(bytes, |queue: &mut PosixQueue| {
+            queue.registration.as_ref().map(QueueRegistration::summary);
         }),
-        4 => reread::<mqueue::Names>(bytes, |_| ()),
+        4 => reread::<QueueNames>(bytes, |_| ()),
         _ => reread::<Vec<(u64, Cookie)>>(bytes, |_| ()),
     };
     read.is_some()

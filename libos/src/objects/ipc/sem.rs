@@ -7,13 +7,14 @@ use sedge_pal::time::clock::{self, Timespec};
 use zerocopy::FromZeros;
 
 use super::permissions::{Permissions, READ, WRITE};
-use super::semaphore_set::{HIGHEST_VALUE, Operation, Progress, Set};
+use super::semaphore_set::HIGHEST_VALUE;
 use super::sysv::{Body, ControlArg, GetFlags, Object};
-use super::table::Key;
+use super::table::{Key, Table};
 use super::{ProcessId, now, without_restart};
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
+use crate::base::schema::{Progress, SemaphoreOperation as Operation, SemaphoreSet as Set};
 use crate::objects::store::{Stored, retry};
 use crate::process::Task;
 
@@ -120,6 +121,11 @@ fn semtimedop(
 /// Carries out the operations, or else returns the set, whose waiters the caller has joined.
 fn begin(task: &Task, id: i32, operations: &[Operation]) -> Result<Option<StoredSet>> {
     let mut set = caught_up(task, Object::read(task, id)?)?;
+    if set.body.has_waiter(task) {
+        let Some(result) = set.body.outcome(task) else { return Ok(Some(set)) };
+        set.body.leave(task);
+        return set.commit(task).and(result).map(|()| None);
+    }
     if operations
         .iter()
         .any(|operation| usize::from(operation.sem_num) >= set.body.semaphores.len())
@@ -265,6 +271,16 @@ fn report_limits(task: &Task, to: Out<[i32; 10]>, command: Command) -> Result<i3
         last.1,
     ])?;
     Ok(highest)
+}
+
+pub(super) fn restore(task: &Task) -> Result<()> {
+    for id in Table::read(task, Set::KIND)?.ids() {
+        let Ok(mut set) = Object::<Set>::read(task, id) else { continue };
+        set.body.waiters.iter_mut().for_each(|waiter| waiter.process.follow_restore(task));
+        set.body.undos.iter_mut().for_each(|undo| undo.process.follow_restore(task));
+        set.commit(task)?;
+    }
+    Ok(())
 }
 
 /// `/proc/sysvipc/sem`.

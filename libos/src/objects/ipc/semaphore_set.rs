@@ -8,52 +8,13 @@ use alloc::collections::BTreeMap;
 use super::sysv::Body;
 use super::{ProcessId, now};
 use crate::base::prelude::*;
+use crate::base::schema::{
+    OperationFlags, Progress, Semaphore, SemaphoreOperation as Operation, SemaphoreSet as Set,
+};
+use crate::base::schema::{SemaphoreUndo as Undo, SemaphoreWaiter as Waiter};
 use crate::process::Task;
 
 pub(super) const HIGHEST_VALUE: i32 = 32767;
-
-flags! { OperationFlags: u16 { IPC_NOWAIT, SEM_UNDO = 0x1000 } }
-
-abi_struct! {
-    /// Linux's `struct sembuf`.
-    #[derive(Serialize, Deserialize)]
-    Operation { sem_num: u16, sem_op: i16, sem_flg: OperationFlags }
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Semaphore {
-    pub value: u16,
-    pub last_user: Pid,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Progress {
-    Blocked(Operation),
-    Ended(Result<()>),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Waiter {
-    process: ProcessId,
-    tid: Pid,
-    operations: Vec<Operation>,
-    progress: Progress,
-}
-
-/// What is added to each semaphore when a process ends.
-#[derive(Serialize, Deserialize)]
-struct Undo {
-    process: ProcessId,
-    adjustments: BTreeMap<u16, i16>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Set {
-    pub semaphores: Vec<Semaphore>,
-    pub operated: i64,
-    waiters: Vec<Waiter>,
-    undos: Vec<Undo>,
-}
 
 impl Body for Set {
     const KIND: &str = "sem";
@@ -158,6 +119,13 @@ impl Set {
             operations,
             progress,
         });
+    }
+
+    /// Whether `task` is among the waiters. It is at the start of its call only in a copy.
+    pub fn has_waiter(&self, task: &Task) -> bool {
+        self.waiters
+            .iter()
+            .any(|waiter| waiter.tid == task.tid() && waiter.process == ProcessId::of(task))
     }
 
     /// How the operations that `task` waits for have ended, if they have.

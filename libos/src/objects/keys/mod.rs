@@ -8,10 +8,8 @@ mod search;
 mod transaction;
 mod view;
 
-use crate::base::state::Outcome;
-
 const NOTE: &str = "keys";
 
-pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
-    Ok(name == NOTE.as_bytes())
+pub(crate) fn keeps_note(name: &[u8]) -> bool {
+    name == NOTE.as_bytes()
 }

@@ -7,7 +7,7 @@ use sedge_pal::socket::{Address, Socket, is_datagram};
 
 use super::address::{Family, InAddress, OutAddress, SocketType};
 use super::file::{SocketFile, new_socket};
-use super::{address, credentials, netlink, translate, unix};
+use super::{address, credentials, gateway, netlink, translate, unix};
 use crate::base::abi::{Arg, Call, Show};
 use crate::base::credentials::capabilities::Capability;
 use crate::base::error::unsupported;
@@ -115,7 +115,7 @@ fn admit(family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<()> {
 
 /// Whether such a socket could send to any of the host's, since it need not connect first.
 fn is_unguarded(family: Family, kind: TypeAndFlags) -> bool {
-    family == Family::AF_UNIX && is_datagram(kind.0) && broker::has(Duties::CONNECT)
+    family == Family::AF_UNIX && is_datagram(kind.0) && broker::has(Duties::NO_DATAGRAMS)
 }
 
 fn socket(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<Fd> {
@@ -127,6 +127,7 @@ fn socket(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -
     let on_host = if family == Family::AF_NETLINK { libc::NETLINK_ROUTE } else { protocol.0 };
     let file = new_socket(pal::socket::new(family.0 as u16, kind.0, on_host)?, family, protocol.0);
     own_unnamed(task, &file.host)?;
+    file.set_lone(true);
     task.files().install(file, kind.contains(TypeAndFlags::SOCK_CLOEXEC))
 }
 
@@ -167,7 +168,7 @@ fn bind(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
         (_, body) if is_closed_port(task, &file, body) => {
             Err(EACCES.because("a port below 1024 needs CAP_NET_BIND_SERVICE"))
         }
-        _ => Socket(&file.host).bind(&address),
+        _ => gateway::bind(&file.host, &address),
     }
 }
 
@@ -187,7 +188,11 @@ fn connect(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
     let mut has_begun = false;
     let socket = Socket(&file.host);
     let result = block(task, &file.host, Direction::Send, || {
-        let connect = || destination.reach(task, || socket.connect(&destination.address));
+        let connect = || {
+            destination.reach(task, || {
+                gateway::connect(task, gateway::Held::by_guest(&file), &destination.address)
+            })
+        };
         let result = credentials::act_as(task, Role::Connector, socket, connect);
         has_begun |= matches!(result, Err(EINTR | Errno::ERESTARTSYS));
         result
@@ -204,7 +209,9 @@ fn connect(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
 fn listen(task: &Task, fd: Fd, backlog: i32) -> Result<()> {
     let file = task.file(fd)?;
     let socket = Socket(&file.host);
-    credentials::act_as(task, Role::Listener, socket, || socket.listen(backlog))
+    credentials::act_as(task, Role::Listener, socket, || {
+        gateway::listen(task, gateway::Held::by_guest(&file), backlog)
+    })
 }
 
 fn accept(task: &Task, fd: Fd, peer: Option<OutAddress>, len: InOut<i32>) -> Result<Fd> {
@@ -222,7 +229,12 @@ fn accept4(
     let close_on_exec = flags.known()?.contains(SocketFlags::SOCK_CLOEXEC);
     let (number, mut address) = (task.files().reserve()?, Address::EMPTY);
     let host = block(task, &file.host, Direction::Receive, || {
-        Socket(&file.host).accept(peer.and(Some(&mut address)), flags.0)
+        loop {
+            let host = Socket(&file.host).accept(peer.and(Some(&mut address)), flags.0)?;
+            if !gateway::is_strangers(Socket(&file.host), Socket(&host)) {
+                break Ok(host);
+            }
+        }
     })?;
     if let Some(peer) = peer {
         peer.write(len, &translate::for_guest(task, &file, address)?)?;
@@ -237,7 +249,9 @@ fn shutdown(task: &Task, fd: Fd, how: Shutdown) -> Result<()> {
 
 fn getsockname(task: &Task, fd: Fd, address: OutAddress, len: InOut<i32>) -> Result<()> {
     let file = task.file(fd)?;
-    address.write(len, &translate::for_guest(task, &file, Socket(&file.host).name()?)?)
+    let name = gateway::own_name(task, Socket(&file.host))?;
+    let is_translated = matches!(address::split(&name).0, Family::AF_INET | Family::AF_INET6);
+    address.write(len, &if is_translated { name } else { translate::for_guest(task, &file, name)? })
 }
 
 fn getpeername(task: &Task, fd: Fd, address: OutAddress, len: InOut<i32>) -> Result<()> {

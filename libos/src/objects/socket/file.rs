@@ -3,6 +3,7 @@
 use sedge_pal::socket::Socket;
 
 use super::address::Family;
+use super::gateway::{self, RelayedSocket};
 use super::interfaces::SocketRequest;
 use super::message::MessageFlags;
 use super::netlink::NetlinkSocket;
@@ -34,11 +35,35 @@ impl HostObject for SocketFile {
     const NAME: &str = "socket";
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
-        family(host).filter(|&family| family != Family::AF_NETLINK).map(|_| Self)
+        let is_plain = |&family: &Family| {
+            family != Family::AF_NETLINK && !gateway::is_relayed(Socket(host.host))
+        };
+        family(host).filter(is_plain).map(|_| Self)
     }
 
     fn saving() -> Saving {
         Saving::by::<saving::Sockets>()
+    }
+
+    fn ioctl(&self, task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {
+        ioctl(task, file, code, argument)
+    }
+}
+
+impl HostObject for RelayedSocket {
+    const NAME: &str = "relayed socket";
+    const IS_PLAIN: bool = false;
+
+    fn recognize(host: &Appearance<'_>) -> Option<Self> {
+        (family(host).is_some() && gateway::is_relayed(Socket(host.host))).then_some(Self)
+    }
+
+    fn saving() -> Saving {
+        Saving::by::<saving::Sockets>()
+    }
+
+    fn write(&self, _: &Task, file: &File, from: Buffers, how: Transfer) -> Result<usize> {
+        how.check_stream().and_then(|_| gateway::send(&file.host, None, from))
     }
 
     fn ioctl(&self, task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {
@@ -78,6 +103,8 @@ impl HostObject for NetlinkSocket {
 pub(super) fn new_socket(host: HostFd, family: Family, protocol: i32) -> File {
     if family == Family::AF_NETLINK {
         File::new(host, NetlinkSocket { protocol })
+    } else if gateway::is_relayed(Socket(&host)) {
+        File::new(host, RelayedSocket)
     } else {
         File::new(host, SocketFile)
     }

@@ -142,6 +142,10 @@ fn getsockopt(
         {
             answer(protocol.as_bytes())
         }
+        // The gateway's are none of the guest's business, and sshd takes any for an attack.
+        (Level::SOL_IP, SocketOption(libc::IP_OPTIONS)) if super::settings::is_gateways(socket) => {
+            answer(&[])
+        }
         (Level::SOL_SOCKET, SocketOption::SO_PEERNAME) => {
             let peer = translate::for_guest(task, &file, socket.peer_name()?)?;
             if room()? > peer.bytes().len() { Err(EINVAL) } else { answer(peer.bytes()) }

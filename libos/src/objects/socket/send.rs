@@ -1,11 +1,12 @@
 //! Sending.
 
+use sedge_pal::broker::{self, Duties};
 use sedge_pal::socket::{Address, Socket, Spans};
 
 use super::address::{Family, InAddress, NetlinkAddress};
 use super::control::Outgoing;
 use super::message::{Batch, Header, HeaderArg, MessageFlags};
-use super::{credentials, message, netlink, translate};
+use super::{credentials, gateway, message, netlink, translate};
 use crate::base::abi::{Buffers, InBytes};
 use crate::base::prelude::*;
 use crate::objects::host::timeouts::{Direction, block, was_cut_short};
@@ -88,6 +89,9 @@ pub(crate) fn send(
     control: &[u8],
     flags: MessageFlags,
 ) -> Result<usize> {
+    if broker::has(Duties::LOOPBACK) && file.downcast::<gateway::RelayedSocket>().is_some() {
+        return gateway::send(&file.host, to, data);
+    }
     let destination = to.map(|to| translate::recipient(task, file, to)).transpose()?;
     let to = destination.as_ref().map(|destination| &destination.address);
     netlink::before_sending(task, file)?;

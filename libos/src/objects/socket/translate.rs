@@ -3,7 +3,7 @@
 use sedge_pal::socket::Address;
 
 use super::address::{Destination, Family, split};
-use super::{netlink, unix};
+use super::{gateway, netlink, unix};
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs::File;
@@ -36,13 +36,13 @@ pub(super) fn recipient(task: &Task, file: &File, address: Address) -> Result<De
     })
 }
 
-/// Translates an address that the host has reported.
+/// Translates an address that the host has reported. For an Internet socket it is a peer's.
 #[inline]
 pub(super) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
     match split(&address) {
         (Family::AF_UNIX, body) => Family::AF_UNIX.address(&unix::guest_name(task, body)),
         _ if netlink::is_netlink(file) => netlink::for_guest(task, file, address),
-        _ => Ok(address),
+        _ => Ok(gateway::peer_name(task, pal::socket::Socket(&file.host), address)),
     }
 }
 

@@ -20,7 +20,6 @@ use super::address::{Destination, Family};
 use crate::base::accessor::WRITE;
 use crate::base::path::{before_nul, join};
 use crate::base::prelude::*;
-use crate::base::state::Outcome;
 use crate::base::text::digest;
 use crate::process::Task;
 use crate::vfs;
@@ -42,8 +41,8 @@ fn note_name(key: &[u8]) -> Vec<u8> {
 const NOTE_PREFIX: &[u8] = b"socket.";
 
 /// A snapshot keeps the guest's names.
-pub(crate) fn keeps_note(name: &[u8]) -> Outcome<bool> {
-    Ok(name.starts_with(NOTE_PREFIX))
+pub(crate) fn keeps_note(name: &[u8]) -> bool {
+    name.starts_with(NOTE_PREFIX)
 }
 
 /// Keeps the guest's `sun_path` for as long as the instance lives, and returns its key.

@@ -32,14 +32,12 @@ pub(in crate::snapshot) fn open_all(files: &OpenFiles, restore: &mut Restore<'_>
             }
         }
     }
-    let mut unlinked = Vec::new();
     for (name, all) in &kinds {
         let saver = vfs::saver_named(name)?;
         if !saver.is_per_fd {
             for (saved, fd) in all.iter().zip((saver.restore)(all, restore)?) {
                 fd.control(Control::SetStatusFlags, saved.flags as u64)?;
                 restore.descriptions.insert(saved.index, fd);
-                unlinked.push((saver.link, saved));
             }
         }
     }
@@ -47,9 +45,17 @@ pub(in crate::snapshot) fn open_all(files: &OpenFiles, restore: &mut Restore<'_>
         let mut locks = files.descriptions[index as usize].locks.iter();
         locks.try_for_each(|lock| locks::take(lock, fd, LockCommand::SetOpenFile))?;
     }
-    unlinked.into_iter().try_for_each(|(link, saved)| {
-        link(saved.state, restore.find(FdTarget::Description(saved.index))?, restore)
-    })
+    Ok(())
+}
+
+/// Completes them, once nothing more is done to the files.
+pub(in crate::snapshot) fn link_all(files: &OpenFiles, restore: &Restore<'_>) -> Outcome<()> {
+    for (&index, fd) in &restore.descriptions {
+        if let HostObject::Kind(name, state) = &files.descriptions[index as usize].object {
+            (vfs::saver_named(name)?.link)(state, fd, restore)?;
+        }
+    }
+    Ok(())
 }
 
 fn reopen(inode: &HostFd, flags: i32, offset: i64) -> Outcome<HostFd> {

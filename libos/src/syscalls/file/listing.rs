@@ -1,9 +1,11 @@
 //! Reading directories.
 
 use crate::base::abi::dirent::{NAME_OFFSET, records};
+use crate::base::caller::Caller;
+use crate::base::ownership::Uses;
 use crate::base::prelude::*;
 use crate::process::Task;
-use crate::vfs;
+use crate::vfs::{self, Dentry};
 
 syscalls! { Desc:
     getdents(fd: Fd, buffer: GuestAddr, len: u32);
@@ -22,5 +24,10 @@ fn getdents(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
 }
 
 fn getdents64(task: &Task, fd: Fd, buffer: GuestAddr, len: u32) -> Result<usize> {
-    vfs::read_directory(task, task.listings(), &task.file(fd)?, buffer, len as usize)
+    let file = task.file(fd)?;
+    let len = vfs::read_directory(task, task.listings(), &file, buffer, len as usize)?;
+    if len > 0 && task.ownership().has(Uses::NUMBERS) {
+        vfs::numbers::show_in_listing(task, Dentry::from(file).stat(task)?.device, buffer, len)?;
+    }
+    Ok(len)
 }

@@ -65,6 +65,7 @@ fn lstat(task: &Task, path: PathArg, status: Out<Stat>) -> Result<()> {
 fn fstat(task: &Task, fd: Fd, status: Out<Stat>) -> Result<()> {
     let mut stat = Stat::default();
     Dentry::from(task.file(fd)?).stat_into(task, &mut stat)?;
+    vfs::numbers::show_in(task, &mut stat);
     status.write(&stat)
 }
 
@@ -86,6 +87,7 @@ fn newfstatat(
     flags.known()?;
     let mut stat = Stat::default();
     stat_path(task, directory, path, at, &mut stat)?;
+    vfs::numbers::show_in(task, &mut stat);
     status.write(&stat)
 }
 
@@ -136,7 +138,7 @@ fn statx(
             (stat, fast.origin())
         }))
     });
-    let (stat, origin) = match fast.transpose()? {
+    let (mut stat, origin) = match fast.transpose()? {
         Some(found) if u32::from(found.0.mode) & libc::S_IFMT != libc::S_IFLNK || !at.follows() => {
             found
         }
@@ -149,6 +151,7 @@ fn statx(
             )
         }
     };
+    vfs::numbers::show_in_extended(task, &mut stat);
     status.write(&in_guest_mount(task, stat, origin, mask))
 }
 

@@ -11,6 +11,7 @@ use crate::base::abi::Hex;
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::prelude::*;
 use crate::process::Task;
+use crate::process::share::{self, Processors};
 
 syscalls! { Process:
     sched_yield();
@@ -119,11 +120,24 @@ fn sched_getaffinity(task: &Task, tid: Pid, len: u32, mask: CpuSet) -> Result<u6
     if len == 0 || !len.is_multiple_of(8) {
         return Err(EINVAL);
     }
-    find(task, tid)?.affinity(Sink::guest(mask.0, len as usize))
+    let Some(cpus) = Processors::of(task) else {
+        return find(task, tid)?.affinity(Sink::guest(mask.0, len as usize));
+    };
+    let mut bytes = vec![0; Processors::LONGEST_MASK.min(len as usize)];
+    let len = find(task, tid)?.affinity(Sink::own(&mut bytes))?;
+    let hidden: Vec<_> = share::members(&bytes).skip(cpus.shown.len()).collect();
+    hidden.into_iter().for_each(|cpu| bytes[cpu / 8] &= !(1 << (cpu % 8)));
+    pal::guest::write(mask.0, &bytes[..len as usize]).map(|()| len)
 }
 
 fn sched_setaffinity(task: &Task, tid: Pid, len: u32, mask: CpuSet) -> Result<()> {
-    find_to_change(task, tid)?.set_affinity(Source::guest(mask.0, len as usize))
+    let (thread, given) = (find_to_change(task, tid)?, Source::guest(mask.0, len as usize));
+    let Some(cpus) = Processors::of(task) else { return thread.set_affinity(given) };
+    let mut bytes = vec![0; Processors::LONGEST_MASK.min(len as usize)];
+    pal::guest::read(mask.0, &mut bytes)?;
+    // To ask for all that it is shown must not crowd every instance onto the host's first ones.
+    let wants_all = cpus.shown.iter().all(|cpu| share::members(&bytes).any(|asked| asked == *cpu));
+    thread.set_affinity(Source::own(if wants_all { &cpus.hosts } else { &bytes }))
 }
 
 fn sched_getscheduler(task: &Task, tid: Pid) -> Result<u32> {

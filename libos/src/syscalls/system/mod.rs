@@ -67,6 +67,10 @@ fn setdomainname(task: &Task, name: InBytes, len: i32) -> Result<()> {
 fn sysinfo(task: &Task, to: Out<Statistics>) -> Result<()> {
     let mut statistics = machine::statistics()?;
     statistics.processes = task.registry().members().count() as u16;
+    if let Some((total, free)) = crate::process::share::memory(task, statistics.total_memory) {
+        (statistics.total_memory, statistics.shared_buffer_and_swap) = (total, [0; _]);
+        statistics.free_memory = statistics.free_memory.min(free);
+    }
     to.write(&statistics)
 }
 

@@ -106,7 +106,14 @@ pub fn command(mut args: Args, without: Without) -> Outcome<i32> {
             defaults.entrypoint.get_or_insert_default();
         }
     }
-    if args.net == "host" {
+    let has_gateway =
+        !args.launch.settings.allow.is_empty() || !args.launch.settings.publish.is_empty();
+    if args.net == "host" && has_gateway {
+        return Err(String::from(
+            "--allow and --publish are for a private network; leave out --net host",
+        )
+        .into());
+    } else if args.net == "host" {
         manifest.sedge.net = Net::Host;
         if request.root == ExecRoot::Host {
             resolver::mount_link_targets(&mut manifest);

@@ -51,6 +51,8 @@ pub(super) struct Causes {
     setup: Setup,
     /// Whether the guest, which started in `/` for lack of its directory, has tried to write there.
     writes_in_start: bool,
+    /// Whether the gateway has said what it refused, which is more than the calls show.
+    has_refusals: bool,
     mounts: Mounts,
     processes: Processes,
     connections: Connections,
@@ -106,6 +108,7 @@ impl Causes {
             Event::Mount { path, source, read_only, is_overlay } => {
                 self.mounts.add(path, source.as_deref(), *read_only, *is_overlay)
             }
+            Event::Refusal(exit) => self.add_refusal(record, exit),
             Event::Unsupported(what) => self.add_unsupported(record, what),
             _ if matches!(record.level, Level::Error | Level::Warning) => {
                 self.add_complaint(record)
@@ -145,6 +148,23 @@ impl Causes {
         let mention = name.unwrap_or_default().into();
         let suspect = Suspect { weight: weight::UNSUPPORTED, mention, ..Suspect::default() };
         self.suspect(record, format!("Sedge does not support {}{reason}", brief(what)), suspect);
+    }
+
+    fn add_refusal(&mut self, record: &Record, exit: &str) {
+        let what = brief(record.message.split(';').next().unwrap_or_default());
+        let (word, text) = (crate::advice::shell_word(brief(exit)), quote(brief(exit)));
+        let mut fix = self
+            .setup
+            .choose(&format!("add {text} to sedge.allow"), &format!("add --allow {word}"));
+        if !what.contains("connection") {
+            fix.push_str(", or the port that it uses there");
+        }
+        self.has_refusals = true;
+        self.suspect(
+            record,
+            format!("Sedge {what}"),
+            Suspect { fix: Some(fix), weight: weight::START, ..Suspect::default() },
+        );
     }
 
     fn add_complaint(&mut self, record: &Record) {
@@ -310,6 +330,7 @@ impl Causes {
         let (first, first_pid) = (self.processes.first.take(), self.processes.first_pid);
         let went_well =
             status.map_or(first.as_ref().is_some_and(Process::has_succeeded), |status| status == 0);
+        self.suspects.retain(|_, suspect| !self.has_refusals || suspect.error != "ENETUNREACH");
         let culprit = self.processes.culprit.take();
         let unfinished = self.processes.unfinished();
         let witnesses: Vec<_> = [&culprit, &first, &unfinished].into_iter().flatten().collect();

@@ -39,7 +39,7 @@ pub(super) fn refusal(
         ) if !(call.has("CLONE_THREAD") || call.name == "clone3" && error == "ENOSYS") => (
             "the guest was refused a new process",
             "remove sys.disallow_subprocesses, or raise sedge.limits.processes",
-            "raise your shell's ulimit -u",
+            "raise --processes, or your shell's ulimit -u",
         ),
         (_, "EMFILE") => (
             "the guest ran out of file descriptors",
@@ -48,7 +48,7 @@ pub(super) fn refusal(
         ),
         ("mmap", "ENOMEM") => (
             "the guest was refused memory",
-            "raise sedge.limits.memory, or the host's limits",
+            "raise the host's limits",
             "raise your shell's ulimit -v and -d",
         ),
         ("write" | "writev" | "pwrite64" | "fallocate" | "ftruncate", "ENOSPC") => (
@@ -85,7 +85,8 @@ fn port_refusal(
                 NETWORK.into()
             }
             "ECONNREFUSED" if setup.lacks_network() => {
-                format!("{NETWORK} (the guest's loopback is its own, without the host's servers)")
+                let host = if host.contains(':') { "localhost" } else { host };
+                format!("add --allow {}:{port} (the guest's loopback is its own, without the host's servers)", brief(host))
             }
             "ECONNREFUSED" if setup.is_exec() => "start the server".into(),
             "EACCES" if setup.is_exec() && key == "bind" && port < 1024 => {
@@ -104,7 +105,7 @@ fn port_refusal(
                 format!("allow it: sedge.net = {{ {key} = [{port}] }}")
             }
             "ECONNREFUSED" => {
-                "start the server; with sedge.net = \"none\" the host's is out of reach".into()
+                format!("start the server; in a private network, the host's needs \"localhost:{port}\" in sedge.allow")
             }
             _ => return None,
         };
@@ -126,10 +127,6 @@ impl Connections {
                 }
                 self.0.insert(socket, (host.into(), port));
                 None
-            }
-            // The host's name server may be on its loopback, where a datagram goes without an error.
-            ("connect" | "sendto", Some((_, DNS)), None) if setup.lacks_network() => {
-                Some(("the guest looked a name up, and has no network".into(), NETWORK.into()))
             }
             ("getsockopt", ..) if call.args["name"] == "SO_ERROR" && call.result == Some(0) => {
                 let (host, port) = self.0.remove(&socket)?;

@@ -66,6 +66,7 @@ pub fn command(args: &Args) -> Outcome<i32> {
                     usage.add(call);
                     network.add(record.pid, call);
                 }
+                Event::Lookup(message) => network.add_lookup(message),
                 Event::Interpreter(path) => usage.add_program(path),
                 _ => {}
             }
@@ -77,7 +78,7 @@ pub fn command(args: &Args) -> Outcome<i32> {
     };
     let start = Start::Program(manifest.clone().into());
     traced::run(
-        run::prepare(start, arguments, Options::default())?,
+        run::prepare(start, arguments, Options { logs_lookups: true, ..Options::default() })?,
         read,
         |(usage, network), status| {
             if !usage.has_started {

@@ -43,6 +43,7 @@ pub struct Fields {
     #[serde(default)]
     pub overlay: bool,
     pub unsupported: Option<String>,
+    pub allow: Option<String>,
 }
 
 /// The guest's bytes that a string stands for.

@@ -47,6 +47,10 @@ pub enum Event {
     Unsupported(String),
     /// Sedge itself did not find this file in the guest's tree.
     Missing(PathBuf),
+    /// The gateway has refused something, and this exit would allow it.
+    Refusal(String),
+    /// A message of a name server's.
+    Lookup(Vec<u8>),
     Other,
 }
 
@@ -91,6 +95,8 @@ impl Event {
                     is_overlay: fields.overlay,
                 }
             }
+            Some("refusal") => Self::Refusal(fields.allow.take()?),
+            Some("lookup") => Self::Lookup(hex::decode(&fields.message).ok()?),
             Some("interpreter") => Self::Interpreter(path?),
             _ if fields.errno.as_deref() == Some("ENOENT") => Self::Missing(path?),
             _ => Self::Unsupported(fields.unsupported.take()?),

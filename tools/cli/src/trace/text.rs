@@ -62,6 +62,12 @@ impl Reader {
         fields.event = match fields.level {
             Level::Trace => self.read_call(message, &mut fields),
             Level::Debug => read_debug(message, &mut fields),
+            _ if let Some((_, exit)) =
+                message.split_once("; it needs --allow ").filter(|_| fields.pid == 0) =>
+            {
+                fields.allow = Some(exit.into());
+                Some("refusal")
+            }
             Level::Warning | Level::Error => {
                 fields.unsupported = message.strip_prefix("Unsupported ").map(String::from);
                 fields.path = first_string(message).map(|(path, _)| path);

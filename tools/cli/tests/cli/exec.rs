@@ -151,7 +151,7 @@ fn explain_advises_options_that_work() {
         ("sh -c 'cat input && touch output'", " --rw ."),
         ("cat $PWD/it?s/input", r" --ro './it'\''s/input'"),
         ("-w / mkdir -p /sedge-new", " --tmpfs /sedge-new"),
-        (&format!("python3 -Sc \"{connect}\""), " --net host"),
+        (&format!("python3 -Sc \"{connect}\""), &format!(" --allow 127.0.0.1:{port}")),
     ] {
         assert_eq!(follow_advice(&scratch, command), options);
     }

@@ -49,7 +49,7 @@ fn names_the_port_that_was_used() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port().to_string();
     let text = init(&Scratch::with_probe(), &["connect", &port]);
-    assert_has(&text, &[&format!("sedge.net = {{ connect = [{port}] }}")]);
+    assert_has(&text, &[&format!("sedge.allow = [\"127.0.0.1:{port}\"]")]);
 }
 
 #[test]

@@ -125,7 +125,10 @@ fn notices_go_to_the_caller() {
     manifest.sedge.limits.wall_time = Some(std::time::Duration::from_millis(200));
     let mut child = script(scratch, manifest, "sleep 999").stderr(Stdio::piped()).spawn().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
-    assert!(matches!(child.take_notices().last(), Some(Notice::WallTime)));
+    assert!(matches!(
+        child.take_notices().last(),
+        Some(Notice::Limit(sedge_runtime::Reason::Time))
+    ));
     assert_eq!(std::io::read_to_string(child.stderr.unwrap()).unwrap(), "");
 }
 

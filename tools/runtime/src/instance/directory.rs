@@ -21,11 +21,14 @@ use sedge_manifest::Manifest;
 
 use super::listing;
 use super::removal::remove_tree;
-use crate::error::{Result, cannot};
+use crate::error::{Error, Result, cannot};
 
-const CHOSEN: &str = "SEDGE_RUNTIME_DIR";
+pub(super) const CHOSEN: &str = "SEDGE_RUNTIME_DIR";
 const TMP: &str = "/tmp";
 const CHOSEN_FOR_OVERLAYS: &str = "SEDGE_OVERLAY_DIR";
+pub(super) const ON_DISK: &str = "/var/tmp";
+/// A link to the instance's cgroup.
+const CGROUP: &str = "cgroup";
 
 pub struct InstanceDirectory {
     listed: Locked,
@@ -39,9 +42,9 @@ pub struct InstanceDirectory {
     has_lost_storage: bool,
 }
 
-struct Locked {
-    path: PathBuf,
-    lock: File,
+pub(super) struct Locked {
+    pub path: PathBuf,
+    pub lock: File,
 }
 
 /// What `sedge ps` finds.
@@ -101,7 +104,7 @@ pub fn make_private(path: &Path) -> io::Result<()> {
 
 impl Locked {
     /// Another start may take it for a leftover before it is locked. That gives `NotFound`.
-    fn make(path: PathBuf) -> io::Result<Self> {
+    pub fn make(path: PathBuf) -> io::Result<Self> {
         let lock = make_private(&path).and_then(|()| File::open(&path))?;
         lock.lock()?;
         let this = Self { path, lock };
@@ -129,17 +132,63 @@ impl Locked {
     }
 }
 
-fn prepare_base(path: &Path) -> io::Result<PathBuf> {
+pub(super) fn is_private(path: &Path) -> bool {
+    let is_own = |found: &fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
+    path.symlink_metadata()
+        .is_ok_and(|found| found.is_dir() && is_own(&found) && found.mode() & 0o077 == 0)
+}
+
+/// The directories in `base`, if that is this user's.
+pub(super) fn entries(base: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = is_private(base).then(|| fs::read_dir(base)).into_iter().flatten();
+    entries.flatten().flatten().map(|entry| entry.path())
+}
+
+/// Removes the directory unless its owner is alive.
+pub(super) fn remove_if_left(path: &Path) {
+    if let Some(_lock) = File::open(path).ok().filter(|directory| directory.try_lock().is_ok()) {
+        remove(path);
+    }
+}
+
+fn remove(directory: &Path) {
+    let is_its = |cgroup: &PathBuf| {
+        Some(cgroup.file_name()) == Some(Some(&*cgroup_name(directory)))
+            && cgroup.starts_with("/sys/fs/cgroup")
+    };
+    if let Some(cgroup) = fs::read_link(directory.join(CGROUP)).ok().filter(is_its) {
+        // Its last processes may still be ending.
+        for _ in
+            (0..1000).take_while(|_| rustix::fs::rmdir(&cgroup) == Err(rustix::io::Errno::BUSY))
+        {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+    }
+    remove_tree(directory);
+}
+
+fn cgroup_name(directory: &Path) -> std::ffi::OsString {
+    format!("sedge-{}", directory.file_name().unwrap_or_default().display()).into()
+}
+
+/// Removes what killed instances have left.
+pub(super) fn sweep() {
+    let overlays = std::env::var_os(CHOSEN_FOR_OVERLAYS).unwrap_or(ON_DISK.into());
+    let bases = BTreeSet::from([
+        base(),
+        own_directory_in(TMP.as_ref()),
+        own_directory_in(overlays.as_ref()),
+    ]);
+    bases.iter().flat_map(|base| entries(base)).for_each(|path| remove_if_left(&path));
+}
+
+pub(super) fn prepare_base(path: &Path) -> io::Result<PathBuf> {
     if path.symlink_metadata().is_err() {
         make_private(path).or_else(|error| {
             if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
         })?;
     }
-    let found = path.symlink_metadata()?;
-    if !found.is_dir()
-        || found.uid() != rustix::process::geteuid().as_raw()
-        || found.mode() & 0o077 != 0
-    {
+    if !is_private(path) {
         return Err(io::Error::other(
             "it is not a private directory of this user; set SEDGE_RUNTIME_DIR",
         ));
@@ -171,15 +220,31 @@ impl InstanceDirectory {
         &self.listed.path
     }
 
+    /// As `sedge ps` shows it.
+    pub fn short_id(&self) -> String {
+        self.listed.path.file_name().unwrap_or_default().display().to_string()
+    }
+
     fn storage(&self) -> &Locked {
         self.storage.as_ref().unwrap_or(&self.listed)
     }
 
     /// Lists the instance for `sedge ps`, with the caller as its supervisor.
-    pub fn announce(&mut self, manifest: &Manifest, registry: PathBuf) {
+    pub fn announce(&mut self, manifest: &Manifest, registry: PathBuf) -> Result<()> {
         let name = listing::name_of(manifest);
+        let base = self.listed.path.parent().filter(|_| manifest.sedge.name.is_some());
+        let _turn = base.and_then(|base| File::open(base).ok()).filter(|base| base.lock().is_ok());
+        if base
+            .into_iter()
+            .flat_map(entries)
+            .filter_map(|path| listing::read(&path))
+            .any(|(_, other)| other == name)
+        {
+            return Err(Error::NameTaken(name));
+        }
         let file = listing::announce(&self.listed.path, &name, &registry).ok();
         self.listing = Some(Listing { name, registry, file });
+        Ok(())
     }
 
     /// Lists it again if the directory is gone, as when systemd clears `/dev/shm` at a logout.
@@ -225,7 +290,7 @@ impl InstanceDirectory {
             Some(chosen) => Some(make(&chosen).map_err(|error| {
                 cannot(&format!("use {CHOSEN_FOR_OVERLAYS}, which is"), &chosen, error)
             })?),
-            None => make("/var/tmp".as_ref()).ok(),
+            None => make(ON_DISK.as_ref()).ok(),
         };
         let in_storage = || self.storage().path.join(format!("overlay{index}"));
         let path = made.as_ref().map_or_else(in_storage, |made| made.path.clone());
@@ -242,18 +307,11 @@ impl InstanceDirectory {
         self.overlays.iter().chain(&self.storage).chain([&self.listed])
     }
 
-    /// Removes what killed instances have left.
-    pub fn sweep_others(&self) {
-        let bases: BTreeSet<_> = self.all().filter_map(|own| own.path.parent()).collect();
-        for path in
-            bases.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path())
-        {
-            if let Some(_lock) =
-                File::open(&path).ok().filter(|directory| directory.try_lock().is_ok())
-            {
-                remove_tree(&path);
-            }
-        }
+    /// Makes the instance's cgroup in `parent`. It is removed with the directories.
+    pub fn make_cgroup(&self, parent: &Path) -> io::Result<PathBuf> {
+        let path = parent.join(cgroup_name(self.path()));
+        std::os::unix::fs::symlink(&path, self.path().join(CGROUP))?;
+        fs::create_dir(&path).map(|()| path)
     }
 
     /// Leaves the removal to another process.
@@ -266,7 +324,7 @@ impl Drop for InstanceDirectory {
     fn drop(&mut self) {
         if self.is_owned {
             listing::withdraw(&self.listed.path);
-            self.all().for_each(|own| remove_tree(&own.path));
+            self.all().for_each(|own| remove(&own.path));
         }
     }
 }

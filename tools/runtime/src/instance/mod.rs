@@ -1,28 +1,36 @@
-//! Finds and stops this user's running instances, from outside.
+//! Finds, enters and stops this user's running instances, from outside.
 
 mod directory;
 mod listing;
+mod records;
 mod removal;
+mod visit;
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::slice;
 use std::time::{Duration, Instant};
 
 pub(crate) use directory::{InstanceDirectory, make_private};
+pub(crate) use listing::name_of;
 use listing::{COMMAND, REGISTRY};
+pub(crate) use records::OpenRecord;
+pub use records::Record;
 pub use removal::remove_tree;
-use rustix::process::{
-    Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal,
-};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sedge_libos::Registry;
 use sedge_pal::HostPid;
 use sedge_pal::system::task::TaskStatus;
+pub use visit::Visit;
 
-use crate::error::{Error, Result};
+use crate::control::{self, Answer, Ask, Entry};
+use crate::ending::Usage;
+use crate::error::{Error, Result, failed_to};
 use crate::host;
 
 /// Makes a supervisor kill its instance.
@@ -33,7 +41,7 @@ pub(crate) const KILL_REQUEST: Signal = Signal::USR1;
 pub struct Instance {
     /// Eight hexadecimal digits.
     pub id: String,
-    /// The manifest's file name without its endings, or for `sedge exec` the program's.
+    /// `sedge.name`, or else the manifest's file name without its endings, or for `sedge exec` the program's.
     pub name: String,
     directory: PathBuf,
     pub(crate) supervisor: Pid,
@@ -55,17 +63,13 @@ pub struct Process {
 impl Instance {
     /// The oldest first.
     pub fn all() -> Vec<Self> {
-        let entries = fs::read_dir(directory::base()).into_iter().flatten().flatten();
-        let mut all: Vec<_> = entries.filter_map(|entry| Self::at(entry.path())).collect();
+        let mut all: Vec<_> = directory::entries(&directory::base()).filter_map(Self::at).collect();
         all.sort_by_cached_key(|one| one.directory.join(COMMAND).metadata().ok()?.modified().ok());
         all
     }
 
     pub(crate) fn at(directory: PathBuf) -> Option<Self> {
-        let mut file = File::open(directory.join(COMMAND)).ok()?;
-        let supervisor = fcntl_getlk(&file, &Flock::from(FlockType::ReadLock)).ok()??.pid?;
-        let mut name = String::new();
-        file.read_to_string(&mut name).ok()?;
+        let (supervisor, name) = listing::read(&directory)?;
         Some(Self { id: directory.file_name()?.to_str()?.to_owned(), name, directory, supervisor })
     }
 
@@ -84,6 +88,54 @@ impl Instance {
                 Err(Error::AmbiguousInstance(wanted.into(), ids.collect()))
             }
         }
+    }
+
+    /// Removes what instances have left whose supervisor was killed. Each start does that too.
+    pub fn sweep() {
+        directory::sweep();
+        records::sweep();
+    }
+
+    fn ask(&self, ask: &Ask, fds: &[BorrowedFd<'_>]) -> Result<OwnedFd> {
+        control::ask(&self.id, self.supervisor, ask, fds).map_err(|error| {
+            match self.open_supervisor() {
+                Some(_) if self.is_listed() => {
+                    failed_to("reach the instance from another network namespace or release")(error)
+                }
+                _ => Error::Ended(self.name.clone()),
+            }
+        })
+    }
+
+    /// What all its processes and files use now, and what each of [`Self::processes`] does, by host pid.
+    pub fn usage(&self) -> Result<(Usage, HashMap<i32, Usage>)> {
+        match control::receive(self.ask(&Ask::Usage, &[])?) {
+            Some((Answer::Usage(total), mut fds)) if !fds.is_empty() => {
+                let each =
+                    serde_json::from_reader(std::io::BufReader::new(File::from(fds.remove(0))));
+                Ok((total, each.map_err(failed_to("hear from the supervisor"))?))
+            }
+            _ => Err(Error::Ended(self.name.clone())),
+        }
+    }
+
+    /// Waits until none of its processes is left, and gives the status of the first.
+    pub fn wait(&self) -> Result<ExitStatus> {
+        match control::receive(self.ask(&Ask::Wait, &[])?) {
+            Some((Answer::Ended(status), _)) => Ok(ExitStatus::from_raw(status)),
+            _ => Err(Error::Ended(self.name.clone())),
+        }
+    }
+
+    /// Starts a program in it. Each of the three `streams` is an end of a pipe, or else lies on a new
+    /// terminal with this many rows and columns. No other file may get behind the wall this way.
+    pub fn enter(
+        &self,
+        entry: Entry,
+        streams: [Option<OwnedFd>; 3],
+        window: (u16, u16),
+    ) -> Result<Visit> {
+        Visit::start(entry, streams, window, &self.name, |fds| self.ask(&Ask::Enter, fds))
     }
 
     /// Sends SIGTERM to every process, kills those that outlast `grace`, and waits for the clean-up.

@@ -46,6 +46,14 @@ pub fn build(
         has_unmapped_owners: false,
         has_nosymfollow_sources: false,
         has_own_network: manifest.sedge.net == sedge_manifest::Net::None,
+        loopback: None,
+        published: manifest
+            .sedge
+            .publish
+            .iter()
+            .map(|it| (it.host.port(), it.guest_port))
+            .collect(),
+        logs_lookups: options.logs_lookups,
         as_pid_1: manifest.sedge.as_pid_1,
         hostname: resolver::hostname(manifest),
         instance_id: directory.id,
@@ -75,6 +83,9 @@ pub fn build(
         allow_unlisted_files: manifest.file_policy.as_ref().is_some_and(|it| it.allow_all_but_log),
         keys: file_policy::keys(manifest),
         max_processes: manifest.sedge.limits.processes,
+        max_memory: manifest.sedge.limits.memory,
+        max_millicpus: manifest.sedge.limits.millicpus,
+        shows_shared_memory: manifest.sedge.limits.memory.is_some(),
         max_brk: manifest.sys.brk_max_size,
         mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
         allowed_ioctls: manifest.sys.allowed_ioctls.clone(),
@@ -89,7 +100,7 @@ pub fn build(
         searches_path: manifest.searches_path,
         is_in_image: manifest.fs.root.is_image(),
         open_files: open_files(manifest),
-        soft_limits: limits::for_guest(manifest, &config.mounts),
+        soft_limits: limits::for_guest(&config.mounts),
     };
     Ok((config, entrypoint))
 }
@@ -154,6 +165,7 @@ fn mounts(
     specs.extend(file_policy::install_policy(manifest, &specs, directory)?);
     specs.extend(resolver::mount(manifest, directory, specs.len())?);
     specs.extend(resolver::mounts_in_image(manifest, directory, specs.len())?);
+    specs.extend(resolver::mount_for_gateway(manifest, directory, specs.len())?);
     mark_covered(&mut specs);
     Ok(specs)
 }
@@ -209,11 +221,6 @@ pub fn apply_limits(manifest: &Manifest, config: &Config, restores: bool) -> Res
     let capped = |limit: Option<u64>, resource| {
         [limit, getrlimit(resource).maximum].into_iter().flatten().min()
     };
-    if limits.memory.is_some() {
-        let maximum = capped(limits.memory, Resource::Data);
-        setrlimit(Resource::Data, Rlimit { current: maximum, maximum })
-            .map_err(failed_to("set sedge.limits.memory"))?;
-    }
     // The LibOS writes the guest's core files. The host's would be of Sedge.
     setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })
         .map_err(failed_to("turn off the host's core files"))?;

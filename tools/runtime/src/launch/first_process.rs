@@ -1,7 +1,7 @@
 //! The reaper's child, from its fork until the LibOS takes it over.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -15,10 +15,12 @@ use sedge_pal::ipc::shared::SharedFile;
 use sedge_pal::process::Takeover;
 
 use super::options::Options;
+use super::usher::Usher;
 use super::{caller, config};
 use crate::error::{Error, Result, cannot, failed_to};
 use crate::host;
 use crate::instance::InstanceDirectory;
+use crate::quota::{self, Cgroup};
 use crate::report::{Report, Reporter};
 use crate::snapshot::Restored;
 use crate::wall::{Wall, WallInputs};
@@ -37,9 +39,20 @@ pub struct FirstProcess<'a> {
     pub restored: Option<Restored>,
     /// The table of inodes, if it lies in a store.
     pub inodes: Option<File>,
-    /// The directories that no mount may let the guest change.
+    /// The directories and files that no mount may let the guest change.
     pub protected: Vec<PathBuf>,
     pub report: Reporter,
+}
+
+/// What it has from the supervisor and the reaper.
+pub struct Links<'a> {
+    pub registry: (OwnedFd, &'static Registry),
+    pub cgroup: Option<&'a Cgroup>,
+    /// The guest starts once this is at its end.
+    pub gate: PipeReader,
+    pub door: OwnedFd,
+    /// Takes the usher's pid.
+    pub reaper: PipeWriter,
 }
 
 /// Makes the registry's file and maps it. Its size is sealed, since a guest that truncated it would
@@ -90,14 +103,19 @@ impl FirstProcess<'_> {
         Wall::new(self.manifest, &self.config, inputs)
     }
 
-    /// Starts the guest once `gate` is at its end. Returns only on failure.
+    /// Starts the guest. Returns only on failure.
     pub fn start(
         mut self,
         directory: &InstanceDirectory,
-        registry: OwnedFd,
         wall: Wall,
-        mut gate: PipeReader,
+        links: Links<'_>,
     ) -> Result<std::convert::Infallible> {
+        let Links { registry: (registry, table), cgroup, mut gate, door, reaper } = links;
+        cgroup.map(Cgroup::join).transpose().map_err(failed_to("enter the instance's cgroup"))?;
+        if let Some(limit) = self.config.max_processes {
+            quota::limit_tasks(limit, wall.has_user_namespace())
+                .map_err(failed_to("set sedge.limits.processes"))?;
+        }
         let (restored, shared, listed) =
             (self.restored, &directory.shared_path(), directory.path());
         let open_files = config::apply_limits(self.manifest, &self.config, restored.is_some())?;
@@ -120,10 +138,14 @@ impl FirstProcess<'_> {
             ignored_signals: host::ignored_signals() | caller::ignored_signals(),
             blocked_signals: self.blocked,
         };
-        let await_others = || drop(gate.read(&mut [0]));
-        if let Err(error) =
-            wall.raise(&mut self.config, &self.entrypoint, &mut resources, await_others)
-        {
+        let first = &self.entrypoint;
+        let behind_it = |config: &Config, resources: &Resources| {
+            let usher = Usher::new((config, first, resources), table, door);
+            usher.start(reaper).map_err(failed_to("start the usher"))?;
+            drop(gate.read(&mut [0]));
+            Ok(())
+        };
+        if let Err(error) = wall.raise(&mut self.config, first, &mut resources, behind_it) {
             // They hold stderr, where the failure is to be told.
             std::mem::forget(resources);
             return Err(error);

@@ -1,9 +1,9 @@
 //! The steps that the front takes before it forks.
 
 use std::ffi::OsString;
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
@@ -12,7 +12,9 @@ use std::process::ExitStatus;
 
 use sedge_manifest::{LogLevel, Manifest};
 
+use super::bookkeeper::Bookkeeper;
 use super::config::{self, Program};
+use super::detach::{Detached, Output, Side};
 use super::first_process::FirstProcess;
 use super::options::{LogFormat, Options, Start};
 use super::overlays::Overlays;
@@ -20,7 +22,7 @@ use super::status::{FAILED, exit_code, exit_status};
 use super::trace_reader::TraceReader;
 use super::{caller, front, limits, supervisor};
 use crate::error::{Error, Result, cannot, failed_to};
-use crate::instance::InstanceDirectory;
+use crate::instance::{InstanceDirectory, OpenRecord, name_of};
 use crate::report::{Notice, Report, Reporter};
 use crate::snapshot::Restored;
 use crate::{host, wall};
@@ -47,7 +49,7 @@ impl Launcher {
         limits::lift();
         let (manifest, program, restored, overlays) = match start {
             Start::Program(mut manifest) => {
-                options.apply(&mut manifest);
+                options.apply(&mut manifest)?;
                 let mut arguments =
                     Vec::from_iter(arguments.iter().map(|it| it.as_bytes().to_vec()));
                 let conflicts = manifest.overlay_conflicts(&manifest.entrypoint.location);
@@ -67,13 +69,20 @@ impl Launcher {
             }
             Start::Snapshot { path, environment, verify } => {
                 options.make_absolute();
-                let adjust = |manifest: &mut Manifest| options.apply(manifest);
+                let adjust = |manifest: &mut Manifest| {
+                    // Its processes know the mount that a gateway brings.
+                    manifest.sedge.names_refusals = manifest.sedge.has_gateway();
+                    options.apply(manifest)
+                };
                 let (mut manifest, mut restored) =
                     Restored::open(Path::new(&path), verify, adjust, report)?;
                 caller::inherited_fds(&manifest)?;
                 restored.prepare(arguments, &environment)?;
                 let overlays = Overlays::open(&mut manifest)?;
-                (manifest, Program::default(), Some(restored), overlays)
+                // For the programs that enter it.
+                let env =
+                    manifest.environment(&sedge_manifest::host_environment()).unwrap_or_default();
+                (manifest, Program { argv: Vec::new(), env }, Some(restored), overlays)
             }
         };
         Ok(Self { manifest, options, program, restored, overlays, report })
@@ -85,7 +94,8 @@ impl Launcher {
     }
 
     /// Runs the instance until its first process ends. This process blocks every signal for good,
-    /// adopts orphans, and gives up its fds 0 and 1. It should exit afterwards.
+    /// adopts orphans, and gives up its fds 0 and 1. It should exit afterwards. With `sedge.detach`
+    /// it returns twice: once the program runs, and in a child that has become the front.
     ///
     /// # Safety
     /// The process has one thread, and is linked as the [module](crate::launcher) says.
@@ -99,12 +109,21 @@ impl Launcher {
         let mut directory = InstanceDirectory::create()?;
         let (config, entrypoint) =
             config::build(&manifest, &options, program, &overlays, &mut directory)?;
-        let (log, relay) = open_log(&manifest)?;
+        let output = manifest.sedge.detach.then(Output::new).transpose()?;
+        let (log, relay) =
+            open_log(&manifest, output.as_ref().map_or(rustix::stdio::stderr(), Output::writer))?;
+        let (id, name) = (directory.short_id(), name_of(&manifest));
+        let books = Bookkeeper::new(
+            id.clone(),
+            name.clone(),
+            manifest.sedge.report.as_deref().map(open_report).transpose()?,
+        );
+        let reports = manifest.sedge.report.iter().flat_map(std::path::absolute);
         let (manifest, options) = (&manifest, &options);
         let first = FirstProcess {
             manifest,
             options,
-            protected: overlays.protected(&config.mounts),
+            protected: overlays.protected(&config.mounts).into_iter().chain(reports).collect(),
             config,
             entrypoint,
             log,
@@ -115,16 +134,34 @@ impl Launcher {
             report,
         };
 
+        let side =
+            output.map(|output| output.detach(OpenRecord::create(&id, &name)?)).transpose()?;
+        let detached = match side {
+            Some(Side::Caller(caller)) => {
+                directory.disown();
+                drop((first, overlays, relay, directory));
+                return Ok(caller.wait(id, report));
+            }
+            Some(Side::Front(detached)) => Some(detached),
+            None => None,
+        };
         let (front_end, supervisor_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
         host::adopt_orphans().map_err(failed_to("adopt orphans"))?;
         match host::fork().map_err(failed_to("start the supervisor"))? {
             Some(supervisor) => {
-                drop((first, overlays, relay, supervisor_end));
+                detached.iter().for_each(Detached::take_stderr);
+                drop((first, overlays, relay, supervisor_end, books, detached));
                 front::wait(manifest, front_end, supervisor, directory).map(exit_status)
             }
             None => {
                 drop(front_end);
-                supervisor::run(first, overlays, directory, supervisor_end, relay)
+                let outside = supervisor::Outside {
+                    channel: Some(supervisor_end),
+                    relay: relay.map(File::from),
+                    books,
+                    detached,
+                };
+                supervisor::run(first, overlays, directory, outside)
             }
         }
     }
@@ -139,6 +176,13 @@ impl Launcher {
         read: impl FnOnce(&mut dyn BufRead) -> T,
         finish: impl FnOnce(T, i32) -> i32,
     ) -> Result<i32> {
+        if self.manifest.sedge.detach {
+            let fix =
+                "keep it with --log-level trace --log-file FILE, and give that to `sedge explain`";
+            return Err(Error::Settings(format!(
+                "nobody would be left to read the trace of a detached instance; {fix}"
+            )));
+        }
         caller::inherited_fds(&self.manifest)?;
         let reader = TraceReader::start(&self.manifest.sedge.inherit_fds, read, finish)?;
         (self.manifest.log_level, self.manifest.log_file) = (LogLevel::Trace, Some(reader.path()));
@@ -150,11 +194,24 @@ impl Launcher {
     }
 }
 
+/// One of the caller's streams, such as `/dev/stdout`, keeps what it holds.
+fn open_report(path: &Path) -> Result<File> {
+    let is_stream =
+        path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc");
+    let file = OpenOptions::new()
+        .write(true)
+        .create(true)
+        .append(is_stream)
+        .truncate(!is_stream)
+        .open(path);
+    file.map_err(|error| cannot("write the report to", path, error))
+}
+
 /// The fd that guests log to, and perhaps one from which the supervisor copies that to stderr.
 ///
 /// A guest that held stderr itself would keep a caller's pipe open after closing its own, as
 /// daemons do. So it gets stderr only when the user has asked for more than errors.
-fn open_log(manifest: &Manifest) -> Result<(OwnedFd, Option<OwnedFd>)> {
+fn open_log(manifest: &Manifest, stderr: BorrowedFd<'_>) -> Result<(OwnedFd, Option<OwnedFd>)> {
     match (&manifest.log_file, manifest.log_level) {
         (Some(path), level) if level > LogLevel::None => {
             let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
@@ -162,10 +219,11 @@ fn open_log(manifest: &Manifest) -> Result<(OwnedFd, Option<OwnedFd>)> {
         }
         (_, LogLevel::None | LogLevel::Error) => {
             let (reader, writer) = io::pipe().map_err(failed_to("make a pipe"))?;
+            rustix::io::ioctl_fionbio(&reader, true).map_err(failed_to("make a pipe"))?;
             Ok((writer.into(), Some(reader.into())))
         }
         _ => Ok((
-            rustix::io::fcntl_dupfd_cloexec(io::stderr(), 0).map_err(failed_to("log to stderr"))?,
+            rustix::io::fcntl_dupfd_cloexec(stderr, 0).map_err(failed_to("log to stderr"))?,
             None,
         )),
     }

@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sedge_libos::config::MountSpec;
-use sedge_manifest::Manifest;
 
 /// `None` is no limit.
 pub struct SoftLimits {
@@ -46,9 +45,8 @@ fn core_limit(mounts: &[MountSpec]) -> Option<u64> {
 }
 
 /// For [`Entrypoint::soft_limits`](sedge_libos::config::Entrypoint::soft_limits).
-pub fn for_guest(manifest: &Manifest, mounts: &[MountSpec]) -> [u64; 4] {
+pub fn for_guest(mounts: &[MountSpec]) -> [u64; 4] {
     let callers = lift();
-    let data = [callers.data, manifest.sedge.limits.memory].into_iter().flatten().min();
-    [callers.file_size, data, callers.address_space, core_limit(mounts)]
+    [callers.file_size, callers.data, callers.address_space, core_limit(mounts)]
         .map(|limit| limit.unwrap_or(u64::MAX))
 }

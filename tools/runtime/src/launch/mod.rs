@@ -1,14 +1,19 @@
-//! Starts an instance from a checked manifest. Four processes take part:
+//! Starts an instance from a checked manifest. Five processes take part:
 //!
 //! - the **front** is the one that the user started. It passes signals on and gives the exit status;
-//! - its child, the **supervisor**, copies the log and removes the instance when all have ended;
+//! - its child, the **supervisor**, copies the log, answers the control socket, has the threads of the
+//!   gateway and the monitor, and removes the instance when all have ended;
 //! - the supervisor's child, the **reaper**, makes the namespaces and adopts orphans;
-//! - the reaper's child becomes the guest's **first process**.
+//! - the reaper's child becomes the guest's **first process**;
+//! - the **usher** splits off that one behind the wall, and starts the programs that enter later.
 //!
-//! If any of the first three is killed, the others end every guest process.
+//! If any but the first process is killed, the others end every guest process.
 
+mod attend;
+mod bookkeeper;
 mod caller;
 mod config;
+mod detach;
 mod file_policy;
 mod first_process;
 mod front;
@@ -23,7 +28,9 @@ mod status;
 mod supervisor;
 mod terminal;
 mod trace_reader;
+mod usher;
 
+pub use attend::attend;
 pub use caller::note_caller;
 pub use launcher::Launcher;
 pub use options::{LogFormat, Options, Start};

@@ -3,7 +3,7 @@
 //! It tells the supervisor what becomes of the first process, hands that the signals that the
 //! supervisor sends, and serves as the wall's broker. It ends every guest if the supervisor ends.
 
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
@@ -90,27 +90,31 @@ struct Reaper<'a> {
     /// Until it has ended.
     first: Option<Pid>,
     is_first_stopped: bool,
+    /// Until it has ended. It is no guest.
+    usher: Option<Pid>,
     channel: &'a UnixStream,
     broker: Option<Broker>,
     reopened: Vec<ReopenedFile>,
 }
 
-/// Forks the first process, in which it calls `start`. Closes every fd but its own and `channel`.
+/// Forks the first process, in which it calls `start` with a pipe for the usher's pid.
+/// Closes every fd but its own and `channel`.
 pub fn run(
     wall: Wall,
     registry: &'static Registry,
     channel: UnixStream,
     report: Reporter,
-    start: impl FnOnce(Wall) -> Result<std::convert::Infallible>,
+    start: impl FnOnce(Wall, PipeWriter) -> Result<std::convert::Infallible>,
 ) -> ! {
-    let forked = host::adopt_orphans().and_then(|()| host::fork());
+    let forked = host::adopt_orphans().and_then(|()| Ok((io::pipe()?, host::fork()?)));
     let failure = match forked.map_err(failed_to("start the first process")) {
-        Ok(Some(first)) => {
+        Ok(((usher, writer), Some(first))) => {
+            drop(writer);
             std::mem::forget(start);
-            Reaper::take_over(wall, registry, first, &channel).err()
+            Reaper::take_over(wall, registry, (first, usher), &channel).err()
         }
-        Ok(None) => {
-            let Err(error) = start(wall);
+        Ok(((_, writer), None)) => {
+            let Err(error) = start(wall, writer);
             report(Report::Failed(error));
             exit(FAILURE_STATUS)
         }
@@ -129,7 +133,7 @@ impl<'a> Reaper<'a> {
     fn take_over(
         wall: Wall,
         registry: &'static Registry,
-        first: Pid,
+        (first, mut usher): (Pid, PipeReader),
         channel: &'a UnixStream,
     ) -> Result<()> {
         // What is sent to the caller's process group must leave someone to clean up.
@@ -138,7 +142,7 @@ impl<'a> Reaper<'a> {
         // Landlock's rule for this directory lasts only while the kernel keeps its inode.
         kept.extend(std::fs::File::open(format!("/proc/{}", first.as_raw_pid())).map(Into::into));
         let signals = host::Signals::open().map_err(failed_to("watch for signals"))?;
-        let fds = [signals.as_fd(), channel.as_fd()].into_iter();
+        let fds = [signals.as_fd(), channel.as_fd(), usher.as_fd()].into_iter();
         let fds =
             fds.chain(kept.iter().map(AsFd::as_fd)).chain(broker.iter().flat_map(Broker::fds));
         let fds = fds.chain(reopened.iter().flat_map(ReopenedFile::fds));
@@ -146,8 +150,13 @@ impl<'a> Reaper<'a> {
         fds.sort_unstable();
         // SAFETY: this process ends without returning to the owners of the other fds.
         unsafe { sedge_pal::fd::close_all_but(&fds) };
+        let mut id = [0; 4];
         let mut this = Self {
             registry,
+            usher: usher
+                .read_exact(&mut id)
+                .ok()
+                .and_then(|()| Pid::from_raw(i32::from_ne_bytes(id))),
             first: Some(first),
             is_first_stopped: false,
             channel,
@@ -169,22 +178,26 @@ impl<'a> Reaper<'a> {
         }
     }
 
-    /// Returns whether any process is left.
+    /// Returns whether the instance goes on.
     fn reap(&mut self) -> bool {
         let any_child = WaitOptions::from_bits_retain(libc::__WALL as u32);
         let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
-        let mut ending = None;
-        let is_any_left = loop {
-            match rustix::process::wait(any_child | changes) {
-                Ok(Some((child, status))) => ending = ending.or(self.child_changed(child, status)),
-                other => break other.is_ok(),
-            }
-        };
+        let (mut ending, had_usher) = (None, self.usher.is_some());
+        while let Ok(Some((child, status))) = rustix::process::wait(any_child | changes) {
+            ending = ending.or(self.child_changed(child, status));
+        }
+        // Visitors keep no instance alive.
+        let has_guests = || host::own_children().into_iter().any(|child| Some(child) != self.usher);
+        let goes_on = had_usher == self.usher.is_some() && (self.first.is_some() || has_guests());
+        if let Some(usher) = self.usher.filter(|_| !goes_on) {
+            host::kill(usher, libc::SIGKILL);
+            let _ = rustix::process::waitpid(Some(usher), any_child);
+        }
         if let Some(status) = ending {
             self.reopened.iter().for_each(ReopenedFile::give_back_offset);
-            self.tell(Event::Ended { status, is_last: !is_any_left });
+            self.tell(Event::Ended { status, is_last: !goes_on });
         }
-        is_any_left
+        goes_on
     }
 
     /// Gives the wait status if the first process has ended.
@@ -192,6 +205,7 @@ impl<'a> Reaper<'a> {
         let ending = (status.exited() || status.signaled()).then(|| status.as_raw() as RawStatus);
         if ending.is_some() {
             self.registry.reaped(host::pal_pid(child));
+            self.usher.take_if(|usher| *usher == child);
         }
         if self.first != Some(child) {
             return None;

@@ -1,5 +1,5 @@
 //! The guest's host name, and the files by which it looks names up: the `/etc/resolv.conf` of
-//! `sys.enable_extra_runtime_domain_names_conf`, and an image's `/etc/hosts` and `/etc/resolv.conf`.
+//! `sys.enable_extra_runtime_domain_names_conf` or of a gateway, and an image's `/etc/hosts` and `/etc/resolv.conf`.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -79,18 +79,29 @@ pub fn mount(
     directory: &InstanceDirectory,
     index: usize,
 ) -> Result<Option<MountSpec>> {
-    if !manifest.sys.host_domain_names {
-        return Ok(None);
-    }
-    let host = read_from_host(PATH)?;
+    let filtered = || Result::<_>::Ok(filter(&String::from_utf8_lossy(&read_from_host(PATH)?)));
+    manifest.sys.host_domain_names.then(|| fixed(&filtered()?, directory, index)).transpose()
+}
+
+/// It covers any other.
+pub fn mount_for_gateway(
+    manifest: &Manifest,
+    directory: &InstanceDirectory,
+    index: usize,
+) -> Result<Option<MountSpec>> {
+    manifest
+        .sedge
+        .has_gateway()
+        .then(|| fixed("nameserver 127.0.0.1\n", directory, index))
+        .transpose()
+}
+
+fn fixed(content: &str, directory: &InstanceDirectory, index: usize) -> Result<MountSpec> {
     let file = directory.make_tmpfs(index)?.join("resolv.conf");
-    fs::write(&file, filter(&String::from_utf8_lossy(&host)))
-        .map_err(|error| cannot("write", &file, error))?;
-    Ok(Some(MountSpec {
-        read_only: true,
-        immutable: true,
-        ..MountSpec::tmpfs(PATH, path_bytes(&file))
-    }))
+    let written = fs::write(&file, content)
+        .and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o644)));
+    written.map_err(|error| cannot("write", &file, error))?;
+    Ok(MountSpec { read_only: true, immutable: true, ..MountSpec::tmpfs(PATH, path_bytes(&file)) })
 }
 
 /// Keeps the name servers, the last search list, and the options that Gramine keeps.

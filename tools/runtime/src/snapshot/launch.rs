@@ -78,6 +78,11 @@ pub fn sources(config: &Config) -> Vec<Source> {
 
 /// The state names mounts by their places, and a link that has changed would move the wall.
 pub fn compare(saved: &[Source], now: &[Source]) -> Result<()> {
+    // A copy that is given a gateway gets its `resolv.conf` as the last mount.
+    let now = now
+        .split_last()
+        .filter(|(last, rest)| last.path.is_none() && rest.len() == saved.len())
+        .map_or(now, |it| it.1);
     let name = |source: &Source| source.path.as_deref().map_or("no host path".into(), quote);
     let reason = match saved.iter().zip(now).find(|(saved, now)| saved != now) {
         Some((saved, now)) => {
@@ -102,7 +107,7 @@ pub fn inherited_fds(inherited: &[i32]) -> Vec<InheritedFd> {
 }
 
 impl Launch {
-    /// Gives the reason if no snapshot may hold this manifest. A copy chooses its own log, and keeps no changes.
+    /// Gives the reason if no snapshot may hold this manifest. A copy chooses its own log, name and report, and keeps no changes.
     pub fn new(manifest: &Manifest, sources: &[Source]) -> Result<Self, String> {
         let mut mounts = manifest.fs.all_mounts();
         if let Some(mount) = mounts.find(|mount| matches!(mount.kind, MountKind::Encrypted { .. }))
@@ -114,7 +119,8 @@ impl Launch {
         }
         let log_level = manifest.log_level.min(LogLevel::Error);
         let mut manifest = Manifest { log_level, log_file: None, ..manifest.clone() };
-        manifest.sedge.changes = None;
+        let sedge = &mut manifest.sedge;
+        (sedge.changes, sedge.name, sedge.detach, sedge.report) = Default::default();
         let directory = std::env::current_dir().ok();
         let this = Self { manifest, directory, sources: sources.into(), shared_seed: None };
         match serde_json::to_vec(&this) {

@@ -40,7 +40,7 @@ impl Restored {
     pub fn open(
         path: &Path,
         verify: bool,
-        adjust: impl FnOnce(&mut Manifest),
+        adjust: impl FnOnce(&mut Manifest) -> Result<()>,
         report: Reporter,
     ) -> Result<(Manifest, Self)> {
         let snapshot = Snapshot::open(path)?;
@@ -57,7 +57,7 @@ impl Restored {
             true => snapshot.verify(Section::Pages)?,
             false => snapshot.verify_pages_once(&sources)?,
         }
-        adjust(&mut manifest);
+        adjust(&mut manifest)?;
         let ticket = match manifest.sedge.share_random_state {
             true => None,
             false => check_seeds(&snapshot, shared_seed, report)?,

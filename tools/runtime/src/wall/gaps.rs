@@ -76,7 +76,9 @@ impl Layers {
 
     pub(super) fn duties(&self, policy: &Policy) -> Duties {
         let (version, has_tree) = (self.version(), self.namespaces.is_ok());
-        let has_pids = self.has_pid_namespace();
+        let (has_pids, is_private) = (self.has_pid_namespace(), policy.net == Net::None);
+        let has_gateway = is_private && (policy.wants_gateway || !has_tree);
+        let has_open_ports = has_gateway && version < TCP_PORTS;
         [
             (
                 Duties::METADATA,
@@ -86,7 +88,10 @@ impl Layers {
             (Duties::TERMINALS, !has_tree && version > 0),
             (Duties::SCHEDULING, !has_pids),
             (Duties::SIGNALS, !has_pids && version < SIGNALS_AND_ABSTRACT_SOCKETS),
-            (Duties::CONNECT, self.has_open_socket_paths(policy)),
+            (Duties::CONNECT | Duties::NO_DATAGRAMS, self.has_open_socket_paths(policy)),
+            (Duties::GATEWAY, has_gateway),
+            (Duties::CONNECT | Duties::EVERY_CONNECT, has_open_ports),
+            (Duties::LOOPBACK, is_private && !has_tree),
             (Duties::SOCKETS, self.needs_spare_network(policy) && self.spare_network.is_ok()),
         ]
         .into_iter()
@@ -108,7 +113,7 @@ impl Layers {
     pub(super) fn gaps(&self, policy: &Policy) -> Vec<String> {
         let (version, has_namespaces) = (self.version(), self.namespaces.is_ok());
         let has_ports = matches!(policy.net, Net::Ports { .. });
-        let has_own_network = has_namespaces && policy.net == Net::None;
+        let has_own_network = has_namespaces && policy.net == Net::None && !policy.wants_gateway;
         let has_size = policy.paths.iter().any(|it| matches!(it.access, Access::Tmpfs(Some(_))));
         let mut gaps = Vec::new();
         let mut add = |cause: String, effects: &[(bool, &str)]| {
@@ -194,7 +199,8 @@ mod tests {
             |has_namespaces, version| layers(has_namespaces, version).duties(&Policy::default());
         assert_eq!([duties(true, 6), duties(true, 5)], [Duties::empty(), Duties::SOCKETS]);
         let always = Duties::METADATA | Duties::TERMINALS | Duties::SCHEDULING;
-        assert_eq!([duties(false, 9), duties(false, 6)], [always, always | Duties::CONNECT]);
-        assert_eq!(duties(false, 4), always | Duties::CONNECT | Duties::SIGNALS);
+        let unix = Duties::CONNECT | Duties::NO_DATAGRAMS;
+        assert_eq!([duties(false, 9), duties(false, 6)], [always, always | unix]);
+        assert_eq!(duties(false, 4), always | unix | Duties::SIGNALS);
     }
 }

@@ -92,7 +92,7 @@ pub fn restrict(
     let abi = ABI::from(version as i32).min(NEWEST);
     let (handled, has_ports) = (AccessFs::from_all(abi), abi >= ABI::V4);
     let mut rules = Ruleset::default().handle_access(handled)?;
-    if has_ports && let Net::Ports { .. } = policy.net {
+    if has_ports && (matches!(policy.net, Net::Ports { .. }) || duties.contains(Duties::GATEWAY)) {
         rules = rules.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
     }
     if abi >= ABI::V6 {

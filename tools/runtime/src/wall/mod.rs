@@ -35,7 +35,7 @@ use paths::AllowedPath;
 use sedge_libos::Resources;
 use sedge_libos::config::{Config, Entrypoint};
 use sedge_manifest::{Confinement, LogLevel, Manifest, Mount, Net};
-use sedge_pal::broker::Duties;
+use sedge_pal::broker::{Duties, MappedLoopback};
 pub use support::{HostSupport, examine_host, has_xsave};
 pub use without::Without;
 
@@ -58,6 +58,8 @@ struct Policy {
     is_on_disk: bool,
     abstract_prefix: Vec<u8>,
     net: Net,
+    /// Whether a network namespace is to have a gateway. Without a namespace there is always one.
+    wants_gateway: bool,
     ioctls: Vec<u32>,
     allows_perf_events: bool,
 }
@@ -95,6 +97,9 @@ pub struct Wall {
     reopened: Vec<ReopenedFile>,
     /// The broker's end of its socket, and the guest's.
     broker: Option<(OwnedFd, OwnedFd)>,
+    /// From the broker to the gateway.
+    gateway: Option<OwnedFd>,
+    loopback: Option<MappedLoopback>,
     /// The launcher's `/proc`, for the broker alone.
     proc: Option<OwnedFd>,
 }
@@ -147,6 +152,7 @@ impl Wall {
             is_on_disk: inputs.is_on_disk,
             abstract_prefix: config.abstract_prefix(),
             net: manifest.sedge.net.clone(),
+            wants_gateway: manifest.sedge.has_gateway(),
             ioctls: config.allowed_ioctls.clone(),
             allows_perf_events: config.allow_perf_events,
         };
@@ -169,6 +175,8 @@ impl Wall {
             kept: Vec::new(),
             reopened: Vec::new(),
             broker: None,
+            gateway: None,
+            loopback: None,
             proc: None,
         }
     }
@@ -179,13 +187,18 @@ impl Wall {
         }
     }
 
-    fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.confinement != Confinement::Off
     }
 
     /// Whether the `tmpfs` mounts are the instance's own. It is known once the reaper is forked.
     pub fn has_namespaces(&self) -> bool {
         self.layers.namespaces.is_ok()
+    }
+
+    /// It is known once the reaper is forked.
+    pub fn has_user_namespace(&self) -> bool {
+        self.inner_ids.is_some()
     }
 
     fn duties(&self) -> Duties {
@@ -202,7 +215,7 @@ impl Wall {
             self.is_on().then(|| open_path("/proc".as_ref()).ok()).flatten().map(Into::into);
         let forked = namespaces::fork(self)?;
         if matches!(forked, Forked::Child) && !self.duties().is_empty() {
-            self.broker = Some(broker::socket_pair()?);
+            self.broker = Some(crate::rights::pair()?);
         }
         Ok(forked)
     }
@@ -219,7 +232,7 @@ impl Wall {
         let broker = self
             .broker
             .take()
-            .map(|(socket, _)| Broker::new(socket, duties, self.policy, self.proc));
+            .map(|(socket, _)| Broker::new(socket, duties, self.policy, self.proc, self.gateway));
         Ok(ReaperParts { broker, kept: self.kept, reopened: self.reopened })
     }
 
@@ -230,15 +243,15 @@ impl Wall {
     }
 
     /// Puts up the other layers, in the first process, and tells the user what is missing.
-    /// `await_others` returns once the reaper and the supervisor are ready for the guest.
+    /// `behind_it` is called when they are up, and returns once the others are ready for the guest.
     pub fn raise(
         mut self,
         config: &mut Config,
         entrypoint: &Entrypoint,
         resources: &mut Resources,
-        await_others: impl FnOnce(),
+        behind_it: impl FnOnce(&Config, &Resources) -> Result<()>,
     ) -> Result<()> {
-        self.proc = None;
+        (self.proc, self.gateway, config.loopback) = (None, None, self.loopback);
         if let Some(ids) = self.inner_ids {
             ((config.host_uid, config.host_gid), config.has_unmapped_owners) = (ids, true);
             config.host_groups.clear();
@@ -253,7 +266,7 @@ impl Wall {
             let inherited: Vec<_> = resources.inherited.iter().map(|fd| fd.number()).collect();
             self.restrict(&inherited)?;
         }
-        await_others();
+        behind_it(config, resources)?;
         if self.is_on() {
             self.report_gaps()?;
         }

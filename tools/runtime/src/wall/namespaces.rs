@@ -1,31 +1,25 @@
 //! The instance's user, pid, mount and network namespaces.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
+use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 use sedge_libos::config::UNMAPPED_ID;
 use sedge_manifest::Net;
 use sedge_pal::broker::Duties;
 
-use super::step::{MAKE_PIDS, MOUNT_PROC, SPARE_NETWORK, StepError, during};
+use super::step::{GATEWAY, MAKE_PIDS, MOUNT_PROC, SPARE_NETWORK, StepError, during};
 use super::{ReopenedFile, Wall, network, tree};
-use crate::host::unshare;
-
-const ROOM_FOR_FD: usize = rustix::cmsg_space!(ScmRights(1));
+use crate::host::{clone, unshare};
+use crate::{gateway, rights};
 
 pub enum Forked {
     Child,
-    /// With the child, and the LibOS's directory as the child sees it.
-    Parent(Pid, OwnedFd),
+    /// With the child, the LibOS's directory as the child sees it, and the parts of a gateway if there is one.
+    Parent(Pid, OwnedFd, Vec<OwnedFd>),
 }
 
 /// Some hosts let a process make a user namespace and then refuse it everything there. It cannot go
@@ -36,7 +30,7 @@ pub fn fork(wall: &mut Wall) -> io::Result<Forked> {
     let is_capable = rustix::thread::capabilities(None)?.effective.contains(needed);
     let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     loop {
-        let (outside, inside) = UnixStream::pair()?;
+        let (outside, inside) = rights::pair()?;
         let has_namespaces = wall.layers.namespaces.is_ok();
         let outer_ids = (has_namespaces && !is_capable).then_some(ids);
         let flags = if outer_ids.is_some() { libc::CLONE_NEWUSER } else { 0 }
@@ -44,7 +38,7 @@ pub fn fork(wall: &mut Wall) -> io::Result<Forked> {
         let StepError { step, error } = match clone(flags) {
             Ok(None) => {
                 let entered = if has_namespaces { enter(wall, outer_ids) } else { Ok(()) };
-                if report(&inside, entered.and_then(|()| open_shared(wall))) {
+                if report(&inside, entered.and_then(|()| hand_over(wall))) {
                     return Ok(Forked::Child);
                 }
                 sedge_pal::process::exit(0)
@@ -52,7 +46,10 @@ pub fn fork(wall: &mut Wall) -> io::Result<Forked> {
             Ok(Some(child)) => {
                 drop(inside);
                 match await_report(&outside)? {
-                    Ok(shared) => return Ok(Forked::Parent(child, shared)),
+                    Ok(mut fds) => {
+                        wall.inner_ids = outer_ids;
+                        return Ok(Forked::Parent(child, fds.remove(0), fds));
+                    }
                     Err(failure) => {
                         rustix::process::waitpid(Some(child), WaitOptions::empty())?;
                         failure
@@ -64,7 +61,11 @@ pub fn fork(wall: &mut Wall) -> io::Result<Forked> {
         };
         // A passing shortage must not lower the wall.
         let passing = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EAGAIN];
-        if !has_namespaces || error.raw_os_error().is_some_and(|errno| passing.contains(&errno)) {
+        if step == GATEWAY {
+            return Err(io::Error::other(format!("cannot {step}: {error}")));
+        } else if !has_namespaces
+            || error.raw_os_error().is_some_and(|errno| passing.contains(&errno))
+        {
             return Err(error);
         }
         *match &*step {
@@ -75,48 +76,34 @@ pub fn fork(wall: &mut Wall) -> io::Result<Forked> {
     }
 }
 
-/// Like `fork`, into new namespaces. The process has one thread.
-fn clone(flags: i32) -> io::Result<Option<Pid>> {
-    // SAFETY: with one thread, the child inherits no held lock. The C library keeps the parent's
-    // thread id there, but uses that only for threads and their locks, of which the child has none.
-    match unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0, 0, 0, 0) } {
-        -1 => Err(io::Error::last_os_error()),
-        pid => Ok(Pid::from_raw(pid as i32)),
+fn hand_over(wall: &mut Wall) -> Result<Vec<OwnedFd>, StepError> {
+    let shared =
+        rustix::fs::open(&wall.policy.shared, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let mut fds = vec![shared.map_err(during("open the instance's directory"))?];
+    if wall.duties().contains(Duties::GATEWAY) {
+        let prepared = gateway::prepare(wall.has_namespaces()).map_err(during(GATEWAY))?;
+        (wall.gateway, wall.loopback) = (Some(prepared.channel), prepared.loopback);
+        fds.extend(prepared.parts);
     }
+    Ok(fds)
 }
 
-fn open_shared(wall: &Wall) -> Result<OwnedFd, StepError> {
-    rustix::fs::open(&wall.policy.shared, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-        .map_err(during("open the instance's directory"))
-}
-
-/// Sends a byte of errno and the step that failed, or else a zero and the fd. Returns whether to go on.
-fn report(channel: &UnixStream, entered: Result<OwnedFd, StepError>) -> bool {
-    let fds: Vec<_> = entered.iter().map(AsFd::as_fd).collect();
-    let mut room = [MaybeUninit::uninit(); ROOM_FOR_FD];
-    let mut control = SendAncillaryBuffer::new(&mut room);
-    control.push(SendAncillaryMessage::ScmRights(&fds));
+/// Sends a byte of errno and the step that failed, or else a zero and the fds. Returns whether to go on.
+fn report(channel: &OwnedFd, entered: Result<Vec<OwnedFd>, StepError>) -> bool {
+    let fds: Vec<_> = entered.iter().flatten().map(AsFd::as_fd).collect();
     let text = entered.as_ref().err().map_or(vec![0], |StepError { step, error }| {
         [&[error.raw_os_error().unwrap_or(libc::EINVAL) as u8], step.as_bytes()].concat()
     });
-    let _ =
-        rustix::net::sendmsg(channel, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL);
+    let _ = rights::send(channel, &text, &fds, SendFlags::empty());
     entered.is_ok()
 }
 
-fn await_report(channel: &UnixStream) -> io::Result<Result<OwnedFd, StepError>> {
-    let (mut text, mut room) = ([0; 1024], [MaybeUninit::uninit(); ROOM_FOR_FD]);
-    let mut control = RecvAncillaryBuffer::new(&mut room);
-    let parts = &mut [IoSliceMut::new(&mut text)];
-    let len = rustix::net::recvmsg(channel, parts, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
-    let shared = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-        _ => None,
-    });
-    match &text[..len] {
-        [] => Err(io::Error::other("it ended at once")),
-        [0] => shared.map(Ok).ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE)),
-        [errno, step @ ..] => Ok(Err(StepError {
+fn await_report(channel: &OwnedFd) -> io::Result<Result<Vec<OwnedFd>, StepError>> {
+    match rights::receive(channel, &mut [0; 8192], RecvFlags::empty())? {
+        ([], _) => Err(io::Error::other("it ended at once")),
+        ([0], fds) if fds.is_empty() => Err(io::Error::from_raw_os_error(libc::EMFILE)),
+        ([0], fds) => Ok(Ok(fds)),
+        ([errno, step @ ..], _) => Ok(Err(StepError {
             step: String::from_utf8_lossy(step).into(),
             error: io::Error::from_raw_os_error((*errno).into()),
         })),

@@ -62,7 +62,7 @@ fn sockets(net: &Net, has_own_network: bool, duties: Duties) -> Rule {
     };
     let unix = match duties.contains(Duties::SOCKETS) {
         true => Rule::Refuse(EACCES),
-        false => unix_types(duties.contains(Duties::CONNECT)),
+        false => unix_types(duties.contains(Duties::NO_DATAGRAMS)),
     };
     let families = [
         (libc::AF_UNIX, unix),
@@ -71,6 +71,21 @@ fn sockets(net: &Net, has_own_network: bool, duties: Duties) -> Rule {
         (libc::AF_NETLINK, netlink),
     ];
     Rule::by(Word::argument(0), families.map(|(family, rule)| (family as u32, rule)), EAFNOSUPPORT)
+}
+
+/// Refuses the options by which a socket of the host's network could reach another address than the
+/// gateway's choice: those that hold a route, and a connection that is put off until the first write.
+fn socket_options() -> Rule {
+    let refused = |names: &[i32], errno| {
+        Rule::when(Word::argument(2), u32::MAX, names, &Rule::Refuse(errno), Rule::Allow)
+    };
+    let cases = [
+        (libc::IPPROTO_IP, refused(&[libc::IP_OPTIONS], EPERM)),
+        (libc::IPPROTO_IPV6, refused(&[libc::IPV6_RTHDR, libc::IPV6_2292PKTOPTIONS], EPERM)),
+        (libc::IPPROTO_TCP, refused(&[libc::TCP_FASTOPEN_CONNECT], EOPNOTSUPP)),
+    ];
+    let cases = cases.map(|(level, rule)| (level as u32, rule)).into();
+    Rule::Match { word: Word::argument(1), mask: u32::MAX, cases, otherwise: Box::new(Rule::Allow) }
 }
 
 /// Keeps a call from other processes and from files outside the mounts, and from making a device
@@ -123,6 +138,10 @@ fn narrowed(call: i64, duties: Duties) -> Rule {
                 Rule::by(new, [(0, Rule::by(new.high_half(), [(0, Rule::Allow)], EPERM))], EPERM);
             Rule::when(Word::argument(0), u32::MAX, &[0], &Rule::Allow, only_reads)
         }
+        libc::SYS_connect if has(Duties::EVERY_CONNECT) => Rule::Refuse(EACCES),
+        // On a socket of the host's network it would take a port there, which Landlock allows.
+        libc::SYS_listen if has(Duties::GATEWAY) => Rule::Refuse(EACCES),
+        libc::SYS_setsockopt if has(Duties::GATEWAY) => socket_options(),
         libc::SYS_connect if has(Duties::CONNECT) => one_of(2, [PADDED_ADDRESS], EACCES),
         _ => Rule::Allow,
     }
@@ -130,12 +149,11 @@ fn narrowed(call: i64, duties: Duties) -> Rule {
 
 fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
     // A Fast Open connects without Landlock's check of the port.
-    let send = |flags| match policy.net {
-        Net::Ports { .. } => {
-            Rule::RefuseBits(Word::argument(flags), libc::MSG_FASTOPEN as u32, EOPNOTSUPP)
-        }
-        _ => Rule::Allow,
-    };
+    let send =
+        |flags| match matches!(policy.net, Net::Ports { .. }) || duties.contains(Duties::GATEWAY) {
+            true => Rule::RefuseBits(Word::argument(flags), libc::MSG_FASTOPEN as u32, EOPNOTSUPP),
+            false => Rule::Allow,
+        };
     let is_brokered = |&code: &u32| {
         duties.contains(Duties::METADATA)
             && ioctl::Request::known(code).is_some_and(ioctl::Request::changes_file)
@@ -152,7 +170,7 @@ fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
         libc::SYS_socket => sockets(&policy.net, has_own_network, duties),
         libc::SYS_socketpair => {
             let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
-            let types = unix_types(duties.intersects(Duties::CONNECT | Duties::SOCKETS));
+            let types = unix_types(duties.intersects(Duties::NO_DATAGRAMS | Duties::SOCKETS));
             let rule = |family| if family == libc::AF_UNIX { types.clone() } else { Rule::Allow };
             Rule::by(Word::argument(0), families.map(|it| (it as u32, rule(it))), EAFNOSUPPORT)
         }

@@ -8,6 +8,9 @@ pub const MAKE_PIDS: &str = "make a pid namespace";
 pub const MOUNT_PROC: &str = "mount a new /proc";
 pub const SPARE_NETWORK: &str = "make a network namespace for Unix sockets";
 
+/// A step that less would not help.
+pub const GATEWAY: &str = "set up the private network";
+
 /// A step that failed.
 pub struct StepError {
     pub step: String,

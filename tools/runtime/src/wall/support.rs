@@ -56,7 +56,7 @@ pub unsafe fn examine_host(without: Without) -> Result<HostSupport> {
     let policy = Policy { paths, shared: "/".into(), net: Net::None, ..Policy::default() };
     let mut wall = Wall::around(policy, Confinement::BestEffort, without);
     let (mut reader, writer) = io::pipe().map_err(failed_to("make a pipe"))?;
-    let Forked::Parent(child, _) = wall.fork().map_err(failed_to("start a process"))? else {
+    let Forked::Parent(child, ..) = wall.fork().map_err(failed_to("start a process"))? else {
         let _ = serde_json::to_writer(writer, &examine(wall));
         sedge_pal::process::exit(0)
     };
@@ -81,7 +81,7 @@ fn examine(mut wall: Wall) -> Result<HostSupport> {
         has_user_namespace: wall.inner_ids.is_some(),
         has_wall: wall.layers.absence().is_none(),
         gaps: wall.layers.gaps(&policy),
-        refuses_unix_datagrams: wall.layers.duties(&policy).contains(Duties::CONNECT),
+        refuses_unix_datagrams: wall.layers.duties(&policy).contains(Duties::NO_DATAGRAMS),
         layers: wall.layers,
         binary: None,
     })

@@ -5,7 +5,6 @@
 use sedge_pal::file::fcntl::Control;
 use sedge_pal::file::path::OpenHow;
 
-use super::notify::Registration;
 use super::{MessageQueue, Names, Queue};
 use crate::base::abi::{Buffers, TransferFlags, Whence};
 use crate::base::accessor::Accessor;
@@ -13,7 +12,8 @@ use crate::base::caller::Caller;
 use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::owners::Owners;
 use crate::base::prelude::*;
-use crate::base::state::{Outcome, refuse};
+use crate::base::schema::QueueRegistration as Registration;
+use crate::base::state::{Outcome, decode, encode};
 use crate::objects::ipc::permissions::{READ, WRITE};
 use crate::objects::store::retry;
 use crate::process::Task;
@@ -41,7 +41,11 @@ impl FileOperations for MessageQueue {
     }
 
     fn save(&self) -> Outcome<Option<Vec<u8>>> {
-        refuse("a POSIX message queue cannot be saved")
+        Ok(Some(encode(self)))
+    }
+
+    fn load(saved: &[u8]) -> Outcome<Self> {
+        decode(saved)
     }
 
     fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {

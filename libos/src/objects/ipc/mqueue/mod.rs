@@ -7,8 +7,6 @@
 pub(crate) mod file;
 pub(crate) mod notify;
 
-use alloc::collections::BTreeMap;
-
 use sedge_pal::fd::Stat;
 use sedge_pal::file::fcntl::Control;
 use sedge_pal::ipc::Level;
@@ -17,7 +15,6 @@ use sedge_pal::system::procfs::{HostTask, Source};
 use sedge_pal::time::clock::Timespec;
 use zerocopy::FromZeros;
 
-use self::notify::Registration;
 use super::ProcessId;
 use super::permissions::{READ, WRITE};
 use crate::base::abi::{InBytes, Mode, OutBytes};
@@ -25,6 +22,8 @@ use crate::base::accessor::Accessor;
 use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::owners::Owners;
 use crate::base::prelude::*;
+pub(crate) use crate::base::schema::OpenQueue as MessageQueue;
+use crate::base::schema::{PosixQueue as Queue, QueueNames as Names};
 use crate::objects::store::{CONFLICT, Stored, retry, with_restart};
 use crate::process::Task;
 use crate::vfs::File;
@@ -61,37 +60,6 @@ flags! { StatusFlags: u64 { O_NONBLOCK } }
 abi_struct! {
     /// Linux's `struct mq_attr`.
     Attributes { mq_flags: StatusFlags, mq_maxmsg: usize, mq_msgsize: usize, mq_curmsgs: usize, _reserved: [u64; 4] }
-}
-
-/// What an fd knows of its queue.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct MessageQueue {
-    id: u64,
-    rights: u32,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Names {
-    next_id: u64,
-    ids: BTreeMap<Vec<u8>, u64>,
-    /// The queues that have lost their names, and go when their last fd has.
-    removed: Vec<u64>,
-    /// For each queue, the user whose `RLIMIT_MSGQUEUE` it counts against, and with how many bytes.
-    charges: BTreeMap<u64, (u32, u64)>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Queue {
-    owners: Owners,
-    capacity: usize,
-    longest: usize,
-    /// With their priorities, in the order of delivery.
-    messages: Vec<(u32, Vec<u8>)>,
-    /// The process of each thread that is waiting for a message.
-    receivers: Vec<ProcessId>,
-    pub registration: Option<Registration>,
-    /// That of its inode, which has nothing to do with its messages.
-    size: i64,
 }
 
 /// The size that Linux gives a new queue.
@@ -222,6 +190,18 @@ impl Names {
         }
         Ok(names)
     }
+}
+
+/// A receiver that was waiting lists itself again.
+pub(super) fn restore(task: &Task) -> Result<()> {
+    let names = Names::read(task)?;
+    for &id in names.ids.values().chain(&names.removed) {
+        let Ok(mut queue) = Stored::<Queue>::open(task, state_name(id)) else { continue };
+        queue.receivers.clear();
+        queue.registration.iter_mut().for_each(|it| it.process.follow_restore(task));
+        queue.commit(task)?;
+    }
+    Ok(())
 }
 
 /// Only the host knows it, and asking by `umask` would change it for a moment.

@@ -6,8 +6,8 @@
 use super::Queue;
 use crate::base::abi::signal::Signal;
 use crate::base::prelude::*;
-use crate::objects::ipc::ProcessId;
-use crate::objects::socket::cookies::{self, Cookie};
+use crate::base::schema::{ProcessId, QueueNotice as Notice, QueueRegistration as Registration};
+use crate::objects::socket::cookies;
 use crate::objects::socket::netlink::is_netlink;
 use crate::objects::store::retry;
 use crate::process::Task;
@@ -28,19 +28,6 @@ constants! { Method: i32 { SIGEV_SIGNAL, SIGEV_NONE, SIGEV_THREAD } }
 abi_struct! {
     /// Linux's `struct sigevent`. For `SIGEV_THREAD` it holds a cookie's address and a socket.
     Event { sigev_value: GuestAddr, sigev_signo: Signal, sigev_notify: Method, _rest: [u64; 6] }
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-enum Notice {
-    Silent,
-    Signal { signal: i32, value: u64 },
-    Cookie { socket: u64, cookie: Cookie },
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Registration {
-    process: ProcessId,
-    notice: Notice,
 }
 
 impl Registration {

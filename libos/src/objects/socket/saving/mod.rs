@@ -5,8 +5,6 @@ mod save;
 
 use alloc::collections::BTreeMap;
 
-use sedge_pal::socket::Socket;
-
 use crate::base::prelude::*;
 use crate::base::schema::{self, SocketState};
 use crate::base::state::{About, Outcome, quoted};
@@ -47,7 +45,8 @@ impl Saver for Sockets {
         // `SO_REUSEADDR` shares a port only until one listens, so all have been bound first.
         for (fd, Saved { state, .. }) in fds.iter().zip(all) {
             if let SocketState::Listening { backlog } = state.state {
-                Socket(fd).listen(backlog).about(summary(state, false))?;
+                super::gateway::listen(task, super::gateway::Held::by_nobody(fd), backlog)
+                    .about(summary(state, false))?;
             }
         }
         Ok(fds)

@@ -9,7 +9,7 @@ use crate::base::path::before_nul;
 use crate::base::prelude::*;
 use crate::base::schema::{self, SocketState};
 use crate::base::state::{About, Outcome};
-use crate::objects::socket::unix;
+use crate::objects::socket::{gateway, settings, unix};
 use crate::process::Task;
 use crate::vfs;
 
@@ -17,31 +17,16 @@ fn address(saved: &schema::Socket, body: &[u8]) -> Result<Address> {
     Address::new(&[(saved.family as u16).as_bytes(), body])
 }
 
-fn set_options(saved: &schema::Socket, fd: &HostFd) -> Result<()> {
-    for (level, name, value) in &saved.options {
-        // The host doubles the size of a buffer that it is given.
-        let is_size = *level == SOL_SOCKET && matches!(*name, libc::SO_SNDBUF | libc::SO_RCVBUF);
-        let half =
-            value.first_chunk().filter(|_| is_size).map(|&size| i32::from_ne_bytes(size) / 2);
-        Socket(fd).set_own_option(
-            *level,
-            *name,
-            half.as_ref().map_or(value, |half| half.as_bytes()),
-        )?;
-    }
-    Ok(())
-}
-
 /// For any but one of a pair. A listener is only bound.
 pub(super) fn restore(task: &Task, saved: &schema::Socket) -> Outcome<HostFd> {
     if let SocketState::Reset = saved.state {
-        return Ok(reset_tcp(saved).or_else(|_| reset_unix())?);
+        return Ok(reset_tcp(task, saved).or_else(|_| reset_unix())?);
     }
     let fd = create(saved)?;
-    set_options(saved, &fd)?;
+    settings::apply(&saved.options, &fd)?;
     bind(saved, task, &fd).about(summary(saved, false))?;
     if let SocketState::Connected(peer) = &saved.state {
-        Socket(&fd).connect(&address(saved, peer)?)?;
+        gateway::connect(task, gateway::Held::by_nobody(&fd), &address(saved, peer)?)?;
     }
     Ok(fd)
 }
@@ -50,7 +35,7 @@ fn bind(saved: &schema::Socket, task: &Task, fd: &HostFd) -> Result<()> {
     if saved.name.is_empty() {
         return Ok(());
     } else if saved.family != AF_UNIX {
-        return Socket(fd).bind(&address(saved, &saved.name)?);
+        return gateway::bind(fd, &address(saved, &saved.name)?);
     }
     let Some((path, mode)) = &saved.file else {
         let name = if saved.name[0] == 0 { unix::bind } else { unix::alias };
@@ -99,7 +84,7 @@ pub(super) fn restore_pair(
         sender.set_own_option(SOL_SOCKET, libc::SO_SNDBUF, size.as_bytes())?;
     }
     for (at, side) in sides() {
-        set_options(side, &ends[at])?;
+        settings::apply(&side.options, &ends[at])?;
         if let SocketState::Paired { is_shut: true, .. } = side.state {
             Socket(&ends[at]).shut_down(libc::SHUT_RD)?;
         }
@@ -108,16 +93,20 @@ pub(super) fn restore_pair(
 }
 
 /// A TCP socket whose peer, a listener on the loopback address, has reset the connection.
-fn reset_tcp(saved: &schema::Socket) -> Result<HostFd> {
+fn reset_tcp(task: &Task, saved: &schema::Socket) -> Result<HostFd> {
     let loopback = match saved.family {
         AF_INET => [&[0, 0, 127, 0, 0, 1][..], &[0; 8]].concat(),
         AF_INET6 => [&[0; 21][..], &[1], &[0; 4]].concat(),
         _ => return Err(EAFNOSUPPORT),
     };
     let (listener, fd) = (create(saved)?, create(saved)?);
-    Socket(&listener).bind(&address(saved, &loopback)?)?;
+    gateway::bind(&listener, &address(saved, &loopback)?)?;
     Socket(&listener).listen(1)?;
-    Socket(&fd).connect(&Socket(&listener).name()?)?;
+    gateway::connect(
+        task,
+        gateway::Held::by_nobody(&fd),
+        &gateway::own_name(task, Socket(&listener))?,
+    )?;
     let accepted = Socket(&listener).accept(None, 0)?;
     Socket(&accepted).set_own_option(SOL_SOCKET, libc::SO_LINGER, [1, 0].as_bytes())?;
     Ok(fd)

@@ -12,68 +12,13 @@ use crate::base::path::{before_nul, join};
 use crate::base::prelude::*;
 use crate::base::schema::{self, SocketState};
 use crate::base::state::{Outcome, quoted, refuse};
-use crate::objects::socket::unix;
+use crate::objects::socket::{gateway, settings, unix};
 use crate::process::Task;
 use crate::vfs;
 use crate::vfs::saver::Description;
 
-/// The options that are kept. The host refuses those that a kind of socket does not have.
-#[rustfmt::skip]
-const OPTIONS: [(i32, &[i32]); 5] = {
-    use libc::*;
-    const SO_RCVPRIORITY: i32 = 82;
-    const SO_PASSRIGHTS: i32 = 83;
-    const IP_RECVERR_RFC4884: i32 = 26;
-    const IP_LOCAL_PORT_RANGE: i32 = 51;
-    const IPV6_RECVERR_RFC4884: i32 = 31;
-    const TCP_TX_DELAY: i32 = 37;
-    const TCP_RTO_MAX_MS: i32 = 44;
-    const TCP_RTO_MIN_US: i32 = 45;
-    const TCP_DELACK_MAX_US: i32 = 46;
-    [
-        (SOL_SOCKET, &[
-            SO_BINDTOIFINDEX, SO_BROADCAST, SO_DONTROUTE, SO_KEEPALIVE, SO_LINGER, SO_NO_CHECK,
-            SO_OOBINLINE, SO_PASSCRED, SO_PASSPIDFD, SO_PASSRIGHTS, SO_PASSSEC, SO_PEEK_OFF,
-            SO_PRIORITY, SO_RCVBUF, SO_RCVLOWAT, SO_RCVTIMEO, SO_REUSEADDR, SO_REUSEPORT,
-            SO_RXQ_OVFL, SO_SNDBUF, SO_SNDTIMEO, SO_TIMESTAMP, SO_TIMESTAMPING, SO_TIMESTAMPNS,
-            SO_ZEROCOPY, SO_BUSY_POLL, SO_MAX_PACING_RATE, SO_NOFCS, SO_RCVMARK, SO_RCVPRIORITY,
-            SO_SELECT_ERR_QUEUE, SO_TXREHASH, SO_TXTIME, SO_WIFI_STATUS,
-        ]),
-        (IPPROTO_IP, &[
-            IP_BIND_ADDRESS_NO_PORT, IP_FREEBIND, IP_MINTTL, IP_MTU_DISCOVER, IP_MULTICAST_ALL,
-            IP_MULTICAST_IF, IP_MULTICAST_LOOP, IP_MULTICAST_TTL, IP_PKTINFO, IP_RECVERR,
-            IP_RECVOPTS, IP_RECVORIGDSTADDR, IP_RECVTOS, IP_RECVTTL, IP_TOS, IP_TTL,
-            IP_CHECKSUM, IP_LOCAL_PORT_RANGE, IP_OPTIONS, IP_PASSSEC, IP_RECVERR_RFC4884,
-            IP_RECVFRAGSIZE, IP_RETOPTS, IP_UNICAST_IF,
-        ]),
-        (IPPROTO_IPV6, &[
-            IPV6_DONTFRAG, IPV6_MINHOPCOUNT, IPV6_MTU_DISCOVER, IPV6_MULTICAST_HOPS,
-            IPV6_MULTICAST_IF, IPV6_MULTICAST_LOOP, IPV6_RECVERR, IPV6_RECVHOPLIMIT,
-            IPV6_RECVORIGDSTADDR, IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_TCLASS,
-            IPV6_UNICAST_HOPS, IPV6_V6ONLY, IPV6_2292DSTOPTS, IPV6_2292HOPLIMIT, IPV6_2292HOPOPTS,
-            IPV6_2292PKTINFO, IPV6_2292RTHDR, IPV6_ADDR_PREFERENCES, IPV6_AUTOFLOWLABEL,
-            IPV6_FLOWINFO, IPV6_FLOWINFO_SEND, IPV6_FREEBIND, IPV6_MULTICAST_ALL, IPV6_RECVDSTOPTS,
-            IPV6_RECVERR_RFC4884, IPV6_RECVFRAGSIZE, IPV6_RECVHOPOPTS, IPV6_RECVPATHMTU,
-            IPV6_RECVRTHDR, IPV6_UNICAST_IF,
-        ]),
-        (IPPROTO_TCP, &[
-            TCP_CONGESTION, TCP_CORK, TCP_DEFER_ACCEPT, TCP_FASTOPEN, TCP_FASTOPEN_CONNECT, TCP_INQ,
-            TCP_KEEPCNT, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_LINGER2, TCP_MAXSEG, TCP_NODELAY,
-            TCP_NOTSENT_LOWAT, TCP_SYNCNT, TCP_USER_TIMEOUT, TCP_DELACK_MAX_US,
-            TCP_FASTOPEN_NO_COOKIE, TCP_RTO_MAX_MS, TCP_RTO_MIN_US, TCP_SAVE_SYN,
-            TCP_THIN_LINEAR_TIMEOUTS, TCP_TX_DELAY, TCP_WINDOW_CLAMP,
-        ]),
-        (IPPROTO_UDP, &[UDP_CORK, UDP_GRO, UDP_NO_CHECK6_RX, UDP_NO_CHECK6_TX, UDP_SEGMENT]),
-    ]
-};
-
 fn body(address: &Address) -> Vec<u8> {
     address.bytes().get(2..).unwrap_or_default().to_vec()
-}
-
-fn option(socket: Socket<'_>, level: i32, name: i32) -> Option<Vec<u8>> {
-    let mut value = [0; 40];
-    socket.own_option(level, name, &mut value).ok().map(|len| value[..len].to_vec())
 }
 
 /// What the host holds for options that are lists, and that cannot be read back.
@@ -118,7 +63,7 @@ pub(super) fn save(task: &Task, description: &Description) -> Outcome<schema::So
     let mut saved = schema::Socket {
         family,
         kind,
-        name: body(&socket.name()?),
+        name: body(&gateway::own_name(task, socket)?),
         file: None,
         options: Vec::new(),
         state: SocketState::Unconnected,
@@ -127,9 +72,9 @@ pub(super) fn save(task: &Task, description: &Description) -> Outcome<schema::So
         (AF_UNIX, _) => save_unix(&mut saved, task, description)?,
         (AF_INET | AF_INET6, IPPROTO_TCP) => saved.state = tcp_state(fd)?,
         (AF_INET | AF_INET6, libc::IPPROTO_UDP) => {
-            saved.state = socket
-                .peer_name()
-                .map_or(SocketState::Unconnected, |peer| SocketState::Connected(body(&peer)));
+            saved.state = socket.peer_name().map_or(SocketState::Unconnected, |peer| {
+                SocketState::Connected(body(&gateway::peer_name(task, socket, peer)))
+            });
         }
         _ => {
             return refuse(format_args!(
@@ -140,24 +85,19 @@ pub(super) fn save(task: &Task, description: &Description) -> Outcome<schema::So
     if family != AF_UNIX && saved.name.starts_with(&[0, 0]) {
         saved.name.clear();
     }
-    if socket.has_filter() {
+    let is_guests = !settings::is_gateways(socket);
+    if is_guests && socket.has_filter() {
         return refuse("a socket with a BPF filter cannot be saved");
     }
     let fresh = create(&saved)?;
-    let comes_back = family != AF_UNIX && !matches!(saved.state, SocketState::Reset);
+    let comes_back = is_guests && family != AF_UNIX && !matches!(saved.state, SocketState::Reset);
     if comes_back && option_memory(fd) > option_memory(&fresh) {
         return refuse(
             "a socket with multicast memberships, TCP MD5 keys or IPv6 extension headers \
              cannot be saved",
         );
     }
-    let levels = OPTIONS.iter().filter(|(level, _)| family != AF_UNIX || *level == SOL_SOCKET);
-    for (level, &name) in levels.flat_map(|(level, names)| names.iter().map(|name| (*level, name)))
-    {
-        let value = option(socket, level, name)
-            .filter(|value| option(Socket(&fresh), level, name).as_ref() != Some(value));
-        saved.options.extend(value.map(|value| (level, name, value)));
-    }
+    saved.options = settings::changed(socket, Socket(&fresh));
     Ok(saved)
 }
 

@@ -8,21 +8,19 @@ mod processes;
 mod sockets;
 mod terminals;
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use files::Files;
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
+use rustix::net::{RecvFlags, SendFlags};
 use sedge_libos::Registry;
 use sedge_pal::broker::{Duties, LONGEST_REQUEST, Message, Request};
 use sedge_pal::errno::{EINVAL, EIO, EPERM};
 use sedge_pal::{Errno, HostFd, Result};
 
 use super::Policy;
+use crate::host::borrow;
+use crate::rights;
 
 pub struct Broker {
     socket: OwnedFd,
@@ -31,23 +29,13 @@ pub struct Broker {
     abstract_prefix: Vec<u8>,
     /// The launcher's `/proc`.
     proc: Option<OwnedFd>,
+    gateway: Option<OwnedFd>,
     buffer: Vec<u8>,
-}
-
-/// The broker's end and the guest's.
-pub(super) fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-    Ok(rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?)
 }
 
 fn errno(error: impl Into<io::Error>) -> Errno {
     let number = error.into().raw_os_error().unwrap_or(libc::EIO);
     Errno::check(i64::from(-number) as u64).err().unwrap_or(EIO)
-}
-
-fn borrow(fd: &HostFd) -> BorrowedFd<'_> {
-    // SAFETY: a `HostFd` is open for as long as it lives.
-    unsafe { BorrowedFd::borrow_raw(fd.number()) }
 }
 
 /// The socket that came with a request.
@@ -57,12 +45,7 @@ impl Reply {
     fn send(&self, result: Result<Option<HostFd>>) {
         let register = result.as_ref().err().map_or(0, |error| error.to_register()).to_ne_bytes();
         let fds: Vec<_> = result.iter().flatten().map(borrow).collect();
-        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut room);
-        control.push(SendAncillaryMessage::ScmRights(&fds));
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        let _ =
-            rustix::net::sendmsg(borrow(&self.0), &[IoSlice::new(&register)], &mut control, flags);
+        let _ = rights::send(borrow(&self.0), &register, &fds, SendFlags::DONTWAIT);
     }
 }
 
@@ -72,6 +55,7 @@ impl Broker {
         duties: Duties,
         policy: Policy,
         proc: Option<OwnedFd>,
+        gateway: Option<OwnedFd>,
     ) -> Self {
         let files = Files::new(policy.paths, policy.pins, policy.inherited);
         Self {
@@ -80,40 +64,36 @@ impl Broker {
             files,
             abstract_prefix: policy.abstract_prefix,
             proc,
+            gateway,
             buffer: Vec::new(),
         }
     }
 
     /// All that must stay open for it.
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [&self.socket].into_iter().chain(&self.proc).map(AsFd::as_fd)
+        [&self.socket].into_iter().chain(&self.proc).chain(&self.gateway).map(AsFd::as_fd)
     }
 
     /// Answers one request, if one is waiting. Returns false once no guest can ask any more.
     pub fn serve(&mut self, registry: &'static Registry) -> bool {
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.resize(LONGEST_REQUEST, 0);
-        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-        let mut control = RecvAncillaryBuffer::new(&mut room);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        let received = rustix::net::recvmsg(
-            &self.socket,
-            &mut [IoSliceMut::new(&mut buffer)],
-            &mut control,
-            flags,
-        );
-        let len = match received {
-            Ok(message) => message.bytes,
+        let (len, fds) = match rights::receive(&self.socket, &mut buffer, RecvFlags::DONTWAIT) {
+            Ok((bytes, fds)) => (bytes.len(), fds),
             Err(error) => return error == rustix::io::Errno::AGAIN,
         };
-        let rights = control.drain().filter_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(fds) => Some(fds),
-            _ => None,
-        });
-        let mut fds = rights.flatten().map(crate::host::pal_fd);
+        let mut fds = fds.into_iter().map(crate::host::pal_fd);
         if let Some(reply) = fds.next().map(Reply) {
             let (fds, broker): (Vec<_>, _) = (fds.collect(), std::process::id());
             match postcard::from_bytes(&buffer[..len]) {
+                // The gateway replies. A guest that holds it up only stalls itself.
+                Ok(Message { request: Request::Network(_), .. })
+                    if let Some(gateway) = &self.gateway =>
+                {
+                    let fds: Vec<_> =
+                        [&reply.0].into_iter().chain(fds.first()).map(borrow).collect();
+                    let _ = rights::send(gateway, &buffer[..len], &fds, SendFlags::empty());
+                }
                 Ok(message) => self.answer(&message, &fds, &reply, registry),
                 Err(_) => reply.send(Err(EINVAL)),
             }
@@ -155,8 +135,17 @@ impl Broker {
             (Request::Connect(name), [socket, file @ ..]) if has(D::CONNECT) => {
                 let address =
                     sockets::address(name, file.first(), &self.abstract_prefix, &self.files);
-                match address.and_then(|to| sockets::connect(sender, socket, &to, reply, registry))
-                {
+                match address.and_then(|to| {
+                    sockets::as_deputy(sender, reply, registry, || sockets::connect(socket, &to))
+                }) {
+                    Ok(()) => return,
+                    Err(error) => Err(error),
+                }
+            }
+            (Request::Listen(backlog), [socket]) if has(D::GATEWAY) => {
+                match sockets::as_deputy(sender, reply, registry, || {
+                    sockets::listen(socket, backlog)
+                }) {
                     Ok(()) => return,
                     Err(error) => Err(error),
                 }

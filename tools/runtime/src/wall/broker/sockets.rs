@@ -30,14 +30,13 @@ pub(super) fn address(
     .map_err(errno)
 }
 
-/// Has a child connect and reply, and returns in that child too. The listener learns the pid of
-/// whoever connects, and the child's can stand for the sender's.
-pub(super) fn connect(
+/// Has a child make the call and reply, and returns in that child too. A socket's peer learns the pid
+/// of whoever connects or listens, and the child's can stand for the sender's.
+pub(super) fn as_deputy(
     sender: HostPid,
-    socket: &HostFd,
-    to: &SocketAddrUnix,
     reply: &Reply,
     registry: &'static Registry,
+    call: impl FnOnce() -> rustix::io::Result<()>,
 ) -> Result<()> {
     if host::fork().map_err(errno)?.is_some() {
         return Ok(());
@@ -45,14 +44,22 @@ pub(super) fn connect(
     if let Some(sender) = Pid::from_raw(sender.raw().max(0)).and_then(host::status) {
         registry.add_deputy(sedge_pal::process::host_pid(), sender.process);
     }
-    let connect = || {
-        let flags = rustix::fs::fcntl_getfl(borrow(socket))?;
-        rustix::fs::fcntl_setfl(borrow(socket), flags | OFlags::NONBLOCK)?;
-        let result = rustix::net::connect(borrow(socket), to);
-        rustix::fs::fcntl_setfl(borrow(socket), flags).and(result)
-    };
-    reply.send(connect().map(|()| None).map_err(errno));
+    reply.send(call().map(|()| None).map_err(errno));
     Ok(())
+}
+
+pub(super) fn connect(socket: &HostFd, to: &SocketAddrUnix) -> rustix::io::Result<()> {
+    let flags = rustix::fs::fcntl_getfl(borrow(socket))?;
+    rustix::fs::fcntl_setfl(borrow(socket), flags | OFlags::NONBLOCK)?;
+    let result = rustix::net::connect(borrow(socket), to);
+    rustix::fs::fcntl_setfl(borrow(socket), flags).and(result)
+}
+
+pub(super) fn listen(socket: &HostFd, backlog: i32) -> rustix::io::Result<()> {
+    match rustix::net::sockopt::socket_domain(borrow(socket))? {
+        rustix::net::AddressFamily::UNIX => rustix::net::listen(borrow(socket), backlog),
+        _ => Err(rustix::io::Errno::ACCESS),
+    }
 }
 
 /// Gives the last socket, after a reply with the first of a pair.

@@ -1,11 +1,14 @@
 //! Watching files. An instance is the host's, and its events name no path.
 
+mod saving;
+
 use super::host::HostObject;
 use crate::base::accessor::{Accessor, READ};
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs;
 use crate::vfs::owners::overriding;
+use crate::vfs::saver::Saving;
 use crate::vfs::{Appearance, File, Purpose};
 
 syscalls! { File:
@@ -36,6 +39,15 @@ impl HostObject for Inotify {
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
         (host.anon_inode == b"inotify").then_some(Self)
     }
+
+    fn saving() -> Saving {
+        Saving::by::<Self>()
+    }
+}
+
+/// The host can neither show them without giving them up, nor be given any.
+pub(crate) fn has_events(file: &File) -> bool {
+    file.downcast::<Inotify>().is_some() && file.host.unread_len() != Ok(0)
 }
 
 fn inotify_init(task: &Task) -> Result<Fd> {
@@ -59,7 +71,10 @@ fn inotify_add_watch(task: &Task, fd: Fd, path: PathArg, mask: WatchMask) -> Res
         who.check(task, &watched, READ)?;
     }
     let file = watched.filesystem(task).on_host(task, &watched, Purpose::Watch)?.ok_or(EACCES)?;
-    overriding(task, &[(&file, b"")], || watcher.host.add_watch(&file.host, mask.0))
+    let watch = overriding(task, &[(&file, b"")], || watcher.host.add_watch(&file.host, mask.0))?;
+    // Without it, a snapshot searches the mounts.
+    let _ = saving::note_path(task, &file.host);
+    Ok(watch)
 }
 
 fn inotify_rm_watch(task: &Task, fd: Fd, watch: i32) -> Result<()> {
