@@ -104,11 +104,13 @@ class Guest:
     def start(self) -> None:
         """Runs `sedge run` until the guest's program is loaded."""
         run("set environment SEDGE_NO_PATCH 1", "set follow-fork-mode child", "set language c")
-        gdb.Breakpoint("*&sedge_code_mapped", internal=True, temporary=True).silent = True
-        run("run")
-        if not gdb.selected_inferior().pid:
-            run("quit 125")
-        run("set follow-fork-mode parent")
+        # The first process is the last child of a line, and calls `clone` to split the usher off.
+        for place, command in ("__clone", "run"), ("sedge_code_mapped", "continue"):
+            gdb.Breakpoint(f"*&{place}", internal=True, temporary=True).silent = True
+            run(command)
+            if not gdb.selected_inferior().pid:
+                run("quit 125")
+            run("set follow-fork-mode parent")
         self.attach()
         self.leave_libos()
         print("The guest is at its first instruction. Set breakpoints, then `continue`.")
