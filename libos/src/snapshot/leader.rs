@@ -180,6 +180,9 @@ fn record(
     for member in task.registry().members() {
         let (pid, state) = (member.pid, HostState::read(member.host));
         let Some((mut report, targets)) = reports.remove(&pid) else {
+            if task.registry().tracees_in(pid).next().is_some() {
+                return refuse(format_args!("process {pid} is being traced"));
+            }
             // A zombie matters only to a parent in the instance.
             if let Ok(state @ HostState { status: Some(status), .. }) = state
                 && task.registry().by_host(state.parent).is_some()
