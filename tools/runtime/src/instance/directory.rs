@@ -54,7 +54,7 @@ struct Listing {
     file: Option<File>,
 }
 
-fn is_in_memory(path: &Path) -> bool {
+pub fn is_in_memory(path: &Path) -> bool {
     rustix::fs::statfs(path).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC)
 }
 

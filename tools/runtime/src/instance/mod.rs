@@ -16,7 +16,7 @@ use std::process::ExitStatus;
 use std::slice;
 use std::time::{Duration, Instant};
 
-pub(crate) use directory::{InstanceDirectory, make_private};
+pub(crate) use directory::{InstanceDirectory, is_in_memory, make_private};
 pub(crate) use listing::name_of;
 use listing::{COMMAND, REGISTRY};
 pub(crate) use records::OpenRecord;

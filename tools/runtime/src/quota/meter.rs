@@ -74,6 +74,11 @@ impl Meter {
         }
     }
 
+    /// Whether a `tmpfs` lies on a disk, where no cgroup counts it.
+    pub(super) fn spills(&self) -> bool {
+        self.trees.iter().any(|tree| !crate::instance::is_in_memory(tree))
+    }
+
     pub(super) fn reaper(&self) -> Pid {
         self.reaper
     }

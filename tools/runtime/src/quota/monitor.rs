@@ -82,7 +82,7 @@ impl Monitor {
     ) -> Self {
         let is_ours = |limit| cgroup.as_ref().is_none_or(|cgroup| !cgroup.holds(limit));
         let limits = Limits {
-            memory: all.memory.filter(|_| is_ours(Reason::Memory)),
+            memory: all.memory.filter(|_| is_ours(Reason::Memory) || meter.spills()),
             processes: all.processes.filter(|_| is_ours(Reason::Processes) && !has_user_namespace),
             ..all.clone()
         };
