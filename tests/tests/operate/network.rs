@@ -146,3 +146,15 @@ for is_early in 0, 1:
         "True 192.0.2.7:8001 1 True 192.0.2.7:8001 1",
     )
 }
+
+/// The guest's own loopback is tried first.
+#[test]
+fn a_connection_to_the_hosts_loopback_has_large_segments_unless_it_asks_for_small() -> Result<()> {
+    assert_prints(
+        r#"$box --allow localhost:8001 python3 -c 'import socket as s
+for asked in 0, 1000:
+    client = s.socket(); client.setsockopt(6, s.TCP_MAXSEG, asked); client.connect(("127.0.0.1", 8001))
+    size = client.getsockopt(6, s.TCP_MAXSEG); print(900 < size, size <= 1000)'"#,
+        "True False True True",
+    )
+}

@@ -67,8 +67,9 @@ fn set_status_flags(host: &HostFd, flags: u32) -> Result<()> {
 /// Asks with the guest's socket, and again with the socket that is to replace it, if the gateway gives one.
 fn ask(task: &Task, held: Held<'_>, request: NetworkRequest<'_>) -> Result<()> {
     let host = held.host;
+    let before = settings::BeforeConnect::of(Socket(host));
     let Some(new) = ask_gateway(request, Some(host))? else { return Ok(()) };
-    for setting in settings::changed(Socket(host), Socket(&new)) {
+    for setting in before.changed(Socket(host), Socket(&new)) {
         // The host's network has other defaults, and the wall refuses a few options.
         let _ = settings::apply(&[setting], &new);
     }

@@ -91,6 +91,29 @@ pub(super) fn changed(socket: Socket<'_>, fresh: Socket<'_>) -> Vec<Setting> {
     all.filter(|option| !is_walled || !WALLS.contains(option)).filter_map(differing).collect()
 }
 
+/// The options that the host changes in an attempt to connect, as they were before it.
+pub(super) struct BeforeConnect([Option<Vec<u8>>; 2]);
+
+impl BeforeConnect {
+    const NAMES: [i32; 2] = [libc::TCP_MAXSEG, libc::TCP_WINDOW_CLAMP];
+
+    pub fn of(socket: Socket<'_>) -> Self {
+        Self(Self::NAMES.map(|name| option(socket, libc::IPPROTO_TCP, name)))
+    }
+
+    /// Like [`changed`], without what such an attempt has done.
+    pub fn changed(self, socket: Socket<'_>, fresh: Socket<'_>) -> Vec<Setting> {
+        let mut all = changed(socket, fresh);
+        all.retain(|(level, name, _)| *level != libc::IPPROTO_TCP || !Self::NAMES.contains(name));
+        for (name, value) in Self::NAMES.into_iter().zip(self.0) {
+            let own =
+                value.filter(|it| Some(it) != option(fresh, libc::IPPROTO_TCP, name).as_ref());
+            all.extend(own.map(|value| (libc::IPPROTO_TCP, name, value)));
+        }
+        all
+    }
+}
+
 pub(super) fn apply(settings: &[Setting], fd: &HostFd) -> Result<()> {
     for (level, name, value) in settings {
         // The host doubles the size of a buffer that it is given.
