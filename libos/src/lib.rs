@@ -37,6 +37,7 @@ mod vfs;
 
 pub use self::base::abi::JsonArguments;
 pub use self::base::config;
+pub use self::base::devices;
 pub use self::base::inode_table::InodeTable;
 pub use self::base::registry::{Board, Registry};
 pub use self::base::selection::Selection;

@@ -53,6 +53,7 @@ modules! {
     { calls keys::calls::SYSCALLS, notes keys::keeps_note, }
     { calls aio::SYSCALLS, }
     { file random::RandomDevice, }
+    { file objects::host::device::Device, }
     { calls ptrace::request::SYSCALLS, state ptrace::Watch, state ptrace::Messages, }
     { calls seccomp::install::SYSCALLS, file seccomp::notify::Listener, state seccomp::notify::Received, }
     { state sharing::Shared, }

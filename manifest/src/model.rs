@@ -308,6 +308,8 @@ pub struct Sedge {
     pub confinement: Confinement,
     /// `sedge.inherit_fds`: the launcher's fds above 2 that the guest gets, sorted and unique.
     pub inherit_fds: Vec<i32>,
+    /// `sedge.devices`. The names are not yet checked against the classes.
+    pub devices: Vec<Located<String>>,
     /// `sedge.allow_perf_events`.
     pub allow_perf_events: bool,
     /// `sedge.as_pid_1`: the first process is pid 1 itself, and not a child of it.

@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 
 use sedge_pal::broker::MappedLoopback;
 
+use super::devices::{CLASSES, Class, Node, Version};
 use super::path::strip_directory;
 use super::prelude::*;
 use super::selection::Selection;
@@ -76,6 +77,7 @@ pub struct Config {
     pub mocked_syscalls: Vec<(u64, i64)>,
     /// Requests that reach devices and sockets beyond the built-in ones.
     pub allowed_ioctls: Vec<u32>,
+    pub devices: Devices,
     pub allow_perf_events: bool,
     /// Whether a snapshot may hold a seeded generator that its copies would go on using.
     pub share_random_state: bool,
@@ -109,6 +111,54 @@ impl Config {
     #[inline]
     pub(crate) fn host_follows_no_link(&self, mount: Option<&MountSpec>) -> bool {
         self.has_nosymfollow_sources && mount.is_some_and(|it| it.host_path().is_some())
+    }
+}
+
+/// What the host has of the classes in `sedge.devices`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Devices {
+    /// The version of each one's driver, or zeros, by its index in [`CLASSES`].
+    pub classes: BTreeMap<u8, Version>,
+    /// What they add to `/dev`, `/proc` and `/sys`, by absolute paths.
+    pub entries: BTreeMap<String, DeviceEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeviceEntry {
+    /// The host's node, with its device number.
+    Node(NodeId, u64),
+    /// The host's file, or its directory with all that is in it.
+    Tree,
+    Link(String),
+    /// What a file of the host's held at the start. The wall need not open for it.
+    Text(Vec<u8>),
+}
+
+/// The indexes of a class and of one of its nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeId(pub u8, pub u8);
+
+impl Devices {
+    pub fn classes(&self) -> impl Iterator<Item = &'static Class> {
+        self.classes.keys().filter_map(|&index| CLASSES.get(usize::from(index)))
+    }
+
+    pub fn netlink(&self) -> impl Iterator<Item = i32> {
+        self.classes().flat_map(|class| class.netlink).copied()
+    }
+
+    /// The node with this device number.
+    pub(crate) fn identify(&self, wanted: u64) -> Option<NodeId> {
+        self.entries.values().find_map(|entry| match *entry {
+            DeviceEntry::Node(id, number) if number == wanted => Some(id),
+            _ => None,
+        })
+    }
+
+    /// With its driver's version.
+    pub(crate) fn node(&self, NodeId(class, node): NodeId) -> Option<(&'static Node, Version)> {
+        let version = *self.classes.get(&class)?;
+        Some((CLASSES.get(usize::from(class))?.nodes.get(usize::from(node))?, version))
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod caller;
 pub mod config;
 pub(crate) mod credentials;
 pub(crate) mod deadline;
+pub mod devices;
 pub(crate) mod error;
 pub(crate) mod inode_table;
 pub(crate) mod instance;

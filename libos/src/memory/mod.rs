@@ -168,6 +168,8 @@ pub(crate) struct AddressSpace {
     /// The same for a sealed one, and for one that is shared and writable.
     has_seals: bool,
     has_shared: bool,
+    /// Whether a device has ever been mapped. Only the host's own fork can pass that on.
+    pub has_device_mappings: bool,
     #[serde(skip)]
     usage: limits::Usage,
     /// Only if forks copy memory.

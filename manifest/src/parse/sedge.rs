@@ -18,6 +18,7 @@ pub(super) fn read(sedge: &Table<'_>, has_image: bool) -> Sedge {
     let allow = sedge.array("allow");
     let allow: Vec<_> = allow.iter().filter_map(|it| accept(it, it.string()?.parse())).collect();
     let publish = published(&sedge.array("publish"));
+    let class = |node: &Node<'_>| Some(node.located(node.nonempty_string()?.into()));
     let has_gateway = !allow.is_empty() || !publish.is_empty();
     let net = sedge.get("net").and_then(|node| match net(&node)? {
         net if has_gateway && net != Net::None => node.reject(
@@ -34,6 +35,7 @@ pub(super) fn read(sedge: &Table<'_>, has_image: bool) -> Sedge {
         publish,
         confinement: sedge.choice("confinement", &Confinement::NAMES).unwrap_or_default(),
         inherit_fds: fds.into_iter().filter(|&fd| fd > 2).collect(),
+        devices: sedge.array("devices").iter().filter_map(class).collect(),
         allow_perf_events: sedge.flag("allow_perf_events").unwrap_or(false),
         as_pid_1: sedge.flag("as_pid_1").unwrap_or(false),
         share_random_state: sedge.flag("insecure__share_random_state").unwrap_or(false),

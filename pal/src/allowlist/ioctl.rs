@@ -19,8 +19,8 @@ pub enum Argument {
 
 /// A request that has been declared here or in the manifest.
 ///
-/// Those that other crates can make hold no fd, process or user, so that the guest's argument serves
-/// the host as it is.
+/// Those of the tables that other crates can make hold no fd, process or user, so that the guest's
+/// argument serves the host as it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Request {
     code: u32,
@@ -133,9 +133,9 @@ impl Request {
         (Call(libc::SYS_ioctl), [fd, self.code.into(), argument, 0, 0, 0])
     }
 
-    /// A request that is not in the table, if the manifest lists it.
-    pub fn allowed(code: u32, allowed: &[u32]) -> Option<Self> {
-        allowed.contains(&code).then_some(Self { code, argument: Argument::Pointer })
+    /// A request that is not in the table. The wall passes only those that the manifest allows.
+    pub fn unlisted(code: u32) -> Self {
+        Self { code, argument: Argument::Pointer }
     }
 
     /// Whether it changes the file even through an fd that is open only for reading.

@@ -5,7 +5,31 @@ use crate::allowlist::ioctl::{FICLONE, FICLONERANGE, FS_IOC_FSGETXATTR, FS_IOC_F
 use crate::broker::{self, Duties, FileChange};
 use crate::errno::Result;
 use crate::fd::HostFd;
-use crate::guest::{GuestAddr, Source};
+use crate::guest::{self, GuestAddr, Source};
+
+/// An `int` in the guest's memory, in which a driver is about to return a new fd.
+pub struct NewFdSlot(GuestAddr);
+
+impl NewFdSlot {
+    /// What it holds until the driver writes it.
+    pub const EMPTY: i32 = -1;
+
+    pub fn clear(address: GuestAddr) -> Result<Self> {
+        guest::write(address, &Self::EMPTY.to_ne_bytes()).map(|()| Self(address))
+    }
+
+    /// The fd, if the call that has just succeeded has left one, and whether it closes on `execve`.
+    ///
+    /// Only the guest itself could have put another number there, as it could close any host fd.
+    pub fn take(self) -> Option<(HostFd, bool)> {
+        let mut number = [0; 4];
+        guest::read(self.0, &mut number).ok()?;
+        let number = i32::from_ne_bytes(number);
+        // SAFETY: takes no pointer.
+        let flags = unsafe { host!(SYS_fcntl, number, libc::F_GETFD) }.ok()?;
+        Some((HostFd(number), flags & libc::FD_CLOEXEC as u64 != 0))
+    }
+}
 
 impl HostFd {
     /// `argument` is the guest's own. May sleep.

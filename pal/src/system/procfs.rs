@@ -124,6 +124,8 @@ pub enum Source<'a> {
     Hardware(&'a str),
     /// One of [`DEVICES`].
     Device(&'a str),
+    /// The absolute path of something that a class of device has brought.
+    OfClass(&'a str),
     /// `/dev/pts`.
     Terminals,
     Terminal(u32),
@@ -153,6 +155,7 @@ impl Source<'_> {
             Self::Setting(path) if is_under(SETTINGS, path) => format!("/proc/sys/{path}"),
             Self::Hardware(path) if is_under(HARDWARE, path) => format!("/sys/{path}"),
             Self::Device(name) if DEVICES.contains(name) => format!("/dev/{name}"),
+            Self::OfClass(path) if is_under(Names("/dev /proc/driver /sys"), path) => path.into(),
             Self::Terminals => "/dev/pts".into(),
             Self::Terminal(index) => format!("/dev/pts/{index}"),
             _ => return Err(ENOENT),
@@ -161,7 +164,7 @@ impl Source<'_> {
 
     /// The links in `/sys` lead out of the listed directories, so they are not followed.
     fn follows_links(self) -> bool {
-        !matches!(self, Self::Hardware(_))
+        !matches!(self, Self::Hardware(_) | Self::OfClass(_))
     }
 
     /// It is not interrupted.
@@ -233,6 +236,7 @@ mod tests {
             Source::Setting("kernel/yama/../hostname"),
             Source::Hardware("devices/system"),
             Source::Task(task, "environ"),
+            Source::OfClass("/proc/driver/../1/environ"),
             Source::System(""),
             Source::Device("null random"),
         ];

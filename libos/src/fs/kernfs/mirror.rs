@@ -2,6 +2,7 @@
 
 use alloc::collections::BTreeSet;
 
+use sedge_pal::fd::Stat;
 use sedge_pal::system::procfs::{Names, Source};
 
 use super::item::Item;
@@ -22,18 +23,12 @@ impl Mirror {
             Err(ENOENT) if !self.shown.contains(&path) => return self.passage(&path),
             stat => stat?,
         };
-        let item = match stat.file_type() {
-            libc::S_IFDIR => Item::directory(move || (self.source)(&path).list()),
-            libc::S_IFLNK => {
-                let target = (self.source)(&path).read_link()?;
-                // A link to something that is not shown is not shown either.
-                (self.source)(&resolve(&path, &target).ok_or(ENOENT)?).stat()?;
-                Item::link_to(target)
-            }
-            _ if stat.mode & libc::S_IROTH == 0 => return Err(ENOENT),
-            _ => Item::text(move || (self.source)(&path).read()),
-        };
-        Ok(Item { size: stat.size, subdirectories: stat.links.saturating_sub(2), ..item })
+        if stat.file_type() == libc::S_IFLNK {
+            // A link to something that is not shown is not shown either.
+            let target = (self.source)(&path).read_link()?;
+            (self.source)(&resolve(&path, &target).ok_or(ENOENT)?).stat()?;
+        }
+        item(self.source, path, &stat)
     }
 
     /// A directory on the way to what is shown.
@@ -53,6 +48,21 @@ impl Mirror {
         }
         Ok(Item::directory(|| Ok(names.into_iter().map(String::from).collect())))
     }
+}
+
+/// The host's own directory, link or file, which has this status.
+pub(super) fn item<'a>(
+    source: fn(&str) -> Source<'_>,
+    path: String,
+    stat: &Stat,
+) -> Result<Item<'a>> {
+    let item = match stat.file_type() {
+        libc::S_IFDIR => Item::directory(move || source(&path).list()),
+        libc::S_IFLNK => Item::link_to(source(&path).read_link()?),
+        _ if stat.mode & libc::S_IROTH == 0 => return Err(ENOENT),
+        _ => Item::text(move || source(&path).read()),
+    };
+    Ok(Item { size: stat.size, subdirectories: stat.links.saturating_sub(2), ..item })
 }
 
 /// Where the relative link at `path` leads.

@@ -3,6 +3,7 @@
 //! A file in one is no more than its path. Each use looks that path up again, which yields an
 //! [`Item`], so such a file system is one function from names to items.
 
+mod devices;
 mod file;
 mod held;
 mod item;
@@ -15,6 +16,7 @@ use libc::{O_ACCMODE, O_PATH, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use sedge_pal::fd::Stat;
 use sedge_pal::file::metadata::Statfs;
 use sedge_pal::guest::Sink;
+use sedge_pal::system::procfs::Source;
 use smallvec::SmallVec;
 
 pub(crate) use self::file::KernfsFile;
@@ -24,11 +26,12 @@ pub(crate) use self::window::Window;
 use super::host::devices::HostDevices;
 use crate::base::accessor::Accessor;
 use crate::base::caller::Caller;
-use crate::base::config::MountSpec;
+use crate::base::config::{DeviceEntry, MountSpec};
 use crate::base::path::{join, strip_directory};
 use crate::base::prelude::*;
 use crate::base::text;
 use crate::objects::host::HostFile;
+use crate::objects::host::device::Device;
 use crate::process::Task;
 use crate::vfs::{
     Component, Dentry, DirEntry, Entry, File, FileSystem, Intent, Link, MountInfo, Mutability, New,
@@ -93,9 +96,15 @@ impl Kernfs {
         let inside = mount.and_then(|mount| strip_directory(path, &mount.path)).unwrap_or(path);
         let found =
             self.find.zip(str::from_utf8(inside).ok()).ok_or(ENOENT).and_then(|(find, inside)| {
-                find(
-                    Task::of(caller),
-                    &inside.split_terminator('/').collect::<SmallVec<[&str; 8]>>(),
+                let names: SmallVec<[&str; 8]> = inside.split_terminator('/').collect();
+                let (own, devices) = (find(Task::of(caller), &names), &caller.config().devices);
+                if devices.entries.is_empty() {
+                    return own;
+                }
+                devices::find(
+                    devices,
+                    format!("/{}/{inside}", self.name).trim_end_matches('/'),
+                    own,
                 )
             });
         let is_anchor = path.len() == near.path.len() && near.origin != near.origin.below();
@@ -210,6 +219,11 @@ impl FileSystem for Kernfs {
         let item = self.item(caller, at)?;
         if let Content::Device(source) = item.content {
             let host = open_known_device(caller, source, flags, at.origin.below())?;
+            if let Source::OfClass(path) = source
+                && let Some(&DeviceEntry::Node(id, _)) = caller.config().devices.entries.get(path)
+            {
+                return Ok(File::at(host, at.origin, Device(id)));
+            }
             return Ok(crate::fs::host::opened(host, at.origin, &at.path));
         }
         if flags & O_PATH == 0 {

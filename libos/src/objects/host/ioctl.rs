@@ -3,7 +3,7 @@
 
 use sedge_pal::file::ioctl::Request;
 
-use super::terminal;
+use super::{fd_fields, terminal};
 use crate::base::abi::OpenFlags;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
@@ -60,11 +60,18 @@ fn ask_host(task: &Task, file: &Arc<File>, request: Request, argument: u64) -> R
 }
 
 fn unlisted(task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {
-    if let Some(request) = Request::allowed(code, &task.config().allowed_ioctls) {
-        return ask_host(task, file, request, argument);
+    let (config, stat) = (task.config(), file.host.stat()?);
+    // A class's node may also have been inherited, or opened through a mount.
+    if stat.file_type() == libc::S_IFCHR
+        && let Some(id) = config.devices.identify(stat.special_device)
+        && let Some(result) = fd_fields::request(task, id, &file.host, code, argument)
+    {
+        return result;
+    } else if config.allowed_ioctls.contains(&code) {
+        return ask_host(task, file, Request::unlisted(code), argument);
     }
     // Programs try requests on any fd to learn what it is. Only a device is likely to have known it.
-    match file.host.stat()?.file_type() {
+    match stat.file_type() {
         libc::S_IFCHR | libc::S_IFBLK => Err(unsupported(format_args!("ioctl {code:#x}"), ENOTTY)),
         _ => Err(ENOTTY),
     }

@@ -1,5 +1,7 @@
 //! Files that the host's own object stands for, wholly or nearly.
 
+pub(crate) mod device;
+mod fd_fields;
 pub(crate) mod io;
 pub(crate) mod ioctl;
 pub(crate) mod owner;
@@ -48,6 +50,15 @@ pub(crate) trait HostObject:
 
     fn ioctl(&self, task: &Task, file: &Arc<File>, code: u32, argument: u64) -> Result<u64> {
         ioctl::request(task, file, code, argument)
+    }
+
+    fn mmap(&self, task: &Task, file: &File, mapper: &Mapper<'_>) -> Result<u64> {
+        (mapper.map)(&file.host)
+    }
+
+    /// See [`FileOperations::reopen`].
+    fn reopen(&self, file: &File, how: OpenHow) -> Result<Option<File>> {
+        Ok(None)
     }
 }
 
@@ -110,8 +121,8 @@ impl<K: HostObject> FileOperations for K {
         file.host.flush(what)
     }
 
-    fn mmap(&self, _: &dyn Caller, file: &File, mapper: &Mapper<'_>) -> Result<u64> {
-        (mapper.map)(&file.host)
+    fn mmap(&self, caller: &dyn Caller, file: &File, mapper: &Mapper<'_>) -> Result<u64> {
+        HostObject::mmap(self, Task::of(caller), file, mapper)
     }
 
     fn ioctl(
@@ -143,8 +154,8 @@ impl<K: HostObject> FileOperations for K {
         check_not_written(caller, file).map(|()| Executable::Itself)
     }
 
-    fn reopen(&self, _: &File, _: OpenHow) -> Result<Option<File>> {
-        Ok(None)
+    fn reopen(&self, file: &File, how: OpenHow) -> Result<Option<File>> {
+        HostObject::reopen(self, file, how)
     }
 
     fn is_host_object(&self) -> bool {

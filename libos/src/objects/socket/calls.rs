@@ -20,7 +20,7 @@ use crate::vfs::owners::own_unnamed;
 
 syscalls! { Network:
     socket(family: Family, kind: TypeAndFlags, protocol: Protocol),
-        partial("Unix, IPv4, IPv6, and netlink for routes, sock_diag and uevents; no raw sockets");
+        partial("Unix, IPv4, IPv6, and netlink for routes, sock_diag, uevents and `sedge.devices`; no raw sockets");
     socketpair(family: Family, kind: TypeAndFlags, protocol: Protocol, fds: Out<[Fd; 2]>);
     bind(fd: Fd, address: InAddress, len: u32);
     connect(fd: Fd, address: InAddress, len: u32), blocking;
@@ -70,7 +70,7 @@ impl Arg for Protocol {
 }
 
 /// Refuses what an unprivileged user would be refused on a kernel that has only our protocols.
-fn admit(family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<()> {
+fn admit(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<()> {
     let kind = SocketType(kind.known()?.0 & 0xf);
     if !(0..=Family::AF_MCTP.0).contains(&family.0) {
         return Err(EAFNOSUPPORT);
@@ -104,6 +104,7 @@ fn admit(family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<()> {
                 | NetlinkProtocol::NETLINK_SOCK_DIAG
                 | NetlinkProtocol::NETLINK_KOBJECT_UEVENT,
             ) => Ok(()),
+            _ if task.config().devices.netlink().any(|it| it == protocol.0) => Ok(()),
             (SocketType::SOCK_RAW | SocketType::SOCK_DGRAM, other) => refuse(&other),
             _ => Err(ESOCKTNOSUPPORT),
         },
@@ -119,12 +120,13 @@ fn is_unguarded(family: Family, kind: TypeAndFlags) -> bool {
 }
 
 fn socket(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) -> Result<Fd> {
-    admit(family, kind, protocol)?;
+    admit(task, family, kind, protocol)?;
     if is_unguarded(family, kind) {
         let what = "Unix datagram socket, which this host cannot confine (see `sedge doctor`)";
         return Err(unsupported(format_args!("{what}"), EACCES));
     }
-    let on_host = if family == Family::AF_NETLINK { libc::NETLINK_ROUTE } else { protocol.0 };
+    let is_emulated = family == Family::AF_NETLINK && netlink::is_emulated(protocol.0);
+    let on_host = if is_emulated { libc::NETLINK_ROUTE } else { protocol.0 };
     let file = new_socket(pal::socket::new(family.0 as u16, kind.0, on_host)?, family, protocol.0);
     own_unnamed(task, &file.host)?;
     file.set_lone(true);
@@ -141,7 +143,7 @@ fn socketpair(
     let close_on_exec = kind.known()?.contains(TypeAndFlags::SOCK_CLOEXEC);
     let numbers = [task.files().reserve()?, task.files().reserve()?];
     fds.write(&numbers.each_ref().map(|number| number.fd))?;
-    admit(family, kind, protocol)?;
+    admit(task, family, kind, protocol)?;
     if family == Family::AF_NETLINK {
         return Err(EOPNOTSUPP);
     }

@@ -80,7 +80,8 @@ impl HostObject for NetlinkSocket {
     const IS_PLAIN: bool = false;
 
     fn recognize(host: &Appearance<'_>) -> Option<Self> {
-        (family(host)? == Family::AF_NETLINK).then_some(Self { protocol: libc::NETLINK_ROUTE })
+        family(host).filter(|&family| family == Family::AF_NETLINK)?;
+        Socket(host.host).option(libc::SO_PROTOCOL).ok().map(|protocol| Self { protocol })
     }
 
     fn read(&self, task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {

@@ -1,4 +1,4 @@
-//! Netlink sockets. On the host, each is a route socket.
+//! Netlink sockets. On the host, each that the LibOS answers is a route socket.
 //!
 //! Programs use their pid as a port id, and every instance has a pid 1. So a guest's port ids are
 //! moved to a range of the host's that depends on the instance, and moved back in what it reads.
@@ -29,13 +29,18 @@ pub(crate) struct NetlinkSocket {
 const SILENT_GROUPS: u32 = 5;
 const FIRST_SILENT_GROUP: u32 = 12;
 
+/// Whether it is the LibOS that answers this protocol.
+pub(super) fn is_emulated(protocol: i32) -> bool {
+    matches!(protocol, libc::NETLINK_SOCK_DIAG | libc::NETLINK_KOBJECT_UEVENT)
+}
+
 pub(super) fn protocol(file: &File) -> Option<i32> {
     file.downcast::<NetlinkSocket>().map(|socket| socket.protocol)
 }
 
 /// `Some` if it is the LibOS that answers on this netlink socket.
 pub(super) fn client<'a>(task: &'a Task, file: &'a File) -> Result<Option<Client<'a>>> {
-    let Some(protocol) = protocol(file).filter(|&it| it != libc::NETLINK_ROUTE) else {
+    let Some(protocol) = protocol(file).filter(|&it| is_emulated(it)) else {
         return Ok(None);
     };
     let socket = Socket(&file.host);
@@ -55,7 +60,7 @@ pub(super) fn host_group(file: &File, group: u32) -> Result<u32> {
 /// Translates an address that the host has reported.
 pub(super) fn for_guest(task: &Task, file: &File, address: Address) -> Result<Address> {
     match NetlinkAddress::of(&address) {
-        Some(name) if protocol(file) != Some(libc::NETLINK_ROUTE) => {
+        Some(name) if protocol(file).is_none_or(is_emulated) => {
             let name =
                 NetlinkAddress { groups: Groups(name.groups.0 >> FIRST_SILENT_GROUP), ..name };
             Ok(translate(task, Address::new(&[name.as_bytes()])?))
@@ -91,7 +96,7 @@ pub(super) fn bind(task: &Task, file: &File, address: Address) -> Result<()> {
     let socket = Socket(&file.host);
     let Some(name) = NetlinkAddress::of(&address) else { return socket.bind(&address) };
     let groups = match (protocol(file), name.groups.0) {
-        (Some(libc::NETLINK_ROUTE), _) | (_, 0) => name.groups,
+        (protocol, groups) if groups == 0 || !protocol.is_some_and(is_emulated) => name.groups,
         (Some(libc::NETLINK_SOCK_DIAG), _) => return Err(EPERM),
         (_, groups) => Groups((groups % (1 << SILENT_GROUPS)) << FIRST_SILENT_GROUP),
     };

@@ -16,7 +16,7 @@ use crate::process::Task;
 
 syscalls! { Desc:
     ioctl(fd: Fd, request: Code, argument: Argument),
-        partial("no TIOCSTI; a device's own requests need `sys.allowed_ioctls`");
+        partial("no TIOCSTI; a device's own requests need `sedge.devices` or `sys.allowed_ioctls`");
 }
 
 constants! {

@@ -89,6 +89,7 @@ pub fn build(
         max_brk: manifest.sys.brk_max_size,
         mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
         allowed_ioctls: manifest.sys.allowed_ioctls.clone(),
+        devices: Default::default(),
         allow_perf_events: manifest.sedge.allow_perf_events,
         share_random_state: manifest.sedge.share_random_state,
     };
@@ -232,6 +233,10 @@ pub fn apply_limits(manifest: &Manifest, config: &Config, restores: bool) -> Res
     let maximum = if restores { capped(None, Resource::Nofile) } else { open_files };
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
         .map_err(failed_to("raise the limit on open files"))?;
+    if config.devices.classes().any(|class| class.locks_memory) {
+        // It stands in for root's CAP_IPC_LOCK, which the wall takes away. Others cannot raise it.
+        let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+    }
     if let Some(size) = manifest.sys.stack_size {
         let limit = Rlimit { current: Some(size), ..getrlimit(Resource::Stack) };
         setrlimit(Resource::Stack, limit)

@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use sedge_manifest::{Confinement, Exit, Limits, LogLevel, Manifest, Net, Published};
+use sedge_manifest::{
+    Confinement, Exit, Limits, Located, Location, LogLevel, Manifest, Net, Published,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -50,6 +52,8 @@ pub struct Options {
     pub allow: Vec<Exit>,
     /// In place of `sedge.publish`, unless it is empty. It makes the network private.
     pub publish: Vec<Published>,
+    /// Besides `sedge.devices`.
+    pub devices: Vec<String>,
     /// Whether a private network names what it refuses even if it has no exit.
     pub names_refusals: bool,
     /// Whether a trace has the answers of name servers too.
@@ -109,6 +113,9 @@ impl Options {
             tmpfs_size: given.tmpfs_size.or(own.tmpfs_size),
             wall_time: given.wall_time.or(own.wall_time),
         };
+        let class =
+            |name: &String| Located { value: name.clone(), location: Location::whole("--device") };
+        sedge.devices.extend(self.devices.iter().map(class));
         sedge.allow.extend_from_slice(&self.allow);
         for (index, port) in self.publish.iter().enumerate() {
             port.check_against(&self.publish[..index])

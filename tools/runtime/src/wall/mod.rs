@@ -34,6 +34,7 @@ pub use namespaces::Forked;
 use paths::AllowedPath;
 use sedge_libos::Resources;
 use sedge_libos::config::{Config, Entrypoint};
+use sedge_libos::devices::Class;
 use sedge_manifest::{Confinement, LogLevel, Manifest, Mount, Net};
 use sedge_pal::broker::{Duties, MappedLoopback};
 pub use support::{HostSupport, examine_host, has_xsave};
@@ -61,6 +62,7 @@ struct Policy {
     /// Whether a network namespace is to have a gateway. Without a namespace there is always one.
     wants_gateway: bool,
     ioctls: Vec<u32>,
+    devices: Vec<&'static Class>,
     allows_perf_events: bool,
 }
 
@@ -154,6 +156,7 @@ impl Wall {
             net: manifest.sedge.net.clone(),
             wants_gateway: manifest.sedge.has_gateway(),
             ioctls: config.allowed_ioctls.clone(),
+            devices: config.devices.classes().collect(),
             allows_perf_events: config.allow_perf_events,
         };
         let mut wall = Self::around(policy, manifest.sedge.confinement, inputs.without);

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use sedge_libos::config::{Config, MountSpec};
+use sedge_libos::config::{Config, DeviceEntry, Devices, MountSpec};
 use sedge_manifest::path::mount_holding;
 use sedge_manifest::{Manifest, MountKind};
 use sedge_pal::system::procfs::{DEVICES, HARDWARE};
@@ -72,6 +72,18 @@ pub fn of_kernel() -> Vec<AllowedPath> {
     paths
 }
 
+/// The same for what the classes of device add to those.
+fn of_devices(devices: &Devices) -> impl Iterator<Item = AllowedPath> {
+    devices.entries.iter().filter_map(|(path, entry)| {
+        let access = match entry {
+            DeviceEntry::Node(..) => Access::Device,
+            DeviceEntry::Tree => Access::Kernel,
+            DeviceEntry::Link(_) | DeviceEntry::Text(_) => return None,
+        };
+        Some(AllowedPath { path: path.into(), access, follows_links: true })
+    })
+}
+
 /// The innermost of the sorted `paths` that is or holds `path`.
 pub fn holding<'a>(paths: &'a [AllowedPath], path: &Path) -> Option<&'a AllowedPath> {
     paths.iter().rfind(|allowed| path.starts_with(&allowed.path))
@@ -92,6 +104,7 @@ pub fn of_instance(
         }
     };
     let mut paths = of_kernel();
+    paths.extend(of_devices(&config.devices));
     let follows_links = shows_any(&config.mounts, &paths);
     paths.push(AllowedPath {
         path: shared.into(),

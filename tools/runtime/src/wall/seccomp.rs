@@ -34,6 +34,14 @@ fn none_of(argument: u32, values: &[i32]) -> Rule {
     Rule::when(Word::argument(argument), u32::MAX, values, &Rule::Refuse(EPERM), Rule::Allow)
 }
 
+/// Adds the `ioctl` requests of the classes of device to those that `others` allows.
+fn with_devices(policy: &Policy, others: Rule) -> Rule {
+    let nodes = policy.devices.iter().flat_map(|class| class.nodes);
+    nodes.flat_map(|node| node.requests).fold(others, |others, requests| {
+        Rule::when(Word::argument(1), requests.mask, &[requests.value as i32], &Rule::Allow, others)
+    })
+}
+
 /// For the type in the second argument. A datagram can be sent to any name, without `connect`.
 fn unix_types(refuses_datagrams: bool) -> Rule {
     let types = if refuses_datagrams { &[libc::SOCK_DGRAM, libc::SOCK_RAW][..] } else { &[] };
@@ -41,8 +49,8 @@ fn unix_types(refuses_datagrams: bool) -> Rule {
 }
 
 /// Landlock's ports hold only for plain TCP, so no other protocol may stand in for it.
-fn sockets(net: &Net, has_own_network: bool, duties: Duties) -> Rule {
-    let (has_tcp, has_udp) = match *net {
+fn sockets(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
+    let (has_tcp, has_udp) = match policy.net {
         Net::Host => (true, true),
         Net::None => (has_own_network, has_own_network),
         Net::Ports { udp, .. } => (true, udp),
@@ -56,10 +64,10 @@ fn sockets(net: &Net, has_own_network: bool, duties: Duties) -> Rule {
         .flatten()
         .map(|(kind, protocol)| (kind as u32, one_of(2, [0, protocol as u32], EPROTONOSUPPORT)));
     let ip = Rule::by_masked(Word::argument(1), 0xf, kinds, EACCES);
-    let netlink = match has_tcp {
-        true => one_of(2, [libc::NETLINK_ROUTE as u32], EPROTONOSUPPORT),
-        false => Rule::Refuse(EACCES),
-    };
+    let of_devices = policy.devices.iter().flat_map(|class| class.netlink).copied();
+    let protocols = of_devices.chain(has_tcp.then_some(libc::NETLINK_ROUTE));
+    let netlink =
+        one_of(2, protocols.map(|it| it as u32), if has_tcp { EPROTONOSUPPORT } else { EACCES });
     let unix = match duties.contains(Duties::SOCKETS) {
         true => Rule::Refuse(EACCES),
         false => unix_types(duties.contains(Duties::NO_DATAGRAMS)),
@@ -163,11 +171,11 @@ fn filter(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
     let rule = |call| match call {
         libc::SYS_clone => Rule::RefuseBits(Word::argument(0), NEW_NAMESPACES as u32, EPERM),
         libc::SYS_unshare => one_of(0, [libc::CLONE_FS as u32], EPERM),
-        libc::SYS_ioctl => one_of(1, requests(), ENOTTY),
+        libc::SYS_ioctl => with_devices(policy, one_of(1, requests(), ENOTTY)),
         libc::SYS_perf_event_open if !policy.allows_perf_events => Rule::Refuse(EACCES),
         libc::SYS_sendmsg => send(2),
         libc::SYS_sendto | libc::SYS_sendmmsg => send(3),
-        libc::SYS_socket => sockets(&policy.net, has_own_network, duties),
+        libc::SYS_socket => sockets(policy, has_own_network, duties),
         libc::SYS_socketpair => {
             let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
             let types = unix_types(duties.intersects(Duties::NO_DATAGRAMS | Duties::SOCKETS));
