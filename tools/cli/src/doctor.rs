@@ -1,10 +1,11 @@
-//! `sedge doctor`: what this host offers to confine a guest, and what follows from that.
+//! `sedge doctor`: what this host offers to confine a guest, what follows from that, and its devices.
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use sedge_runtime::Without;
+use sedge_runtime::devices::{self, CLASSES, Class};
 use sedge_runtime::launcher::{HostSupport, Layers, examine_host};
 
 use crate::output::{self, FAILURE, Outcome};
@@ -39,11 +40,22 @@ fn describe(host: &HostSupport) -> String {
     text
 }
 
+fn describe_devices() -> String {
+    let row = |class: &Class| {
+        let state = match devices::nodes(class) {
+            Ok(nodes) => format!("yes: {}", nodes.join(" ")),
+            Err(lack) => format!("no: {}", lack.problem),
+        };
+        format!("{:<23}{state}\n", format!("--device {}", class.name))
+    };
+    CLASSES.iter().map(row).collect()
+}
+
 /// Gives 0 if the wall is whole, 1 if it has gaps, and 125 if no guest can run.
 pub fn command(without: Without) -> Outcome<i32> {
     // SAFETY: this is the only thread.
     let host = unsafe { examine_host(without) }?;
-    let (mut text, gaps) = (describe(&host), &host.gaps);
+    let (mut text, gaps) = (describe(&host) + &describe_devices(), &host.gaps);
     if !host.has_wall {
         text += "\nThere is no wall, so a guest runs only with --confinement off. A wall needs namespaces\n\
             on Linux 5.14 or later, or Landlock on 5.19 or later.\n";

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueHint;
+use clap::builder::PossibleValuesParser;
 use sedge_manifest::{Exit, Limits, Published, cpus, instance_name, length_of_time, nonzero_size};
 use sedge_runtime::Options;
 
@@ -34,12 +35,19 @@ pub struct Settings {
     /// Kill it when its changes in overlays and images take more, as in 1G
     #[arg(long, value_name = "SIZE", value_parser = nonzero_size, help_heading = "Limits")]
     overlay_size: Option<u64>,
+    /// Give it the host's devices of this class
+    #[arg(long, value_name = "CLASS", value_delimiter = ',', value_parser = classes(), help_heading = "Control")]
+    device: Vec<String>,
     /// Give it a private network with this exit; HOST is a name, *.DOMAIN, an address or a range
     #[arg(long, value_name = "HOST:PORT", help_heading = "Network")]
     pub allow: Vec<Exit>,
     /// Give it a private network, and let the host reach this TCP port, by default on loopback
     #[arg(short, long, value_name = "[ADDRESS:]HOST_PORT:GUEST_PORT", help_heading = "Network")]
     pub publish: Vec<Published>,
+}
+
+fn classes() -> PossibleValuesParser {
+    PossibleValuesParser::new(sedge_libos::devices::CLASSES.iter().map(|class| class.name))
 }
 
 impl Settings {
@@ -57,6 +65,7 @@ impl Settings {
                 overlay_size,
                 ..Limits::default()
             },
+            devices: self.device.clone(),
             allow: self.allow.clone(),
             publish: self.publish.clone(),
             ..Options::default()

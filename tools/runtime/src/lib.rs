@@ -20,7 +20,7 @@
 //! | `command`, `child` | Start the `sedge` executable, and talk to it. |
 //! | `launch` | The front, the supervisor, the reaper, the usher and the first process. |
 //! | `wall`, `gateway`, `quota`, `snapshot`, `crash`, `container` | What those do besides running the guest. |
-//! | `instance`, `guest_tree` | An instance's directories and its mounts, seen from outside. |
+//! | `instance`, `guest_tree`, `devices` | An instance's directories, mounts and devices, seen from outside. |
 //! | `control`, `report`, `ending`, `error`, `host`, `rights`, `text` | Shared types, and host calls. |
 
 #![warn(missing_docs)]
@@ -31,6 +31,7 @@ mod command;
 mod container;
 mod control;
 mod crash;
+pub mod devices;
 mod ending;
 mod error;
 mod gateway;

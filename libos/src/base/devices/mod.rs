@@ -20,6 +20,21 @@ pub fn matches(pattern: &str, text: &str) -> bool {
 }
 
 impl Class {
+    /// Whether `path` is something that it brings, or a directory of nothing but such things.
+    pub fn brings(&self, path: &str) -> bool {
+        let nodes = self.nodes.iter().flat_map(|node| node.paths.iter());
+        let is_it = |pattern: &str| {
+            let is_listed = pattern.strip_suffix("/*") == Some(path);
+            is_listed
+                || path
+                    .match_indices('/')
+                    .map(|(end, _)| &path[..end])
+                    .chain([path])
+                    .any(|it| matches(pattern, it))
+        };
+        nodes.chain(self.kernel.iter()).any(is_it) && !self.withheld.contains(path)
+    }
+
     /// The index in [`Self::nodes`] of the one at `path`.
     pub fn node_at(&self, path: &str) -> Option<usize> {
         let is_it = |node: &Node| node.paths.iter().any(|pattern| matches(pattern, path));
@@ -42,6 +57,14 @@ mod tests {
         {
             assert_eq!(owner(path), None, "{path}");
         }
+    }
+
+    #[test]
+    fn a_path_that_is_looked_for_names_its_class() {
+        let owner = |path| CLASSES.iter().find(|it| it.brings(path)).map(|it| it.name);
+        assert_eq!(owner("/sys/class/infiniband_verbs"), Some("rdma"));
+        assert_eq!(owner("/proc/driver/nvidia/params"), Some("nvidia"));
+        assert_eq!(["/sys/class", "/dev", "/proc/driver/rtc"].map(owner), [None; 3]);
     }
 
     #[test]

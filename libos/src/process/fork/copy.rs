@@ -6,8 +6,8 @@ use super::child::Child;
 use super::wait_for_release;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
-use crate::memory::barrier;
 use crate::memory::image::{self, Mapping, PageWriter, Region, Traits};
+use crate::memory::{MemoryGuard, barrier};
 use crate::process::checkpoint::Start;
 use crate::process::clone_args::{CloneArgs, CloneFlags};
 use crate::process::cpu::Processor;
@@ -65,12 +65,12 @@ fn hold_other_threads(task: &Task) {
 /// `release` is as in [`super::checkpoint_for`]. The result waits until the child has its memory.
 pub(crate) fn fork<'a>(
     task: &'a Task,
+    space: MemoryGuard<'_>,
     args: &CloneArgs,
     child: &Member,
     fork_options: ForkOptions,
     release: Option<HostFd>,
 ) -> Result<(HostPid, impl FnOnce() + use<'a>)> {
-    let space = task.memory().lock();
     hold_other_threads(task);
     let mut mappings = image::mappings(true)?;
     mappings.retain(|mapping| !mapping.traits.contains(Traits::LEFT_OUT_OF_FORK));

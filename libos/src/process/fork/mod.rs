@@ -132,14 +132,14 @@ fn start_with_copy(
         args.flags.contains(CloneFlags::CLONE_VFORK).then(pal::fd::own_pipe).transpose()?;
     let (released, held) = release.unzip();
     let must_close = has_other_fds(task) || released.is_some();
-    if task.config().fork_memory == ForkMemory::Copy {
+    // The lock keeps the map and the memory in step until both have been copied.
+    let space = task.memory().lock();
+    if task.config().fork_memory == ForkMemory::Copy && !space.has_device_mappings {
         let (host, wait_until_loaded) =
-            super::fork::copy::fork(task, args, child, fork_options, held)?;
+            super::fork::copy::fork(task, space, args, child, fork_options, held)?;
         announce(host);
         wait_until_loaded();
     } else {
-        // The lock keeps the map and the memory in step until the host has copied both.
-        let space = task.memory().lock();
         let checkpoint = checkpoint_for(task, args, child, Some(&space), held);
         let (bytes, fds) = checkpoint.encode(task, &Child::of(task, args), "fork");
         let host = pal::process::fork(

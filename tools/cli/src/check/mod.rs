@@ -40,6 +40,7 @@ fn is_error(found: &Diagnostic) -> bool {
 
 fn examine_start(manifest: &Manifest) -> (Vec<Diagnostic>, program::Program<'_>) {
     let mut found = host::mounts(manifest);
+    found.extend(sedge_runtime::devices::find(manifest).err().into_iter().flatten());
     let tree = GuestTree::new(manifest);
     found.extend(host::start_dir(manifest, &tree));
     found.extend(host::log_file(manifest));

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use sedge_libos::Support;
 use sedge_manifest::path::quote;
+use sedge_runtime::devices::{self, CLASSES, Class, Lack};
 
 use super::fixes::Setup;
 use super::mounts::Mounts;
@@ -190,6 +191,7 @@ impl Causes {
         match (error, paths.last()) {
             ("ENOENT" | "EROFS", Some((_, path)))
                 if self.add_lost_directory(record, call, path) => {}
+            ("ENOENT", Some((_, path))) if self.add_missing_class(record, path) => {}
             ("ENOENT", Some((given, path))) => self.add_missing(record, call, given, path),
             ("EROFS", Some((_, path))) => self.add_read_only(record, call, path),
             _ => {
@@ -237,6 +239,37 @@ impl Causes {
             ..Suspect::default()
         };
         self.suspect(record, what, suspect);
+        true
+    }
+
+    /// Returns whether a class of device would have given the guest `path`.
+    fn add_missing_class(&mut self, record: &Record, path: &Path) -> bool {
+        let brings = |class: &&Class| path.to_str().is_some_and(|path| class.brings(path));
+        let Some(class) = CLASSES.iter().find(brings) else { return false };
+        let name = class.name;
+        let (what, fix, weight) = match devices::nodes(class) {
+            Ok(_) if !path.exists() => return true,
+            Ok(_) => {
+                let fix = self.setup.choose(
+                    &format!("add {name:?} to sedge.devices"),
+                    &format!("add --device {name}"),
+                );
+                (
+                    format!(
+                        "the guest looked for {name} devices, and has not been given the host's"
+                    ),
+                    fix,
+                    weight::START,
+                )
+            }
+            // Many programs look, and do without.
+            Err(Lack { problem, fix }) => (
+                format!("the guest looked for {name} devices, but {problem}"),
+                fix.into(),
+                weight::GLANCE,
+            ),
+        };
+        self.suspect(record, what, Suspect { fix: Some(fix), weight, ..Suspect::default() });
         true
     }
 

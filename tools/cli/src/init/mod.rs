@@ -15,6 +15,7 @@ use layout::Layout;
 use network::Network;
 use sedge_manifest::path::quote;
 use sedge_manifest::{Confinement, Net, OuterEnv};
+use sedge_runtime::devices::{self, CLASSES};
 use sedge_runtime::launcher::Start;
 use sedge_runtime::{Options, printable};
 use usage::Usage;
@@ -50,7 +51,7 @@ pub fn command(args: &Args) -> Outcome<i32> {
         Err(status) => return Ok(status),
     };
     let passed = variables::passed(&manifest.env, &args.env);
-    // The command runs as it would without Sedge: with the host's own tree, network and variables.
+    // The command runs as it would without Sedge: with the host's own tree, network, devices and variables.
     manifest.env.outer = OuterEnv::Host;
     manifest.fs.mounts.clear();
     manifest.fs.start_dir.value = std::env::current_dir().map_err(|error| error.to_string())?;
@@ -76,9 +77,15 @@ pub fn command(args: &Args) -> Outcome<i32> {
         })?;
         Ok((usage, network))
     };
+    let usable = CLASSES.iter().filter(|class| devices::nodes(class).is_ok());
+    let devices = usable.map(|class| class.name.into()).collect();
     let start = Start::Program(manifest.clone().into());
     traced::run(
-        run::prepare(start, arguments, Options { logs_lookups: true, ..Options::default() })?,
+        run::prepare(
+            start,
+            arguments,
+            Options { logs_lookups: true, devices, ..Options::default() },
+        )?,
         read,
         |(usage, network), status| {
             if !usage.has_started {
@@ -86,7 +93,14 @@ pub fn command(args: &Args) -> Outcome<i32> {
             }
             let layout = Layout::new(&usage);
             let has_arguments = !arguments.is_empty();
-            let text = text::manifest(&manifest, has_arguments, &passed, &layout.grants, &network)?;
+            let text = text::manifest(
+                &manifest,
+                has_arguments,
+                &passed,
+                &layout.grants,
+                &network,
+                &usage.classes(),
+            )?;
             output::write(Some(&args.output), text.as_bytes())?;
             if status != 0 {
                 tell(format_args!(

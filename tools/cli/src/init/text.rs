@@ -35,6 +35,7 @@ pub(super) fn manifest(
     variables: &BTreeSet<String>,
     mounts: &BTreeMap<PathBuf, Grant>,
     network: &Network,
+    devices: &[&str],
 ) -> Outcome<String> {
     let mut text =
         format!("{INTRODUCTION}\nlibos.entrypoint = {}\n", string(path(&run.entrypoint.value)?));
@@ -53,6 +54,12 @@ pub(super) fn manifest(
         let _ = writeln!(text, "loader.env.{key} = {{ passthrough = true }}");
     }
     let _ = write!(text, "\n{}", network.lines());
+    if !devices.is_empty() {
+        let _ = writeln!(
+            text,
+            "\n# It gets all of the host's devices of these classes.\nsedge.devices = {devices:?}"
+        );
+    }
 
     let root = match mounts.get(Path::new("/")) {
         Some(Grant::Scratch) => {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use sedge_runtime::devices::{CLASSES, Class};
+
 use crate::explain::is_bytecode_cache;
 use crate::trace::{Call, Phase};
 
@@ -74,6 +76,15 @@ impl Usage {
                 self.note(path, how);
             }
         }
+    }
+
+    /// The classes of device whose nodes it opened, or about which it read.
+    pub fn classes(&self) -> Vec<&'static str> {
+        let opened = || self.paths.iter().filter(|(_, how)| **how >= Use::Read);
+        let is_used = |class: &&Class| {
+            opened().filter_map(|(path, _)| path.to_str()).any(|it| class.brings(it))
+        };
+        CLASSES.iter().filter(is_used).map(|class| class.name).collect()
     }
 
     /// Whether the run made `path`, as far as its file system tells.

@@ -38,6 +38,9 @@ pub fn complete(
     let config = root.1.map_or(&of_tree, Image::config);
     let image = Lower::open(root.0, &Default::default()).map(View::of).map_err(io_error);
     let image = image.map_err(failed_to("open the image"))?;
+    crate::devices::mount_in_image(manifest, |path| {
+        image.resolve(path.as_os_str().as_bytes()).is_ok()
+    });
     follow_links(manifest, &image);
     let changed = root.2.map(View::open).transpose()?;
     let home = set_user(manifest, &defaults, config, changed.as_ref().unwrap_or(&image))?;

@@ -89,7 +89,7 @@ pub fn build(
         max_brk: manifest.sys.brk_max_size,
         mocked_syscalls: manifest.sys.mock_syscalls.iter().map(mock).collect::<Result<_, _>>()?,
         allowed_ioctls: manifest.sys.allowed_ioctls.clone(),
-        devices: Default::default(),
+        devices: crate::devices::find(manifest).map_err(Error::Manifest)?,
         allow_perf_events: manifest.sedge.allow_perf_events,
         share_random_state: manifest.sedge.share_random_state,
     };
