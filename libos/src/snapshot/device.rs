@@ -1,8 +1,10 @@
-//! The files in `/dev/sedge`, by which a guest takes a snapshot and learns how it was restored.
+//! The files in `/dev/sedge`, by which a guest takes a snapshot, learns how it was restored, and
+//! tells what it has changed.
 
 use super::requests;
 use crate::base::prelude::*;
 use crate::fs::kernfs::Item;
+use crate::fs::overlay;
 use crate::process::Task;
 
 /// The notes that hold what `sedge restore` was given.
@@ -14,8 +16,9 @@ pub(crate) fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
         Item::text(move || Ok(task.rundir().read(note.as_bytes()).unwrap_or_default()))
     };
     Ok(match names {
-        [] => Item::directory_of("arguments environment reseeds snapshot"),
+        [] => Item::directory_of("arguments changes environment reseeds snapshot"),
         ["arguments"] => given(GIVEN[0]),
+        ["changes"] => Item::text(|| overlay::states(task)).with_permissions(0o400),
         ["environment"] => given(GIVEN[1]),
         ["reseeds"] => reseeds(task),
         ["snapshot"] => Item::text(|| requests::take_for_guest(task)),

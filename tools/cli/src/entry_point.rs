@@ -2,8 +2,10 @@
 //!
 //! A guest's process never calls that library, whose start-up asks the processor dozens of questions.
 //! In a virtual machine each is a trap. So this relocates the image and calls the C `main` itself.
+//! It does the same for the program of a sandbox, which is this binary as a guest.
 
 use sedge_pal::process::RESUME_ARGUMENT;
+use sedge_runtime::launcher::{SANDBOX_PROGRAM, sandbox_main};
 
 const DT_RELA: u32 = 7;
 const DT_RELASZ: u32 = 8;
@@ -11,6 +13,7 @@ const DT_RELR: u32 = 36;
 const R_X86_64_RELATIVE: u32 = 8;
 
 static FLAG: [u8; RESUME_ARGUMENT.len()] = *RESUME_ARGUMENT.as_bytes().first_chunk().unwrap();
+static PROGRAM: [u8; SANDBOX_PROGRAM.len()] = *SANDBOX_PROGRAM.as_bytes().first_chunk().unwrap();
 
 core::arch::global_asm!(
     ".pushsection .text.sedge_start,\"ax\",@progbits",
@@ -43,7 +46,16 @@ core::arch::global_asm!(
     "mov eax, {madvise}",
     "syscall",
     "xor edx, edx",
-    //
+    // r15: the function to call.
+    "cmp qword ptr [rsp], 0",
+    "je _start",
+    "lea r15, [rip + {sandbox_main}]",
+    "mov rsi, [rsp + 8]",
+    "lea rdi, [rip + {program}]",
+    "mov ecx, {program_len}",
+    "repe cmpsb",
+    "je 5f",
+    "lea r15, [rip + main]",
     "cmp qword ptr [rsp], 3",
     "jne _start",
     "mov rsi, [rsp + 16]",
@@ -51,7 +63,7 @@ core::arch::global_asm!(
     "mov ecx, {flag_len}",
     "repe cmpsb",
     "jne _start",
-    "cmp byte ptr [rsi], 0",
+    "5: cmp byte ptr [rsi], 0",
     "jne _start",
     // The other relocations choose among the C library's functions.
     "3: cmp dword ptr [r13 + 8], {R_X86_64_RELATIVE}",
@@ -63,10 +75,10 @@ core::arch::global_asm!(
     "4: add r13, 24",
     "cmp r13, r14",
     "jb 3b",
-    "mov edi, 3",
+    "mov rdi, [rsp]",
     "lea rsi, [rsp + 8]",
     "lea rdx, [rsp + 40]",
-    "call main",
+    "call r15",
     "ud2",
     ".cfi_endproc",
     ".popsection",
@@ -76,6 +88,9 @@ core::arch::global_asm!(
     R_X86_64_RELATIVE = const R_X86_64_RELATIVE,
     populate = const libc::MADV_POPULATE_WRITE,
     madvise = const libc::SYS_madvise,
+    sandbox_main = sym sandbox_main,
+    program = sym PROGRAM,
+    program_len = const SANDBOX_PROGRAM.len(),
     flag = sym FLAG,
     flag_len = const RESUME_ARGUMENT.len(),
 );

@@ -8,7 +8,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, ExitStatus, Output, Stdio};
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal, setsid};
 use sedge_manifest::Manifest;
 
 use crate::child::Child;
@@ -28,6 +29,7 @@ pub struct Command {
     directory: Option<PathBuf>,
     variables: Vec<(OsString, OsString)>,
     stdio: [Option<Stdio>; 3],
+    is_tied: bool,
 }
 
 impl Command {
@@ -44,7 +46,19 @@ impl Command {
 
     fn starting(start: Start) -> Self {
         let (arguments, options, directory, variables, stdio) = Default::default();
-        Self { start, arguments, options, launcher: "sedge".into(), directory, variables, stdio }
+        let (launcher, is_tied) = ("sedge".into(), false);
+        Self { start, arguments, options, launcher, directory, variables, stdio, is_tied }
+    }
+
+    /// Restores a file that is used once, and so gets no note that it was checked.
+    pub(crate) fn restore_once(snapshot: PathBuf) -> Self {
+        let (path, environment) = (snapshot.into(), Vec::new());
+        Self::starting(Start::Snapshot { path, environment, verify: true })
+    }
+
+    /// Ends the instance with the thread that starts it, and keeps it from the caller's terminal.
+    pub(crate) fn tied(self) -> Self {
+        Self { is_tied: true, ..self }
     }
 
     /// Adds an argument, as after the manifest in `sedge run`. A copy reads it from `/dev/sedge/arguments`.
@@ -99,7 +113,8 @@ impl Command {
 
     /// Starts the instance, and returns once its wall is up and it is listed.
     pub fn spawn(self) -> Result<Child> {
-        let Self { start, arguments, options, launcher, directory, variables, stdio } = self;
+        let Self { start, arguments, options, launcher, directory, variables, stdio, is_tied } =
+            self;
         let request = serde_json::to_vec(&Request::new(start, arguments, options))
             .map_err(failed_to("pass the manifest to the launcher"))?;
         let (socket, launchers_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
@@ -112,9 +127,15 @@ impl Command {
         if let Some(directory) = directory {
             command.current_dir(directory);
         }
-        // SAFETY: the closure makes one syscall, on an fd that is open until `spawn` has returned.
+        let caller = getpid();
+        // SAFETY: the closure only makes syscalls, and the fd is open until `spawn` has returned.
         unsafe {
             command.pre_exec(move || {
+                if is_tied {
+                    setsid()?;
+                    set_parent_process_death_signal(Some(Signal::KILL))?;
+                    (getppid() == Some(caller)).then_some(()).ok_or(Errno::SRCH)?;
+                }
                 Ok(fcntl_setfd(BorrowedFd::borrow_raw(number), FdFlags::empty())?)
             })
         };

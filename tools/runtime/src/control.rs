@@ -13,6 +13,7 @@ use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
 use rustix::process::Pid;
+use sedge_libos::config::{Config, LowerSpec, MountSpec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,7 @@ use crate::{host, rights};
 #[derive(Serialize, Deserialize)]
 pub enum Ask {
     Usage,
+    Overlays,
     /// It is answered when the instance has ended.
     Wait,
     /// With a memfd that holds an [`Arrival`], and the streams that are not on a terminal.
@@ -32,6 +34,8 @@ pub enum Ask {
 pub enum Answer {
     /// With a memfd that holds the usage of each process.
     Usage(Usage),
+    /// With a memfd that lists them.
+    Overlays,
     /// With a pidfd, and the terminal's master if there is one.
     Entered,
     Refused(String),
@@ -47,9 +51,28 @@ pub struct Entry {
     /// `NAME=VALUE` strings that are added to the environment.
     pub variables: Vec<OsString>,
     /// Where it starts.
+    #[serde(with = "any_path")]
     pub directory: Option<PathBuf>,
     /// Its user and group.
     pub ids: Option<(u32, u32)>,
+}
+
+/// Serde's own form for a path takes only UTF-8.
+mod any_path {
+    use super::{Deserialize, OsString, PathBuf, Serialize};
+
+    pub fn serialize<S: serde::Serializer>(
+        path: &Option<PathBuf>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        path.as_ref().map(|path| path.as_os_str()).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: serde::Deserializer<'a>>(
+        from: D,
+    ) -> Result<Option<PathBuf>, D::Error> {
+        Ok(Option::<OsString>::deserialize(from)?.map(PathBuf::from))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +81,28 @@ pub struct Arrival {
     /// Which of the three streams are on a new terminal, and the rows and columns of that.
     pub is_on_terminal: [bool; 3],
     pub window: (u16, u16),
+}
+
+/// An overlay of a running instance.
+#[derive(Serialize, Deserialize)]
+pub struct LiveOverlay {
+    /// Where the guest sees it.
+    pub path: Vec<u8>,
+    /// The host's directory that holds its upper tree.
+    pub source: Vec<u8>,
+    pub lower: LowerSpec,
+    /// The user and group that the guest began as.
+    pub ids: (u32, u32),
+}
+
+impl LiveOverlay {
+    pub fn all(config: &Config) -> Vec<Self> {
+        let overlay = |mount: &MountSpec| {
+            let (lower, source) = mount.lower.clone().zip(mount.source.clone())?;
+            Some(Self { path: mount.path.clone(), source, lower, ids: (config.uid, config.gid) })
+        };
+        config.mounts.iter().filter_map(overlay).collect()
+    }
 }
 
 fn socket(id: &str, flags: SocketFlags) -> io::Result<(OwnedFd, SocketAddrUnix)> {
@@ -77,6 +122,11 @@ pub fn in_memfd(content: &impl Serialize) -> io::Result<OwnedFd> {
         std::fs::File::from(rustix::fs::memfd_create("message", rustix::fs::MemfdFlags::CLOEXEC)?);
     std::os::unix::fs::FileExt::write_all_at(&file, &serde_json::to_vec(content)?, 0)
         .map(|()| file.into())
+}
+
+/// Reads what [`in_memfd`] has written.
+pub fn from_memfd<T: DeserializeOwned>(memfd: OwnedFd) -> io::Result<T> {
+    Ok(serde_json::from_reader(io::BufReader::new(std::fs::File::from(memfd)))?)
 }
 
 /// Never waits.

@@ -31,7 +31,7 @@ pub struct Ending {
     pub refused: Refused,
 }
 
-/// A cause of an instance's end.
+/// A cause of the end of an instance, or of a command in a [`Sandbox`](crate::Sandbox).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -50,6 +50,12 @@ pub enum Reason {
     Processes,
     /// `sedge.limits.overlay_size`.
     OverlaySize,
+    /// A command's [`timeout`](crate::sandbox::Job::timeout).
+    Timeout,
+    /// A command's [`max_output`](crate::sandbox::Job::max_output).
+    MaxOutput,
+    /// A command's sandbox was closed or stopped under it.
+    Closed,
     /// Sedge has failed, or could not start the program.
     #[default]
     Error,

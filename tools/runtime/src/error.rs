@@ -67,6 +67,9 @@ pub enum Error {
     /// The instance with this name has ended, or was killed, before it answered.
     #[error("instance {0:?} has ended")]
     Ended(String),
+    /// A sandbox is gone, for this cause.
+    #[error("the sandbox has ended: {0}")]
+    SandboxEnded(String),
     /// The settings contradict each other.
     #[error("{0}")]
     Settings(String),

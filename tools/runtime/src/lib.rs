@@ -10,6 +10,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! That runs one program to its end. A [`Sandbox`] stays, and runs one command after another.
+//!
 //! Any thread of any program may use what is here. Nothing prints, exits, or changes the process's
 //! signals, directory or umask. The exception is [`launcher`], which is for the `sedge` executable.
 //!
@@ -17,10 +19,11 @@
 //!
 //! | Modules | Job |
 //! |---|---|
+//! | `sandbox` | An idle instance, and the commands that a program runs in it. |
 //! | `command`, `child` | Start the `sedge` executable, and talk to it. |
 //! | `launch` | The front, the supervisor, the reaper, the usher and the first process. |
 //! | `wall`, `gateway`, `quota`, `snapshot`, `crash`, `container` | What those do besides running the guest. |
-//! | `instance`, `guest_tree`, `devices` | An instance's directories, mounts and devices, seen from outside. |
+//! | `instance`, `guest_tree`, `devices`, `host_network` | An instance's directories, mounts, devices and network, seen from outside. |
 //! | `control`, `report`, `ending`, `error`, `host`, `rights`, `text` | Shared types, and host calls. |
 
 #![warn(missing_docs)]
@@ -37,12 +40,14 @@ mod error;
 mod gateway;
 mod guest_tree;
 mod host;
+mod host_network;
 pub mod image;
 mod instance;
 mod launch;
 mod quota;
 mod report;
 mod rights;
+pub mod sandbox;
 pub mod snapshot;
 mod text;
 mod wall;
@@ -54,9 +59,11 @@ pub use ending::{Ending, Reason, Refusal, Refused, Usage};
 pub use error::{Error, Result};
 pub use gateway::is_public;
 pub use guest_tree::{GuestTree, Place};
+pub use host_network::use_host_network;
 pub use instance::{Instance, Process, Record, Visit};
 pub use launch::{LogFormat, Options, exit_code};
 pub use report::Notice;
+pub use sandbox::Sandbox;
 pub use sedge_manifest as manifest;
 pub use text::printable;
 pub use wall::Without;
@@ -68,5 +75,7 @@ pub use wall::Without;
 pub mod launcher {
     pub use crate::launch::{Launcher, SERVE_ARGUMENT, Start, attend, note_caller, serve};
     pub use crate::report::{Report, Reporter};
+    pub use crate::rights::receive_with_fds;
+    pub use crate::sandbox::guest::{PATH as SANDBOX_PROGRAM, main as sandbox_main};
     pub use crate::wall::{HostSupport, Layers, examine_host};
 }

@@ -30,6 +30,11 @@ pub fn send(
     rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, flags).map(drop)
 }
 
+/// Waits for bytes and the fds that come with them. There are none once the other end is closed.
+pub fn receive_with_fds(socket: impl AsFd, buffer: &mut [u8]) -> Result<(&[u8], Vec<OwnedFd>)> {
+    receive(socket, buffer, RecvFlags::empty())
+}
+
 /// The message is empty once the other end is closed.
 pub fn receive(
     socket: impl AsFd,

@@ -88,7 +88,7 @@ impl State {
     }
 
     /// Leaves out the stubs that only a run needed, and the names that came and went.
-    fn drop_unchanged(&mut self) {
+    pub(super) fn drop_unchanged(&mut self) {
         let (mut needed, mut covered) = (BTreeSet::new(), BTreeSet::new());
         for path in Vec::from_iter(self.entries.keys().rev().cloned()) {
             let is_pristine = self.entries[&path].origin.as_ref().is_some_and(|it| it.is_pristine);
@@ -124,7 +124,11 @@ impl Overlay<'_> {
             if path.len() > LONGEST_PATH {
                 return Err(ENAMETOOLONG);
             }
-            let file = open_beneath(&self.layers.upper, &path, libc::O_PATH)?;
+            // A guest that is running may have removed it since its directory was listed.
+            let Some(file) = optional(open_beneath(&self.layers.upper, &path, libc::O_PATH))?
+            else {
+                continue;
+            };
             let stat = file.stat()?;
             let entry = self.entry(run, &file, &stat)?;
             if stat.is_directory() {

@@ -44,6 +44,18 @@ pub(crate) fn save(task: &Task) -> Outcome<()> {
     })
 }
 
+/// `/dev/sedge/changes`: the path and the [`State`] of each overlay as it is now, in postcard.
+pub(crate) fn states(task: &Task) -> Result<Vec<u8>> {
+    let describe = |mount: Mount<'_>| {
+        let _lock = mount.lock()?;
+        let mut state = mount.state(mount.records.run()?.ok_or(EIO)?)?;
+        state.drop_unchanged();
+        Ok((mount.spec.path.clone(), state.to_bytes()))
+    };
+    let all: Result<Vec<_>> = Mount::all(task).map(describe).collect();
+    Ok(crate::base::state::encode(&all?))
+}
+
 /// Makes every overlay ready, once a snapshot has filled its directory.
 pub(crate) fn restore(task: &Task) -> Outcome<()> {
     Mount::all(task).try_for_each(|mount| {

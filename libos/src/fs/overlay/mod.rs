@@ -26,7 +26,7 @@ pub use self::export::{clean, export, has_run};
 pub(crate) use self::file::LowerFile;
 pub(crate) use self::filesystem::OverlayFs;
 pub use self::import::CONCEALED;
-pub(crate) use self::import::{restore, save, start};
+pub(crate) use self::import::{restore, save, start, states};
 pub use self::layers::NUMBER;
 pub(crate) use self::layers::upper_identity;
 pub use self::lower::Lower;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use sedge_manifest::path::{clean, quote};
-use sedge_runtime::changes::{Change, Store, StoredOverlay, View, differences};
+use sedge_runtime::changes::{Change, ChangedOverlay, Store};
 
 use super::listing::{self, within};
 use super::patch::Patch;
@@ -28,18 +28,9 @@ pub struct Args {
     store: PathBuf,
 }
 
-/// An overlay that has changes.
-struct Changed<'a> {
-    overlay: &'a StoredOverlay,
-    view: View,
-    changes: Vec<Change>,
-}
-
-impl Changed<'_> {
-    fn failed(&self, change: &Change) -> impl FnOnce(io::Error) -> Failed {
-        let path = text::name(&within(&self.overlay.path, &change.path));
-        move |error| format!("cannot read {path}: {error}").into()
-    }
+pub fn unread(overlay: &ChangedOverlay, change: &Change) -> impl FnOnce(io::Error) -> Failed {
+    let path = text::name(&within(&overlay.path, &change.path));
+    move |error| format!("cannot read {path}: {error}").into()
 }
 
 fn unwritten(error: io::Error) -> Failed {
@@ -61,26 +52,27 @@ pub fn command(args: &Args) -> Outcome<()> {
     }
     let mut all = Vec::new();
     for overlay in overlays {
-        let view = View::open(overlay)?;
-        let mut changes = differences(&view)?;
-        changes.retain(|change| !change.is_time_only());
-        all.extend((!changes.is_empty()).then_some(Changed { overlay, view, changes }));
+        all.extend(ChangedOverlay::stored(overlay)?);
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    if args.patch { patch(all, &mut out) } else { list(&all, args.json, &mut out) }?;
+    let remark = &mut |remark| tell(format_args!("sedge: {remark}"));
+    match args.patch {
+        true => patch(all, &mut out, io::stdout().is_terminal(), remark),
+        false => list(&all, args.json, &mut out),
+    }?;
     out.flush().map_err(unwritten)
 }
 
-fn list(all: &[Changed<'_>], is_json: bool, out: &mut impl Write) -> Outcome<()> {
+fn list(all: &[ChangedOverlay], is_json: bool, out: &mut impl Write) -> Outcome<()> {
     let mut opening = "[";
-    for one @ Changed { overlay, view, changes } in all {
+    for one @ ChangedOverlay { path, directory, view, changes } in all {
         for change in changes {
             let line = match is_json {
-                true => listing::object(view, &overlay.path, overlay.base.directory(), change)
+                true => listing::object(view, path, directory.as_deref(), change)
                     .map(|object| format!("{}\n{object}", std::mem::replace(&mut opening, ","))),
-                false => listing::line(view, &overlay.path, change).map(|line| line + "\n"),
+                false => listing::line(view, path, change).map(|line| line + "\n"),
             };
-            out.write_all(line.map_err(one.failed(change))?.as_bytes()).map_err(unwritten)?;
+            out.write_all(line.map_err(unread(one, change))?.as_bytes()).map_err(unwritten)?;
         }
     }
     let end = if all.is_empty() { "[]\n" } else { "\n]\n" };
@@ -88,39 +80,43 @@ fn list(all: &[Changed<'_>], is_json: bool, out: &mut impl Write) -> Outcome<()>
 }
 
 /// A patch is for one directory. Returns it, and drops the overlays that cannot lie there.
-fn common_directory(all: &mut Vec<Changed<'_>>) -> PathBuf {
-    let has_directories = all.iter().any(|one| one.overlay.base.directory().is_some());
-    for image in all.extract_if(.., |one| has_directories && one.overlay.base.directory().is_none())
-    {
-        let path = quote(&image.overlay.path);
-        tell(format_args!("sedge: note: the patch leaves out the image; --mount {path} shows it"));
+fn common_directory(all: &mut Vec<ChangedOverlay>, remark: &mut dyn FnMut(String)) -> PathBuf {
+    let has_directories = all.iter().any(|one| one.directory.is_some());
+    for image in all.extract_if(.., |one| has_directories && one.directory.is_none()) {
+        let path = quote(&image.path);
+        remark(format!("note: the patch leaves out the image; --mount {path} shows it"));
     }
     let places = Vec::from_iter(all.iter().map(place));
     let mut above = places.iter().take(1).flat_map(|first| first.ancestors());
     let common = above.find(|it| places.iter().all(|place| place.starts_with(it)));
     let common = common.unwrap_or(Path::new("/"));
     if places.len() > 1 {
-        tell(format_args!("sedge: note: the patch is for the directory {}", quote(common)));
+        remark(format!("note: the patch is for the directory {}", quote(common)));
     }
     common.into()
 }
 
-fn place<'a>(one: &Changed<'a>) -> &'a Path {
-    one.overlay.base.directory().unwrap_or(&one.overlay.path)
+fn place(one: &ChangedOverlay) -> &Path {
+    one.directory.as_ref().unwrap_or(&one.path)
 }
 
-fn patch(mut all: Vec<Changed<'_>>, out: &mut impl Write) -> Outcome<()> {
-    let (common, is_for_terminal) = (common_directory(&mut all), io::stdout().is_terminal());
+pub fn patch(
+    mut all: Vec<ChangedOverlay>,
+    out: &mut dyn Write,
+    is_for_terminal: bool,
+    remark: &mut dyn FnMut(String),
+) -> Outcome<()> {
+    let common = common_directory(&mut all, remark);
     let patches = Vec::from_iter(all.iter().map(|one| {
         let prefix = place(one).strip_prefix(&common).unwrap_or(Path::new(""));
         (one, Patch { view: &one.view, prefix, is_for_terminal })
     }));
     // What comes before the first file is a comment to git and to patch.
     let mut missing = 0;
-    for (Changed { overlay, view, changes }, patch) in &patches {
+    for (ChangedOverlay { path, view, changes, .. }, patch) in &patches {
         for (number, change) in changes.iter().enumerate() {
             let Some(reason) = patch.shortfall(change, changes.get(number + 1)) else { continue };
-            let line = listing::line(view, &overlay.path, change).unwrap_or_default();
+            let line = listing::line(view, path, change).unwrap_or_default();
             writeln!(out, "# Beyond a patch ({reason}): {line}").map_err(unwritten)?;
             missing += 1;
         }
@@ -129,13 +125,13 @@ fn patch(mut all: Vec<Changed<'_>>, out: &mut impl Write) -> Outcome<()> {
         // A directory must be empty before a file can take its place.
         let (removed, others) = one.changes.iter().partition::<Vec<_>, _>(|it| it.new.is_none());
         for change in removed.into_iter().chain(others) {
-            out.write_all(&patch.of(change).map_err(one.failed(change))?).map_err(unwritten)?;
+            out.write_all(&patch.of(change).map_err(unread(one, change))?).map_err(unwritten)?;
         }
     }
     if missing > 0 {
         out.flush().map_err(unwritten)?;
-        tell(format_args!(
-            "sedge: warning: a patch cannot hold {missing} of the changes in full; its first lines \
+        remark(format!(
+            "warning: a patch cannot hold {missing} of the changes in full; its first lines \
              name them"
         ));
     }

@@ -3,6 +3,6 @@
 pub mod apply;
 pub mod diff;
 mod hunks;
-mod listing;
+pub mod listing;
 mod patch;
 mod text;

@@ -1,7 +1,6 @@
 //! `sedge exec`: a manifest from options.
 
 mod hints;
-mod resolver;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +9,7 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, ValueHint};
-use sedge_manifest::{Bind, ExecError, ExecRequest, ExecRoot, Manifest, Net, OuterEnv, Variable};
+use sedge_manifest::{Bind, ExecError, ExecRequest, ExecRoot, Manifest, OuterEnv, Variable};
 use sedge_runtime::Without;
 use sedge_runtime::launcher::Start;
 
@@ -114,10 +113,7 @@ pub fn command(mut args: Args, without: Without) -> Outcome<i32> {
         )
         .into());
     } else if args.net == "host" {
-        manifest.sedge.net = Net::Host;
-        if request.root == ExecRoot::Host {
-            resolver::mount_link_targets(&mut manifest);
-        }
+        sedge_runtime::use_host_network(&mut manifest);
     }
     if args.keep_env {
         manifest.env.outer = OuterEnv::Host;

@@ -10,6 +10,7 @@ mod init;
 mod instances;
 mod library;
 mod probe;
+mod sandbox;
 mod syscalls;
 mod trace;
 mod usage;

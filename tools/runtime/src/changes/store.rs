@@ -162,9 +162,7 @@ impl StoredOverlay {
     }
 
     fn config(&self) -> Config {
-        let (host_uid, host_gid) =
-            (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        Config { uid: self.ids.0, gid: self.ids.1, host_uid, host_gid, ..Config::default() }
+        config_for(self.ids)
     }
 
     fn spec(&self) -> Result<MountSpec> {
@@ -174,6 +172,13 @@ impl StoredOverlay {
     pub(crate) fn spec_over(&self, lower: LowerSpec) -> MountSpec {
         overlay_spec(&self.path, &self.directory, self.number, lower)
     }
+}
+
+/// How this process's files look to a guest that began as this user and group.
+pub(super) fn config_for((uid, gid): (u32, u32)) -> Config {
+    let (host_uid, host_gid) =
+        (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    Config { uid, gid, host_uid, host_gid, ..Config::default() }
 }
 
 /// The mount at `path` of an overlay that keeps its changes in `directory`.

@@ -39,6 +39,8 @@ pub struct View {
     pub(super) digests: Digests,
     /// The store's own path, if it lies in the lower tree.
     pub(super) store: Option<Vec<u8>>,
+    /// Whether its guest still runs, and so may have removed an entry's file.
+    pub(super) is_live: bool,
 }
 
 /// One name of a view.
@@ -67,19 +69,33 @@ fn hollow_origin(entry: &Entry) -> Option<&Origin> {
 impl View {
     /// A tree without changes.
     pub fn of(lower: Lower) -> Self {
-        let (state, touched, directories, lost, digests) = Default::default();
-        Self { lower, upper: None, state, touched, directories, lost, digests, store: None }
+        let (state, touched, directories, lost, digests, store) = Default::default();
+        Self {
+            lower,
+            upper: None,
+            state,
+            touched,
+            directories,
+            lost,
+            digests,
+            store,
+            is_live: false,
+        }
     }
 
     /// What the next guest of this overlay would see. It lasts no longer than the store's lock.
     pub fn open(overlay: &StoredOverlay) -> Result<Self> {
         let upper = overlay.upper();
-        let store = upper.ancestors().nth(2).zip(overlay.base.directory());
+        let this = Self::with_changes(overlay.lower()?, &upper, overlay.state()?)?;
+        Ok(this.without_store(&upper, overlay.base.directory()))
+    }
+
+    /// No guest sees a store that lies in the host's `directory`, wherever its parent has moved.
+    pub(super) fn without_store(mut self, upper: &Path, directory: Option<&Path>) -> Self {
+        let store = upper.ancestors().nth(2).zip(directory);
         let store = store.and_then(|(store, lower)| store.strip_prefix(lower).ok()).map(path_bytes);
-        let mut this = Self::with_changes(overlay.lower()?, &upper, overlay.state()?)?;
-        // No guest sees it, wherever its directory has moved.
-        this.state.hidden.extend(store.clone().map(|store| (store, None)));
-        Ok(Self { store, ..this })
+        self.state.hidden.extend(store.clone().map(|store| (store, None)));
+        Self { store, ..self }
     }
 
     /// The path of the upper tree is canonical.
@@ -171,8 +187,8 @@ impl View {
         {
             return Ok(Node { stat, origin, has_lower_status: true, has_lower_content: false });
         }
-        let mut stat =
-            if_there(self.upper()?.stat(path))?.ok_or_else(|| damaged(path, "is gone"))?;
+        let gone = || if self.is_live { Errno::NOENT.into() } else { damaged(path, "is gone") };
+        let mut stat = if_there(self.upper()?.stat(path))?.ok_or_else(gone)?;
         let (owners, held) = (entry.owners, stat.file_type());
         (stat.uid, stat.gid, stat.mode) = (owners.uid, owners.gid, owners.mode);
         stat.special_device = owners.special_device.into();

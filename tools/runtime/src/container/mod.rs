@@ -2,7 +2,7 @@
 //! the environment and the working directory. The LibOS then looks the program up in `PATH` and makes
 //! that directory, since only it sees all the mounts as that user.
 
-mod accounts;
+pub mod accounts;
 
 use std::collections::HashSet;
 use std::fs::File;

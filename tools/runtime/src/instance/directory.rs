@@ -47,6 +47,9 @@ pub(super) struct Locked {
     pub lock: File,
 }
 
+/// A directory on a disk, for files that last a moment and may be large.
+pub struct Scratch(Locked);
+
 /// What `sedge ps` finds.
 struct Listing {
     name: String,
@@ -171,14 +174,32 @@ fn cgroup_name(directory: &Path) -> std::ffi::OsString {
     format!("sedge-{}", directory.file_name().unwrap_or_default().display()).into()
 }
 
+fn base_on_disk() -> PathBuf {
+    own_directory_in(std::env::var_os(CHOSEN_FOR_OVERLAYS).unwrap_or(ON_DISK.into()).as_ref())
+}
+
+impl Scratch {
+    pub fn create() -> Result<Self> {
+        let on_disk = base_on_disk();
+        let made = Locked::make_unique(&on_disk)
+            .or_else(|error| Locked::make_unique(&base()).map_err(|_| error));
+        made.map(|it| Self(it.0)).map_err(|error| cannot("make a directory in", &on_disk, error))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove_tree(self.path());
+    }
+}
+
 /// Removes what killed instances have left.
 pub(super) fn sweep() {
-    let overlays = std::env::var_os(CHOSEN_FOR_OVERLAYS).unwrap_or(ON_DISK.into());
-    let bases = BTreeSet::from([
-        base(),
-        own_directory_in(TMP.as_ref()),
-        own_directory_in(overlays.as_ref()),
-    ]);
+    let bases = BTreeSet::from([base(), own_directory_in(TMP.as_ref()), base_on_disk()]);
     bases.iter().flat_map(|base| entries(base)).for_each(|path| remove_if_left(&path));
 }
 

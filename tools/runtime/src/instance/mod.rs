@@ -6,7 +6,7 @@ mod records;
 mod removal;
 mod visit;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,7 +16,7 @@ use std::process::ExitStatus;
 use std::slice;
 use std::time::{Duration, Instant};
 
-pub(crate) use directory::{InstanceDirectory, is_in_memory, make_private};
+pub(crate) use directory::{InstanceDirectory, Scratch, is_in_memory, make_private};
 pub(crate) use listing::name_of;
 use listing::{COMMAND, REGISTRY};
 pub(crate) use records::OpenRecord;
@@ -28,7 +28,7 @@ use sedge_pal::HostPid;
 use sedge_pal::system::task::TaskStatus;
 pub use visit::Visit;
 
-use crate::control::{self, Answer, Ask, Entry};
+use crate::control::{self, Answer, Ask, Entry, LiveOverlay};
 use crate::ending::Usage;
 use crate::error::{Error, Result, failed_to};
 use crate::host;
@@ -111,9 +111,18 @@ impl Instance {
     pub fn usage(&self) -> Result<(Usage, HashMap<i32, Usage>)> {
         match control::receive(self.ask(&Ask::Usage, &[])?) {
             Some((Answer::Usage(total), mut fds)) if !fds.is_empty() => {
-                let each =
-                    serde_json::from_reader(std::io::BufReader::new(File::from(fds.remove(0))));
+                let each = control::from_memfd(fds.remove(0));
                 Ok((total, each.map_err(failed_to("hear from the supervisor"))?))
+            }
+            _ => Err(Error::Ended(self.name.clone())),
+        }
+    }
+
+    /// Each of its overlays.
+    pub(crate) fn overlays(&self) -> Result<Vec<LiveOverlay>> {
+        match control::receive(self.ask(&Ask::Overlays, &[])?) {
+            Some((Answer::Overlays, mut fds)) if !fds.is_empty() => {
+                control::from_memfd(fds.remove(0)).map_err(failed_to("hear from the supervisor"))
             }
             _ => Err(Error::Ended(self.name.clone())),
         }
@@ -143,11 +152,7 @@ impl Instance {
         let Some(supervisor) = self.open_supervisor() else { return Ok(()) };
         if !grace.is_zero() {
             for process in self.processes() {
-                let Some(pid) = Pid::from_raw(process.host_pid) else { continue };
-                // The pid may have changed hands before the handle was open.
-                if let Some(handle) =
-                    pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.holds(pid))
-                {
+                if let Some(handle) = Pid::from_raw(process.host_pid).and_then(|it| self.open(it)) {
                     let _ = pidfd_send_signal(&handle, Signal::TERM);
                     if process.state == 'T' {
                         let _ = pidfd_send_signal(&handle, Signal::CONT);
@@ -198,6 +203,39 @@ impl Instance {
         processes
     }
 
+    /// Kills a visitor, all in its session, and all that descend from any of those. Returns when
+    /// they have ended. That leaves only daemons, which have a session of their own and no parent.
+    pub fn kill_visit(&self, visit: &Visit) {
+        let mut sessions = HashSet::<Pid>::from_iter(visit.host_pid());
+        let mut killed = HashSet::new();
+        // Each turn finds those that were forked during the one before.
+        loop {
+            let (mut found, mut parents) = (Vec::new(), vec![(self.supervisor, false)]);
+            while let Some((parent, is_doomed)) = parents.pop() {
+                for child in host::children_of(parent) {
+                    let Ok(session) = rustix::process::getsid(Some(child)) else { continue };
+                    let is_doomed = is_doomed || sessions.contains(&session);
+                    parents.push((child, is_doomed));
+                    if is_doomed && killed.insert(child) {
+                        sessions.insert(session);
+                        found.push(child);
+                    }
+                }
+            }
+            if found.is_empty() {
+                return;
+            }
+            let handles = || found.iter().filter_map(|&process| self.open(process));
+            handles().for_each(|handle| _ = pidfd_send_signal(handle, Signal::KILL));
+            handles().for_each(|handle| _ = ends_within(&handle, Duration::from_secs(10)));
+        }
+    }
+
+    /// A pidfd of one of its processes. The pid may have changed hands before that was open.
+    fn open(&self, process: Pid) -> Option<OwnedFd> {
+        pidfd_open(process, PidfdFlags::empty()).ok().filter(|_| self.holds(process))
+    }
+
     /// Whether a host process is a guest's. Those descend from the supervisor's child, the reaper.
     fn holds(&self, process: Pid) -> bool {
         let parent = host::parent_of(process);
@@ -218,7 +256,7 @@ impl Instance {
 }
 
 /// Whether the process behind a pidfd ends in time.
-pub(crate) fn ends_within(process: &OwnedFd, time: Duration) -> bool {
+pub(crate) fn ends_within(process: &impl AsFd, time: Duration) -> bool {
     let start = Instant::now();
     loop {
         let left = time.saturating_sub(start.elapsed());

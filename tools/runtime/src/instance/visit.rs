@@ -62,14 +62,19 @@ impl Visit {
         }
     }
 
-    /// Sends a signal to the program, or to its whole process group, unless it has ended.
-    pub fn signal(&self, signal: i32, to_group: bool) {
+    /// Until it has ended.
+    pub(super) fn host_pid(&self) -> Option<Pid> {
         let about =
             std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.pidfd.as_raw_fd()));
         let id = about.ok().and_then(|text| {
             text.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok())
         });
-        match id.filter(|&id| id > 1).and_then(Pid::from_raw) {
+        id.filter(|&id| id > 1).and_then(Pid::from_raw)
+    }
+
+    /// Sends a signal to the program, or to its whole process group, unless it has ended.
+    pub fn signal(&self, signal: i32, to_group: bool) {
+        match self.host_pid() {
             // SAFETY: takes no pointer.
             Some(leader) if to_group => _ = unsafe { libc::killpg(leader.as_raw_pid(), signal) },
             Some(process) => host::kill(process, signal),
@@ -79,6 +84,11 @@ impl Visit {
 
     /// Waits for the program's end. If the instance ends first, it has been killed.
     pub fn wait(self) -> ExitStatus {
+        self.take_status()
+    }
+
+    /// The same, for one who shares this. Only the first call gives the status.
+    pub(crate) fn take_status(&self) -> ExitStatus {
         match control::receive(&self.socket) {
             Some((Answer::Ended(status), _)) => ExitStatus::from_raw(status),
             _ => ExitStatus::from_raw(libc::SIGKILL),

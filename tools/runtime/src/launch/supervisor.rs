@@ -2,6 +2,7 @@
 //! can write. It copies the log, and leaves the reading of a crash dump to a child.
 
 use std::fs::File;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -21,7 +22,7 @@ use super::overlays::Overlays;
 use super::reaper::{self, Event};
 use super::status::{FAILED, KILLED, RawStatus};
 use super::terminal;
-use crate::control::{self, Answer, Ask, Listener};
+use crate::control::{self, Answer, Ask, Listener, LiveOverlay};
 use crate::crash::CrashReporter;
 use crate::ending::Reason;
 use crate::error::{Error, Result, failed_to};
@@ -61,6 +62,7 @@ struct Supervisor<'a> {
     front: Option<Pid>,
     outside: &'a mut Outside,
     control: Listener,
+    overlays: Vec<LiveOverlay>,
     /// To the usher.
     door: OwnedFd,
     board: &'static Board,
@@ -195,6 +197,7 @@ impl<'a> Supervisor<'a> {
             front,
             outside,
             control,
+            overlays: LiveOverlay::all(config),
             door,
             board: &registry.board,
             monitor,
@@ -270,10 +273,17 @@ impl<'a> Supervisor<'a> {
                 let _ = control::in_memfd(&each)
                     .and_then(|each| control::send(client, &Answer::Usage(total), &[each.as_fd()]));
             }
+            Some((client, Ask::Overlays, _)) => {
+                let _ = control::in_memfd(&self.overlays)
+                    .and_then(|all| control::send(client, &Answer::Overlays, &[all.as_fd()]));
+            }
             Some((client, Ask::Wait, _)) => self.outside.books.add_waiter(client),
             Some((client, Ask::Enter, fds)) => {
                 let fds: Vec<_> = [&client].into_iter().chain(&fds).map(AsFd::as_fd).collect();
-                if let Err(error) = control::send(&self.door, &Ask::Enter, &fds) {
+                // Without its usher the instance is ending, which the client learns by the silence.
+                if let Err(error) = control::send(&self.door, &Ask::Enter, &fds)
+                    && ![BrokenPipe, ConnectionReset].contains(&error.kind())
+                {
                     let _ = control::send(&client, &Answer::Refused(error.to_string()), &[]);
                 }
             }

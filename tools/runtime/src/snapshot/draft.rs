@@ -17,6 +17,8 @@ use crate::error::{Error, Result, cannot};
 pub struct Destination {
     /// As the user gave it.
     pub path: PathBuf,
+    /// Whether the file must outlast a power cut.
+    pub is_durable: bool,
     directory: OwnedFd,
     name: OsString,
 }
@@ -28,7 +30,7 @@ impl Destination {
             let name = path.file_name().ok_or(io::ErrorKind::IsADirectory)?.to_owned();
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
             let directory = fs::open(path.with_file_name("."), flags, Mode::empty())?;
-            let this = Self { path: path.into(), directory, name };
+            let this = Self { path: path.into(), is_durable: true, directory, name };
             Draft::create(&this)?;
             Ok(this)
         };
@@ -98,7 +100,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn flush(&self) -> io::Result<()> {
-        self.file.sync_all()
+        if self.to.is_durable { self.file.sync_all() } else { Ok(()) }
     }
 
     /// Gives it its name, once it is flushed.
@@ -113,7 +115,7 @@ impl<'a> Draft<'a> {
         self.is_named = false;
         // A directory that cannot be read cannot be flushed, and the host does that in its own time.
         let readable = fs::openat(directory, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-        Ok(readable.map_or(Ok(()), fs::fsync)?)
+        Ok(readable.ok().filter(|_| self.to.is_durable).map_or(Ok(()), fs::fsync)?)
     }
 }
 

@@ -62,6 +62,26 @@ pub fn save(instance: &Instance, path: &Path, options: SaveOptions) -> Result<Op
     Ok(seeder)
 }
 
+/// Saves an instance for one copy that starts at once, beside it, and so takes none of its ports.
+/// What leads to one of the pipes with these identities leads to the copy's stdout there.
+pub(crate) fn save_for_copy(
+    instance: &Instance,
+    path: &Path,
+    outlets: &[(u64, u64)],
+    shares_seeds: bool,
+) -> Result<()> {
+    let mut destination = Destination::open(path)?;
+    destination.is_durable = false;
+    let mut info = launch::ask(instance)?.map_err(refused)?;
+    info.inherited_fds.extend(outlets.iter().map(|&identity| (1, identity)));
+    let sedge = &mut info.launch.manifest.sedge;
+    sedge.names_refusals = sedge.has_gateway();
+    sedge.publish.clear();
+    let mut recorder = Recorder::new(info, destination)?;
+    recorder.shares_seeds = shares_seeds;
+    recorder.take(instance, Ending::Release)
+}
+
 /// What a snapshot holds.
 #[derive(Debug)]
 pub struct Summary {

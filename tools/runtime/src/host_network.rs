@@ -1,10 +1,10 @@
-//! Gives `sedge exec --net host` the files that the C library needs to look names up.
+//! Gives a guest the host's network, with the files that the C library needs to look names up.
 
 use std::path::Path;
 
-use sedge_manifest::{Manifest, Mount, MountKind};
+use sedge_manifest::{Manifest, Mount, MountKind, Net};
 
-use sedge_runtime::GuestTree;
+use crate::guest_tree::GuestTree;
 
 const FILES: [&str; 8] = [
     "/etc/gai.conf",
@@ -17,9 +17,17 @@ const FILES: [&str; 8] = [
     "/etc/services",
 ];
 
+/// Does to a manifest from [`Manifest::for_exec`] what `--net host` does.
+pub fn use_host_network(manifest: &mut Manifest) {
+    manifest.sedge.net = Net::Host;
+    if manifest.image_defaults.is_none() {
+        mount_link_targets(manifest);
+    }
+}
+
 /// Any of these may be a link that leads out of the mounts, as into `/run` under systemd-resolved.
 /// The file that it ends at is mounted in the link's place, so the guest sees nothing else there.
-pub fn mount_link_targets(manifest: &mut Manifest) {
+fn mount_link_targets(manifest: &mut Manifest) {
     let tree = GuestTree::new(manifest);
     let dangles = |path: &&Path| {
         path.is_symlink() && (tree.find(path).is_err() || tree.dangling_link(path).is_some())
