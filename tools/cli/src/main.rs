@@ -23,6 +23,7 @@ mod load;
 mod output;
 mod ps;
 mod run;
+mod sandbox;
 mod settings;
 mod snapshot;
 mod syscalls;
@@ -75,6 +76,11 @@ extern "C" fn main(
     {
         // SAFETY: the library has passed this fd on for the purpose, and this is the only thread.
         return unsafe { launcher::serve(UnixStream::from_raw_fd(fd_argument(flag, fd))) };
+    }
+    if let [_, flag] = &arguments[..]
+        && flag == sandbox::SERVE_ARGUMENT
+    {
+        return sandbox::serve();
     }
     cli::main(arguments)
 }
