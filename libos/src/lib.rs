@@ -27,6 +27,7 @@ pub mod parsers;
 pub mod preview;
 mod ptrace;
 mod seccomp;
+mod setup;
 mod sharing;
 mod signal;
 pub mod snapshot;

@@ -1,7 +1,9 @@
 //! Every module that adds something to the LibOS, each on one line.
 
 use crate::fs::kernfs::Find;
-use crate::fs::{dev, encrypted, host, kernfs, overlay, proc, synthetic, sys, tmpfs, trusted};
+use crate::fs::{
+    dev, encrypted, host, kernfs, mqueue, overlay, proc, synthetic, sys, tmpfs, trusted,
+};
 use crate::objects::{
     self, aio, epoll, eventfd, inotify, ipc, keys, perf, pidfd, pipe, pty, random, signalfd,
     socket, timerfd,
@@ -29,7 +31,8 @@ modules! {
     // The first file system and the first kind are those of a host fd that no other claims.
     { filesystem host::HostFs, filesystem host::devices::HostDevices, file objects::host::HostFile, }
     { filesystem overlay::OverlayFs, file overlay::LowerFile, file overlay::Superblock, state overlay::Remapped, }
-    { filesystem dev::DEVFS, }
+    { filesystem dev::DEVFS, filesystem dev::DEVPTS, }
+    { filesystem mqueue::MQUEUEFS, }
     { filesystem proc::PROCFS, filesystem proc::namespaces::NSFS, }
     { filesystem sys::SYSFS, }
     { filesystem synthetic::SYNTHETIC, }

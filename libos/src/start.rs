@@ -271,7 +271,14 @@ fn run_program(task: &Task, entrypoint: Entrypoint, is_first: bool) -> ! {
     const CANNOT_RUN: u8 = 126;
     const MISSING: u8 = 127;
     let Entrypoint {
-        mut path, arguments, environment, directory, searches_path, is_in_image, ..
+        mut path,
+        arguments,
+        environment,
+        directory,
+        searches_path,
+        is_in_image,
+        setup,
+        ..
     } = entrypoint;
     let [key, role] = if is_first { ["fs.start_dir: ", "the entrypoint "] } else { [""; 2] };
     if let Err(error) = limits::start(task) {
@@ -296,6 +303,9 @@ fn run_program(task: &Task, entrypoint: Entrypoint, is_first: bool) -> ! {
                 "{key}cannot enter {directory} in the guest's tree: {error}"
             ))
         }
+    }
+    if let Some(setup) = setup {
+        crate::setup::apply(task, setup);
     }
     let check = |path: &[u8]| Program::open(task, |how| vfs::open(task, Fd::AT_FDCWD, path, how));
     let is_searched = searches_path && !path.contains(&b'/');

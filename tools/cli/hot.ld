@@ -837,7 +837,7 @@ SECTIONS {
 *(.text*._ZN13sedge_runtime4host7Signals4take17h*)
 *(.text*._ZN13sedge_runtime4host9await_any17h*)
 *(.text*._ZN13sedge_runtime4wall10namespaces5enter28_$u7b$$u7b$closure$u7d$$u7d$17h*)
-*(.text*._ZN13sedge_runtime4wall10privileges8drop_all17h*)
+*(.text*._ZN13sedge_runtime4wall10privileges12drop_all_but17h*)
 *(.text*._ZN13sedge_runtime4wall11binary_path17h*)
 *(.text*._ZN13sedge_runtime4wall3bpf23search_with_shared_ends9add_tests17h*)
 *(.text*._ZN13sedge_runtime4wall3bpf4Rule2by17h*)

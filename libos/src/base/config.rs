@@ -81,11 +81,33 @@ pub struct Config {
     pub allow_perf_events: bool,
     /// Whether a snapshot may hold a seeded generator that its copies would go on using.
     pub share_random_state: bool,
+    pub container: Option<Box<Container>>,
+}
+
+/// What an instance has from an OCI runtime. Its ids are the host's, and so are the owners of its files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Container {
+    /// Its host processes have some, so the host may allow what a guest's credentials do not.
+    pub has_capabilities: bool,
+    /// `net.ipv4.ip_unprivileged_port_start`.
+    pub first_open_port: u16,
+    pub domainname: Vec<u8>,
+    /// `/proc/PID/cgroup` and `/proc/cgroups`.
+    pub cgroup: String,
+    pub controllers: String,
+    /// The files of these names in `/proc/PID`.
+    pub uid_map: String,
+    pub gid_map: String,
 }
 
 impl Config {
     pub(crate) fn has_file_policy(&self) -> bool {
         self.mounts.iter().any(|mount| mount.filesystem == "trusted")
+    }
+
+    /// Whether the host's checks of files are laxer than those for the first user.
+    pub(crate) fn has_host_capabilities(&self) -> bool {
+        self.container.as_ref().is_some_and(|container| container.has_capabilities)
     }
 
     /// The owner that the guest sees for something that `host` owns.
@@ -256,4 +278,30 @@ pub struct Entrypoint {
     pub open_files: (u64, u64),
     /// The soft `RLIMIT_FSIZE`, `RLIMIT_DATA`, `RLIMIT_AS` and `RLIMIT_CORE`.
     pub soft_limits: [u64; 4],
+    pub setup: Option<Setup>,
+}
+
+/// The state in which a container's process executes its program.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub umask: u32,
+    pub capabilities: CapabilitySets,
+    pub no_new_privileges: bool,
+    /// The number of each resource, with its soft and hard limit.
+    pub limits: Vec<(u32, u64, u64)>,
+    /// For seccomp. Each word is a `struct sock_filter`.
+    pub filter: Option<Vec<u64>>,
+}
+
+/// One bit for each capability.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CapabilitySets {
+    pub bounding: u64,
+    pub effective: u64,
+    pub inheritable: u64,
+    pub permitted: u64,
+    pub ambient: u64,
 }

@@ -32,7 +32,9 @@ impl UtsName {
     pub fn first(self, instance: &Instance) -> Name {
         Name::new(match self {
             Self::Host => &instance.config.hostname,
-            Self::Domain => b"(none)",
+            Self::Domain => {
+                instance.config.container.as_ref().map_or(b"(none)", |it| &it.domainname[..])
+            }
         })
     }
 

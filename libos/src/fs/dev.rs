@@ -21,6 +21,15 @@ pub(crate) static DEVFS: Kernfs = Kernfs {
     ..Kernfs::new("dev", "devtmpfs", libc::TMPFS_MAGIC, 1, Some(find))
 };
 
+/// `/dev/pts` alone, for a container, whose `/dev` is a directory of the host's.
+pub(crate) static DEVPTS: Kernfs = Kernfs::new(
+    "devpts",
+    "devpts",
+    libc::DEVPTS_SUPER_MAGIC,
+    5,
+    Some(|task, names| find(task, &[&["pts"], names].concat())),
+);
+
 /// The directories that other modules add, by name.
 static DIRECTORIES: OnceRef<'static, &[(&str, Find)]> = OnceRef::new();
 

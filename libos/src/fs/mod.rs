@@ -4,6 +4,7 @@ pub(crate) mod dev;
 pub(crate) mod encrypted;
 pub(crate) mod host;
 pub(crate) mod kernfs;
+pub(crate) mod mqueue;
 pub mod overlay;
 pub(crate) mod proc;
 pub(crate) mod synthetic;

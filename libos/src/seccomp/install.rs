@@ -95,6 +95,16 @@ fn read_program(task: &Task, from: GuestAddr) -> Result<Vec<Instruction>> {
     bpf::check(&program).map(|()| program)
 }
 
+/// Gives a process that has yet to run a guest its first filter. Each word is an instruction.
+pub(crate) fn impose(task: &Task, words: Vec<u64>) -> Result<()> {
+    let program = Vec::from_iter(words.into_iter().map(|word| zerocopy::transmute!(word)));
+    (1..=LONGEST).contains(&program.len()).then_some(()).ok_or(EINVAL)?;
+    bpf::check(&program)?;
+    let filter = Filter { id: 0, program, flags: 0, listener: None };
+    task.thread().set_seccomp(Seccomp::default().with(filter));
+    Ok(())
+}
+
 /// Whether a thread in the state `other` may be given `own`, which it then only adds to.
 fn is_ancestor(other: &Seccomp, own: &Seccomp) -> bool {
     let ids = |of: &Seccomp| Vec::from_iter(of.filters().iter().map(|filter| filter.id));

@@ -104,6 +104,7 @@ fn apply_record(caller: &dyn Caller, stat: &mut Stat) {
 /// own owners, and `who` is to them what the host's user is.
 pub(super) fn judges_host_files(caller: &dyn Caller, who: Accessor, origin: Origin) -> bool {
     who.uid != caller.config().uid
+        || caller.config().has_host_capabilities()
         || caller.ownership().has(Uses::RECORDS)
         || who.can(Capability::CAP_DAC_OVERRIDE)
         || who.can(Capability::CAP_DAC_READ_SEARCH)
@@ -144,8 +145,10 @@ impl<'a> HostInode<'a> {
     }
 
     /// A directory that the user has made set-group-ID stays so for as long as the guest leaves it so.
+    /// A container's becomes so on the host.
     fn host_permissions(&self, wanted: Owners) -> u32 {
-        let kept = if self.status.file_type() == S_IFDIR { self.status.mode & S_ISGID } else { 0 };
+        let allowed = if self.caller.config().container.is_some() { !0 } else { self.status.mode };
+        let kept = if self.status.file_type() == S_IFDIR { allowed & S_ISGID } else { 0 };
         let (plain, config) = (wanted.mode & (0o1777 | kept), self.caller.config());
         let is_widened = is_in_overlay(config, self.origin)
             || is_private(config, self.origin) && wanted != self.unrecorded(plain);
@@ -327,7 +330,13 @@ impl<'a> NewInode<'a> {
     /// Its number may have been another's, whose records are still there.
     fn adopt(&self, inode: HostInode<'_>) -> Result<()> {
         inode.set_capabilities(None)?;
-        inode.set(Owners { mode: self.owners.mode | inode.status.mode & 0o1777, ..self.owners })
+        inode.set(Owners { mode: self.owners.mode | inode.status.mode & 0o1777, ..self.owners })?;
+        let (Owners { uid, gid, .. }, given) = (self.owners, &inode.status);
+        if self.caller.config().container.is_some() && (uid, gid) != (given.uid, given.gid) {
+            // The record stands for whoever has seen the inode meanwhile, and if the host refuses.
+            let _ = inode.fd.set_owners(uid, gid);
+        }
+        Ok(())
     }
 
     /// `create` makes an inode of this name.

@@ -44,7 +44,8 @@ impl Accessor {
     /// them to what the instance was given, such as its stdout.
     pub(super) fn is_left_to_host(self, task: &impl Context, dentry: &Dentry, stat: &Stat) -> bool {
         let (config, origin) = (task.config(), dentry.origin());
-        (origin.mount.is_none() || self.uid == config.uid && self.uid != stat.uid)
+        let is_first_user = self.uid == config.uid && !config.has_host_capabilities();
+        (origin.mount.is_none() || is_first_user && self.uid != stat.uid)
             && !is_in_overlay(config, origin)
             && records(task).is_none_or(|table| {
                 !has_any(table, stat.identity()) && Owners::find(table, stat).is_none()

@@ -54,6 +54,7 @@ mod wall;
 
 pub use child::Child;
 pub use command::Command;
+pub use container::home_of;
 pub use control::Entry;
 pub use ending::{Ending, Reason, Refusal, Refused, Usage};
 pub use error::{Error, Result};
@@ -61,7 +62,7 @@ pub use gateway::is_public;
 pub use guest_tree::{GuestTree, Place};
 pub use host_network::use_host_network;
 pub use instance::{Instance, Process, Record, Visit};
-pub use launch::{LogFormat, Options, exit_code};
+pub use launch::{Container, KernelMount, LogFormat, Options, exit_code};
 pub use report::Notice;
 pub use sandbox::Sandbox;
 pub use sedge_manifest as manifest;
@@ -73,7 +74,9 @@ pub use wall::Without;
 /// The guest's processes execute the calling program again. So that must be linked as `tools/cli` is,
 /// have the PAL's allocator and its feature `builtins`, and answer `--resume-checkpoint`. Other programs use [`Command`].
 pub mod launcher {
-    pub use crate::launch::{Launcher, SERVE_ARGUMENT, Start, attend, note_caller, serve};
+    pub use crate::launch::{
+        Launcher, SERVE_ARGUMENT, Start, attend, attend_for_engine, note_caller, serve,
+    };
     pub use crate::report::{Report, Reporter};
     pub use crate::rights::receive_with_fds;
     pub use crate::sandbox::guest::{PATH as SANDBOX_PROGRAM, main as sandbox_main};

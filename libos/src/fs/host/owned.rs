@@ -188,7 +188,8 @@ pub(super) fn change_mode(caller: &dyn Caller, file: &File, mode: u32) -> Result
     inode.change_mode(Owners { mode: old.mode & S_IFMT | mode & 0o7777, ..old })
 }
 
-/// The host is asked too, since it keeps the time of the change. It is given no id but its own groups.
+/// The host is asked too, since it keeps the time of the change. Outside a container, it is given no
+/// id but its own groups.
 pub(super) fn change_owners(caller: &dyn Caller, file: &File, uid: u32, gid: u32) -> Result<()> {
     const SAME: u32 = u32::MAX;
     let config = caller.config();
@@ -203,19 +204,18 @@ pub(super) fn change_owners(caller: &dyn Caller, file: &File, uid: u32, gid: u32
     }
     let inode = HostInode::of(caller, file)?;
     let old = inode.guest_status();
+    let is_real = config.container.is_some() && file.origin.mount.is_some();
     let host_gid = match gid {
+        _ if is_real => gid,
         _ if inode.status.uid != config.host_uid => SAME,
         _ if gid == config.gid => config.host_gid,
         _ if owners::is_host_group(config, file.origin, gid) => gid,
         _ => SAME,
     };
-    file.host.set_owners(SAME, host_gid)?;
+    file.host.set_owners(if is_real { uid } else { SAME }, host_gid)?;
     // The host's own set-ID bits may have gone.
-    let inode = if inode.status.mode & SET_ID == 0 && [SAME, inode.status.gid].contains(&host_gid) {
-        inode
-    } else {
-        HostInode::of(caller, file)?
-    };
+    let is_same = inode.status.mode & SET_ID == 0 && [SAME, inode.status.gid].contains(&host_gid);
+    let inode = if is_same && !is_real { inode } else { HostInode::of(caller, file)? };
     if old.file_type() != S_IFDIR {
         inode.set_capabilities(None)?;
     }

@@ -52,6 +52,9 @@ fn find<'a>(task: &'a Task, names: &[&'a str]) -> Result<Item<'a>> {
         ["meminfo"] => Item::text(|| machine::memory(task)),
         ["cpuinfo"] => Item::text(|| machine::processors(task)),
         ["stat"] => Item::text(|| machine::statistics(task)),
+        ["cgroups"] if let Some(it) = &task.config().container => {
+            Item::text(|| Ok(&*it.controllers))
+        }
         ["cgroups"] => Item::text(|| Ok(super::sys::cgroup::CONTROLLERS)),
         ["loadavg"] => Item::text(|| load_average(task)),
         ["locks"] => Item::text(|| locks::list(task)),

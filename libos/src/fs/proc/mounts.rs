@@ -1,4 +1,4 @@
-//! The tables of mounts. They name no source on the host.
+//! The tables of mounts. Only a container's name a source on the host.
 
 use sedge_pal::system::procfs::{HostTask, Source};
 
@@ -20,6 +20,10 @@ pub(crate) struct Row {
     pub filesystem: String,
     pub access: &'static str,
     pub options: String,
+    /// The directory of its file system that it shows, and its source, as `mountinfo` spells them.
+    root: Vec<u8>,
+    source: Vec<u8>,
+    superblock_options: Vec<u8>,
 }
 
 /// The number by which `mountinfo`, `fdinfo` and `statx` know a mount.
@@ -36,8 +40,10 @@ fn collect(
     rows: &mut Vec<Row>,
 ) -> Result<()> {
     let (root, mount) = (&anchor.dentry, anchor.dentry.origin().mount);
+    let is_container = task.config().container.is_some();
     if let (Some(index), Some(spec)) = (mount.filter(|_| mount != outer), root.mount(task)) {
-        let access = if root.is_read_only(task) { "ro" } else { "rw" };
+        let access =
+            if root.is_read_only(task) || is_container && spec.read_only { "ro" } else { "rw" };
         let (own_device, mut id, mut parent) = (
             crate::vfs::numbers::shown(task, root.stat(task)?.identity()).0,
             id(index),
@@ -47,10 +53,33 @@ fn collect(
             root.filesystem(task).describe(root)
         {
             let (path, device) = (join(&spec.path, path), device.unwrap_or(own_device));
+            // A mount of the same path covers one that only seems to be there.
+            if path != spec.path && task.config().mounts.iter().any(|other| other.path == path) {
+                continue;
+            }
             let options = options(root.is_nosuid(task), is_noexec);
-            let on_host = (filesystem == OF_HOST).then(|| type_on_host(host, root)).flatten();
-            let filesystem = on_host.unwrap_or_else(|| filesystem.into());
-            rows.push(Row { id, parent, device, path, filesystem, access, options });
+            let on_host = (filesystem == OF_HOST).then(|| line_on_host(host, root)).flatten();
+            let filesystem = on_host.map_or(filesystem.as_bytes(), |[_, _, kind, ..]| kind);
+            let mut row = Row {
+                id,
+                parent,
+                device,
+                path,
+                filesystem: String::from_utf8_lossy(filesystem).into(),
+                access,
+                options,
+                root: b"/".into(),
+                source: filesystem.into(),
+                superblock_options: access.into(),
+            };
+            if let Some([root, options, _, source, others]) = on_host.filter(|_| is_container) {
+                let is_shown = |it: &&str| !["ro", "rw", "nosymfollow"].contains(it);
+                let options = str::from_utf8(options).unwrap_or_default().split(',');
+                row.options = Vec::from_iter(options.filter(is_shown)).join(",");
+                (row.root, row.source) = (root.into(), source.into());
+                row.superblock_options = others.into();
+            }
+            rows.push(row);
             (id, parent) = (id + task.config().mounts.len() as u32, self::id(index));
         }
     }
@@ -62,21 +91,31 @@ fn options(is_nosuid: bool, is_noexec: bool) -> String {
     given.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
 }
 
-/// The type that the host's `mountinfo` gives the mount in which `root` lies.
-fn type_on_host(mountinfo: &[u8], root: &Dentry) -> Option<String> {
+/// The root, options, type, source and superblock's options that the host's `mountinfo` gives the
+/// mount in which `root` lies.
+fn line_on_host<'a>(mountinfo: &'a [u8], root: &Dentry) -> Option<[&'a [u8]; 5]> {
     let info = Source::FdInfo(HostTask::current_thread(), root.host_file()?.host.number());
     let id = text::value(&info.read().ok()?, "mnt_id")?;
     let line =
         text::lines(mountinfo).find(|line| text::decimal(text::first_word(line).0) == Some(id));
-    let name = text::words(line?).skip_while(|word| word != b"-").nth(1)?;
-    str::from_utf8(name).ok().map(String::from)
+    match Vec::from_iter(line?.split(|&byte| byte == b' '))[..] {
+        [_, _, _, root, _, options, .., kind, source, others] => {
+            Some([root, options, kind, source, others])
+        }
+        _ => None,
+    }
 }
 
 /// All mounts, with their paths from the instance's root.
 pub(crate) fn rows(task: &Task) -> Result<Vec<Row>> {
     let host = Source::Task(HostTask::current_thread(), "mountinfo").read().unwrap_or_default();
     let mut rows = Vec::new();
-    collect(task, &host, task.mounts().root(), None, &mut rows).map(|()| rows)
+    collect(task, &host, task.mounts().root(), None, &mut rows)?;
+    if task.config().container.is_some() {
+        // In the order in which they were made.
+        rows.sort_by_key(|row| row.id);
+    }
+    Ok(rows)
 }
 
 /// The names that `/proc/filesystems` lists, in its order.
@@ -94,17 +133,29 @@ fn table(task: &Task, push: impl Fn(&mut Text, Row)) -> Result<Text> {
 }
 
 pub(crate) fn mounts(task: &Task) -> Result<Text> {
-    table(task, |out, Row { path, filesystem, access, options, .. }| {
-        write!(out, "{filesystem} ");
+    table(task, |out, Row { path, filesystem, access, options, source, superblock_options, .. }| {
+        out.push(&source);
+        out.push(b" ");
         out.push_escaped(&path, SPECIAL);
-        writeln!(out, " {filesystem} {access},{options} 0 0");
+        write!(out, " {filesystem} {}", all_options(access, &options));
+        // The first of them is `ro` or `rw`.
+        out.push(superblock_options.get(2..).unwrap_or_default());
+        out.push_line(b" 0 0");
     })
 }
 
+fn all_options(access: &str, others: &str) -> String {
+    if others.is_empty() { access.into() } else { format!("{access},{others}") }
+}
+
 pub(crate) fn mountinfo(task: &Task) -> Result<Text> {
-    table(task, |out, Row { id, parent, device, path, filesystem, access, options }| {
-        write!(out, "{id} {parent} {}:{} / ", libc::major(device), libc::minor(device));
-        out.push_escaped(&path, SPECIAL);
-        writeln!(out, " {access},{options} - {filesystem} {filesystem} {access}");
+    table(task, |out, row| {
+        let Row { id, parent, device, filesystem, .. } = &row;
+        write!(out, "{id} {parent} {}:{} ", libc::major(*device), libc::minor(*device));
+        out.push(&row.root);
+        out.push(b" ");
+        out.push_escaped(&row.path, SPECIAL);
+        write!(out, " {} - {filesystem} ", all_options(row.access, &row.options));
+        out.push_line(&[row.source, row.superblock_options].join(&b' '));
     })
 }

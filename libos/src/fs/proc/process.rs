@@ -98,6 +98,15 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["children"] if subject.is_thread => Item::text(move || children(subject)),
         ["mounts"] => mount_table(Item::text(move || mounts::mounts(task))),
         ["mountinfo"] => mount_table(Item::text(move || mounts::mountinfo(task))),
+        [name @ ("cgroup" | "uid_map" | "gid_map")] if let Some(it) = &task.config().container => {
+            Item::text(move || {
+                Ok(match name {
+                    "cgroup" => &*it.cgroup,
+                    "uid_map" => &*it.uid_map,
+                    _ => &*it.gid_map,
+                })
+            })
+        }
         // As in a cgroup namespace of its own.
         ["cgroup"] => Item::text(|| Ok("0::/\n")),
 

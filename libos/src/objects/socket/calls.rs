@@ -177,8 +177,12 @@ fn bind(task: &Task, fd: Fd, address: InAddress, len: u32) -> Result<()> {
 /// In the host's network, the host judges this.
 fn is_closed_port(task: &Task, file: &File, body: &[u8]) -> bool {
     let port = body.first_chunk().map(|&port| u16::from_be_bytes(port));
-    task.config().has_own_network
-        && matches!(port, Some(1..1024))
+    let first_open = match &task.config().container {
+        Some(container) => container.first_open_port,
+        None if task.config().has_own_network => 1024,
+        None => 0,
+    };
+    port.is_some_and(|port| (1..first_open).contains(&port))
         && !task.credentials().can(Capability::CAP_NET_BIND_SERVICE)
         && matches!(Family::of_socket(file), Ok(Family::AF_INET | Family::AF_INET6))
 }

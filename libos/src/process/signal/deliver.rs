@@ -32,6 +32,15 @@ pub(crate) fn take(task: &Task, wanted: SigSet) -> Option<SigInfo> {
     }
 }
 
+/// Linux's `SIGNAL_UNKILLABLE`: a container's pid 1 gets only the signals that it handles.
+fn is_spared(task: &Task, action: &Action, signal: i32) -> bool {
+    task.pid() == 1
+        && task.config().container.is_some()
+        && action.handler == Handler::DEFAULT
+        && !SigSet::UNBLOCKABLE.has(signal)
+        && !task.is_traced()
+}
+
 /// Acts on pending signals until one needs its handler. A traced thread takes none inside a call.
 fn claim_next(task: &Task, at: Halt) -> Option<Claim> {
     let signals = task.process_signals();
@@ -47,7 +56,7 @@ fn claim_next(task: &Task, at: Halt) -> Option<Claim> {
             info = chosen;
         }
         let action = signals.action(info.signal);
-        if action.ignores(info.signal) {
+        if action.ignores(info.signal) || is_spared(task, &action, info.signal) {
             log::signal(task, &info, "ignored");
         } else if action.handler != Handler::DEFAULT {
             if action.flags.contains(ActionFlags::SA_RESETHAND) {

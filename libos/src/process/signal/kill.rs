@@ -69,6 +69,12 @@ fn send_to_other(
 ) -> Result<()> {
     match is_job_control(task, target, info.signal) {
         _ if target.is_reaper() => Ok(()),
+        _ if target.pid == 1
+            && task.config().container.is_some()
+            && [libc::SIGKILL, libc::SIGSTOP].contains(&info.signal) =>
+        {
+            Ok(())
+        }
         _ if info.signal == libc::SIGKILL => kill(task, target, info),
         true => pal::signal::carry(target.host, thread, info),
         false => pal::signal::send(target.host, thread, info),

@@ -52,6 +52,11 @@ pub fn find(who: &str, passwd: &str, group: &str) -> Result<Account, String> {
     Ok(Account { uid, gid, groups, home: (*home).into() })
 }
 
+/// The home directory that the text of an `/etc/passwd` gives a user, or else `/`.
+pub fn home_of(uid: u32, passwd: &str) -> String {
+    find(&uid.to_string(), passwd, "").map_or("/".into(), |account| account.home)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,6 +16,7 @@ use sedge_libos::overlay::Lower;
 use sedge_manifest::path::clean;
 use sedge_manifest::{Argv, ImageDefaults, Manifest, Mount, MountKind, OuterEnv, host_environment};
 
+pub use self::accounts::home_of;
 use crate::changes::{StoredOverlay, View};
 use crate::error::{Error, Result, cannot, failed_to};
 use crate::host::{as_path, io_error};

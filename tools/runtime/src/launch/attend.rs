@@ -97,6 +97,23 @@ pub fn attend(instance: &Instance, mut entry: Entry) -> Result<ExitStatus> {
     Ok(visit.wait())
 }
 
+/// Like [`attend`], for an engine that serves the terminal itself. With the rows and columns of a
+/// `window`, all three streams are on one. `entered` is called once the program is there, with the master.
+pub fn attend_for_engine(
+    instance: &Instance,
+    entry: Entry,
+    window: Option<(u16, u16)>,
+    entered: impl FnOnce(Option<File>) -> io::Result<()>,
+) -> Result<ExitStatus> {
+    let streams = window.map_or_else(|| streams(false), |_| Ok(Streams::default()));
+    let (given, input, outlets) = streams.map_err(failed_to("make a pipe"))?;
+    host::block_signals();
+    let mut visit = instance.enter(entry, given, window.unwrap_or_default())?;
+    entered(visit.terminal.take()).map_err(failed_to("hand the terminal over"))?;
+    relay(&visit, input, outlets).map_err(failed_to("pass the program's streams on"))?;
+    Ok(visit.wait())
+}
+
 fn relay(
     visit: &Visit,
     mut input: Option<File>,

@@ -36,7 +36,7 @@ pub fn build(
     let mut passing_key = [0; _];
     getrandom(&mut passing_key, GetRandomFlags::empty()).map_err(failed_to("draw a key"))?;
     let config = Config {
-        mounts: mounts(manifest, overlays, directory)?,
+        mounts: mounts(manifest, options, overlays, directory)?,
         uid: manifest.uid,
         gid: manifest.gid,
         groups: manifest.groups.clone(),
@@ -92,6 +92,7 @@ pub fn build(
         devices: crate::devices::find(manifest).map_err(Error::Manifest)?,
         allow_perf_events: manifest.sedge.allow_perf_events,
         share_random_state: manifest.sedge.share_random_state,
+        container: options.container.as_ref().map(|container| Box::new(container.config())),
     };
     let entrypoint = Entrypoint {
         path: path_bytes(&manifest.entrypoint.value),
@@ -102,6 +103,7 @@ pub fn build(
         is_in_image: manifest.fs.root.is_image(),
         open_files: open_files(manifest),
         soft_limits: limits::for_guest(&config.mounts),
+        setup: options.container.as_ref().map(|container| container.process.clone()),
     };
     Ok((config, entrypoint))
 }
@@ -132,6 +134,7 @@ fn mock(call: &MockSyscall) -> Result<(u64, i64), Diagnostic> {
 /// The root, the built-in mounts, and then the manifest's others and what its keys add.
 fn mounts(
     manifest: &Manifest,
+    options: &Options,
     overlays: &Overlays,
     directory: &mut InstanceDirectory,
 ) -> Result<Vec<MountSpec>> {
@@ -151,7 +154,7 @@ fn mounts(
             }
         };
         specs.push(MountSpec { read_only: mount.read_only, immutable: mount.immutable, ..spec });
-        if specs.len() == 1 {
+        if specs.len() == 1 && options.container.is_none() {
             specs.extend(
                 ["proc", "dev", "sys"].map(|it| MountSpec::new(format!("/{it}"), it, None)),
             );
@@ -163,6 +166,7 @@ fn mounts(
     if !mistakes.is_empty() {
         return Err(Error::Manifest(mistakes));
     }
+    options.container.iter().for_each(|container| container.add_kernel_mounts(&mut specs));
     specs.extend(file_policy::install_policy(manifest, &specs, directory)?);
     specs.extend(resolver::mount(manifest, directory, specs.len())?);
     specs.extend(resolver::mounts_in_image(manifest, directory, specs.len())?);

@@ -14,6 +14,7 @@ use sedge_pal::HostFd;
 use sedge_pal::ipc::shared::SharedFile;
 use sedge_pal::process::Takeover;
 
+use super::engine::Container;
 use super::options::Options;
 use super::usher::Usher;
 use super::{caller, config};
@@ -97,6 +98,7 @@ impl FirstProcess<'_> {
                 .chain(&self.protected)
                 .cloned()
                 .collect(),
+            container: self.options.container.as_ref().map(Container::policy),
             without: self.options.insecure_without,
             report: self.report,
         };

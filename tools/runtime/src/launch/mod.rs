@@ -14,6 +14,7 @@ mod bookkeeper;
 mod caller;
 mod config;
 mod detach;
+mod engine;
 mod file_policy;
 mod first_process;
 mod front;
@@ -30,8 +31,9 @@ mod terminal;
 mod trace_reader;
 mod usher;
 
-pub use attend::attend;
+pub use attend::{attend, attend_for_engine};
 pub use caller::note_caller;
+pub use engine::{Container, KernelMount};
 pub use launcher::Launcher;
 pub use options::{LogFormat, Options, Start};
 pub use serve::{Message, Request, SERVE_ARGUMENT, serve};

@@ -8,6 +8,7 @@ use sedge_manifest::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::engine::Container;
 use crate::error::{Error, Result};
 use crate::wall::Without;
 
@@ -74,6 +75,8 @@ pub struct Options {
     pub insecure_share_random_state: bool,
     /// Layers of the wall to leave out, for tests.
     pub insecure_without: Without,
+    /// What an OCI runtime adds.
+    pub container: Option<Container>,
 }
 
 impl Options {

@@ -232,6 +232,7 @@ impl Usher {
             environment,
             directory: host::path_bytes(&directory.components().collect::<std::path::PathBuf>()),
             searches_path: true,
+            setup: self.first.setup.clone(),
             ..self.first
         };
         Visitor { program, ids: entry.ids }

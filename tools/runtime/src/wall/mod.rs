@@ -64,6 +64,28 @@ struct Policy {
     ioctls: Vec<u32>,
     devices: Vec<&'static Class>,
     allows_perf_events: bool,
+    container: Option<ContainerPolicy>,
+}
+
+/// How the wall around a container differs.
+pub struct ContainerPolicy {
+    /// The bits of those that its processes keep.
+    pub capabilities: u64,
+    /// What is covered in the wall's own `/proc` and `/sys`.
+    pub masked_paths: Vec<PathBuf>,
+    pub devpts_options: Vec<(String, String)>,
+    /// Whether what is mounted under a source later may appear.
+    pub receives_mounts: bool,
+}
+
+impl Policy {
+    fn kept_capabilities(&self) -> u64 {
+        self.container.as_ref().map_or(0, |container| container.capabilities)
+    }
+
+    fn receives_mounts(&self) -> bool {
+        self.container.as_ref().is_some_and(|container| container.receives_mounts)
+    }
 }
 
 /// What an instance has from its launcher, besides the manifest's mounts.
@@ -76,6 +98,7 @@ pub struct WallInputs<'a> {
     pub snapshot: Option<BorrowedFd<'a>>,
     /// The files that it is started from, and the directories that later runs will be, by absolute paths.
     pub origins: Vec<PathBuf>,
+    pub container: Option<ContainerPolicy>,
     pub without: Without,
     pub report: Reporter,
 }
@@ -130,6 +153,10 @@ impl Wall {
     pub fn new(manifest: &Manifest, config: &Config, inputs: WallInputs<'_>) -> Result<Self> {
         let binary = binary_path();
         let mut paths = paths::of_instance(manifest, config, &inputs.shared, binary.as_deref());
+        if inputs.container.as_ref().is_some_and(|container| container.receives_mounts) {
+            // A mount that comes later would not be `nosymfollow`.
+            paths.iter_mut().for_each(|allowed| allowed.follows_links = true);
+        }
         let named =
             manifest.fs.all_mounts().filter_map(Mount::source).chain(manifest.log_file.as_deref());
         let named: Vec<_> = named.flat_map(std::path::absolute).collect();
@@ -158,6 +185,7 @@ impl Wall {
             ioctls: config.allowed_ioctls.clone(),
             devices: config.devices.classes().collect(),
             allows_perf_events: config.allow_perf_events,
+            container: inputs.container,
         };
         let mut wall = Self::around(policy, manifest.sedge.confinement, inputs.without);
         wall.report = (manifest.log_level != LogLevel::None).then_some(inputs.report);
@@ -230,7 +258,8 @@ impl Wall {
         }
         // Until now its capabilities or Landlock have kept the guest out of its memory.
         privileges::forbid_inspection().map_err(failed_to("guard the reaper"))?;
-        privileges::drop_all().map_err(failed_to("drop capabilities"))?;
+        privileges::drop_all_but(self.policy.kept_capabilities())
+            .map_err(failed_to("drop capabilities"))?;
         let duties = self.duties();
         let broker = self
             .broker
@@ -254,6 +283,10 @@ impl Wall {
         resources: &mut Resources,
         behind_it: impl FnOnce(&Config, &Resources) -> Result<()>,
     ) -> Result<()> {
+        let layers = self.layers.namespaces.as_ref().and(self.layers.pids.as_ref());
+        if let Some(cause) = layers.err().filter(|_| self.policy.container.is_some()) {
+            return Err(Error::Start(format!("a container's wall needs namespaces: {cause}")));
+        }
         (self.proc, self.gateway, config.loopback) = (None, None, self.loopback);
         if let Some(ids) = self.inner_ids {
             ((config.host_uid, config.host_gid), config.has_unmapped_owners) = (ids, true);
@@ -283,8 +316,9 @@ impl Wall {
         }
         privileges::forbid_new().map_err(failed_to("forbid new privileges"))?;
         if self.layers.privileges.is_ok() {
-            let had_any = privileges::drop_all().map_err(failed_to("drop capabilities"))?;
-            if had_any && self.inner_ids.is_none() {
+            let had_any = privileges::drop_all_but(self.policy.kept_capabilities())
+                .map_err(failed_to("drop capabilities"))?;
+            if had_any && self.inner_ids.is_none() && self.policy.container.is_none() {
                 privileges::check_sources(&self.policy.paths, |notice| self.warn(notice))?;
             }
         }

@@ -18,12 +18,13 @@ pub fn forbid_inspection() -> Result<()> {
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
 }
 
-/// Returns whether there were any.
-pub fn drop_all() -> Result<bool> {
-    let had_any = !rustix::thread::capabilities(None)?.permitted.is_empty();
-    let none = CapabilitySet::empty();
-    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-    rustix::thread::set_capabilities(None, sets).map(|()| had_any)
+/// Returns whether there were any. Those of `kept` that are ambient stay so.
+pub fn drop_all_but(kept: u64) -> Result<bool> {
+    let old = rustix::thread::capabilities(None)?;
+    let permitted = old.permitted & CapabilitySet::from_bits_retain(kept);
+    let inheritable = old.inheritable & permitted;
+    let sets = CapabilitySets { effective: permitted, permitted, inheritable };
+    rustix::thread::set_capabilities(None, sets).map(|()| !old.permitted.is_empty())
 }
 
 /// Explains the sources that only a capability made usable.

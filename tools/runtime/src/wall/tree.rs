@@ -42,16 +42,16 @@ fn new_filesystem(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
 
 /// Also makes the mount private, so that what the host mounts later does not appear in it.
 fn set_attributes(mount: &OwnedFd, attr_set: u64, flags: i32) -> io::Result<()> {
-    change_attributes(mount, (attr_set, 0), flags)
+    change_attributes(mount, (attr_set, 0), libc::MS_PRIVATE, flags)
 }
 
 fn change_attributes(
     mount: &OwnedFd,
     (attr_set, attr_clr): (u64, u64),
+    propagation: u64,
     flags: i32,
 ) -> io::Result<()> {
-    let change =
-        libc::mount_attr { attr_set, attr_clr, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+    let change = libc::mount_attr { attr_set, attr_clr, propagation, userns_fd: 0 };
     let (fd, flags, size) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&change));
     // SAFETY: reads the empty path and the struct.
     match unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &change, size) }
@@ -63,12 +63,16 @@ fn change_attributes(
 
 /// A copy of `source` and the mounts below it. A device can be written through a read-only one.
 fn bind(source: impl AsFd, attributes: u64) -> io::Result<OwnedFd> {
+    bind_as(source, attributes, libc::MS_PRIVATE)
+}
+
+fn bind_as(source: impl AsFd, attributes: u64, propagation: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
     let mount = rustix::mount::open_tree(source, "", flags)?;
-    set_attributes(&mount, attributes, libc::AT_RECURSIVE).map(|()| mount)
+    change_attributes(&mount, (attributes, 0), propagation, libc::AT_RECURSIVE).map(|()| mount)
 }
 
 fn attach(mount: &OwnedFd, directory: impl AsFd, path: &Path) -> io::Result<()> {
@@ -109,10 +113,19 @@ fn copy_files(from: &Path, to: &OwnedFd) -> io::Result<()> {
 fn mount_for(allowed: &AllowedPath, policy: &Policy) -> io::Result<Option<OwnedFd>> {
     let mount = match allowed.access {
         _ if allowed.is_multiplexer() => return Ok(None),
-        Access::Terminals => return new_filesystem("devpts", &[("ptmxmode", "666")]).map(Some),
+        Access::Terminals => {
+            let given = policy.container.iter().flat_map(|container| &container.devpts_options);
+            let options = given.map(|(key, value)| (&**key, &**value)).chain([("ptmxmode", "666")]);
+            return new_filesystem("devpts", &Vec::from_iter(options)).map(Some);
+        }
         Access::Empty => new_tmpfs(None)?,
         Access::Tmpfs(size) => new_tmpfs(size)?,
-        _ => return allowed.open()?.map(|source| bind(source, attributes_of(allowed))).transpose(),
+        _ => {
+            let receives = policy.receives_mounts() && allowed.is_mount();
+            let propagation = if receives { libc::MS_SLAVE } else { libc::MS_PRIVATE };
+            let bind = |source| bind_as(source, attributes_of(allowed), propagation);
+            return allowed.open()?.map(bind).transpose();
+        }
     };
     if allowed.path == policy.shared {
         copy_files(&allowed.path, &mount)?;
@@ -212,8 +225,19 @@ pub fn detach() -> Result<(), StepError> {
 /// Makes the caller's own entry in `/proc` writable, as Landlock's rules do.
 pub fn open_own_proc_entry() -> io::Result<()> {
     let mount = bind(std::fs::File::open("/proc/self")?, 0)?;
-    change_attributes(&mount, (0, READ_ONLY), 0)?;
+    change_attributes(&mount, (0, READ_ONLY), libc::MS_PRIVATE, 0)?;
     attach(&mount, CWD, &Path::new("/proc").join(std::fs::read_link("/proc/self")?))
+}
+
+/// Covers a path of the new root, if it has that.
+fn mask(path: &Path) -> io::Result<()> {
+    let cover = match path.metadata() {
+        Ok(found) if found.is_dir() => new_tmpfs(None)?,
+        Ok(_) => bind(std::fs::File::open("/dev/null")?, 0)?,
+        Err(_) => return Ok(()),
+    };
+    set_attributes(&cover, READ_ONLY, 0)?;
+    attach(&cover, CWD, path)
 }
 
 /// Builds the tree and makes it this process's root. Returns fds that must outlive the instance.
@@ -245,5 +269,8 @@ pub fn enter(policy: &Policy, has_pid_namespace: bool) -> Result<Vec<OwnedFd>, S
     rustix::process::fchdir(&root)
         .and_then(|()| rustix::process::chroot("."))
         .map_err(during("enter the root"))?;
+    for path in policy.container.iter().flat_map(|container| &container.masked_paths) {
+        mask(path).map_err(|error| during(format!("mask {}", quote(path)))(error))?;
+    }
     Ok(terminal.and_then(show_terminal).into_iter().collect())
 }
