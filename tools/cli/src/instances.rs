@@ -46,6 +46,7 @@ pub fn enter(args: EnterArgs) -> Outcome<i32> {
         variables: args.env.into_iter().filter_map(assigned).collect(),
         directory: args.workdir,
         ids: args.user,
+        ..Entry::default()
     };
     Ok(exit_code(attend(&Instance::find(&args.instance)?, entry)?))
 }

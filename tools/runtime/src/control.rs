@@ -55,6 +55,8 @@ pub struct Entry {
     pub directory: Option<PathBuf>,
     /// Its user and group.
     pub ids: Option<(u32, u32)>,
+    /// Its whole state, in a container. With it, `variables` are its whole environment.
+    pub setup: Option<sedge_libos::config::Setup>,
 }
 
 /// Serde's own form for a path takes only UTF-8.

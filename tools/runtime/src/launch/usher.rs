@@ -219,7 +219,8 @@ impl Usher {
         let arguments: Vec<_> = entry.arguments.into_iter().map(OsStringExt::into_vec).collect();
         let name =
             |variable: &[u8]| variable.split(|&byte| byte == b'=').next().map(<[u8]>::to_vec);
-        let mut environment = self.first.environment.clone();
+        let is_whole = entry.setup.is_some();
+        let mut environment = if is_whole { Vec::new() } else { self.first.environment.clone() };
         for variable in entry.variables.into_iter().map(OsStringExt::into_vec) {
             environment.retain(|old| name(old) != name(&variable));
             environment.push(variable);
@@ -232,7 +233,7 @@ impl Usher {
             environment,
             directory: host::path_bytes(&directory.components().collect::<std::path::PathBuf>()),
             searches_path: true,
-            setup: self.first.setup.clone(),
+            setup: entry.setup.or_else(|| self.first.setup.clone()),
             ..self.first
         };
         Visitor { program, ids: entry.ids }

@@ -95,6 +95,6 @@ impl Job {
         if self.arguments.is_empty() {
             return refuse("the command is empty; name a program".into());
         }
-        Ok(Entry { arguments: self.arguments.clone(), variables, directory, ids })
+        Ok(Entry { arguments: self.arguments.clone(), variables, directory, ids, setup: None })
     }
 }
