@@ -10,7 +10,7 @@ use sedge_runtime::{Instance, Without};
 use crate::load::Defines;
 use crate::output::{self, FAILURE, Outcome};
 use crate::{
-    check, debug, doctor, explain, gramine, image, init, instances, load, ps, run, snapshot,
+    check, debug, doctor, explain, gramine, image, init, instances, load, oci, ps, run, snapshot,
     syscalls,
 };
 
@@ -110,6 +110,13 @@ enum Command {
         /// Its name or the start of its id, as `sedge ps` shows them
         instance: String,
     },
+    /// Be the OCI runtime of podman, Docker or containerd, with runc's commands
+    #[command(disable_help_flag = true)]
+    Oci {
+        /// See `sedge oci --help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Run a guest in gdb, or attach gdb to one
     Debug(debug::Args),
     /// Show how far each of Linux's syscalls is supported
@@ -148,6 +155,9 @@ pub fn main(args: Vec<OsString>) -> i32 {
     if let Some(personality) = name.and_then(gramine::personality) {
         return personality(&args);
     }
+    if name.is_some_and(|name| name == oci::PROGRAM) {
+        return oci::hand_over(&args[1..]);
+    }
     match Cli::try_parse_from(args) {
         Ok(cli) => dispatch(cli).unwrap_or_else(|failed| failed.report("sedge", FAILURE)),
         Err(error) => output::usage(&error, FAILURE),
@@ -168,6 +178,7 @@ fn dispatch(cli: Cli) -> Outcome<i32> {
         Command::Run(args) => return run::run(*args, without),
         Command::Exec(args) => return crate::exec::command(*args, without),
         Command::Init(args) => return init::command(&args),
+        Command::Oci { arguments } => return Ok(oci::hand_over(&arguments)),
         Command::Debug(args) => return debug::command(&args),
         Command::Restore(args) => return run::restore(*args, without),
         Command::Snapshot(args) => snapshot::command(args)?,

@@ -20,6 +20,7 @@ mod image;
 mod init;
 mod instances;
 mod load;
+mod oci;
 mod output;
 mod ps;
 mod run;

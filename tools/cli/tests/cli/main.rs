@@ -9,6 +9,7 @@ mod gramine;
 mod init;
 mod instances;
 mod library;
+mod oci;
 mod probe;
 mod sandbox;
 mod syscalls;

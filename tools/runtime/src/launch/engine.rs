@@ -43,19 +43,28 @@ pub struct KernelMount {
 }
 
 impl Container {
-    pub(super) fn policy(&self) -> ContainerPolicy {
-        let needed = CapabilitySet::CHOWN
+    /// The capabilities that the host processes of a container with these keep.
+    pub fn on_host(capabilities: u64) -> u64 {
+        let over_files = CapabilitySet::CHOWN
             | CapabilitySet::DAC_OVERRIDE
-            | CapabilitySet::DAC_READ_SEARCH
             | CapabilitySet::FOWNER
-            | CapabilitySet::NET_BIND_SERVICE;
-        let mut own = CapabilitySet::from_bits_retain(self.capabilities);
+            | CapabilitySet::FSETID;
+        let mut own = CapabilitySet::from_bits_retain(capabilities);
         // Who can become any user can use any file, and the LibOS changes no id on the host.
         if own.contains(CapabilitySet::SETUID) {
-            own |= CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+            own |= over_files;
         }
+        // The one allows all that is left of the other.
+        if own.contains(CapabilitySet::DAC_OVERRIDE) {
+            own -= CapabilitySet::DAC_READ_SEARCH;
+        }
+        (own & (over_files | CapabilitySet::DAC_READ_SEARCH | CapabilitySet::NET_BIND_SERVICE))
+            .bits()
+    }
+
+    pub(super) fn policy(&self) -> ContainerPolicy {
         ContainerPolicy {
-            capabilities: (own & needed).bits(),
+            capabilities: Self::on_host(self.capabilities),
             masked_paths: self.masked_paths.clone(),
             devpts_options: self.devpts_options.clone(),
             receives_mounts: self.receives_mounts,
@@ -67,7 +76,7 @@ impl Container {
         let read = |path| std::fs::read_to_string(path).unwrap_or_default();
         let first_open_port = read("/proc/sys/net/ipv4/ip_unprivileged_port_start");
         config::Container {
-            has_capabilities: self.policy().capabilities != 0,
+            has_capabilities: Self::on_host(self.capabilities) != 0,
             first_open_port: first_open_port.trim().parse().unwrap_or(1024),
             domainname: rustix::system::uname().domainname().to_bytes().to_vec(),
             cgroup: read("/proc/self/cgroup"),

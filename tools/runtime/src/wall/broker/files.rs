@@ -33,6 +33,8 @@ pub(super) struct Files {
     pins: Vec<PathBuf>,
     inherited: Vec<InheritedFile>,
     terminals: Terminals,
+    /// Whether a directory may be made set-group-ID, as a container's may.
+    marks_directories: bool,
     /// When the instance began, by the clock of files' times.
     start: Timespec,
 }
@@ -71,9 +73,14 @@ fn open_with(
 }
 
 impl Files {
-    pub fn new(paths: Vec<AllowedPath>, pins: Vec<PathBuf>, inherited: Vec<InheritedFile>) -> Self {
+    pub fn new(
+        paths: Vec<AllowedPath>,
+        pins: Vec<PathBuf>,
+        inherited: Vec<InheritedFile>,
+        marks_directories: bool,
+    ) -> Self {
         let start = clock::now(libc::CLOCK_REALTIME_COARSE).unwrap_or(Timespec::ZERO);
-        Self { paths, pins, inherited, terminals: Terminals::default(), start }
+        Self { paths, pins, inherited, terminals: Terminals::default(), marks_directories, start }
     }
 
     /// The host gives no path beyond `PATH_MAX`. A file that lies so deep and is younger than the
@@ -119,7 +126,8 @@ impl Files {
         match change {
             FileChange::Mode(mode) => {
                 let is_directory = stat.file_type() == libc::S_IFDIR;
-                let kept = if is_directory { stat.mode & libc::S_ISGID } else { 0 };
+                let allowed = if self.marks_directories { mode } else { stat.mode };
+                let kept = if is_directory { allowed & libc::S_ISGID } else { 0 };
                 file.set_mode(harmless(mode & 0o7777, kept)?)
             }
             FileChange::Owners(uid, gid) => file.set_owners(uid, gid),

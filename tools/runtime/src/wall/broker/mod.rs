@@ -57,7 +57,8 @@ impl Broker {
         proc: Option<OwnedFd>,
         gateway: Option<OwnedFd>,
     ) -> Self {
-        let files = Files::new(policy.paths, policy.pins, policy.inherited);
+        let files =
+            Files::new(policy.paths, policy.pins, policy.inherited, policy.container.is_some());
         Self {
             socket,
             duties,
