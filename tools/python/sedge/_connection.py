@@ -85,14 +85,15 @@ class Connection:
             self.answer.fail(SedgeError("the command was killed, since its caller was interrupted"))
             self.hang_up()
 
-    async def send(self, frames: bytes) -> None:
+    async def send(self, *frames: bytes) -> None:
         def is_sent() -> bool:
             if frames_left and not self.answer.is_complete:
-                self._unsent.append(frames_left.pop())
+                self._unsent.extend(frames_left)
+                frames_left.clear()
                 self._write_some()
             return not self._unsent
 
-        frames_left = [memoryview(frames)]
+        frames_left = [memoryview(frame) for frame in frames]
         await self._until(is_sent, to_write=True)
 
     async def until(self, found: Callable[[], T]) -> T:

@@ -55,10 +55,10 @@ class Session:
     def connect(self, answer: wire.Answer) -> Connection:
         return Connection(self._link.connect(), self._waiting, answer)
 
-    async def _ask(self, frames: bytes, path: StrPath | None = None) -> wire.Answer:
+    async def _ask(self, *frames: bytes, path: StrPath | None = None) -> wire.Answer:
         with self._link.connect() as end:
             connection = Connection(end, self._waiting, wire.Answer(path=path))
-            await connection.send(frames)
+            await connection.send(*frames)
             return await connection.complete()
 
     async def run(
@@ -93,11 +93,11 @@ class Session:
         return job
 
     async def read(self, path: StrPath) -> bytes:
-        return (await self._ask(wire.file_request("read", path), path)).content()
+        return (await self._ask(wire.file_request("read", path), path=path)).content()
 
     async def write(self, path: StrPath, content: Data) -> None:
-        frames = wire.file_request("write", path) + wire.frame(wire.INPUT, content)
-        (await self._ask(frames, path)).value()
+        frames = wire.file_request("write", path), wire.frame(wire.INPUT, content)
+        (await self._ask(*frames, path=path)).value()
 
     async def diff(self) -> list[Change]:
         return [change_from(*it) for it in (await self._ask(wire.request("diff"))).value()]
@@ -137,8 +137,8 @@ class Job:
         session.jobs.add(self)
 
     async def begin(self) -> None:
-        request, self._request = self._request, b""
-        await self.connection.send(request)
+        request, self._request = self._request, []
+        await self.connection.send(*request)
 
     async def _take(self, take: Callable[[], Any]) -> Any:
         try:

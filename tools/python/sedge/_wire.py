@@ -10,7 +10,7 @@ import signal
 import struct
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ._errors import SandboxEndedError, SedgeError, file_error
 from ._options import Callback, Command, Data, RunOptions, SpawnOptions, StrPath
@@ -19,6 +19,8 @@ from ._results import Result
 REQUEST, INPUT, SIGNAL = b"r", b"i", b"s"
 STARTED, STDOUT, STDERR, NOTICE, DONE, FAILED = b"b", b"o", b"e", b"n", b"d", b"f"
 HEAD = struct.Struct("<cQ")
+
+T = TypeVar("T")
 
 log = logging.getLogger("sedge")
 
@@ -30,6 +32,12 @@ def frame(kind: bytes, content: Data = b"") -> bytes:
     return b"".join([HEAD.pack(kind, view.nbytes), view])
 
 
+def _finite(key: str, value: T) -> T:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{key} cannot be {value}; leave it out for no limit")
+    return value
+
+
 def _plain(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -39,7 +47,7 @@ def _plain(value: object) -> object:
 
 
 def request(content: object) -> bytes:
-    return frame(REQUEST, json.dumps(content, default=_plain, allow_nan=False))
+    return frame(REQUEST, json.dumps(content, default=_plain))
 
 
 def _word(text: StrPath | bytes) -> object:
@@ -56,6 +64,7 @@ def settings_request(given: Mapping[str, object], known: type) -> bytes:
     _check_keys(given, known)
     settings = {key: value for key, value in given.items() if value is not None}
     for key, value in settings.items():
+        _finite(key, value)
         if key == "timeout" and isinstance(value, int | float):
             settings[key] = f"{math.ceil(value * 1000)}ms"
         elif key in ("memory", "overlay_size", "user") and isinstance(value, int):
@@ -75,7 +84,7 @@ def words_of(command: Command) -> list[str]:
     return [os.fsdecode(word) for word in command]
 
 
-def run_request(words: list[str], options: SpawnOptions, stdin: Data | None) -> bytes:
+def run_request(words: list[str], options: SpawnOptions, stdin: Data | None) -> list[bytes]:
     """With all of the command's input, unless that is `None`."""
     _check_keys(options, SpawnOptions)
     cwd, env, user = options.get("cwd"), options.get("env") or {}, options.get("user")
@@ -84,11 +93,13 @@ def run_request(words: list[str], options: SpawnOptions, stdin: Data | None) -> 
         "env": [[_word(name), _word(value)] for name, value in env.items()],
         "cwd": None if cwd is None else _word(cwd),
         "user": None if user is None else str(user),
-        "timeout": None if (it := options.get("timeout")) is None else float(it),
+        "timeout": None
+        if (it := options.get("timeout")) is None
+        else _finite("timeout", float(it)),
         "max_output": None if (it := options.get("max_output")) is None else operator.index(it),
     }
     inputs = [] if stdin is None else [stdin, b""] if len(stdin) else [b""]
-    return b"".join([request({"run": run}), *(frame(INPUT, piece) for piece in inputs)])
+    return [request({"run": run}), *(frame(INPUT, piece) for piece in inputs)]
 
 
 def signal_frame(number: int) -> bytes:

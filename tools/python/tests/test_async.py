@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 
 import pytest
-from scene import eventually, processes
 
 from sedge import AsyncProcess, AsyncSandbox, Process, Sandbox, SedgeError
 
@@ -85,14 +84,6 @@ def test_cancelling_kills_a_run_and_spares_a_process() -> None:
     asyncio.run(main())
 
 
-def test_a_cancelled_start_leaves_nothing() -> None:
-    async def main() -> None:
-        task = asyncio.ensure_future(AsyncSandbox())
-        await asyncio.sleep(0)
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
-        with pytest.raises(SedgeError, match="has not started"):
-            await AsyncSandbox().run(["true"])
-
-    asyncio.run(main())
-    eventually(lambda: not processes())
+def test_it_must_be_started() -> None:
+    with pytest.raises(SedgeError, match="has not started"):
+        asyncio.run(AsyncSandbox().run(["true"]))

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,7 @@ def test_check_raises_with_the_result(box: Sandbox) -> None:
         (["echo", "a\0b"], {}, SedgeError, "NUL"),
         (["true"], {"env": {"A=B": ""}}, SedgeError, "no name for a variable"),
         (["true"], {"timeout": -1}, SedgeError, "timeout"),
+        (["true"], {"timeout": float("nan")}, ValueError, "timeout"),
         (["true"], {"max_output": -1}, SedgeError, "max_output"),
         (["true"], {"user": "no-such-user"}, SedgeError, "no-such-user"),
         (["true"], {"shell": True}, TypeError, "shell"),
@@ -160,6 +162,18 @@ def test_a_command_never_waits_for_its_reader(box: Sandbox) -> None:
     box.spawn("head -c 4000000 /dev/zero; touch /tmp/one")
     assert box.run("(sleep 0.05; head -c 4000000 /dev/zero && touch /tmp/two) &").returncode == 0
     eventually(lambda: box.run("cat /tmp/one /tmp/two").returncode == 0)
+
+
+def test_commands_at_once_are_not_held_to_the_soft_limit_on_fds() -> None:
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, limits[1]))
+    try:
+        box = Sandbox()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with box:
+        processes = [box.spawn("cat; ulimit -n") for _ in range(20)]
+        assert [process.wait().stdout for process in processes] == [b"64\n"] * 20
 
 
 def test_threads_share_a_sandbox(box: Sandbox) -> None:

@@ -1,5 +1,6 @@
 """What a sandbox is made from, and how it ends."""
 
+import asyncio
 import http.server
 import os
 import signal
@@ -15,7 +16,7 @@ import pytest
 from scene import eventually, processes
 
 import sedge
-from sedge import Sandbox, SandboxEndedError, SedgeError
+from sedge import AsyncSandbox, Sandbox, SandboxEndedError, SedgeError
 
 PYTHON = "/usr/bin/python3"
 
@@ -44,6 +45,21 @@ def test_users_of_an_image(image: str) -> None:
         with pytest.raises(PermissionError):
             box.write("/etc/passwd", "")
         assert box.diff() == []
+
+
+def test_a_pull_tells_of_itself_and_can_be_interrupted(caplog: pytest.LogCaptureFixture) -> None:
+    async def main(registry: socket.socket) -> None:
+        start = asyncio.ensure_future(
+            AsyncSandbox(image=f"127.0.0.1:{registry.getsockname()[1]}/a")
+        )
+        with (await asyncio.to_thread(registry.accept))[0]:
+            await asyncio.to_thread(eventually, lambda: "pulling 127.0.0.1" in caplog.text)
+            start.cancel()
+            await asyncio.wait([start])
+            eventually(lambda: not processes())
+
+    with socket.create_server(("127.0.0.1", 0)) as registry:
+        asyncio.run(main(registry))
 
 
 def test_a_manifest_stands_in(project: Path, image: str) -> None:

@@ -7,14 +7,27 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, ExitStatus, Output, Stdio};
+use std::sync::OnceLock;
 
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal, setsid};
+use rustix::process::{
+    Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
+    setrlimit, setsid,
+};
 use sedge_manifest::Manifest;
 
 use crate::child::Child;
 use crate::error::{Result, cannot, failed_to};
 use crate::launch::{Options, Request, SERVE_ARGUMENT, Start};
+
+/// This process's limit on fds, as it was before [`raise_open_files`].
+static OPEN_FILES: OnceLock<Rlimit> = OnceLock::new();
+
+/// Lets this process have as many fds as its hard limit allows. Its instances keep the old limit.
+pub fn raise_open_files() {
+    let old = OPEN_FILES.get_or_init(|| getrlimit(Resource::Nofile));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: old.maximum, ..*old });
+}
 
 /// An instance to be started, in the manner of [`std::process::Command`].
 ///
@@ -127,10 +140,11 @@ impl Command {
         if let Some(directory) = directory {
             command.current_dir(directory);
         }
-        let caller = getpid();
+        let (caller, open_files) = (getpid(), OPEN_FILES.get().copied());
         // SAFETY: the closure only makes syscalls, and the fd is open until `spawn` has returned.
         unsafe {
             command.pre_exec(move || {
+                open_files.map_or(Ok(()), |old| setrlimit(Resource::Nofile, old))?;
                 if is_tied {
                     setsid()?;
                     set_parent_process_death_signal(Some(Signal::KILL))?;

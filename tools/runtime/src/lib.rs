@@ -74,6 +74,7 @@ pub use wall::Without;
 /// The guest's processes execute the calling program again. So that must be linked as `tools/cli` is,
 /// have the PAL's allocator and its feature `builtins`, and answer `--resume-checkpoint`. Other programs use [`Command`].
 pub mod launcher {
+    pub use crate::command::raise_open_files;
     pub use crate::launch::{
         Launcher, SERVE_ARGUMENT, Start, attend, attend_for_engine, note_caller, serve,
     };

@@ -1,11 +1,10 @@
 //! Carries one command's streams, signals and status over its connection.
 
 use std::ffi::OsString;
-use std::io::{PipeWriter, Write};
+use std::io::PipeWriter;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use sedge_runtime::sandbox::{Control, Job, Sandbox, Stream};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::queue::Queue;
 use super::wire::{self, Answer};
 
 #[derive(Deserialize)]
@@ -45,8 +45,7 @@ pub fn run(sandbox: &Sandbox, client: &UnixStream, request: Request) -> Answer {
     let mut running = sandbox.spawn(request.job()?)?;
     let (stdin, control) = (running.stdin.take(), running.control());
     // Output is queued, so that a command goes on while nobody reads. `max_output` bounds the queue.
-    let (queue, pieces) = mpsc::channel::<(u8, Vec<u8>)>();
-    let forward = move || pieces.iter().for_each(|(kind, bytes)| wire::send(client, kind, &bytes));
+    let (queue, forward) = Queue::to(client);
     let finished = thread::scope(|scope| {
         let failed = |error| format!("cannot start a thread: {error}");
         thread::Builder::new().spawn_scoped(scope, forward).map_err(failed)?;
@@ -55,7 +54,7 @@ pub fn run(sandbox: &Sandbox, client: &UnixStream, request: Request) -> Answer {
         wire::send(client, wire::STARTED, &[]);
         while let Some((stream, bytes)) = running.read() {
             let kind = if stream == Stream::Stdout { wire::STDOUT } else { wire::STDERR };
-            let _ = queue.send((kind, bytes.to_vec()));
+            queue.push(&[&wire::head(kind, bytes), bytes]);
         }
         drop(queue);
         let _ = client.shutdown(Shutdown::Read);
@@ -74,14 +73,12 @@ fn listen(client: &UnixStream, mut stdin: Option<PipeWriter>, control: Control) 
             (wire::SIGNAL, &[signal]) => control.signal(signal.into()),
             (wire::INPUT, []) => (stdin, queue) = (None, None),
             (wire::INPUT, _) => {
-                if let Some(mut stdin) = stdin.take() {
-                    let (sender, pieces) = mpsc::channel::<Vec<u8>>();
-                    let feed = move || pieces.iter().try_for_each(|piece| stdin.write_all(&piece));
+                if let Some(stdin) = stdin.take() {
+                    let (new, feed) = Queue::to(stdin);
                     let Ok(_) = thread::Builder::new().spawn(feed) else { break };
-                    queue = Some(sender);
+                    queue = Some(new);
                 }
-                // A command need not read all that it is given.
-                let _ = queue.as_ref().map(|queue| queue.send(content));
+                queue.iter().for_each(|queue| queue.push(&[&content]));
             }
             _ => break,
         }

@@ -6,6 +6,7 @@
 //! side down. This process ends with the last sandbox, or with the client.
 
 mod command;
+mod queue;
 mod wire;
 
 use std::ffi::OsString;
@@ -19,7 +20,7 @@ use std::thread;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use sedge_runtime::changes::ChangedOverlay;
-use sedge_runtime::launcher::receive_with_fds;
+use sedge_runtime::launcher::{raise_open_files, receive_with_fds};
 use sedge_runtime::sandbox::{Sandbox, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -55,16 +56,20 @@ pub fn serve() -> i32 {
 
 fn serve_until_unused() -> io::Result<()> {
     // SAFETY: sets no handler.
-    unsafe {
-        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-    }
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    raise_open_files();
     // The sockets alone would not tell of the client's end, since its forks hold them too.
     let client = getppid().map(|parent| pidfd_open(parent, PidfdFlags::empty())).transpose()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (launcher, (is_unused, presence)) = (std::env::current_exe()?, io::pipe()?);
     thread::Builder::new().spawn(move || {
-        let start = |given| Ok(Sandbox::start(&Settings { launcher: Some(launcher), ..given })?);
+        let progress = |line: String| wire::send(&socket, wire::NOTICE, line.as_bytes());
+        let start = |given| {
+            Ok(Sandbox::start_with_progress(
+                &Settings { launcher: Some(launcher), ..given },
+                progress,
+            )?)
+        };
         host(&socket, wire::settings(&socket).and_then(start), &presence.into());
     })?;
     let ends = client.iter().map(AsFd::as_fd).chain([is_unused.as_fd()]);

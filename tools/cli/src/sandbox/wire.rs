@@ -2,7 +2,7 @@
 //!
 //! A frame is a letter for its kind, its length in eight bytes from the lowest, and its content.
 
-use std::io::{self, Read};
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use sedge_runtime::Error;
@@ -61,10 +61,16 @@ impl From<Failed> for Failure {
     }
 }
 
+/// What comes before a frame's content.
+pub fn head(kind: u8, content: &[u8]) -> [u8; 9] {
+    let mut head = [kind; 9];
+    head[1..].copy_from_slice(&(content.len() as u64).to_le_bytes());
+    head
+}
+
 /// If the client has gone, its reader finds that out.
 pub fn send(mut client: &UnixStream, kind: u8, content: &[u8]) {
-    let head = [&[kind][..], &(content.len() as u64).to_le_bytes()].concat();
-    let _ = [&head, content].iter().try_for_each(|part| io::Write::write_all(&mut client, part));
+    let _ = client.write_all(&head(kind, content)).and_then(|()| client.write_all(content));
 }
 
 pub fn answer(client: &UnixStream, notices: Vec<String>, answer: Answer) {

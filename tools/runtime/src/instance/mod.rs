@@ -163,8 +163,13 @@ impl Instance {
         if ends_within(&supervisor, grace) {
             return Ok(());
         }
-        let _ = pidfd_send_signal(&supervisor, KILL_REQUEST);
-        match ends_within(&supervisor, Duration::from_secs(60)) {
+        self.kill_by(&supervisor)
+    }
+
+    /// Has the supervisor behind this pidfd kill the instance, and waits for the clean-up.
+    pub(crate) fn kill_by(&self, supervisor: &OwnedFd) -> Result<()> {
+        let _ = pidfd_send_signal(supervisor, KILL_REQUEST);
+        match ends_within(supervisor, Duration::from_secs(60)) {
             true => Ok(()),
             false => Err(Error::NotStopped(self.id.clone())),
         }

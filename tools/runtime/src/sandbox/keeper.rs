@@ -5,7 +5,7 @@
 //! the whole program, and meanwhile takes what the instance writes.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
@@ -23,12 +23,17 @@ use crate::text::printable;
 /// What is logged beyond this is dropped, until the notices are taken.
 const LONGEST_LOG: usize = 1 << 20;
 
+/// How long a supervisor may take to end, once it has stopped answering.
+const MOMENT: Duration = Duration::from_secs(1);
+
 pub struct Keeper {
     pub instance: Instance,
     /// How many commands have started, and have yet to be waited for.
     pub commands: AtomicUsize,
     /// The identities of the pipes that processes in the background hold after their command's end.
     pub leftovers: Mutex<Vec<(u64, u64)>>,
+    /// Its pidfd, which needs neither a free fd nor the instance's listing when the time comes.
+    supervisor: OwnedFd,
     state: Mutex<State>,
 }
 
@@ -48,24 +53,29 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Calls `has_started` when anything comes from stdout. Returns once the front has ended, which
-/// holds stderr to the last.
-fn drain(streams: [PipeReader; 2], log: &Mutex<Vec<u8>>, has_started: impl FnOnce()) {
-    let (mut streams, mut has_started) = (streams.map(Some), Some(has_started));
+/// Adds what comes from stderr to the log. Gives `None` once the front has ended, which holds
+/// stderr to the last, and else whether anything came from stdout.
+fn take_output(streams: &mut [Option<PipeReader>; 2], log: &Mutex<Vec<u8>>) -> Option<bool> {
+    let ready = host::await_any(streams.each_ref().map(|it| Some(it.as_ref()?.as_fd())), None);
     let mut buffer = [0; 1 << 14];
-    while streams[1].is_some() {
-        let ready = host::await_any(streams.each_ref().map(|it| Some(it.as_ref()?.as_fd())), None);
-        for index in (0..2).filter(|&index| ready[index]) {
-            match streams[index].as_mut().map(|stream| stream.read(&mut buffer)) {
-                Some(Ok(1..)) if index == 0 => has_started.take().map_or((), |tell| tell()),
-                Some(Ok(len @ 1..)) => {
-                    let mut log = lock(log);
-                    let room = LONGEST_LOG - log.len();
-                    log.extend(&buffer[..len.min(room)]);
-                }
-                _ => streams[index] = None,
-            }
-        }
+    if ready[1] {
+        let len = streams[1].as_mut()?.read(&mut buffer).ok().filter(|&len| len > 0)?;
+        let mut log = lock(log);
+        let room = LONGEST_LOG - log.len();
+        log.extend(&buffer[..len.min(room)]);
+    }
+    streams[0].take_if(|stdout| ready[0] && !matches!(stdout.read(&mut buffer), Ok(1..)));
+    Some(ready[0] && streams[0].is_some())
+}
+
+/// Passes on the first lines of the log, as far as they are no errors or warnings.
+fn take_progress(log: &mut Vec<u8>, progress: &mut impl FnMut(String)) {
+    while let Some(end) = log.iter().position(|&byte| byte == b'\n')
+        && let Some(line) = log[..end].strip_prefix(b"sedge: ")
+        && !(line.starts_with(b"error: ") || line.starts_with(b"warning: "))
+    {
+        progress(message(line));
+        log.drain(..=end);
     }
 }
 
@@ -103,25 +113,39 @@ impl State {
 
 impl Keeper {
     /// Returns once the first process has echoed a byte.
-    pub fn start(command: Command, notices: Vec<String>) -> Result<Self> {
+    pub fn start(
+        command: Command,
+        notices: Vec<String>,
+        mut progress: impl FnMut(String),
+    ) -> Result<Self> {
         let pipe = || io::pipe().map_err(failed_to("make a pipe"));
         let ((input, mut stdin), (stdout, output), (stderr, errors)) = (pipe()?, pipe()?, pipe()?);
         stdin.write_all(b"\n").map_err(failed_to("write to a pipe"))?;
         let command = command.tied().stdin(input).stdout(output).stderr(errors);
-        let ((has_spawned, spawned), (has_started, started)) = (mpsc::channel(), mpsc::channel());
+        let ((has_spawned, spawned), (hand_over, handed)) = (mpsc::channel(), mpsc::channel());
         let log = Arc::new(Mutex::default());
         let threads_log = log.clone();
         let keep = move || {
             let _ = has_spawned.send(command.spawn());
-            drain([stdout, stderr], &threads_log, move || _ = has_started.send(()));
+            if let Ok(mut streams) = handed.recv() {
+                while take_output(&mut streams, &threads_log).is_some() {}
+            }
         };
         let thread = thread::Builder::new().name("sedge sandbox".into()).spawn(keep);
         let thread = Some(thread.map_err(failed_to("start a thread"))?);
+        let mut streams = [Some(stdout), Some(stderr)];
+        let has_echoed = std::iter::from_fn(|| take_output(&mut streams, &log)).any(|has_echoed| {
+            take_progress(&mut lock(&log), &mut progress);
+            has_echoed
+        });
+        let _ = hand_over.send(streams);
         let child = spawned.recv().map_err(|_| Error::WrongLauncher)??;
         let mut state = State { child, thread, log, notices, limit: None, _stdin: stdin };
-        if let Some(instance) = started.recv().ok().and_then(|()| state.child.instance()) {
+        if let Some(instance) = state.child.instance().filter(|_| has_echoed)
+            && let Some(supervisor) = instance.open_supervisor()
+        {
             let (commands, leftovers) = Default::default();
-            return Ok(Self { instance, commands, leftovers, state: state.into() });
+            return Ok(Self { instance, commands, leftovers, supervisor, state: state.into() });
         }
         state.child.signal(libc::SIGKILL)?;
         state.finish()?;
@@ -141,11 +165,7 @@ impl Keeper {
     pub fn close(&self) -> Result<()> {
         let mut state = lock(&self.state);
         if state.thread.is_some() {
-            self.instance.stop(Duration::ZERO)?;
-            // Its listing may have been cleared away, so that nothing was stopped.
-            if self.instance.usage().is_ok() {
-                state.child.signal(libc::SIGKILL)?;
-            }
+            self.instance.kill_by(&self.supervisor)?;
             state.finish()?;
         }
         Ok(())
@@ -153,15 +173,13 @@ impl Keeper {
 
     /// The supervisor may answer once more after its reaper has gone, and then no longer.
     pub fn has_ended(&self) -> bool {
-        (0..2).any(|_| matches!(self.instance.usage(), Err(Error::Ended(_))))
+        (0..2).any(|_| self.instance.usage().is_err()) && ends_within(&self.supervisor, MOMENT)
     }
 
     /// The error for one who could not reach the instance, or could not save it.
     pub fn explain(&self, error: Error) -> Error {
-        if let (Error::Ended(_), Some(supervisor)) = (&error, self.instance.open_supervisor()) {
-            ends_within(&supervisor, Duration::from_secs(1));
-        }
-        if self.has_ended() { self.ended() } else { error }
+        let is_gone = matches!(error, Error::Ended(_)) && ends_within(&self.supervisor, MOMENT);
+        if is_gone || self.has_ended() { self.ended() } else { error }
     }
 
     /// Why an instance has ended that no longer answers.

@@ -74,14 +74,19 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns once it is ready for commands.
     pub fn start(settings: &Settings) -> Result<Self> {
-        let (options, (manifest, warnings)) = (settings.options()?, settings.manifest()?);
-        let launcher = settings.launcher.clone().unwrap_or("sedge".into());
-        Self::launch(Command::new(manifest).options(options), launcher, warnings)
+        Self::start_with_progress(settings, drop)
     }
 
-    fn launch(command: Command, launcher: PathBuf, warnings: Vec<String>) -> Result<Self> {
-        let keeper = Keeper::start(command.launcher(&launcher), warnings)?.into();
-        Ok(Self { keeper, turn: RwLock::default(), launcher })
+    /// The same, and passes on each line that tells how the pull of an image is going.
+    pub fn start_with_progress(settings: &Settings, progress: impl FnMut(String)) -> Result<Self> {
+        let (options, (manifest, warnings)) = (settings.options()?, settings.manifest()?);
+        let launcher = settings.launcher.clone().unwrap_or("sedge".into());
+        let command = Command::new(manifest).options(options).launcher(&launcher);
+        Ok(Self::new(Keeper::start(command, warnings, progress)?, launcher))
+    }
+
+    fn new(keeper: Keeper, launcher: PathBuf) -> Self {
+        Self { keeper: keeper.into(), turn: RwLock::default(), launcher }
     }
 
     /// Its id and name, its processes, and what they use.
@@ -184,7 +189,8 @@ impl Sandbox {
         let (options, scratch) = (settings.options()?, Scratch::create()?);
         let path = scratch.path().join("snapshot");
         self.save(&path, settings.insecure_share_random_state)?;
-        Self::launch(Command::restore_once(path).options(options), self.launcher.clone(), vec![])
+        let command = Command::restore_once(path).options(options).launcher(&self.launcher);
+        Ok(Self::new(Keeper::start(command, Vec::new(), drop)?, self.launcher.clone()))
     }
 
     fn save(&self, path: &Path, shares_seeds: bool) -> Result<()> {
