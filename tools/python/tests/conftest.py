@@ -18,7 +18,7 @@ def home(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture(scope="session")
 def image(home: Path) -> str:
-    return make_image(home, ["sh", "cat", "id", "rm", "sleep"])
+    return make_image(home, ["sh", "cat", "chmod", "id", "ls", "mkdir", "rm", "sleep", "stat"])
 
 
 @pytest.fixture

@@ -72,13 +72,29 @@ def test_diff_and_patch_show_what_the_host_is_spared(project: Path, image: str) 
     assert Path("kept").read_text() == "one\ntwo\n"
 
 
-def test_diff_goes_on_while_files_come_and_go(project: Path) -> None:
-    churn = "import os\nwhile True: os.makedirs('a/b'); os.symlink('.', 'a/b/c'); os.remove('a/b/c'); os.removedirs('a/b')"  # noqa: E501
-    with Sandbox(cow=["."]) as box, box.spawn(["/usr/bin/python3", "-c", churn]) as process:
+CHURN = """
+import os
+while True:
+    os.makedirs("a/b"), os.symlink(".", "a/b/c"), os.remove("a/b/c"), os.removedirs("a/b")
+    open("a", "w").write("text"), os.rename("a", "old")
+"""
+
+
+def test_diff_and_patch_go_on_while_files_come_and_go(project: Path) -> None:
+    with Sandbox(cow=["."]) as box, box.spawn(["/usr/bin/python3", "-c", CHURN]) as process:
         box.write("kept", "two\n")
-        for _ in range(30):
+        for _ in range(20):
             assert ("changed", "kept") in changes(box)
+            assert b"\n+two\n" in box.patch()
         assert process.poll() is None
+
+
+def test_a_diff_changes_no_mode(image: str) -> None:
+    with Sandbox(image=image, user="app") as box:
+        box.run("mkdir /tmp/d; echo >/tmp/d/f; chmod 4000 /tmp/d/f; chmod 100 /tmp/d", check=True)
+        assert changes(box) == [("added", "d"), ("added", "f")]
+        result = box.run("stat -c %a /tmp/d /tmp/d/f; cat /tmp/d/f || ls /tmp/d")
+        assert (result.stdout, result.returncode) == (b"100\n4000\n", 2)
 
 
 def test_a_store_outlasts_the_sandbox(project: Path) -> None:

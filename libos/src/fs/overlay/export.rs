@@ -132,7 +132,8 @@ impl Overlay<'_> {
             let stat = file.stat()?;
             let entry = self.entry(run, &file, &stat)?;
             if stat.is_directory() {
-                let all = entries_of(&open_beneath(&file, b"", libc::O_RDONLY)?)?;
+                let all = open_beneath(&file, b"", libc::O_RDONLY).and_then(|it| entries_of(&it));
+                let all = optional(all)?.unwrap_or_default();
                 waiting.extend(
                     all.iter().filter(|it| !is_dots(&it.name)).map(|it| below(&path, &it.name)),
                 );

@@ -125,7 +125,9 @@ pub fn patch(
         // A directory must be empty before a file can take its place.
         let (removed, others) = one.changes.iter().partition::<Vec<_>, _>(|it| it.new.is_none());
         for change in removed.into_iter().chain(others) {
-            out.write_all(&patch.of(change).map_err(unread(one, change))?).map_err(unwritten)?;
+            let part =
+                one.unless_outdated(change, patch.of(change)).map_err(unread(one, change))?;
+            out.write_all(&part.unwrap_or_default()).map_err(unwritten)?;
         }
     }
     if missing > 0 {

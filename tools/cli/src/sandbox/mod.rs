@@ -21,7 +21,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use sedge_runtime::changes::ChangedOverlay;
 use sedge_runtime::launcher::{raise_open_files, receive_with_fds};
-use sedge_runtime::sandbox::{Sandbox, Settings};
+use sedge_runtime::sandbox::{MAX_OUTPUT, Sandbox, Settings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wire::Answer;
@@ -127,12 +127,28 @@ fn attend(sandbox: Arc<Sandbox>, client: &UnixStream, presence: &Presence) {
     wire::answer(client, sandbox.take_notices(), answer);
 }
 
+/// Keeps a guest's changes from filling the memory.
+struct Capped(Vec<u8>);
+
+impl io::Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.0.len() + bytes.len()) as u64 > MAX_OUTPUT {
+            return Err(io::Error::other("the patch has over 1 GiB; keep the changes in a store"));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// For the host's directories alone.
 fn patch(sandbox: &Sandbox, client: &UnixStream) -> Answer<Vec<u8>> {
-    let (mut all, mut patch) = (sandbox.diff()?, Vec::new());
+    let (mut all, mut patch) = (sandbox.diff()?, Capped(Vec::new()));
     all.retain(|overlay| overlay.directory.is_some());
     let remark = &mut |text: String| wire::send(client, wire::NOTICE, text.as_bytes());
-    Ok(diff::patch(all, &mut patch, false, remark).map(|()| patch)?)
+    Ok(diff::patch(all, &mut patch, false, remark).map(|()| patch.0)?)
 }
 
 /// For each change, its line of `sedge diff` and its object of `sedge diff --json`.
@@ -143,7 +159,9 @@ fn list(sandbox: &Sandbox) -> Answer {
             let both = listing::line(view, path, change).and_then(|line| {
                 Ok(json!([line, listing::object(view, path, directory.as_deref(), change)?]))
             });
-            list.push(both.map_err(diff::unread(overlay, change))?);
+            list.extend(
+                overlay.unless_outdated(change, both).map_err(diff::unread(overlay, change))?,
+            );
         }
     }
     Ok(list.into())

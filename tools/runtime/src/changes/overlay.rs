@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sedge_libos::overlay::Lower;
 use sedge_libos::overlay::state::{State, UPPER};
+use sedge_libos::overlay::{Lower, Stat};
 
 use super::differences::{Change, differences};
 use super::store::{StoredOverlay, config_for};
@@ -54,6 +54,24 @@ impl ChangedOverlay {
         let mut view = View::with_changes(lower, &upper, state)?.without_store(&upper, directory);
         view.is_live = true;
         Self::new(path, directory, view)
+    }
+
+    /// What was read about a change from [`Self::view`], or `None` if a guest that still runs has
+    /// since removed or replaced the file.
+    pub fn unless_outdated<T>(
+        &self,
+        change: &Change,
+        read: io::Result<T>,
+    ) -> io::Result<Option<T>> {
+        let is_outdated = |error: &io::Error| {
+            let kind = |stat: Option<Stat>| stat.map(|stat| stat.file_type());
+            error.kind() == io::ErrorKind::NotFound
+                || kind(self.view.stat(&change.path).ok()) != kind(change.new)
+        };
+        match read {
+            Err(error) if self.view.is_live && is_outdated(&error) => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     /// The guest's path of one of its changes.

@@ -39,7 +39,7 @@ pub struct View {
     pub(super) digests: Digests,
     /// The store's own path, if it lies in the lower tree.
     pub(super) store: Option<Vec<u8>>,
-    /// Whether its guest still runs, and so may have removed an entry's file.
+    /// Whether its guest still runs, and so may have removed or replaced an entry's file.
     pub(super) is_live: bool,
 }
 
@@ -187,15 +187,15 @@ impl View {
         {
             return Ok(Node { stat, origin, has_lower_status: true, has_lower_content: false });
         }
-        let gone = || if self.is_live { Errno::NOENT.into() } else { damaged(path, "is gone") };
-        let mut stat = if_there(self.upper()?.stat(path))?.ok_or_else(gone)?;
+        let differs = |how| if self.is_live { Errno::NOENT.into() } else { damaged(path, how) };
+        let mut stat = if_there(self.upper()?.stat(path))?.ok_or_else(|| differs("is gone"))?;
         let (owners, held) = (entry.owners, stat.file_type());
         (stat.uid, stat.gid, stat.mode) = (owners.uid, owners.gid, owners.mode);
         stat.special_device = owners.special_device.into();
         match stat.file_type() {
             libc::S_IFCHR | libc::S_IFBLK | libc::S_IFIFO | libc::S_IFSOCK => stat.size = 0,
             kind if kind == held => {}
-            _ => return Err(damaged(path, "is of the wrong type")),
+            _ => return Err(differs("is of the wrong type")),
         }
         let lower = self.content_of(path, entry, &stat)?;
         if let Some(Stat { device, inode, size, blocks, .. }) = lower {
