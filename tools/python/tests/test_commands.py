@@ -93,8 +93,9 @@ def test_callbacks_get_output_before_the_end(box: Sandbox) -> None:
 def test_a_timeout_kills_the_children_and_spares_the_rest(box: Sandbox) -> None:
     box.run("tail -f /dev/null &")
     script = "trap '' TERM; sleep 100 & setsid sleep 100 & (sleep 100 &); echo begun; sleep 100"
-    with box.spawn(script) as process:
-        assert next(process.stdout) == b"begun\n"
+    for _ in range(10):
+        with box.spawn(script) as process:
+            assert next(process.stdout) == b"begun\n"
     eventually(lambda: programs(box) == ["tail"])
     result = box.run(script, timeout=0.2)
     assert (result.returncode, result.reason) == (-signal.SIGKILL, "timeout")

@@ -211,28 +211,49 @@ impl Instance {
     /// Kills a visitor, all in its session, and all that descend from any of those. Returns when
     /// they have ended. That leaves only daemons, which have a session of their own and no parent.
     pub fn kill_visit(&self, visit: &Visit) {
-        let mut sessions = HashSet::<Pid>::from_iter(visit.host_pid());
-        let mut killed = HashSet::new();
-        // Each turn finds those that were forked during the one before.
-        loop {
-            let (mut found, mut parents) = (Vec::new(), vec![(self.supervisor, false)]);
-            while let Some((parent, is_doomed)) = parents.pop() {
-                for child in host::children_of(parent) {
-                    let Ok(session) = rustix::process::getsid(Some(child)) else { continue };
-                    let is_doomed = is_doomed || sessions.contains(&session);
-                    parents.push((child, is_doomed));
-                    if is_doomed && killed.insert(child) {
-                        sessions.insert(session);
-                        found.push(child);
-                    }
+        // Another guest process could keep waking them.
+        let deadline = Instant::now() + Duration::from_secs(10);
+        let mut sessions = HashSet::from_iter(visit.host_pid());
+        let (mut seen, mut stopped, mut quiet_turns) = (HashSet::new(), Vec::new(), 0);
+        // All are stopped first, since a process that ends takes the way to its children with it.
+        // A turn can miss one while some other process ends, so it takes two to find that none is left.
+        while quiet_turns < 2 {
+            let count = stopped.len();
+            self.walk_sessions(&mut sessions, |process| {
+                if let Some(handle) =
+                    (!seen.contains(&process)).then(|| self.open(process)).flatten()
+                {
+                    let _ = pidfd_send_signal(handle, Signal::STOP);
+                    seen.insert(process);
+                    stopped.push(process);
+                }
+            });
+            let is_late = Instant::now() > deadline;
+            quiet_turns = if stopped.len() == count || is_late { quiet_turns + 1 } else { 0 };
+            if quiet_turns == 2 && !stopped.is_empty() {
+                for handle in stopped.drain(..).rev().filter_map(|process| self.open(process)) {
+                    let _ = pidfd_send_signal(&handle, Signal::KILL);
+                    ends_within(&handle, deadline.saturating_duration_since(Instant::now()));
+                }
+                quiet_turns = 1 + u8::from(is_late);
+            }
+        }
+    }
+
+    /// Meets each process of these sessions and each that descends from one, parents first, and
+    /// adds their sessions.
+    fn walk_sessions(&self, sessions: &mut HashSet<Pid>, mut meet: impl FnMut(Pid)) {
+        let mut parents = vec![(self.supervisor, false)];
+        while let Some((parent, is_meant)) = parents.pop() {
+            for child in host::children_of(parent) {
+                let Ok(session) = rustix::process::getsid(Some(child)) else { continue };
+                let is_meant = is_meant || sessions.contains(&session);
+                parents.push((child, is_meant));
+                if is_meant {
+                    sessions.insert(session);
+                    meet(child);
                 }
             }
-            if found.is_empty() {
-                return;
-            }
-            let handles = || found.iter().filter_map(|&process| self.open(process));
-            handles().for_each(|handle| _ = pidfd_send_signal(handle, Signal::KILL));
-            handles().for_each(|handle| _ = ends_within(&handle, Duration::from_secs(10)));
         }
     }
 
