@@ -17,6 +17,8 @@ from scene import isolate, make_image, processes
 from sedge import AsyncSandbox, Sandbox
 
 PR_SET_CHILD_SUBREAPER = 36
+# The names that the cgroups of these sandboxes would have. Other programs may have their own.
+ours: set[str] = set()
 
 
 def held(directory: Path) -> dict[str, set[object]]:
@@ -26,14 +28,11 @@ def held(directory: Path) -> dict[str, set[object]]:
     return {
         "fds": set(os.listdir("/proc/self/fd")),
         "threads": set(threading.enumerate()),
-        "processes": set(processes()),
+        "processes": set(processes(with_zombies=True)),
         "files": set(directory.rglob("*")),
         "cgroups": {it for place in own for it in place.glob("sedge-*") if it.name in ours},
         "mounts": set(Path("/proc/self/mounts").read_text().splitlines()),
     }
-
-
-ours: set[str] = set()
 
 
 def note(box: Sandbox | AsyncSandbox) -> None:
@@ -58,6 +57,7 @@ def use(image: str, work: Path, number: int) -> None:
         case 3:
             asyncio.run(use_twin(image))
         case 4:
+            # It is only collected.
             return
     box.close()
 

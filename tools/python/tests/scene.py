@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import sedge
@@ -38,19 +39,17 @@ def make_image(directory: Path, programs: list[str]) -> str:
     return image
 
 
-def processes() -> set[int]:
+def processes(with_zombies: bool = False) -> set[int]:
     """Those that descend from this one, and those that were started with its runtime directory."""
     mark = f"SEDGE_RUNTIME_DIR={os.environ['SEDGE_RUNTIME_DIR']}\0".encode()
     parents, found = {}, {os.getpid()}
     for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            parents[int(entry.name)] = int(
-                (entry / "stat").read_bytes().rsplit(b")")[-1].split()[1]
-            )
+        with suppress(OSError):
+            state, parent = (entry / "stat").read_bytes().split(b")")[-1].split()[:2]
+            if with_zombies or state != b"Z":
+                parents[int(entry.name)] = int(parent)
             if mark in (entry / "environ").read_bytes():
                 found.add(int(entry.name))
-        except OSError:
-            pass
     while children := {pid for pid, parent in parents.items() if parent in found} - found:
         found |= children
     return found - {os.getpid()}
