@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET,
 };
+use syscalls::Sysno;
 
 use crate::spec::{Comparison, Seccomp};
 
@@ -122,7 +123,7 @@ pub fn compile(profile: &Seccomp) -> Result<Code> {
     }
     let default = action(&profile.default_action, profile.default_errno_ret)?;
     let numbers: HashMap<_, _> =
-        sedge_libos::syscalls().map(|call| (call.name, call.number as u32)).collect();
+        Sysno::iter().map(|call| (call.name(), call.id() as u32)).collect();
     // As in libseccomp, the first rule without comparisons goes before all others.
     let mut calls = BTreeMap::<u32, (Option<u32>, Code)>::new();
     for given in &profile.syscalls {
