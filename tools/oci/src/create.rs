@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use crate::cgroup::Cgroup;
 use crate::channel::Channel;
 use crate::identity::Identity;
 use crate::init::Init;
@@ -125,9 +126,11 @@ fn start_init(
         creator.pass_on(|creator| init.run(mounts, creator))
     })?;
     let mut enter = || {
-        let Container { spec, record, id, .. } = container;
-        let limited = record.cgroup.set_up(&spec.linux, id, by_systemd, child);
-        container.save().and(limited)?;
+        // It is on record first, so that `delete` finds it even if this process is killed.
+        container.record.cgroup =
+            Cgroup::choose(&container.spec.linux, &container.id, by_systemd, child)?;
+        container.save()?;
+        container.record.cgroup.set_up(&container.spec.linux, child)?;
         channel.send(container.record.cgroup.guards_devices());
         channel.receive::<()>()?;
         namespaces.map_ids(child, &container.spec)?;

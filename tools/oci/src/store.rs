@@ -81,6 +81,18 @@ fn directory_of(root: &Path, id: &str) -> Result<PathBuf> {
     Ok(root.join(id))
 }
 
+/// Those of creators that were killed, and one that has the caller's name.
+fn remove_left_drafts(root: &Path) {
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        let creator =
+            entry.file_name().to_str().and_then(|name| name.strip_prefix('~')?.parse().ok());
+        let creator = creator.and_then(|pid: i32| Pid::from_raw(pid.max(0)));
+        if creator.is_some_and(|pid| pid == getpid() || start_time(pid).is_none()) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 impl Container {
     /// Takes the id. `config` is the text of `spec`.
     pub fn add(
@@ -97,7 +109,7 @@ impl Container {
             .with_context(|| format!("cannot make {root:?}; name another directory with --root"))?;
         // No container is ever seen without its record. No id has this name.
         let draft = root.join(format!("~{}", getpid()));
-        let _ = fs::remove_dir_all(&draft);
+        remove_left_drafts(root);
         DirBuilder::new()
             .mode(0o700)
             .create(&draft)

@@ -21,8 +21,8 @@ use crate::spec::{Linux, Resources};
 #[derive(Default, Serialize, Deserialize)]
 pub struct Cgroup {
     places: Vec<Place>,
-    /// The directories that were made for the container, and go with it.
-    made: Vec<PathBuf>,
+    /// The directories that are made for the container, and go with it.
+    own: Vec<PathBuf>,
     is_unified: bool,
 }
 
@@ -46,29 +46,28 @@ fn places_at(path: &Path) -> Result<Vec<Place>> {
 }
 
 impl Cgroup {
-    /// Puts `process` into the container's cgroup, and sets its limits. What has been made is
-    /// noted even if that fails.
-    pub fn set_up(
-        &mut self,
-        linux: &Linux,
-        id: &str,
-        by_systemd: bool,
-        process: Pid,
-    ) -> Result<()> {
-        let (path, resources) = (&linux.cgroups_path, &linux.resources);
-        let (rules, is_root) = (devices::rules(&resources.devices)?, host::is_real_root());
+    /// Finds the container's cgroup, and makes no directory yet. Only systemd moves `process` at once.
+    pub fn choose(linux: &Linux, id: &str, by_systemd: bool, process: Pid) -> Result<Self> {
+        let path = &linux.cgroups_path;
         let mut places = match by_systemd {
             true => systemd::start_scope(path, id, process)?,
             false if path.is_empty() => places_at(format!("sedge-oci-{id}-{process}").as_ref())?,
             false => places_at(path.as_ref())?,
         };
-        self.is_unified = is_unified(&places);
         if by_systemd {
             // systemd would undo the limits of the scope itself.
             places.iter_mut().for_each(|place| place.directory.push("container"));
         }
-        for place in places {
-            let joined = self.make(&place).and_then(|()| join(&place, process));
+        let new = places.iter().map(|place| place.directory.clone()).filter(|it| !it.exists());
+        Ok(Self { own: new.collect(), is_unified: is_unified(&places), places })
+    }
+
+    /// Makes it, puts `process` into it, and sets its limits.
+    pub fn set_up(&mut self, linux: &Linux, process: Pid) -> Result<()> {
+        let (path, resources) = (&linux.cgroups_path, &linux.resources);
+        let (rules, is_root) = (devices::rules(&resources.devices)?, host::is_real_root());
+        for place in std::mem::take(&mut self.places) {
+            let joined = make(&place).and_then(|()| join(&place, process));
             let is_forbidden = |error: &io::Error| {
                 matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
             };
@@ -90,23 +89,6 @@ impl Cgroup {
             None => Ok(()),
         }
         .context("linux.resources.devices")
-    }
-
-    fn make(&mut self, place: &Place) -> io::Result<()> {
-        for (parent, directory) in steps(place) {
-            match fs::create_dir(directory) {
-                Ok(()) if directory == place.directory => self.made.push(directory.into()),
-                Err(error) if !directory.is_dir() => return Err(error),
-                _ => {}
-            }
-            // A new cpuset of version 1 takes no process.
-            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| place.has("cpuset")) {
-                if fs::read(directory.join(file))?.trim_ascii().is_empty() {
-                    host::set(directory.join(file), fs::read(parent.join(file))?)?;
-                }
-            }
-        }
-        Ok(())
     }
 
     fn with(&self, controller: &str) -> Option<&Path> {
@@ -169,7 +151,7 @@ impl Cgroup {
 
     /// Its last processes may still be ending.
     pub fn remove(&self) -> Result<()> {
-        self.made.iter().try_for_each(|directory| {
+        self.own.iter().try_for_each(|directory| {
             let is_gone = || (remove_tree(directory).is_ok() || !directory.exists()).then_some(());
             host::await_some(Duration::from_secs(5), is_gone)
                 .with_context(|| format!("cannot remove the cgroup {directory:?}: it is in use"))
@@ -183,6 +165,20 @@ fn steps(place: &Place) -> Vec<(&Path, &Path)> {
     let mut steps = Vec::from_iter(upwards.filter_map(|it| Some((it.parent()?, it))));
     steps.reverse();
     steps
+}
+
+fn make(place: &Place) -> io::Result<()> {
+    for (parent, directory) in steps(place) {
+        fs::create_dir(directory)
+            .or_else(|error| if directory.is_dir() { Ok(()) } else { Err(error) })?;
+        // A new cpuset of version 1 takes no process.
+        for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| place.has("cpuset")) {
+            if fs::read(directory.join(file))?.trim_ascii().is_empty() {
+                host::set(directory.join(file), fs::read(parent.join(file))?)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// As far as the caller may. A limit that lacks its controller is refused later.
