@@ -120,6 +120,22 @@ def test_a_limit_ends_it_and_is_named(caplog: pytest.LogCaptureFixture) -> None:
         assert box.run(["sleep", "30"]).reason == "time"
 
 
+def test_many_warnings_do_not_crowd_out_the_reason(caplog: pytest.LogCaptureFixture) -> None:
+    script = """
+import socket, time
+for number in range(300):
+    try:
+        socket.getaddrinfo(f"{'a' * 60}.{'b' * 60}.n{number}.invalid", 80, socket.AF_INET)
+    except OSError:
+        pass
+hog = b"x" * (1 << 30)
+time.sleep(30)
+"""
+    with Sandbox(allow=["localhost:9"], memory="64M") as box:
+        assert box.run([PYTHON, "-c", script]).reason == "memory"
+    assert "n200.invalid; it needs --allow" in caplog.text
+
+
 def test_closing_ends_what_runs(box: Sandbox) -> None:
     process, has_begun = box.spawn("head -c 4000000 /dev/zero; sleep 100"), threading.Event()
     with ThreadPoolExecutor() as pool:

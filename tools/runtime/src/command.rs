@@ -131,6 +131,8 @@ impl Command {
         let request = serde_json::to_vec(&Request::new(start, arguments, options))
             .map_err(failed_to("pass the manifest to the launcher"))?;
         let (socket, launchers_end) = UnixStream::pair().map_err(failed_to("make a socket"))?;
+        // What does not fit is dropped, and a guest can cause hundreds of notices before the last.
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&launchers_end, 1 << 20);
         let number = launchers_end.as_raw_fd();
 
         let mut command = process::Command::new(&launcher);
