@@ -22,15 +22,15 @@ ours: set[str] = set()
 
 
 def held(directory: Path) -> dict[str, set[object]]:
-    cgroups = Path("/proc/self/cgroup").read_text().splitlines()
-    places = [line.split(":", 2)[1:] for line in cgroups]
-    own = [Path("/sys/fs/cgroup", kind, path.lstrip("/")) for kind, path in places]
+    # Under version 2, Sedge makes them beside its caller's, or in the root if that is the caller's.
+    own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    place = Path("/sys/fs/cgroup", os.path.dirname(own))
     return {
         "fds": set(os.listdir("/proc/self/fd")),
         "threads": set(threading.enumerate()),
         "processes": set(processes(with_zombies=True)),
         "files": set(directory.rglob("*")),
-        "cgroups": {it for place in own for it in place.glob("sedge-*") if it.name in ours},
+        "cgroups": {it for it in place.glob("sedge-*") if it.name in ours},
         "mounts": set(Path("/proc/self/mounts").read_text().splitlines()),
     }
 
