@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -23,7 +24,7 @@ pub(crate) use records::OpenRecord;
 pub use records::Record;
 pub use removal::remove_tree;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use sedge_libos::Registry;
+use sedge_libos::{Board, Registry};
 use sedge_pal::HostPid;
 use sedge_pal::system::task::TaskStatus;
 pub use visit::Visit;
@@ -266,6 +267,19 @@ impl Instance {
     fn holds(&self, process: Pid) -> bool {
         let parent = host::parent_of(process);
         parent.is_some_and(|parent| host::descends_from(parent, self.supervisor))
+    }
+
+    /// Whether its first program has been loaded, and so can be about to handle signals.
+    pub fn has_started(&self) -> bool {
+        let mut copy = Box::<Board>::new_zeroed();
+        // SAFETY: the box holds that many zeros.
+        let bytes =
+            unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr().cast(), size_of::<Board>()) };
+        let offset = std::mem::offset_of!(Registry, board) as u64;
+        let read = File::open(self.directory.join(REGISTRY))
+            .and_then(|file| file.read_exact_at(bytes, offset));
+        // SAFETY: any bytes are a valid board.
+        read.is_ok() && unsafe { copy.assume_init() }.has_started()
     }
 
     /// By the ids in the instance's pid namespace. They are read from a copy of the registry, since a
