@@ -108,7 +108,12 @@ impl Init<'_> {
             hooks::run_by("startContainer", hook, &self.state(), launch)?;
         }
         let program = (self.process, self.setup.clone());
-        Ok(instance::command(layout, &self.identity, program, &self.fds)?.spawn()?)
+        let mut child = instance::command(layout, &self.identity, program, &self.fds)?.spawn()?;
+        // Pid 1 loses a signal that comes before its handler, so the program must at least be there.
+        while child.instance().is_some_and(|it| !it.has_started()) && child.try_wait()?.is_none() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Ok(child)
     }
 
     /// It is one of the container's own files, so it runs behind a wall too.
