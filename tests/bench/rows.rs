@@ -1,5 +1,7 @@
 //! What is measured, and the target of each row.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 use crate::work::{Load, Mounts, Program, Work};
@@ -132,7 +134,7 @@ const PGBENCH: Load = Load {
 
 pub fn all() -> Vec<Row> {
     let among_mounts = |count| Work::Micro("stat", Mounts::Extra(count));
-    vec![
+    let mut rows = vec![
         micro("getppid", 0.4, "getppid"),
         micro("sigprocmask", 0.4, "sigprocmask"),
         micro("signal to oneself", 0.4, "signal"),
@@ -187,5 +189,9 @@ pub fn all() -> Vec<Row> {
         },
         memory("memory per process", 2048.0, "processes"),
         memory("memory per thread", 64.0, "threads"),
-    ]
+    ];
+    if Path::new("/dev/nvidiactl").exists() {
+        rows.push(row("CUDA kernel launch", 1.05, Work::Launch));
+    }
+    rows
 }

@@ -16,6 +16,8 @@ pub enum Work {
     Start(&'static str),
     Server(Load),
     Training,
+    /// A kernel on the GPU.
+    Launch,
     /// `warm.py` with these arguments, from a snapshot.
     Restore(&'static str),
     /// The memory that this many restored copies take together.
@@ -86,6 +88,7 @@ impl Work {
                 | Self::Copies(_)
                 | Self::Cluster(_)
                 | Self::Enter
+                | Self::Launch
                 | Self::Traffic(_)
                 | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_))
         )
@@ -110,9 +113,13 @@ impl Work {
             Self::Start(key) => {
                 let stage = Stage::empty()?;
                 write_manifest(&stage, NOTHING.argv[0], Mounts::Plain)?;
-                let rest = stage.manifest("bench")?;
-                stage.write("bench.manifest", &format!("sedge.{key}\n{rest}"))?;
-                Ok(stage)
+                with_key(stage, key)
+            }
+            Self::Launch => {
+                let stage = Stage::empty()?;
+                stage.compile("cuda", include_str!("../programs/cuda.c"))?;
+                write_manifest(&stage, "./cuda", Mounts::Plain)?;
+                with_key(stage, "devices = ['nvidia']")
             }
             Self::Server(_) | Self::Enter | Self::Traffic(_) => Stage::empty(),
             Self::Restore(_) | Self::Copies(_) => crate::warm::prepare(),
@@ -128,11 +135,8 @@ impl Work {
 
     pub fn sample(&self, runner: &Runner, stage: &Stage) -> Result<Sample> {
         match self {
-            Self::Micro(args, _) => {
-                let args: Vec<_> = args.split(' ').collect();
-                let run = Job::run(runner.command(stage, "bench", &args)?)?;
-                Ok((number(&run.stdout)? * 1e-9).into())
-            }
+            Self::Micro(args, _) => self_timed(runner, stage, args),
+            Self::Launch => self_timed(runner, stage, "launch"),
             Self::Program(_, program) => time(runner, stage, program),
             Self::Traced(_, program) => traced(runner, stage, program),
             Self::Start(_) => time(runner, stage, &NOTHING),
@@ -169,6 +173,18 @@ fn write_manifest(stage: &Stage, entrypoint: &str, mounts: Mounts) -> Result<()>
         Mounts::Extra(count) => (0..count).for_each(|n| mount(format!("/extra{n}"), None)),
     }
     stage.write("bench.manifest", &manifest.to_string()).map(drop)
+}
+
+/// Adds a key under `sedge.` to `bench.manifest`.
+fn with_key(stage: Stage, key: &str) -> Result<Stage> {
+    let rest = stage.manifest("bench")?;
+    stage.write("bench.manifest", &format!("sedge.{key}\n{rest}")).map(|_| stage)
+}
+
+/// For a program that prints nanoseconds.
+fn self_timed(runner: &Runner, stage: &Stage, args: &str) -> Result<Sample> {
+    let run = Job::run(runner.command(stage, "bench", &Vec::from_iter(args.split(' ')))?)?;
+    Ok((number(&run.stdout)? * 1e-9).into())
 }
 
 fn number(text: &str) -> Result<f64> {

@@ -166,7 +166,7 @@ impl Devices {
     }
 
     pub fn netlink(&self) -> impl Iterator<Item = i32> {
-        self.classes().flat_map(|class| class.netlink).copied()
+        self.classes().flat_map(|class| class.netlink).map(|it| it.0)
     }
 
     /// The node with this device number.

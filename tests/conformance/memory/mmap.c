@@ -96,6 +96,24 @@ CASE(a_terabyte_can_be_reserved) {
     EXPECT(munmap(start, 1L << 40), 0);
 }
 
+// As CUDA does: it reserves ranges of its own choice, and maps a file there at the offset that is the address.
+CASE(a_file_is_mapped_at_its_offset_within_a_fixed_reservation) {
+    int fd = MUST(memfd_create("unified", 0));
+    MUST(ftruncate(fd, 1L << 47));
+    char *wanted[] = {(char *)0x200000000, (char *)0x10000000000, NULL};
+    for (int turn = 0; turn < 3; turn++) {
+        long size = turn ? 1L << 39 : 12L << 30;
+        char *start = MUST(mmap(wanted[turn], size, PROT_NONE, ANON | MAP_NORESERVE, -1, 0)), byte = 0;
+        EXPECT_TRUE(!wanted[turn] || start == wanted[turn]);
+        char *page = start + size / 2;
+        EXPECT_TRUE(mmap(page, PAGE, RW, MAP_SHARED | MAP_FIXED, fd, (off_t)page) == page);
+        EXPECT(IN_CHILD(*page = 'a' + turn), 0);
+        EXPECT(pread(fd, &byte, 1, (off_t)page), 1);
+        EXPECT(byte, 'a' + turn);
+        EXPECT_STR(layout(page - PAGE, 3), "-w-");
+    }
+}
+
 CASE(private_file_pages_are_copied_on_write) {
     int fd = lettered_file("file", 3);
     char *pages = MUST(mmap(NULL, 2 * PAGE, RW, MAP_PRIVATE, fd, PAGE));

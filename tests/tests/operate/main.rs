@@ -1,6 +1,7 @@
-//! Operating an instance: its control, its limits and its exits.
+//! Operating an instance: its control, its limits, its exits and its devices.
 
 mod control;
+mod devices;
 mod limits;
 mod network;
 mod scene;

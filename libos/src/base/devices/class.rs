@@ -20,8 +20,8 @@ pub struct Class {
     pub kernel: Names,
     /// A file with the driver's version, for [`Step::Version`].
     pub version_file: Option<&'static str>,
-    /// Its netlink protocols.
-    pub netlink: &'static [i32],
+    /// Its netlink protocols, with their names.
+    pub netlink: &'static [(i32, &'static str)],
     /// Whether it locks memory within `RLIMIT_MEMLOCK`.
     pub locks_memory: bool,
     pub userspace: Userspace,

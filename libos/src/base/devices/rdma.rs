@@ -22,7 +22,7 @@ pub(super) const CLASS: Class = Class {
          /sys/kernel/mm/memory_peers /sys/module/nvidia_peermem",
     ),
     version_file: None,
-    netlink: &[libc::NETLINK_RDMA],
+    netlink: &[(libc::NETLINK_RDMA, "NETLINK_RDMA")],
     locks_memory: true,
     userspace: Userspace {
         libraries: Names(

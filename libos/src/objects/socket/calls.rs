@@ -10,6 +10,7 @@ use super::file::{SocketFile, new_socket};
 use super::{address, credentials, gateway, netlink, translate, unix};
 use crate::base::abi::{Arg, Call, Show};
 use crate::base::credentials::capabilities::Capability;
+use crate::base::devices::CLASSES;
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
 use crate::base::registry::Role;
@@ -105,6 +106,10 @@ fn admit(task: &Task, family: Family, kind: TypeAndFlags, protocol: Protocol) ->
                 | NetlinkProtocol::NETLINK_KOBJECT_UEVENT,
             ) => Ok(()),
             _ if task.config().devices.netlink().any(|it| it == protocol.0) => Ok(()),
+            // As on a host without such devices.
+            _ if CLASSES.iter().flat_map(|it| it.netlink).any(|it| it.0 == protocol.0) => {
+                Err(EPROTONOSUPPORT)
+            }
             (SocketType::SOCK_RAW | SocketType::SOCK_DGRAM, other) => refuse(&other),
             _ => Err(ESOCKTNOSUPPORT),
         },

@@ -25,6 +25,8 @@ pub(super) struct Usage {
     pub paths: BTreeMap<PathBuf, Use>,
     /// What the guest would have made as a directory, had it not been there.
     pub wanted_directories: BTreeSet<PathBuf>,
+    /// The classes of device whose netlink protocols it used.
+    asked: BTreeSet<&'static str>,
     pub has_started: bool,
     start: SystemTime,
 }
@@ -34,7 +36,8 @@ impl Usage {
         // Files are stamped from a clock that lags by up to a tick.
         let start = SystemTime::now() - Duration::from_millis(10);
         let paths = BTreeMap::from([(directory.into(), Use::Seen)]);
-        Self { paths, wanted_directories: BTreeSet::new(), has_started: false, start }
+        let (wanted_directories, asked) = Default::default();
+        Self { paths, wanted_directories, asked, has_started: false, start }
     }
 
     pub fn add_program(&mut self, path: &Path) {
@@ -54,6 +57,10 @@ impl Usage {
             || call.error.as_deref() == Some("EINVAL") && call.name.starts_with("readlink");
         if (call.phase == Phase::Entry) != executes || call.error.is_some() && !found {
             return;
+        }
+        if call.name == "socket" {
+            let is_asked = |class: &&Class| class.netlink.iter().any(|(_, name)| call.has(name));
+            self.asked.extend(CLASSES.iter().filter(is_asked).map(|class| class.name));
         }
         let reads = executes
             || call.name == "connect"
@@ -82,7 +89,8 @@ impl Usage {
     pub fn classes(&self) -> Vec<&'static str> {
         let opened = || self.paths.iter().filter(|(_, how)| **how >= Use::Read);
         let is_used = |class: &&Class| {
-            opened().filter_map(|(path, _)| path.to_str()).any(|it| class.brings(it))
+            self.asked.contains(class.name)
+                || opened().filter_map(|(path, _)| path.to_str()).any(|it| class.brings(it))
         };
         CLASSES.iter().filter(is_used).map(|class| class.name).collect()
     }

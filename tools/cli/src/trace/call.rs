@@ -47,7 +47,8 @@ impl Call {
     /// Whether the call was given a flag or constant, such as `O_CREAT` or `AT_FDCWD`.
     pub fn has(&self, flag: &str) -> bool {
         let args = &self.args;
-        let plain = ["flags", "mode", "kind", "directory", "old_directory", "new_directory"];
+        let plain =
+            ["flags", "mode", "kind", "protocol", "directory", "old_directory", "new_directory"];
         let in_structs = ["how", "args"].map(|name| &args[name]["flags"]);
         let words = plain.iter().map(|name| &args[name]).chain(in_structs);
         words.filter_map(Value::as_str).flat_map(|word| word.split('|')).any(|name| name == flag)

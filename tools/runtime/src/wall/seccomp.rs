@@ -64,7 +64,7 @@ fn sockets(policy: &Policy, has_own_network: bool, duties: Duties) -> Rule {
         .flatten()
         .map(|(kind, protocol)| (kind as u32, one_of(2, [0, protocol as u32], EPROTONOSUPPORT)));
     let ip = Rule::by_masked(Word::argument(1), 0xf, kinds, EACCES);
-    let of_devices = policy.devices.iter().flat_map(|class| class.netlink).copied();
+    let of_devices = policy.devices.iter().flat_map(|class| class.netlink).map(|it| it.0);
     let protocols = of_devices.chain(has_tcp.then_some(libc::NETLINK_ROUTE));
     let netlink =
         one_of(2, protocols.map(|it| it as u32), if has_tcp { EPROTONOSUPPORT } else { EACCES });
