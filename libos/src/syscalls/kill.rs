@@ -20,7 +20,7 @@ fn kill(task: &Task, pid: Pid, signal: Signal) -> Result<()> {
     match pid {
         1.. => send_to_process(task, &registry.process(pid)?, &info),
         0 => send_to_group(task, task.member().record.group.get().0, &info),
-        -1 => match send_to_all(task, |member| member.pid != task.pid(), &info) {
+        -1 => match send_to_all(task, |member| ![1, task.pid()].contains(&member.pid), &info) {
             // Linux counts a process that refuses it as reached.
             Err(EPERM) => Ok(()),
             result => result,
