@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::context;
 use crate::context::arena::{Chunks, FIRST_CHUNK, Heap};
+use crate::layout::PAGE;
 
 /// Two first chunks that successive heaps take in turn, so that a small process maps nothing and
 /// its checkpoint stays readable while the next heap is built from it.
@@ -97,7 +98,25 @@ unsafe impl GlobalAlloc for Allocator {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller gives a live block with its layout.
-        unsafe { owner(block).talc().lock().deallocate(block, layout) }
+        // SAFETY: the caller gives a live block with its layout, and is done with it.
+        unsafe {
+            if layout.size() >= LARGE {
+                discard(block, layout.size());
+            }
+            owner(block).talc().lock().deallocate(block, layout)
+        }
     }
+}
+
+/// The pages of a block this large go back to the host, since a heap itself never shrinks.
+const LARGE: usize = 4 << 20;
+
+/// # Safety
+/// The range is a block of a heap, and its content is not used again.
+#[cold]
+unsafe fn discard(block: *mut u8, len: usize) {
+    let start = block.addr().next_multiple_of(PAGE as usize);
+    let len = (block.addr() + len - start) & !(PAGE as usize - 1);
+    // SAFETY: these pages lie wholly in the block.
+    let _ = unsafe { host!(SYS_madvise, start, len, libc::MADV_DONTNEED) };
 }
