@@ -1,5 +1,6 @@
 //! Paths as text: nothing here asks the host.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
@@ -36,6 +37,21 @@ pub fn mount_holding<'a>(
     path: &Path,
 ) -> Option<usize> {
     points.rposition(|point| path.starts_with(point))
+}
+
+/// Answers as [`mount_holding`] does, in a time that does not grow with the number of mounts.
+pub struct MountPoints<'a>(HashMap<&'a Path, usize>);
+
+impl<'a> MountPoints<'a> {
+    /// `points` are in the order of mounting.
+    pub fn new(points: impl Iterator<Item = &'a Path>) -> Self {
+        Self(points.zip(0..).collect())
+    }
+
+    /// Which of them holds the clean and absolute `path`.
+    pub fn holding(&self, path: &Path) -> Option<usize> {
+        path.ancestors().filter_map(|point| self.0.get(point).copied()).max()
+    }
 }
 
 /// `text` as a TOML string, quotes included.

@@ -88,6 +88,23 @@ fn what_a_guest_holds_from_outside_keeps_its_mode_and_content() {
     }
 }
 
+/// The tree stops neither, so here Landlock must look at every open.
+#[test]
+fn an_inherited_fd_leads_to_nothing_more_to_read() {
+    let scene = &Scene::with_probe();
+    let log = File::options().append(true).open(scene.canary("outside/log")).unwrap();
+    let directory = File::open(scene.path("outside")).unwrap();
+    for (given, path) in [(log, "/proc/self/fd/0"), (directory, "/proc/self/fd/0/log")] {
+        let read = |without: &[&str]| {
+            succeed(line(scene, "read", path).command(without).stdin(given.try_clone().unwrap()))
+        };
+        assert_eq!(read(&["libos", "landlock"]), "ok");
+        if host::can_judge("landlock", format_args!("{path}")) {
+            assert_ne!(read(&["libos"]), "ok", "{path}");
+        }
+    }
+}
+
 #[test]
 fn unix_sockets_are_reached_only_through_mounts() {
     let scene = &Scene::with_probe();

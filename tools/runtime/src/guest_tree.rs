@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sedge_libos::config::MountSpec;
 use sedge_libos::preview::{DanglingLink, Location, Preview, Resolution};
-use sedge_manifest::path::{beneath, clean, mount_holding};
+use sedge_manifest::path::{MountPoints, beneath, clean};
 use sedge_manifest::{FilePolicy, Manifest, MountKind};
 use sedge_pal::errno::{EMFILE, ENOTDIR};
 
@@ -66,9 +66,11 @@ impl Drop for RaisedLimit {
 
 /// Sets [`MountSpec::is_covered`].
 pub(crate) fn mark_covered(specs: &mut [MountSpec]) {
-    for index in 0..specs.len() {
-        let points = specs.iter().map(|spec| as_path(&spec.path));
-        specs[index].is_covered = mount_holding(points, as_path(&specs[index].path)) != Some(index);
+    let paths = || specs.iter().map(|spec| as_path(&spec.path));
+    let points = MountPoints::new(paths());
+    let holders: Vec<_> = paths().map(|path| points.holding(path)).collect();
+    for (index, (spec, holder)) in specs.iter_mut().zip(holders).enumerate() {
+        spec.is_covered = holder != Some(index);
     }
 }
 

@@ -1,5 +1,8 @@
 //! Which layers are up, what the broker does in place of the others, and what gets through all the same.
 
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
 use sedge_manifest::{Confinement, Net};
 use sedge_pal::broker::Duties;
 use serde::{Deserialize, Serialize};
@@ -59,6 +62,19 @@ impl Layers {
 
     pub(super) fn guards_truncation(&self) -> bool {
         self.version() >= TRUNCATION
+    }
+
+    /// Whether Landlock is to judge reading and truncation, for which it walks up from each file that is
+    /// opened. The tree holds nothing that must not be read, and its read-only mounts stop truncation.
+    /// So that is needed only where something leads out of the tree.
+    pub(super) fn checks_every_open(&self, policy: &Policy) -> bool {
+        let is_socket = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_socket());
+        // A capability may lead out of the tree.
+        !self.has_pid_namespace()
+            || self.privileges.is_err()
+            || policy.container.is_some()
+            || policy.inherited.iter().any(|inherited| inherited.needs_path_checks)
+            || policy.paths.iter().any(|allowed| allowed.is_mount() && is_socket(&allowed.path))
     }
 
     /// Whether a guest can find the host's socket files, and Landlock would let it connect.

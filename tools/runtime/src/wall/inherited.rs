@@ -23,6 +23,8 @@ pub struct InheritedFile {
     /// Only Landlock keeps the guest from writing it, or what can be reached from it.
     pub is_read_only: bool,
     pub is_directory: bool,
+    /// Only Landlock keeps the guest from reading or truncating more by it than it was given.
+    pub needs_path_checks: bool,
     /// The caller has the same open file, with its offset and locks.
     pub is_shared: bool,
 }
@@ -45,6 +47,15 @@ impl InheritedFile {
         let is_owned = stat.st_uid == rustix::process::geteuid().as_raw();
         let is_writable =
             !is_device && rustix::fs::access(&path, rustix::fs::Access::WRITE_OK).is_ok();
+        let needs_path_checks = match (kind, flags & OFlags::ACCMODE) {
+            // A socket may bring a directory.
+            (FileType::Directory | FileType::Socket, _) => true,
+            _ if !path.is_absolute() || is_in_writable => false,
+            (FileType::RegularFile, OFlags::RDONLY) => is_owned || is_writable,
+            (FileType::RegularFile, OFlags::WRONLY) => stat.st_size > 0,
+            (_, OFlags::WRONLY) => paths::holding(paths, &path).is_none(),
+            _ => false,
+        };
         Some(Self {
             number: fd.as_raw_fd(),
             identity: (stat.st_dev, stat.st_ino),
@@ -53,6 +64,7 @@ impl InheritedFile {
             is_read_only: is_outside
                 && (is_directory || is_writable && kind == FileType::RegularFile),
             is_directory,
+            needs_path_checks,
             is_shared: true,
         })
     }
@@ -86,7 +98,8 @@ impl ReopenedFile {
         if unsafe { libc::dup2(copy.as_raw_fd(), inherited.number) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        (inherited.is_exposed, inherited.is_read_only) = (false, false);
+        (inherited.is_exposed, inherited.is_read_only, inherited.needs_path_checks) =
+            (false, false, false);
         Ok(Self { original, copy })
     }
 

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, NetPort, PathBeneath, PathFd, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, Mode, OFlags};
 use sedge_manifest::Net;
@@ -24,6 +24,7 @@ const NEWEST: ABI = ABI::V9;
 type Rights = BitFlags<AccessFs>;
 
 const WRITE_FILE: Rights = make_bitflags!(AccessFs::{WriteFile | Truncate});
+const OF_EVERY_OPEN: Rights = make_bitflags!(AccessFs::{ReadFile | ReadDir | Truncate});
 const DEVICE: Rights = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev | Truncate});
 
 /// The version of the host's ABI.
@@ -88,9 +89,11 @@ pub fn restrict(
     version: u32,
     duties: Duties,
     inherited: &[i32],
+    checks_every_open: bool,
 ) -> Result<(), Box<dyn Error>> {
     let abi = ABI::from(version as i32).min(NEWEST);
-    let (handled, has_ports) = (AccessFs::from_all(abi), abi >= ABI::V4);
+    let left_out = if checks_every_open { Rights::EMPTY } else { OF_EVERY_OPEN };
+    let (handled, has_ports) = (AccessFs::from_all(abi) & !left_out, abi >= ABI::V4);
     let mut rules = Ruleset::default().handle_access(handled)?;
     if has_ports && (matches!(policy.net, Net::Ports { .. }) || duties.contains(Duties::GATEWAY)) {
         rules = rules.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
@@ -100,13 +103,17 @@ pub fn restrict(
     }
     let mut rules = rules.create()?;
     let allow = |rules: &mut RulesetCreated, fd: BorrowedFd<'_>, rights: Rights| {
-        rules.add_rule(PathBeneath::new(fd, rights & handled)).map(drop)
+        if rights.intersects(handled) {
+            rules.add_rule(PathBeneath::new(fd, rights & handled))?;
+        }
+        Ok::<_, RulesetError>(())
     };
 
     let pins = if duties.contains(Duties::ENTRIES) { &policy.pins[..] } else { &[] };
     for allowed in &policy.paths {
         let is_terminal = allowed.access == Access::Terminals || allowed.is_multiplexer();
-        if is_terminal && duties.contains(Duties::TERMINALS) {
+        let needs_no_rule = allowed.access == Access::Kernel && !checks_every_open;
+        if needs_no_rule || is_terminal && duties.contains(Duties::TERMINALS) {
             continue;
         }
         let opened = allowed.open().map_err(|error| format!("{}: {error}", quote(&allowed.path)));

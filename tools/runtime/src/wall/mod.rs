@@ -171,7 +171,11 @@ impl Wall {
         if binary.is_none() {
             // The host lets nobody write a program that runs.
             let own = InheritedFile::new(open_path(OWN_BINARY.as_ref())?.as_fd(), &paths);
-            inherited.extend(own.map(|own| InheritedFile { is_read_only: false, ..own }));
+            inherited.extend(own.map(|own| InheritedFile {
+                is_read_only: false,
+                needs_path_checks: false,
+                ..own
+            }));
         }
         let policy = Policy {
             inherited,
@@ -324,9 +328,14 @@ impl Wall {
         }
         let duties = self.duties();
         if let Ok(version) = self.layers.landlock {
-            landlock::restrict(&self.policy, version, duties, inherited).map_err(|error| {
-                failed_to("set up Landlock")(io::Error::other(error.to_string()))
-            })?;
+            landlock::restrict(
+                &self.policy,
+                version,
+                duties,
+                inherited,
+                self.layers.checks_every_open(&self.policy),
+            )
+            .map_err(|error| failed_to("set up Landlock")(io::Error::other(error.to_string())))?;
         }
         if self.layers.seccomp.is_ok() {
             let has_own_network = self.layers.namespaces.is_ok();

@@ -1,11 +1,12 @@
 //! The host paths that an instance may use.
 
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sedge_libos::config::{Config, DeviceEntry, Devices, MountSpec};
-use sedge_manifest::path::mount_holding;
+use sedge_manifest::path::MountPoints;
 use sedge_manifest::{Manifest, MountKind};
 use sedge_pal::system::procfs::{DEVICES, HARDWARE};
 
@@ -86,7 +87,10 @@ fn of_devices(devices: &Devices) -> impl Iterator<Item = AllowedPath> {
 
 /// The innermost of the sorted `paths` that is or holds `path`.
 pub fn holding<'a>(paths: &'a [AllowedPath], path: &Path) -> Option<&'a AllowedPath> {
-    paths.iter().rfind(|allowed| path.starts_with(&allowed.path))
+    path.ancestors().find_map(|above| {
+        let up_to = &paths[..paths.partition_point(|allowed| allowed.path <= above)];
+        up_to.last().filter(|allowed| allowed.path == above)
+    })
 }
 
 pub fn of_instance(
@@ -125,9 +129,8 @@ pub fn of_instance(
     paths
 }
 
-/// Whether it is the mount at `index` that holds this guest path.
-fn is_shown(mounts: &[MountSpec], index: usize, guest: &Path) -> bool {
-    mount_holding(mounts.iter().map(|mount| as_path(&mount.path)), guest) == Some(index)
+fn mount_points(mounts: &[MountSpec]) -> MountPoints<'_> {
+    MountPoints::new(mounts.iter().map(|mount| as_path(&mount.path)))
 }
 
 /// The host's file or directory that a mount shows at its start.
@@ -138,10 +141,11 @@ fn shown_source(mount: &MountSpec) -> Option<&Path> {
 /// Whether a mount leads into the host's `/proc` or `/sys`, whose links Sedge itself needs.
 fn shows_any(mounts: &[MountSpec], kernel: &[AllowedPath]) -> bool {
     let kernel = || kernel.iter().filter(|allowed| allowed.access == Access::Kernel);
+    let points = mount_points(mounts);
     mounts.iter().enumerate().any(|(index, mount)| {
         let Some(host) = shown_source(mount) else { return false };
         kernel().any(|AllowedPath { path, .. }| match path.strip_prefix(host) {
-            Ok(rest) => is_shown(mounts, index, &as_path(&mount.path).join(rest)),
+            Ok(rest) => points.holding(&as_path(&mount.path).join(rest)) == Some(index),
             Err(_) => host.starts_with(path),
         })
     })
@@ -153,18 +157,24 @@ fn of_mounts(
     size: impl Fn(&Path) -> Option<u64>,
     follows_links: bool,
 ) -> Vec<AllowedPath> {
-    let is_shown = |index, guest: &Path| is_shown(mounts, index, guest);
+    let points = mount_points(mounts);
+    let is_shown = |index, guest: &Path| points.holding(guest) == Some(index);
     let sources = mounts.iter().enumerate().filter_map(|(index, mount)| {
         let (guest, host) = (as_path(&mount.path), shown_source(mount)?);
         is_shown(index, guest).then_some((index, guest, host))
     });
     let sources: Vec<_> = sources.collect();
     let writes = |mount: &MountSpec| !mount.read_only && mount.lower.is_none();
-    let writers: Vec<_> = sources.iter().filter(|source| writes(&mounts[source.0])).collect();
+    let mut writers = HashMap::<_, Vec<_>>::new();
+    for source in sources.iter().filter(|source| writes(&mounts[source.0])) {
+        writers.entry(source.2).or_default().push(source);
+    }
     let is_writable = |path: &Path| {
-        writers.iter().any(|&&(index, guest, host)| {
-            path.strip_prefix(host).is_ok_and(|rest| is_shown(index, &guest.join(rest)))
-        })
+        path.ancestors().filter_map(|above| writers.get(above)).flatten().any(
+            |&&(index, guest, host)| {
+                path.strip_prefix(host).is_ok_and(|rest| is_shown(index, &guest.join(rest)))
+            },
+        )
     };
     let allowed = |&(index, guest, host): &(usize, &Path, &Path)| AllowedPath {
         path: host.into(),

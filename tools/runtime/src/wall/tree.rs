@@ -135,16 +135,19 @@ fn mount_for(allowed: &AllowedPath, policy: &Policy) -> io::Result<Option<OwnedF
 
 /// The mounts to attach, in order. A path that lies in another of its kind needs none.
 fn detached(policy: &Policy, has_pid_namespace: bool) -> Result<Vec<DetachedMount>, StepError> {
-    let mut detached: Vec<DetachedMount> = Vec::new();
+    // `around` has the indexes of those that hold the last path.
+    let (mut detached, mut around) = (Vec::<DetachedMount>::new(), Vec::<usize>::new());
     for allowed in &policy.paths {
         let path = allowed.path.strip_prefix("/").unwrap_or(&allowed.path);
         let attributes = attributes_of(allowed);
-        let outer = detached.iter().rfind(|outer| path.starts_with(&outer.path));
+        around.retain(|&index| path.starts_with(&detached[index].path));
+        let outer = around.last().map(|&index| &detached[index]);
         // A manifest's mount in `/proc` shows the instance's too, and is read-only.
         if has_pid_namespace && path.starts_with("proc") {
             if outer.is_none_or(|outer| outer.path != Path::new("proc")) {
                 let mount = new_filesystem("proc", &[]).map_err(during(MOUNT_PROC))?;
                 set_attributes(&mount, READ_ONLY, 0).map_err(during(MOUNT_PROC))?;
+                around.push(detached.len());
                 detached.push(DetachedMount {
                     fd: mount,
                     path: "proc".into(),
@@ -159,6 +162,7 @@ fn detached(policy: &Policy, has_pid_namespace: bool) -> Result<Vec<DetachedMoun
         }
         let mount = mount_for(allowed, policy)
             .map_err(|error| during(format!("mount {}", quote(&allowed.path)))(error))?;
+        around.extend(mount.is_some().then_some(detached.len()));
         detached.extend(mount.map(|fd| DetachedMount { fd, path: path.into(), attributes }));
     }
     Ok(detached)
