@@ -36,7 +36,7 @@ modules! {
     { filesystem proc::PROCFS, filesystem proc::namespaces::NSFS, }
     { filesystem sys::SYSFS, }
     { filesystem synthetic::SYNTHETIC, }
-    { file kernfs::KernfsFile, }
+    { file kernfs::KernfsFile, notes kernfs::keeps_note, }
     { filesystem tmpfs::Tmpfs, }
     { filesystem trusted::TrustedFs, file trusted::TrustedFile, }
     { filesystem encrypted::EncryptedFs, file encrypted::EncryptedFile, file encrypted::Ciphertext, state encrypted::EncryptedState, dev ("attestation", encrypted::attestation), }
@@ -51,6 +51,7 @@ modules! {
     { calls inotify::SYSCALLS, file inotify::Inotify, }
     { file pty::PseudoTerminal, }
     { calls perf::SYSCALLS, file perf::PerfEvent, }
+    { state objects::store::MappedValues, }
     { calls ipc::mqueue::SYSCALLS, calls ipc::mqueue::notify::SYSCALLS, file ipc::mqueue::MessageQueue, }
     { calls ipc::msg::SYSCALLS, calls ipc::sem::SYSCALLS, calls ipc::shm::SYSCALLS, notes ipc::keeps_note, }
     { calls keys::calls::SYSCALLS, notes keys::keeps_note, }

@@ -76,6 +76,11 @@ pub(crate) fn start() -> Start {
     Start { stack: STACK.load(Relaxed), heap: HEAP.load(Relaxed) }
 }
 
+/// An address on the stack that the host gave Sedge. A forked child does not have that stack.
+pub fn first_stack() -> u64 {
+    start().stack
+}
+
 /// The addresses that are not the guest's: around Sedge's image, the C library's first allocation,
 /// and the host's stack. They may overlap.
 pub fn reserved() -> [Range<u64>; 3] {
@@ -137,7 +142,7 @@ pub(crate) fn map_guarded(len: usize, protection: i32, flags: i32, fd: i32) -> R
 }
 
 /// # Safety
-/// The range must come from [`map_own`], and must not be used again.
+/// The range must come from [`map_guarded`], and must not be used again.
 pub(crate) unsafe fn unmap_own(start: *mut u8, len: usize) {
     // SAFETY: passed on to the caller.
     let _ = unsafe { host!(SYS_munmap, start, len) };

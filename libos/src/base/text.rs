@@ -99,9 +99,13 @@ impl From<Text> for Vec<u8> {
 
 /// A short stand-in for `bytes`: their FNV-1a hash.
 pub(crate) fn digest(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
+    bytes.iter().copied().fold(0xcbf2_9ce4_8422_2325, digest_on)
+}
+
+/// The [`digest`] of some bytes and one more.
+#[inline(always)]
+pub(crate) fn digest_on(hash: u64, byte: u8) -> u64 {
+    (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
 }
 
 /// A device number as `MAJOR:MINOR` in hexadecimal.

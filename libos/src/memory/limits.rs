@@ -1,10 +1,8 @@
 //! `RLIMIT_AS` and `RLIMIT_DATA`, which count the guest's areas and none of Sedge's memory.
-//!
-//! The areas are counted only when an upper bound on them would exceed a limit.
 
 use core::ops::Range;
 
-use super::{AddressSpace, Area, Content, MapFlags, Placement, Protection, USER_END};
+use super::{AddressSpace, Area, Content, MapFlags, Placement, Protection};
 use crate::base::prelude::*;
 
 /// In bytes: all the mappings, and the private writable ones that are no stack.
@@ -18,28 +16,6 @@ impl Limits {
     #[inline(always)]
     fn are_none(self) -> bool {
         self.total & self.data == u64::MAX
-    }
-}
-
-/// No less than what [`Limits`] bounds.
-#[derive(Clone, Copy)]
-pub(super) struct Usage {
-    total: u64,
-    data: u64,
-}
-
-/// Nothing has been counted.
-impl Default for Usage {
-    fn default() -> Self {
-        Self { total: u64::MAX, data: u64::MAX }
-    }
-}
-
-impl Usage {
-    #[inline]
-    pub fn add(&mut self, total: u64, data: u64) {
-        (self.total, self.data) =
-            (self.total.saturating_add(total), self.data.saturating_add(data));
     }
 }
 
@@ -77,21 +53,17 @@ impl AddressSpace {
         total: Option<u64>,
         data: Option<u64>,
     ) -> Result<()> {
-        let exceeded = |used: Usage| {
-            let exceeds = |used: u64, more: Option<u64>, limit| {
-                more.is_some_and(|more| used.saturating_add(more) > limit)
-            };
-            let total = exceeds(used.total, total, limits.total).then_some("RLIMIT_AS");
-            total.or(exceeds(used.data, data, limits.data).then_some("RLIMIT_DATA"))
-        };
-        if exceeded(self.usage).is_some() {
-            let all = 0..USER_END;
-            self.settle(&all);
-            let (total, data) = (self.bytes_in(&all, |_| true), self.bytes_in(&all, Area::is_data));
-            self.usage = Usage { total, data };
+        if limits.total != u64::MAX {
+            self.settle_stack();
         }
-        let refuse = |limit| Err(ENOMEM.because(format_args!("it would exceed {limit}")));
-        exceeded(self.usage).map_or(Ok(()), refuse)
+        let check = |used: u64, more: Option<u64>, limit, name| match more {
+            Some(more) if used.saturating_add(more) > limit => {
+                Err(ENOMEM.because(format_args!("it would exceed {name}")))
+            }
+            _ => Ok(()),
+        };
+        check(self.sizes.total, total, limits.total, "RLIMIT_AS")?;
+        check(self.sizes.data, data, limits.data, "RLIMIT_DATA")
     }
 
     /// Refuses a guest's new mapping that would exceed a limit, or take the place of a sealed one.

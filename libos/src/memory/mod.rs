@@ -18,6 +18,7 @@ mod placement;
 pub(crate) mod remap;
 mod seals;
 pub(crate) mod seeds;
+mod sizes;
 mod sources;
 pub(crate) mod state;
 mod vdso;
@@ -36,6 +37,7 @@ pub(crate) use self::flags::{MapFlags, Protection};
 use self::gaps::Gaps;
 use self::patch::Patches;
 pub(crate) use self::placement::{Layout, Placement, random_pages};
+pub(crate) use self::sizes::Sizes;
 use crate::base::instance::Instance;
 use crate::base::prelude::*;
 use crate::base::span::Span;
@@ -171,7 +173,7 @@ pub(crate) struct AddressSpace {
     /// Whether a device has ever been mapped. Only the host's own fork can pass that on.
     pub has_device_mappings: bool,
     #[serde(skip)]
-    usage: limits::Usage,
+    sizes: Sizes,
     /// Only if forks copy memory.
     #[serde(skip)]
     pub sources: Option<sources::Sources>,
@@ -201,6 +203,7 @@ impl AddressSpace {
             heap: (&self.heap).into(),
             pools: Span::of(&self.patches.pools),
             has_shared: self.has_shared.into(),
+            sizes: self.sizes,
         };
     }
 
@@ -208,13 +211,13 @@ impl AddressSpace {
     pub fn record(&mut self, range: Range<u64>, area: Area) {
         self.patches.forget(&range);
         self.free.remove(range.clone());
-        self.usage.add(range.end - range.start, 0);
         self.insert(range, area);
     }
 
     #[inline]
     fn insert(&mut self, range: Range<u64>, area: Area) {
-        self.usage.add(0, if area.is_data() { range.end - range.start } else { 0 });
+        self.discount(&range);
+        self.sizes.add((range.end - range.start) as i64, &area);
         self.has_shared |= area.is_shared_and_writable();
         self.areas.insert(range, area);
     }
@@ -222,6 +225,7 @@ impl AddressSpace {
     /// Notes that the host has just unmapped `range`, which is not reserved.
     fn forget(&mut self, range: Range<u64>) {
         self.patches.forget(&range);
+        self.discount(&range);
         self.areas.remove(range.clone());
         self.free.insert(range);
     }
@@ -429,4 +433,5 @@ pub(crate) struct MemoryInfo {
     pub pools: Span,
     /// Not zero once an area has been shared and writable.
     pub has_shared: u64,
+    pub sizes: Sizes,
 }

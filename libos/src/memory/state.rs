@@ -7,7 +7,7 @@ use rangemap::RangeMap;
 
 use super::patch::Patches;
 use super::seeds::Seeds;
-use super::{AddressSpace, Area, Content, Layout, Protection, USER_END, unreserved};
+use super::{AddressSpace, Area, Content, Layout, Protection, Sizes, USER_END, unreserved};
 use crate::base::config::ForkMemory;
 use crate::base::instance::Instance;
 use crate::base::prelude::*;
@@ -23,7 +23,7 @@ impl AddressSpace {
         let config = &instance.config;
         self.sources = (config.fork_memory == ForkMemory::Copy || config.shows_shared_memory)
             .then(Default::default);
-        self.instance = Some(instance);
+        (self.instance, self.sizes) = (Some(instance), Sizes::of(self.areas.iter()));
         self.free = unreserved(self.areas.gaps(&(0..USER_END)));
     }
 
@@ -185,6 +185,16 @@ mod tests {
         assert_eq!(space.areas.len(), 6);
         space.update(&pages(0, 4), |area| area.protection = Protection::READ_WRITE);
         assert!(space.areas == sample().areas);
+    }
+
+    #[test]
+    fn the_counts_follow_each_change() {
+        let mut space = sample();
+        space.update(&pages(1, 3), |area| area.protection = Protection::READ_EXECUTE);
+        space.record(pages(3, 5), Area { grows_down: true, ..area(Content::Stack) });
+        space.forget(pages(0, 2));
+        assert_eq!(space.sizes, Sizes { total: 4 * PAGE, data: PAGE, stack: 2 * PAGE, code: PAGE });
+        assert_eq!(space.sizes, Sizes::of(space.areas.iter()));
     }
 
     #[test]

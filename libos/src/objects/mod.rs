@@ -14,5 +14,5 @@ pub(crate) mod pty;
 pub(crate) mod random;
 pub(crate) mod signalfd;
 pub(crate) mod socket;
-mod store;
+pub(crate) mod store;
 pub(crate) mod timerfd;

@@ -24,6 +24,8 @@ pub(crate) struct ProcInfo {
 
     /// Where Sedge itself is.
     pub reserved: [Span; 3],
+    /// See [`sedge_pal::memory::first_stack`].
+    pub first_stack: u64,
     pub executable: Label,
     // The rest are the addresses of things that change too often to be copied here.
     /// A [`MemoryInfo`].

@@ -103,7 +103,7 @@ fn wait_for_list(
         list.at(start).read_into(chunk)?;
         watches.extend(chunk.iter().map(|entry| match task.file(entry.fd) {
             Ok(file) => {
-                let watch = Watch::new(&file.host, entry.events.0);
+                let watch = Watch::new(file.for_polling(task), entry.events.0);
                 files.push(file);
                 watch
             }

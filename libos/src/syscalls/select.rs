@@ -147,7 +147,7 @@ fn wait_for_sets(
             let (file, is_in) =
                 (task.file(Fd(fd as i32))?, here.map(|word| word >> (fd % 64) & 1 == 1));
             let wanted = (0..3).filter(|&set| is_in[set]).fold(0, |bits, set| bits | MEANINGS[set]);
-            watches.push(Watch::new(&file.host, wanted));
+            watches.push(Watch::new(file.for_polling(task), wanted));
             candidates.push(Candidate { fd, is_in, _open: file });
         }
     }

@@ -15,13 +15,14 @@ use super::context::{Context, Place};
 use super::origin::Origin;
 use crate::base::accessor::Accessor;
 use crate::base::config::MountSpec;
-use crate::base::path::{goes_up, split_first, split_last, trim_slashes};
+use crate::base::ownership::Uses;
+use crate::base::path::{goes_up, names, split_first, split_last, trim_slashes};
 use crate::base::prelude::*;
 
 /// How many answers of one kind a process keeps. A new one takes the place of an old one.
 const KEPT: usize = 1024;
 
-/// A path that anchors have led to a host directory, and that goes on without `..`.
+/// A path that anchors have led to a host directory, and that does not lead out of its mount again.
 pub(crate) struct FastLookup<'a, C> {
     task: &'a C,
     directory: Place,
@@ -29,6 +30,8 @@ pub(crate) struct FastLookup<'a, C> {
     mount: Option<&'static MountSpec>,
     /// Whether a host call can take all of `rest`.
     is_direct: bool,
+    /// See [`super::FileSystem::is_transparent`].
+    is_transparent: bool,
 }
 
 struct Answer<T> {
@@ -65,15 +68,30 @@ impl<'a, C: Context> FastLookup<'a, C> {
             match mounts.child(anchor, name) {
                 Some(child) => directory = Place::Anchor(&child.dentry),
                 None if name == b"." => {}
+                None if name == b".." && !task.ownership().has(Uses::CHROOT) => {
+                    anchor.is_directory.then_some(())?;
+                    directory = Place::Anchor(&mounts.parent(anchor).dentry);
+                }
                 None => break,
             }
             rest = trim_slashes(after);
         }
         let mount = directory.origin().spec(task.config());
-        if rest.is_empty() || goes_up(rest) || !mounts.is_transparent(directory.origin()) {
-            return None;
-        }
         let is_direct = task.config().host_follows_no_link(mount) || !rest.contains(&b'/');
+        if rest.is_empty()
+            || goes_up(rest) && !(who.is_none() && stays_inside(task, &directory, rest))
+        {
+            return None;
+        } else if !mounts.is_transparent(directory.origin()) {
+            return Some(Self {
+                task,
+                directory,
+                rest,
+                mount,
+                is_direct: false,
+                is_transparent: false,
+            });
+        }
         if let Some(who) = who
             && who.is_judged(task, &directory)
         {
@@ -83,11 +101,18 @@ impl<'a, C: Context> FastLookup<'a, C> {
                 && who.may_search_below(task, &directory, rest);
             may_search.then_some(())?;
         }
-        Some(Self { task, directory, rest, mount, is_direct })
+        Some(Self { task, directory, rest, mount, is_direct, is_transparent: true })
     }
 
     pub fn origin(&self) -> Origin {
         self.directory.origin().below()
+    }
+
+    /// The status, if the file system has it at hand. A link is not followed.
+    #[inline(never)]
+    pub fn known_status(&self) -> Option<Result<Stat>> {
+        let filesystem = self.directory.filesystem(self.task);
+        filesystem.known_status(self.task, &self.directory, self.rest)
     }
 
     /// Puts a question to the host that does not follow the last name. `None` means that the path
@@ -116,7 +141,9 @@ impl<'a, C: Context> FastLookup<'a, C> {
         question: impl FnOnce(&HostFd, &[u8], &mut T) -> Result<()>,
     ) -> Option<Result<()>> {
         let origin = self.directory.origin();
-        if !self.mount.is_some_and(|mount| mount.immutable) || origin == origin.below() {
+        if !self.is_transparent {
+            return None;
+        } else if !self.mount.is_some_and(|mount| mount.immutable) || origin == origin.below() {
             return self.ask(
                 #[inline(always)]
                 |directory, name| question(directory, name, answer),
@@ -161,6 +188,27 @@ impl<'a, C: Context> FastLookup<'a, C> {
         let how = OpenHow { resolve: libc::RESOLVE_NO_SYMLINKS, ..how };
         question(&path::open_own_at(&directory.host, parent, how)?, name)
     }
+}
+
+/// Whether the host's `..` is the guest's all along `path`, since it passes no link and no anchor with
+/// a mount in it.
+#[cold]
+fn stays_inside(task: &impl Context, directory: &Place, path: &[u8]) -> bool {
+    let (mounts, origin) = (task.mounts(), directory.origin());
+    let least = match (mounts.anchor(origin), directory) {
+        (Some(anchor), _) => i32::from(anchor.has_children()),
+        (None, Place::WorkingDirectory(it)) if it.lies_below_a_lone_anchor(mounts) => -1,
+        _ => 0,
+    };
+    let mut depth = 0;
+    let step = |name: &[u8]| {
+        depth += if name == b".." { -1 } else { 1 };
+        depth >= least
+    };
+    task.config().host_follows_no_link(origin.spec(task.config()))
+        && !task.ownership().has(Uses::CHROOT)
+        && !matches!(split_last(path).1, b"." | b"..")
+        && names(path).all(step)
 }
 
 /// The walk follows links, and knows whom the host's refusal does not bind.

@@ -94,6 +94,9 @@ pub(crate) trait FileOperations: Any + Send + Sync {
         Err(file.refusal(ESPIPE, "has no offset"))
     }
 
+    /// Its host fd is about to be polled, or added to an epoll list.
+    fn poll(&self, caller: &dyn Caller, file: &File) {}
+
     /// The size of its content, if the host fd does not have that.
     fn size(&self, caller: &dyn Caller, file: &File) -> Result<Option<i64>> {
         Ok(None)
@@ -437,6 +440,15 @@ impl File {
     /// The host fd, if the host may carry out `operation` on it.
     pub fn delegate(&self, operation: Operation) -> Result<&HostFd> {
         self.operations().delegate(self, operation).map(|()| &self.host)
+    }
+
+    /// The host fd, ready to be polled.
+    #[inline]
+    pub fn for_polling(&self, caller: &dyn Caller) -> &HostFd {
+        if !self.is_plain() {
+            self.operations().poll(caller, self);
+        }
+        &self.host
     }
 
     /// Another fd on the same open file.

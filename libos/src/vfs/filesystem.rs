@@ -151,6 +151,17 @@ pub(crate) trait FileSystem: Any + Sync {
         self.lower().ok_or(ENOENT)?.stat(caller, dentry)
     }
 
+    /// The status of what `path` leads to, if that takes no walk. It follows no link, and gives `None`
+    /// unless the caller may search the directories on the way.
+    fn known_status(
+        &self,
+        caller: &dyn Caller,
+        directory: &Dentry,
+        path: &[u8],
+    ) -> Option<Result<Stat>> {
+        None
+    }
+
     /// `None` if it knows no more than [`Self::stat`].
     fn statx(
         &self,

@@ -3,8 +3,12 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use once_cell::race::OnceBool;
+
 use super::dentry::Dentry;
+use super::file::File;
 use super::label::{Label, LabelCell};
+use super::mounts::Mounts;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::span::address_of;
@@ -55,6 +59,19 @@ pub(crate) struct WorkingDirectory {
     changes: u64,
     /// Whether it is the host's working directory too, for as long as it is current.
     pub(super) is_entered: bool,
+    is_below_a_lone_anchor: OnceBool,
+}
+
+impl WorkingDirectory {
+    /// Whether it lies in a mount that holds no other, and is not that mount's root.
+    pub(super) fn lies_below_a_lone_anchor(&self, mounts: &Mounts) -> bool {
+        let is_below = |file: &Arc<File>| {
+            file.host
+                .stat()
+                .is_ok_and(|it| mounts.is_below_a_lone_anchor(file.origin, it.identity()))
+        };
+        self.is_below_a_lone_anchor.get_or_init(|| self.dentry.host_file().is_some_and(is_below))
+    }
 }
 
 impl FsContext {
@@ -65,7 +82,13 @@ impl FsContext {
         let [working, root] = &*self.directories.lock();
         let (dentry, root) = (working.dentry.as_ref().unwrap_or(top).clone(), root.dentry.clone());
         let is_entered = enters && dentry.host_file().is_some_and(|it| it.host.enter().is_ok());
-        Arc::new(WorkingDirectory { dentry, root, changes: self.changes.load(Relaxed), is_entered })
+        Arc::new(WorkingDirectory {
+            dentry,
+            root,
+            changes: self.changes.load(Relaxed),
+            is_entered,
+            is_below_a_lone_anchor: OnceBool::new(),
+        })
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The registered kinds of file, and how an open file is made again from bytes or from a host fd.
 
 use once_cell::race::OnceRef;
+use sedge_pal::fd::Stat;
 use serde::{Deserializer, Serializer, de};
 
 use super::file::{Appearance, File, Kind, Operations};
@@ -80,12 +81,15 @@ pub(crate) fn saver_named(name: &str) -> Outcome<AnySaver> {
 
 impl<'a> Appearance<'a> {
     pub fn of(host: &'a HostFd) -> Result<Self> {
-        let stat = host.stat()?;
+        Ok(Self::with(host, host.stat()?))
+    }
+
+    fn with(host: &'a HostFd, stat: Stat) -> Self {
         // As a rule Linux gives such a file no type, but some versions call it regular.
         let may_be_anonymous = matches!((stat.file_type(), stat.size), (0, _) | (libc::S_IFREG, 0));
         let name = may_be_anonymous.then(|| host.host_name().ok()).flatten().unwrap_or_default();
         let anon_inode = name.strip_prefix(b"anon_inode:").unwrap_or_default().to_vec();
-        Ok(Self { host, stat, anon_inode })
+        Self { host, stat, anon_inode }
     }
 }
 
@@ -101,10 +105,16 @@ impl Operations {
         plain.expect("the plain kind is registered first, and has no state")
     }
 
-    pub(super) fn recognize(host: &HostFd) -> Self {
-        let is_open = host.status_flags().is_ok_and(|flags| flags & libc::O_PATH as u32 == 0);
-        let appearance = is_open.then(|| Appearance::of(host).ok()).flatten();
-        let known = appearance.and_then(|it| types().iter().find_map(|kind| (kind.recognize)(&it)));
+    fn recognize(host: &HostFd) -> Self {
+        host.stat().map_or_else(|_| Self::plain(), |stat| Self::recognize_as(host, stat))
+    }
+
+    /// `stat` is that of `host`.
+    pub(super) fn recognize_as(host: &HostFd, stat: Stat) -> Self {
+        let is_open = || host.status_flags().is_ok_and(|flags| flags & libc::O_PATH as u32 == 0);
+        let appearance = Appearance::with(host, stat);
+        let known =
+            types().iter().find_map(|kind| (kind.recognize)(&appearance)).filter(|_| is_open());
         known.unwrap_or_else(Self::plain)
     }
 }

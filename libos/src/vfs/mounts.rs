@@ -201,6 +201,13 @@ impl Mounts {
         anchor.children.iter().map(|&child| &self.anchors[child as usize])
     }
 
+    /// Whether this host directory lies in a mount whose one anchor is another directory, with no mount in it.
+    pub fn is_below_a_lone_anchor(&self, origin: Origin, identity: (u64, u64)) -> bool {
+        let mut anchors = self.anchors.iter().filter(|it| it.dentry.origin().mount == origin.mount);
+        origin.mount.is_some()
+            && anchors.all(|it| !it.has_children() && it.identity != Some(identity))
+    }
+
     /// The anchor in `origin`'s mount that is this host directory.
     pub fn recognize(&self, origin: Origin, identity: (u64, u64)) -> Option<&Anchor> {
         let is_it = |anchor: &&Anchor| {

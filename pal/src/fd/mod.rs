@@ -204,16 +204,18 @@ impl HostFd {
 
     /// The whole of a file, from its start.
     pub fn read_all(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut len) = (Vec::new(), 0);
         loop {
-            let len = bytes.len();
-            bytes.resize(len + len.max(4096), 0);
-            let count = self.read_at(Sink::own(&mut bytes[len..]), len as i64)?;
-            bytes.truncate(len + count);
-            if count == 0 {
-                return Ok(bytes);
+            if len == bytes.len() {
+                bytes.resize(len + len.max(4096), 0);
+            }
+            match self.read_at(Sink::own(&mut bytes[len..]), len as i64)? {
+                0 => break,
+                count => len += count,
             }
         }
+        bytes.truncate(len);
+        Ok(bytes)
     }
 }
 

@@ -122,6 +122,38 @@ impl SharedFile {
     }
 }
 
+/// The words of a file, which is mapped for as long as this lives. One beyond the file's end faults.
+pub struct MappedWords {
+    start: usize,
+    count: usize,
+}
+
+impl MappedWords {
+    pub fn new(file: &HostFd, count: usize) -> Result<Self> {
+        let len = count.checked_mul(8).ok_or(EINVAL)?;
+        let start = layout::map_guarded(len, READ_WRITE, libc::MAP_SHARED, file.0)?;
+        Ok(Self { start: start as usize, count })
+    }
+}
+
+impl core::ops::Deref for MappedWords {
+    type Target = [AtomicU64];
+
+    #[inline]
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned and lasts as long as `self`, and others change it only as
+        // they would change atomics.
+        unsafe { core::slice::from_raw_parts(self.start as *const AtomicU64, self.count) }
+    }
+}
+
+impl Drop for MappedWords {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own, and nothing borrows from it any more.
+        unsafe { layout::unmap_own(self.start as *mut u8, self.count * 8) }
+    }
+}
+
 /// A mapped file that another process may write, and that is therefore only copied from.
 #[derive(Clone, Copy)]
 pub struct ReadOnly {
@@ -137,6 +169,17 @@ impl ReadOnly {
         let place = self.start.wrapping_add(offset) as *const T;
         // SAFETY: the mapping is never unmapped, and any bytes are a valid `T`.
         (fits && place.is_aligned()).then(|| unsafe { place.read_volatile() })
+    }
+
+    /// How the `len` bytes at `offset` sort against `other`.
+    #[inline]
+    pub fn compare(self, offset: usize, len: usize, other: &[u8]) -> Option<core::cmp::Ordering> {
+        for (own, other) in self.bytes(offset, len)?.zip(other) {
+            if own != *other {
+                return Some(own.cmp(other));
+            }
+        }
+        Some(len.cmp(&other.len()))
     }
 
     #[inline]

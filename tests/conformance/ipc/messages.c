@@ -125,6 +125,22 @@ CASE(a_small_queue_keeps_order_between_processes) {
     remove_queue(id);
 }
 
+CASE(a_queue_grows_and_shrinks_between_the_looks_of_another_process) {
+    int id = new_queue();
+    for (int len = 1; len <= 8192; len *= 2) {
+        message.kind = len;
+        memset(message.text, len % 251, len);
+        EXPECT(IN_CHILD(_exit(msgsnd(id, &message, len, 0))), 0);
+        EXPECT(status_of(id).msg_cbytes, 2 * len - 1);
+    }
+    for (int len = 8192; len; len /= 2) {
+        EXPECT(msgrcv(id, &message, 8192, len, 0), len);
+        EXPECT_TRUE(message.text[0] == (char)(len % 251) && message.text[len - 1] == message.text[0]);
+    }
+    EXPECT(IN_CHILD(remove_queue(id)), 0);
+    EXPECT_ERR(send_text(id, 1, "late", 0), EINVAL);
+}
+
 CASE(waits_end_with_a_handler_or_with_removal) {
     int id = new_queue();
     set_capacity(id, 0);

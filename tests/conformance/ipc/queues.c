@@ -2,6 +2,8 @@
 #include "ipc.h"
 
 #include <mqueue.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
 
 static const char *fresh_name(void) {
     char *name;
@@ -74,6 +76,23 @@ CASE(priorities_sizes_and_poll_bits) {
     EXPECT_STR(receive(queue), "low");
     EXPECT_STR(receive(queue), "later");
     EXPECT(ready(queue), POLLOUT);
+}
+
+CASE(the_first_poll_sees_what_came_before) {
+    mqd_t full = new_queue(0), half = new_queue(0);
+    EXPECT(send_text(full, "a", 0) + send_text(full, "b", 0) + send_text(half, "c", 0), 0);
+    fd_set readable, writable;
+    FD_ZERO(&readable);
+    FD_SET(full, &readable);
+    writable = readable;
+    EXPECT(select(full + 1, &readable, &writable, NULL, &(struct timeval){0}), 1);
+    EXPECT_TRUE(FD_ISSET(full, &readable));
+    int list = MUST(epoll_create1(0));
+    struct epoll_event event = {EPOLLIN | EPOLLOUT};
+    MUST(epoll_ctl(list, EPOLL_CTL_ADD, half, &event));
+    EXPECT(epoll_wait(list, &event, 1, 0) * event.events, EPOLLIN | EPOLLOUT);
+    EXPECT(IN_CHILD(receive(half)), 0);
+    EXPECT(epoll_wait(list, &event, 1, 0) * event.events, EPOLLOUT);
 }
 
 CASE(as_a_file) {

@@ -112,3 +112,26 @@ CASE(the_first_threads_stack) {
     EXPECT_TRUE(start < (char *)&size && (char *)&size < start + size);
     EXPECT_TRUE(size > 4 << 20);
 }
+
+static long sum_of_maps(pid_t pid, const char *name) {
+    long sum = 0;
+    struct mapping m;
+    EACH_LINE(line, path_of(pid, "maps"))
+        if (parse(line, &m) && strstr(m.name, name) && strcmp(m.name, "[vsyscall]")) sum += m.end - m.start;
+    return sum / 1024;
+}
+
+static __attribute__((noinline)) void use_stack(long len) { explicit_bzero(alloca(len), len); }
+
+CASE(sizes_agree_with_the_map_after_the_stack_has_grown) {
+    pid_t child = MUST(fork());
+    use_stack(child ? 1 << 20 : 2 << 20);
+    if (!child) _exit(munmap(map_private(9 * PAGE) + PAGE, PAGE) + raise(SIGSTOP));
+    EXPECT(atol(value("/proc/self/status", "VmStk")), sum_of_maps(getpid(), "[stack]"));
+    long size = sum_of_maps(stopped(child), "");
+    EXPECT(atol(value(path_of(child, "status"), "VmStk")), sum_of_maps(child, "[stack]"));
+    EXPECT(atol(value(path_of(child, "status"), "VmSize")), size);
+    EXPECT(atol(read_file(path_of(child, "statm"))) * 4, size);
+    EXPECT(stat_field(path_of(child, "stat"), 23) / 1024, size);
+    end(child);
+}

@@ -133,6 +133,28 @@ static void *append_records(void *letter) {
     return NULL;
 }
 
+CASE(file_is_read_again_after_each_kind_of_change) {
+    char got[4];
+    int writer = open_with("f", ""), reader = MUST(open("f", O_RDONLY));
+#define EXPECT_AT_5000(text) \
+    for (int again = 0; again < 2; again++) EXPECT(pread(reader, got, 3, 5000) == 3 && !memcmp(got, text, 3), true)
+    EXPECT(pwrite(writer, "one", 3, 5000), 3);
+    EXPECT_AT_5000("one");
+    EXPECT(IN_CHILD(_exit(pwrite(open("f", O_WRONLY), "two", 3, 5000) != 3)), 0);
+    EXPECT_AT_5000("two");
+    EXPECT(pwrite(writer, "o", 1, 5001), 1);
+    EXPECT_AT_5000("too");
+    EXPECT(truncate("f", 5001), 0);
+    EXPECT(pread(reader, got, 3, 5000), 1);
+    EXPECT(pwrite(writer, "x", 1, 5002), 1);
+    EXPECT_AT_5000("t\0x");
+    char *pages = MUST(mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, writer, 0));
+    memcpy(pages + 5000, "map", 3);
+    EXPECT_AT_5000("map");
+    pages[5001] = 'o';
+    EXPECT_AT_5000("mop");
+}
+
 CASE(file_takes_several_writers) {
     pid_t children[] = {SPAWN(append_records((void *)'a')), SPAWN(append_records((void *)'b'))};
     pthread_t thread = start_thread(append_records, (void *)'c');

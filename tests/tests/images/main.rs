@@ -8,3 +8,4 @@ mod layers;
 mod registry;
 mod scene;
 mod server;
+mod status;

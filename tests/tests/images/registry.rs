@@ -98,7 +98,7 @@ fn docker_registry_serves_indexes_over_http_and_over_tls_with_logins() {
     let (_open, port) = start_registry(&scene, "open.yml", None);
     let app = format!("localhost:{port}/app");
     scene.shell(&format!(
-        "push() {{ skopeo --insecure-policy copy --all --dest-tls-verify=false \"$@\"; }}
+        "push() {{ XDG_RUNTIME_DIR=$PWD skopeo --insecure-policy copy --all --dest-tls-verify=false \"$@\"; }}
          push oci:oci:v1 docker://{app}:latest
          push --format v2s2 oci:oci:v1 docker://{app}:docker
          openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tests -keyout key.pem -out cert.pem \

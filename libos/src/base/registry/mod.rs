@@ -57,6 +57,10 @@ pub struct Registry {
     pub(crate) is_renamed: AtomicU32,
     /// Not zero once a file that Sedge makes up has been watched.
     pub(crate) has_watches: AtomicU32,
+    /// The same for a POSIX message queue that has been polled.
+    pub(crate) has_polled_queues: AtomicU32,
+    /// The same for an fd that has been passed with a note.
+    pub(crate) has_passing_notes: AtomicU32,
     /// Not zero once a thread has been traced, or a process has shared a table with another.
     has_traced: AtomicU32,
     has_shared: AtomicU32,
@@ -69,6 +73,8 @@ pub struct Registry {
     pub(crate) init: Record,
     /// Futexes on which IPC objects take turns, and announce their changes.
     pub(crate) ipc_futexes: [AtomicU32; 256],
+    /// How often encrypted files have been written, by a digest of their identity.
+    pub(crate) encrypted_changes: [AtomicU64; 256],
     /// How many waits of `FUTEX_WAIT_REQUEUE_PI` have begun and ended, by a digest of their word.
     pub(crate) requeue_waits: [[AtomicU32; 2]; 128],
     /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
@@ -96,6 +102,8 @@ sedge_pal::shareable!(Registry {
     has_other_ids,
     is_renamed,
     has_watches,
+    has_polled_queues,
+    has_passing_notes,
     has_traced,
     has_shared,
     reaper,
@@ -103,6 +111,7 @@ sedge_pal::shareable!(Registry {
     ownership,
     init,
     ipc_futexes,
+    encrypted_changes,
     requeue_waits,
     departed,
     records,

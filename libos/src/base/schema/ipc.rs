@@ -6,6 +6,9 @@ use alloc::collections::BTreeMap;
 use crate::base::owners::Owners;
 use crate::base::prelude::*;
 
+/// The first word of a file that holds its bytes in slots. `objects/store/slots.rs` has the layout.
+pub(crate) const STORE_SLOTS: u64 = u64::from_le_bytes(*b"slots 1\n");
+
 abi_struct! {
     /// The start of the files `msg.ID` and `shm.ID`, in memory's layout. It says where the encoded
     /// value lies, and has no length if there is none.
@@ -57,6 +60,7 @@ pub(crate) struct MessageQueue {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Message {
     pub kind: i64,
+    #[serde(with = "serde_bytes")]
     pub text: Vec<u8>,
 }
 
@@ -142,7 +146,7 @@ pub(crate) struct PosixQueue {
     pub capacity: usize,
     pub longest: usize,
     /// With their priorities, in the order of delivery.
-    pub messages: Vec<(u32, Vec<u8>)>,
+    pub messages: Vec<(u32, serde_bytes::ByteBuf)>,
     /// The process of each thread that is waiting for a message.
     pub receivers: Vec<ProcessId>,
     pub registration: Option<QueueRegistration>,

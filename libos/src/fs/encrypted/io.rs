@@ -4,7 +4,7 @@ use sedge_pal::file::transfer::Flush;
 
 use super::Ciphertext;
 use super::format::BATCH;
-use super::session::{Session, with_session};
+use super::session::{Session, with_cached_session, with_session};
 use super::stored::{Outcome, with_stored};
 use crate::base::abi::{Buffers, TransferFlags};
 use crate::base::prelude::*;
@@ -59,7 +59,13 @@ fn read_batch(session: &mut Session<'_>, offset: u64, len: usize) -> Outcome<Vec
 pub(super) fn read(task: &Task, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
     flags_if_open_for(file, libc::O_RDONLY)?;
     let offset = how.check(TransferFlags::empty())?.offset;
-    with_session(task, ciphertext(file)?, |session| {
+    if let (Some(offset @ 0..), Buffers::One(address, len)) = (offset, to)
+        && let Some(Ciphertext(_, cache)) = ciphertext(file)?.downcast()
+        && let Some(done) = cache.read(offset as u64, address, len)
+    {
+        return Ok(done);
+    }
+    with_cached_session(task, ciphertext(file)?, |session| {
         let start = position(file, offset)?;
         let done = transfer(to, start, |offset, address, len| {
             let bytes = read_batch(session, offset, len)?;
@@ -79,7 +85,7 @@ pub(super) fn write(task: &Task, file: &File, from: Buffers, how: Transfer) -> R
     let Transfer { offset, flags } = how.check(TransferFlags::empty())?;
     let appends = flags.contains(F::RWF_APPEND)
         || status & libc::O_APPEND != 0 && !flags.contains(F::RWF_NOAPPEND);
-    let done = with_session(task, ciphertext, |session| {
+    let done = with_cached_session(task, ciphertext, |session| {
         let start = if appends { session.size() } else { position(file, offset)? };
         let done = transfer(from, start, |offset, address, len| {
             let bytes = Buffers::One(address, len).gather(len)?;

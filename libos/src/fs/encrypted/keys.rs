@@ -27,7 +27,7 @@ fn set(task: &Task, name: &str, bytes: &[u8]) -> Result<usize> {
 
 /// The key that `file` was opened with, or else its mount's as of now.
 pub(super) fn of_file(task: &Task, file: &File) -> Option<Key> {
-    let opened_with = file.downcast().map(|&Ciphertext(key)| key);
+    let opened_with = file.downcast().map(|&Ciphertext(key, _)| key);
     opened_with.or_else(|| get(task, super::settings(task.config(), file.origin)?.key_name))
 }
 

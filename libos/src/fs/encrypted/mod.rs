@@ -4,12 +4,13 @@
 //! directory, and holds the offset, the status flags and the guest's locks. The other is on the
 //! ciphertext, which is thus out of reach of any call that does not come through this module.
 //!
-//! Nothing is cached between calls. Each takes its turn on the file, checks the header, and has
-//! stored its change when it returns, so threads and processes need no other agreement.
+//! Each call takes its turn on the file, and has stored its change when it returns. So threads and
+//! processes need no other agreement, but for the count by which a [`Cache`] goes.
 //!
 //! A call enters the process's gate, and then takes its turn on the file. The lists of keys and of
 //! mappings are locked last.
 
+mod cache;
 mod exclusion;
 mod file;
 mod filesystem;
@@ -26,6 +27,7 @@ mod stored;
 mod sync;
 mod view;
 
+use self::cache::Cache;
 pub(crate) use self::filesystem::EncryptedFs;
 use self::format::{Key, RECOVERY_SUFFIX};
 use self::gate::Gate;
@@ -43,7 +45,7 @@ pub(crate) struct EncryptedFile(#[serde(with = "flat")] Arc<File>);
 
 /// What is behind that, with its key. It is never in an fd table.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Ciphertext(Key);
+pub(crate) struct Ciphertext(Key, #[serde(skip)] Cache);
 
 /// What a process keeps for its encrypted files.
 #[derive(Default)]

@@ -30,7 +30,7 @@ pub(super) fn adopt(task: &Task, host: &HostFd, origin: Origin) -> Outcome<Ciphe
     let name = super::settings(task.config(), origin).ok_or(EIO)?.key_name;
     let key = super::keys::get(task, name).ok_or(Failure::NoKey(name))?;
     let is_ours = exclusion::claim(task, host, is_open_for_writing(host)?)?;
-    is_ours.then_some(Ciphertext(key)).ok_or(Failure::Claimed)
+    is_ours.then_some(Ciphertext(key, Default::default())).ok_or(Failure::Claimed)
 }
 
 /// Opens the regular file `found`.

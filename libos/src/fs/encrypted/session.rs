@@ -3,6 +3,7 @@
 use sedge_pal::fd::Stat;
 use sedge_pal::file::transfer::Flush;
 
+use super::Ciphertext;
 use super::format::{BATCH, Contents, Key, NODE};
 use super::stored::{Outcome, Stored, with_stored};
 use super::view::View;
@@ -17,6 +18,8 @@ pub(super) struct Session<'a> {
     /// That of the ciphertext.
     pub stat: &'a Stat,
     pub stored: &'a Stored<'a>,
+    /// After a write has failed, `contents` may be ahead of the file.
+    has_failed: bool,
 }
 
 /// Runs `work` during a turn on the open `ciphertext`.
@@ -27,6 +30,30 @@ pub(super) fn with_session<T>(
 ) -> Result<T> {
     with_stored(task, ciphertext, |stored, key, stat| {
         work(&mut Session::open(task, stored, key, stat)?)
+    })
+    .map_err(|failure| failure.report(&ciphertext.host, EIO))
+}
+
+/// Like [`with_session`], but it goes on from the last such call on this open file if it can.
+pub(super) fn with_cached_session<T>(
+    task: &Task,
+    ciphertext: &File,
+    work: impl FnOnce(&mut Session<'_>) -> Outcome<T>,
+) -> Result<T> {
+    let Ciphertext(_, cache) = ciphertext.require(EBADF)?;
+    with_stored(task, ciphertext, |stored, key, stat| {
+        let mut session = match cache.take() {
+            Some(known) => Session::new(known.attach(stored, key), None, stat, stored),
+            None => Session::open(task, stored, key, stat)?,
+        };
+        let result = work(&mut session)?;
+        if session.view.is_none()
+            && !session.has_failed
+            && let Some(known) = session.contents.detach()
+        {
+            cache.put(known, stored.changes);
+        }
+        Ok(result)
     })
     .map_err(|failure| failure.report(&ciphertext.host, EIO))
 }
@@ -49,7 +76,16 @@ impl<'a> Session<'a> {
     pub fn open(task: &Task, stored: &'a Stored<'a>, key: &Key, stat: &'a Stat) -> Outcome<Self> {
         let contents = stored.open(key)?;
         let view = View::find(task, stat, contents.size())?;
-        Ok(Self { contents, view, stat, stored })
+        Ok(Self::new(contents, view, stat, stored))
+    }
+
+    fn new(
+        contents: Contents<'a>,
+        view: Option<View>,
+        stat: &'a Stat,
+        stored: &'a Stored<'a>,
+    ) -> Self {
+        Self { contents, view, stat, stored, has_failed: false }
     }
 
     pub fn size(&self) -> u64 {
@@ -87,13 +123,13 @@ impl<'a> Session<'a> {
 
     /// Leaves the file as Gramine reads it, if it has a name to be read by.
     pub fn finish(&mut self) -> Outcome<()> {
-        let is_due = !self.stored.is_deleted && self.contents.needs_checkpoint()?;
+        let is_due = !self.stored.is_deleted() && self.contents.needs_checkpoint()?;
         if is_due { self.checkpoint(Flush::Data) } else { Ok(()) }
     }
 
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Outcome<()> {
         self.check_room(offset)?;
-        self.contents.write(offset, bytes)?;
+        self.contents.write(offset, bytes).inspect_err(|_| self.has_failed = true)?;
         Ok(self.view.iter().try_for_each(|view| view.write(offset, bytes))?)
     }
 

@@ -10,6 +10,7 @@ use sedge_pal::file::transfer::Flush;
 use sedge_pal::guest::Sink;
 
 use super::EncryptedState;
+use super::cache::Changes;
 use super::exclusion::{Turn, claim};
 use super::format::{Contents, Error, Instance, Key, NODE, Node, RECOVERY_SUFFIX, Storage, Tag};
 use super::{Encryption, format};
@@ -81,9 +82,9 @@ pub(super) struct Stored<'a> {
     turn: &'a Turn,
     mount: &'static MountSpec,
     settings: Encryption,
-    /// The canonical host path.
-    name: Vec<u8>,
-    pub is_deleted: bool,
+    pub changes: Changes,
+    /// The canonical host path, and whether it has been deleted, from their first use on.
+    name: OnceCell<(Vec<u8>, bool)>,
     /// What is written through, where `host` is open for reading only.
     writer: OnceCell<HostFd>,
     /// Set during [`Self::unnoticed`].
@@ -92,16 +93,32 @@ pub(super) struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     /// `file` is readable.
-    fn of(task: &'a Task, file: &'a File, turn: &'a Turn) -> Result<Self> {
+    fn of(task: &'a Task, file: &'a File, stat: &Stat, turn: &'a Turn) -> Result<Self> {
         let mount = file.origin.spec(task.config()).ok_or(EIO)?;
         let settings = super::settings(task.config(), file.origin).ok_or(EIO)?;
-        let (name, is_deleted) = vfs::last_host_path(&file.host)?;
-        let (host, (writer, kept)) = (&file.host, Default::default());
-        Ok(Self { task, host, turn, mount, settings, name, is_deleted, writer, kept })
+        let (host, changes, (name, writer, kept)) =
+            (&file.host, Changes::of(task, stat), Default::default());
+        Ok(Self { task, host, turn, mount, settings, changes, name, writer, kept })
     }
 
     pub fn named(&self, name: Vec<u8>) -> Self {
-        Self { name, writer: OnceCell::new(), kept: self.kept.clone(), ..*self }
+        Self {
+            name: (name, self.is_deleted()).into(),
+            writer: OnceCell::new(),
+            kept: self.kept.clone(),
+            ..*self
+        }
+    }
+
+    fn name(&self) -> Result<&(Vec<u8>, bool)> {
+        match self.name.get() {
+            Some(name) => Ok(name),
+            None => vfs::last_host_path(self.host).map(|name| self.name.get_or_init(|| name)),
+        }
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.name().is_ok_and(|(_, is_deleted)| *is_deleted)
     }
 
     /// Whether it can be written now, even if the guest has opened it for reading.
@@ -116,7 +133,9 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// For a change that is about to be made.
     fn writer(&self) -> &HostFd {
+        self.changes.note();
         self.writer.get().unwrap_or(self.host)
     }
 
@@ -148,7 +167,7 @@ impl<'a> Stored<'a> {
     /// The path that belongs in the header: the mount's URI, and the rest.
     pub fn bound_path(&self) -> Result<Vec<u8>> {
         let source = self.mount.host_path().ok_or(EIO)?;
-        let rest = strip_directory(&self.name, source).ok_or(EACCES)?;
+        let rest = strip_directory(&self.name()?.0, source).ok_or(EACCES)?;
         Ok(match self.settings.uri_path {
             b"." => rest.to_vec(),
             uri_path => join(uri_path, rest),
@@ -167,8 +186,9 @@ impl<'a> Stored<'a> {
 
     /// Its directory, opened with `flags`, and its name in there.
     fn entry(&self, flags: i32) -> Result<(HostFd, &[u8])> {
-        let slash = self.name.iter().rposition(|&byte| byte == b'/').ok_or(ENOENT)?;
-        let (directory, name) = self.name.split_at(slash + 1);
+        let (path, _) = self.name()?;
+        let slash = path.iter().rposition(|&byte| byte == b'/').ok_or(ENOENT)?;
+        let (directory, name) = path.split_at(slash + 1);
         Ok((path::open_host(directory, flags | libc::O_DIRECTORY)?, name))
     }
 
@@ -230,7 +250,7 @@ impl Storage for Stored<'_> {
 
     /// The name of a deleted file may be another's by now.
     fn remove_recovery(&self) {
-        if !self.is_deleted {
+        if !self.is_deleted() {
             let _ = self.with_recovery(|recovery| recovery.remove(false));
         }
     }
@@ -274,7 +294,7 @@ pub(super) fn with_stored<T>(
 ) -> Outcome<T> {
     let (_inside, stat) = (task.subsystem::<EncryptedState>().gate.enter(task), file.host.stat()?);
     let turn = Turn::on_file(task, &stat)?;
-    let stored = Stored::of(task, file, &turn)?;
+    let stored = Stored::of(task, file, &stat, &turn)?;
     let key = super::keys::of_file(task, file).ok_or(Failure::NoKey(stored.settings.key_name))?;
     with_vector_registers(|| work(&stored, &key, &stat))
 }

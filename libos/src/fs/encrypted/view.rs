@@ -8,6 +8,7 @@ use core::ops::Range;
 use sedge_pal::fd::Stat;
 use sedge_pal::guest::Sink;
 
+use super::cache::Changes;
 use super::exclusion::{is_marked, mark};
 use super::format::{BATCH, Contents};
 use super::stored::Outcome;
@@ -63,6 +64,7 @@ impl View {
             let what = "shared mapping of an encrypted file while SEDGE_RUNTIME_DIR is not a tmpfs";
             return Err(unsupported(format_args!("{what}"), ENODEV).into());
         }
+        Changes::of(task, ciphertext).note();
         let view = task.rundir().open_or_make(&name(ciphertext), libc::S_IFREG)?;
         decrypt_into(&view, 0..contents.size(), |at, bytes| Ok(contents.read(at, bytes)?))
             .inspect_err(|_| task.rundir().remove(&name(ciphertext)))?;

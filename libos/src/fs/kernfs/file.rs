@@ -1,12 +1,13 @@
-//! An open file of a made-up tree. Its host fd is a memfd, which holds the text that was read last.
-//! epoll refuses a memfd, so a file that it is to accept has another host fd, and the memfd besides.
+//! An open file of a made-up tree. Its host fd is on a stand-in, and holds the offset and the status
+//! flags. The text that was read last stays in the process, and a child gets a copy.
 
 use core::any::Any;
 use core::ops::Range;
 
 use libc::{O_ACCMODE, O_APPEND, O_NONBLOCK, O_PATH, O_SYNC};
+use once_cell::race::OnceBox;
 use sedge_pal::file::transfer::Flush;
-use sedge_pal::guest::Source;
+use serde::{Deserializer, Serializer};
 
 use super::Kernfs;
 use super::held::Held;
@@ -18,20 +19,70 @@ use crate::base::caller::Caller;
 use crate::base::prelude::*;
 use crate::base::schema;
 use crate::base::state::{Outcome, decode, encode, quoted, refuse};
-use crate::objects::host;
 use crate::process::Task;
 use crate::vfs;
 use crate::vfs::{File, FileOperations, Location, Mapper, Operation, Transfer, VirtualPath};
+
+/// An empty file in the instance's directory, which epoll refuses.
+const STAND_IN: &[u8] = b"kernfs";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct KernfsFile {
     at: VirtualPath,
     window: Option<Window>,
-    /// The memfd, if that is not the host fd.
-    text: Option<Held>,
+    /// All fds on the open file have the same.
+    buffer: Arc<Buffer>,
     /// See [`Item::is_constant`].
     is_constant: bool,
+    /// Whether it is known to be open for reading. Otherwise the host is asked.
+    is_readable: bool,
     witness: Witness,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+enum Text {
+    #[default]
+    Unread,
+    Read(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// In a snapshot of state version 1, the host fd is on a file that holds it.
+    OnHost,
+}
+
+#[derive(Default)]
+struct Buffer {
+    /// Its lock also keeps the offset between two threads that read.
+    text: Mutex<Text>,
+    /// What holds the file's locks, from the first one on, since others have the same stand-in.
+    locked: OnceBox<Arc<HostFd>>,
+}
+
+impl Buffer {
+    fn holding(text: Text) -> Arc<Self> {
+        Arc::new(Self { text: Mutex::new(text), ..Self::default() })
+    }
+}
+
+impl Serialize for Buffer {
+    fn serialize<S: Serializer>(&self, to: S) -> core::result::Result<S::Ok, S::Error> {
+        /// A longer text is made again, since it would not fit in a message to another process.
+        const LONGEST: usize = 4096;
+        let text = self.text.lock();
+        let is_long = matches!(&*text, Text::Read(bytes) if bytes.len() > LONGEST);
+        (if is_long { &Text::Unread } else { &*text }, Held::of(self.locked.get())).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Buffer {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> core::result::Result<Self, D::Error> {
+        let (text, held): (_, Held) = Deserialize::deserialize(from)?;
+        let locked =
+            held.get().map_or_else(OnceBox::new, |it| OnceBox::with_value(it.clone().into()));
+        Ok(Self { text: Mutex::new(text), locked })
+    }
+}
+
+pub(crate) fn keeps_note(name: &[u8]) -> bool {
+    name == STAND_IN
 }
 
 /// An open file goes missing only when its process has ended.
@@ -39,51 +90,39 @@ fn gone(error: Errno) -> Errno {
     if error == ENOENT { ESRCH } else { error }
 }
 
-fn new_text() -> Result<HostFd> {
-    pal::fd::memfd(b"kernfs", libc::MFD_CLOEXEC)
-}
-
-fn replace_text(memfd: &HostFd, text: &[u8]) -> Result<()> {
-    if memfd.write_at(Source::own(text), 0)? < text.len() {
-        return Err(ENOMEM);
-    }
-    memfd.set_len(text.len() as i64)
+/// A file in memory with these bytes, open for this access.
+fn host_file(text: &[u8], access: i32) -> Result<HostFd> {
+    let memfd = pal::fd::memfd(b"kernfs", libc::MFD_CLOEXEC)?;
+    memfd.write_all(text).and_then(|()| memfd.reopen_own(access))
 }
 
 impl KernfsFile {
     pub(super) fn open(task: &Task, at: &VirtualPath, flags: i32, item: Item<'_>) -> Result<File> {
         let kept = flags & (O_ACCMODE | O_PATH | O_APPEND | O_NONBLOCK | O_SYNC);
-        let memfd = new_text()?;
-        let window = match item.content {
-            Content::Window(open) if flags & O_PATH == 0 => Some(open()?),
-            Content::Text(read) if item.is_constant => {
-                replace_text(&memfd, &read()?).map(|()| None)?
-            }
-            _ => None,
+        let (window, text) = match item.content {
+            Content::Window(open) if flags & O_PATH == 0 => (Some(open()?), Text::Unread),
+            Content::Text(read) if item.is_constant => (None, Text::Read(read()?)),
+            _ => (None, Text::Unread),
         };
-        let polled = item.polls_as.filter(|_| flags & (O_ACCMODE | O_PATH) == libc::O_RDONLY);
-        let (host, text) = match polled.map(|it| it.open(kept).or_else(|_| ALWAYS_READY.open(kept)))
-        {
-            Some(Ok(host)) => (host, Some(Held::new(memfd))),
-            _ => (memfd.reopen_own(kept)?, None),
+        let is_readable = flags & (O_ACCMODE | O_PATH) == libc::O_RDONLY;
+        let polled = item.polls_as.filter(|_| is_readable);
+        let host = match polled.map(|it| it.open(kept).or_else(|_| ALWAYS_READY.open(kept))) {
+            Some(Ok(host)) => host,
+            _ => task.rundir().open_or_make_as(STAND_IN, libc::S_IFREG, kept)?,
         };
-        let witness = Witness::open(task, at, flags);
+        let (buffer, witness) = (Buffer::holding(text), Witness::open(task, at, flags));
+        let is_constant = item.is_constant;
         Ok(File::at(
             host,
             at.origin,
-            Self { at: at.clone(), window, text, is_constant: item.is_constant, witness },
+            Self { at: at.clone(), window, buffer, is_constant, is_readable, witness },
         ))
     }
 
-    /// The memfd, if that is not the host fd.
-    fn separate_text(&self) -> Result<Option<Arc<HostFd>>> {
-        let or_new = |text: &Held| text.get().cloned().map_or_else(|| new_text().map(Arc::new), Ok);
-        self.text.as_ref().map(or_new).transpose()
-    }
-
-    /// What holds its locks, if its host fd is on a file that others have too.
-    fn own_inode(&self) -> Option<&HostFd> {
-        self.text.as_ref()?.get().map(|text| &**text)
+    fn own_inode(&self, file: &File) -> Result<&HostFd> {
+        let access = || Ok(file.host.status_flags()? as i32 & (O_ACCMODE | O_PATH));
+        let make = || access().and_then(|it| host_file(b"", it)).map(|it| Box::new(Arc::new(it)));
+        self.buffer.locked.get_or_try_init(make).map(|host| &**host)
     }
 
     fn filesystem(&self) -> Result<&'static Kernfs> {
@@ -95,31 +134,44 @@ impl KernfsFile {
     }
 
     /// Brings the text up to date for a read at `offset`, or else at the file's own. A read that
-    /// goes on from an earlier one sees the same text. `work` is given the memfd and the offset.
+    /// goes on from an earlier one sees the same text. `work` is given all of it, and the offset.
     fn with_text<T>(
         &self,
         caller: &dyn Caller,
         file: &File,
         offset: Option<u64>,
-        work: impl FnOnce(&HostFd, u64) -> Result<T>,
+        work: impl FnOnce(&[u8], usize) -> Result<T>,
     ) -> Result<T> {
-        if !file.is_readable()? {
+        if !self.is_readable && !file.is_readable()? {
             return Err(EBADF);
         } else if self.at.is_directory() {
             return Err(EISDIR);
         }
-        let offset = offset.map_or_else(|| file.host.seek(0, libc::SEEK_CUR as u32), Ok)?;
-        let separate = self.separate_text()?;
-        let memfd = separate.as_deref().unwrap_or(&file.host);
-        if offset == 0 && !self.is_constant || memfd.stat()?.size == 0 {
-            let Content::Text(read) = self.item(caller)?.content else { return Err(EINVAL) };
-            let text = read().map_err(gone)?;
-            match separate {
-                Some(_) => replace_text(memfd, &text),
-                None => replace_text(&memfd.reopen_own(libc::O_WRONLY)?, &text),
-            }?;
+        let position = || offset.map_or_else(|| file.host.seek(0, libc::SEEK_CUR as u32), Ok);
+        let mut text = self.buffer.text.lock();
+        let mut at = position()?;
+        match *text {
+            Text::Read(_) if at > 0 || self.is_constant => {}
+            Text::OnHost if at > 0 && file.host.stat()?.size > 0 => {
+                *text = Text::Read(file.host.read_all()?)
+            }
+            _ => {
+                // Making the text takes other locks, and may look at this very file.
+                drop(text);
+                let Content::Text(read) = self.item(caller)?.content else { return Err(EINVAL) };
+                let fresh = read().map_err(gone)?;
+                text = self.buffer.text.lock();
+                let before = at;
+                if Task::of(caller).has_other_threads() {
+                    at = position()?;
+                }
+                if at == before || !matches!(*text, Text::Read(_)) {
+                    *text = Text::Read(fresh);
+                }
+            }
         }
-        work(memfd, offset)
+        let Text::Read(bytes) = &*text else { return Err(EIO) };
+        work(bytes, (at as usize).min(bytes.len()))
     }
 }
 
@@ -136,26 +188,25 @@ impl FileOperations for KernfsFile {
         if self.window.is_some() {
             return refuse(format_args!("{} cannot be saved", quoted(&self.at.path)));
         }
-        Ok(Some(match self.separate_text()? {
-            Some(text) => encode(&(self.at.save(), text.read_all()?)),
-            None => encode(&self.at.save()),
+        Ok(Some(match &*self.buffer.text.lock() {
+            Text::Unread => encode(&(self.at.save(), &b""[..])),
+            Text::Read(text) => encode(&(self.at.save(), text)),
+            Text::OnHost => encode(&self.at.save()),
         }))
     }
 
     fn load(saved: &[u8]) -> Outcome<Self> {
         let (at, text) = match decode::<(schema::VirtualPath, Vec<u8>)>(saved) {
-            Ok((at, bytes)) => {
-                let text = new_text()?;
-                replace_text(&text, &bytes)?;
-                (at, Some(Held::new(text)))
-            }
-            Err(_) => (decode(saved)?, None),
+            Ok((at, bytes)) if bytes.is_empty() => (at, Text::Unread),
+            Ok((at, bytes)) => (at, Text::Read(bytes)),
+            Err(_) => (decode(saved)?, Text::OnHost),
         };
         Ok(Self {
             at: VirtualPath::load(at),
             window: None,
-            text,
+            buffer: Buffer::holding(text),
             is_constant: false,
+            is_readable: false,
             witness: Witness::default(),
         })
     }
@@ -163,14 +214,10 @@ impl FileOperations for KernfsFile {
     fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
         how.check(TransferFlags::empty())?;
         let (task, how) = (Task::of(caller), Transfer { flags: TransferFlags::empty(), ..how });
-        let from_text = |memfd: &HostFd, offset: u64| {
-            if self.text.is_none() || how.offset.is_some() {
-                return host::io::read(task, memfd, to, how);
-            }
-            let len =
-                host::io::read(task, memfd, to, Transfer { offset: Some(offset as i64), ..how })?;
-            if len > 0 {
-                file.host.seek(offset as i64 + len as i64, libc::SEEK_SET as u32)?;
+        let from_text = |text: &[u8], offset: usize| {
+            let len = to.scatter(&text[offset..])?;
+            if len > 0 && how.offset.is_none() {
+                file.host.seek((offset + len) as i64, libc::SEEK_SET as u32)?;
             }
             Ok(len)
         };
@@ -210,12 +257,14 @@ impl FileOperations for KernfsFile {
         }
     }
 
-    fn locked_file(&self, _: &dyn Caller, _: &File) -> Result<Option<&HostFd>> {
-        Ok(self.own_inode())
+    fn locked_file(&self, _: &dyn Caller, file: &File) -> Result<Option<&HostFd>> {
+        self.own_inode(file).map(Some)
     }
 
-    fn flock(&self, caller: &dyn Caller, _: &File, operation: u32) -> Option<Result<()>> {
-        self.own_inode().map(|text| Task::of(caller).block(|| text.lock_whole(operation)))
+    fn flock(&self, caller: &dyn Caller, file: &File, operation: u32) -> Option<Result<()>> {
+        Some(
+            self.own_inode(file).and_then(|it| Task::of(caller).block(|| it.lock_whole(operation))),
+        )
     }
 
     fn size(&self, caller: &dyn Caller, _: &File) -> Result<Option<i64>> {
@@ -260,6 +309,8 @@ impl FileOperations for KernfsFile {
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {
         match operation {
             Operation::Copy if self.at.is_directory() => Err(EISDIR),
+            // It would hold up all who open the stand-in.
+            Operation::Lease => operation.refuse(file),
             _ => operation.refuse_as_regular(file),
         }
     }
@@ -271,13 +322,13 @@ impl FileOperations for KernfsFile {
         offset: u64,
         len: usize,
     ) -> Result<Vec<u8>> {
-        let read = |memfd: &HostFd, offset| host::read_bytes(memfd, offset, len);
+        let read = |text: &[u8], at: usize| Ok(text[at..][..len.min(text.len() - at)].to_vec());
         self.with_text(caller, file, Some(offset), read).map_err(for_splice)
     }
 
     fn stage(&self, caller: &dyn Caller, file: &File, range: Range<u64>) -> Result<HostFd> {
-        let reopen = |memfd: &HostFd, _| memfd.reopen_own(libc::O_RDONLY);
-        self.with_text(caller, file, Some(range.start), reopen).map_err(for_splice)
+        let copy = |text: &[u8], _| host_file(text, libc::O_RDONLY);
+        self.with_text(caller, file, Some(range.start), copy).map_err(for_splice)
     }
 
     fn location(&self) -> Location<'_> {

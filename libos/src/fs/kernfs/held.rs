@@ -13,6 +13,10 @@ impl Held {
         Self(Some(Arc::new(host)))
     }
 
+    pub fn of(host: Option<&Arc<HostFd>>) -> Self {
+        Self(host.cloned())
+    }
+
     pub fn get(&self) -> Option<&Arc<HostFd>> {
         self.0.as_ref()
     }

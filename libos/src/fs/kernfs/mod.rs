@@ -19,7 +19,7 @@ use sedge_pal::guest::Sink;
 use sedge_pal::system::procfs::Source;
 use smallvec::SmallVec;
 
-pub(crate) use self::file::KernfsFile;
+pub(crate) use self::file::{KernfsFile, keeps_note};
 use self::item::Content;
 pub(crate) use self::item::{ALWAYS_READABLE, ALWAYS_READY, Item};
 pub(crate) use self::window::Window;

@@ -181,6 +181,15 @@ impl FileSystem for OverlayFs {
         }
     }
 
+    fn known_status(
+        &self,
+        caller: &dyn Caller,
+        directory: &Dentry,
+        path: &[u8],
+    ) -> Option<Result<Stat>> {
+        mount_of(caller, directory).ok()?.known_status(directory, path)
+    }
+
     fn statx(
         &self,
         caller: &dyn Caller,

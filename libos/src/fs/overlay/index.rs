@@ -4,6 +4,7 @@
 //! socket is an empty regular file. docs/images.md has the layout.
 
 use alloc::collections::BTreeMap;
+use core::cmp::Ordering;
 
 use sedge_pal::fd::Stat;
 use sedge_pal::ipc::shared::{ReadOnly, SharedFile};
@@ -58,6 +59,11 @@ pub(super) struct Entry {
     gid: u32,
     special_device: u32,
     reserved: u32,
+}
+
+/// Where an entry lies, and so the extent of its name.
+fn place_of(number: u32) -> usize {
+    MAGIC.len() + number as usize * size_of::<Entry>()
 }
 
 fn is_directory(mode: u32) -> bool {
@@ -136,14 +142,14 @@ impl Index {
     }
 
     fn entry(self, number: u32) -> Result<Entry> {
-        self.0.get(MAGIC.len() + number as usize * size_of::<Entry>()).ok_or(EIO)
+        self.0.get(place_of(number)).ok_or(EIO)
     }
 
     fn bytes(self, Extent(start, len): Extent) -> Result<impl Iterator<Item = u8>> {
         self.0.bytes(start as usize, len as usize).ok_or(EIO)
     }
 
-    fn child(self, directory: &Entry, name: &[u8]) -> Result<Entry> {
+    pub fn child(self, directory: &Entry, name: &[u8]) -> Result<Entry> {
         let Extent(mut first, mut count) = directory.content;
         match directory.mode & libc::S_IFMT {
             libc::S_IFDIR => {}
@@ -152,11 +158,11 @@ impl Index {
         }
         while count > 0 {
             let middle = first.checked_add(count / 2).ok_or(EIO)?;
-            let entry = self.entry(middle)?;
-            match self.bytes(entry.name)?.cmp(name.iter().copied()) {
-                core::cmp::Ordering::Equal => return Ok(entry),
-                core::cmp::Ordering::Less => (first, count) = (middle + 1, count - count / 2 - 1),
-                core::cmp::Ordering::Greater => count /= 2,
+            let Extent(start, len) = self.0.get(place_of(middle)).ok_or(EIO)?;
+            match self.0.compare(start as usize, len as usize, name).ok_or(EIO)? {
+                Ordering::Equal => return self.entry(middle),
+                Ordering::Less => (first, count) = (middle + 1, count - count / 2 - 1),
+                Ordering::Greater => count /= 2,
             }
         }
         Err(ENOENT)

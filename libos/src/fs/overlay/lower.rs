@@ -63,7 +63,7 @@ impl Lower {
         })
     }
 
-    fn index(&self) -> Result<Option<Index>> {
+    pub(super) fn index(&self) -> Result<Option<Index>> {
         self.index.as_ref().map(Index::map).transpose()
     }
 

@@ -11,6 +11,7 @@ mod file;
 mod filesystem;
 mod import;
 pub mod index;
+mod known;
 mod layers;
 mod lower;
 mod mappings;

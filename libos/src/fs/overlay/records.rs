@@ -7,14 +7,15 @@ use sedge_pal::fd::Stat;
 use super::state::Fingerprint;
 use crate::base::inode_table::{GOLDEN, InodeTable, Key, Kind, Value, pack_bytes, unpack_bytes};
 use crate::base::prelude::*;
-use crate::base::text::digest;
+use crate::base::text::{digest, digest_on};
 
 /// Snapshots hold it, so the way to work it out must stay.
 pub(super) type Id = (u64, u64);
 
 pub(super) fn id_of_path(path: &[u8]) -> Id {
-    let mix = |hash: u64, &byte: &u8| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(GOLDEN);
-    (digest(path), path.iter().fold(GOLDEN, mix))
+    let mix = |hash: u64, byte: u8| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(GOLDEN);
+    // In one pass, the processor works on both at once.
+    path.iter().fold((digest(b""), GOLDEN), |id, &byte| (digest_on(id.0, byte), mix(id.1, byte)))
 }
 
 pub(super) fn has_other_names(stat: &Stat) -> bool {

@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use sedge_pal::memory::{PAGE, USER_END};
+use sedge_pal::memory::USER_END;
 
 use super::subject::{SpecialMappings, Subject};
 use crate::base::path::strip_directory;
@@ -296,43 +296,4 @@ pub(super) fn rollup(subject: Subject<'_>) -> Result<Text> {
         all.push_to(subject.task, None, &mut out);
         Ok(out)
     })?
-}
-
-/// How many bytes a process has mapped.
-#[derive(Default)]
-pub(crate) struct Sizes {
-    pub total: u64,
-    pub data: u64,
-    pub stack: u64,
-    pub program: u64,
-    pub libraries: u64,
-    pub heap_start: u64,
-}
-
-impl Sizes {
-    /// All zero if the process has no memory, or the host does not let us see it.
-    pub fn of(subject: Subject<'_>) -> Self {
-        let code = subject.proc_info().code.range();
-        let add_up = |mappings: Vec<Mapping<'_>>, special: &SpecialMappings| {
-            let mut sizes = Self { heap_start: special.heap.start, ..Self::default() };
-            for mapping in mappings {
-                sizes.total += mapping.len();
-                *match (mapping.allows(b'w'), mapping.allows(b'x')) {
-                    _ if mapping.name == b"[stack]" => &mut sizes.stack,
-                    (true, _) if mapping.allows(b'p') => &mut sizes.data,
-                    (false, true) if mapping.overlaps(&code) => &mut sizes.program,
-                    (false, true) => &mut sizes.libraries,
-                    _ => continue,
-                } += mapping.len();
-            }
-            sizes
-        };
-        with_mappings(subject, "maps", add_up).unwrap_or_default()
-    }
-
-    /// The host counts Sedge's own pages as resident too, so a tiny program could seem to use more
-    /// than it has mapped.
-    pub fn clamp_resident(&self, count: u64, unit: u64) -> u64 {
-        if self.total < PAGE { count } else { count.min(self.total / unit) }
-    }
 }

@@ -11,6 +11,7 @@ pub(crate) mod namespaces;
 mod net;
 mod process;
 mod settings;
+mod sizes;
 pub(crate) mod status;
 mod subject;
 mod sysctl;

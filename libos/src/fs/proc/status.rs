@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use sedge_pal::memory::PAGE;
 use sedge_pal::system::task::TaskStat;
 
-use super::maps::Sizes;
+use super::sizes::Sizes;
 use super::subject::Subject;
 use crate::base::credentials::ids::Ids;
 use crate::base::prelude::*;
@@ -18,8 +18,9 @@ const FORKED_WITHOUT_EXEC: u32 = 0x40;
 
 pub(crate) fn stat(subject: Subject<'_>) -> Result<Text> {
     let host = TaskStat::read(subject.host())?;
-    let (record, signals, sizes) = (subject.member.record, subject.signals(), Sizes::of(subject));
-    let layout = if subject.may_inspect() { subject.proc_info() } else { Default::default() };
+    let (record, signals, info) = (subject.member.record, subject.signals(), subject.proc_info());
+    let sizes = Sizes::of(subject, &info, None);
+    let layout = if subject.may_inspect() { info } else { Default::default() };
     // These fields have room for the standard signals only.
     let standard = |set: u64| (set & 0x7fff_ffff) as i64;
     let mut out = Text::default();
@@ -66,21 +67,23 @@ pub(crate) fn stat(subject: Subject<'_>) -> Result<Text> {
 }
 
 pub(super) fn statm(subject: Subject<'_>) -> Result<String> {
-    let (host, sizes) = (subject.file("statm").read()?, Sizes::of(subject));
+    let (host, sizes) =
+        (subject.file("statm").read()?, Sizes::of(subject, &subject.proc_info(), None));
     let resident = |index| {
         sizes.clamp_resident(
             text::words(&host).nth(index).and_then(text::decimal).unwrap_or(0),
             PAGE,
         )
     };
-    let [total, code, data] =
-        [sizes.total, sizes.program, sizes.data + sizes.stack].map(|bytes| bytes / PAGE);
+    let [total, code, data] = [sizes.total, sizes.program, sizes.data.saturating_add(sizes.stack)]
+        .map(|bytes| bytes / PAGE);
     Ok(format!("{total} {} {} {code} 0 {data} 0\n", resident(1), resident(2)))
 }
 
 pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
     let host = subject.file("status").read()?;
-    let (record, signals, sizes) = (subject.member.record, subject.signals(), Sizes::of(subject));
+    let (record, signals) = (subject.member.record, subject.signals());
+    let sizes = Sizes::of(subject, &subject.proc_info(), Some(&host));
     let number = |key| text::value(&host, key).unwrap_or(0);
     let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
     let set = |bits: u64| format!("{bits:016x}");
@@ -108,9 +111,11 @@ pub(crate) fn status(subject: Subject<'_>) -> Result<Text> {
             b"Groups" => {
                 subject.groups().iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + " "
             }
-            b"VmPeak" => {
-                size(sizes.total + number("VmPeak").saturating_sub(number("VmSize")) * 1024)
-            }
+            b"VmPeak" => size(
+                sizes
+                    .total
+                    .saturating_add(number("VmPeak").saturating_sub(number("VmSize")) * 1024),
+            ),
             b"VmSize" => size(sizes.total),
             b"VmRSS" => size(sizes.clamp_resident(number("VmRSS"), 1024) * 1024),
             b"VmData" => size(sizes.data),

@@ -104,8 +104,12 @@ fn epoll_ctl(
     let event =
         if operation == Operation::EPOLL_CTL_DEL { EpollEvent::default() } else { event.read()? };
     let (epoll, target) = (task.file(epoll)?, task.file(fd)?);
-    let change =
-        EpollChange { epoll: &epoll.host, operation: operation.0, target: &target.host, event };
+    let change = EpollChange {
+        epoll: &epoll.host,
+        operation: operation.0,
+        target: target.for_polling(task),
+        event,
+    };
     match operation {
         Operation::EPOLL_CTL_ADD => {
             target.set_lone(false);

@@ -84,8 +84,10 @@ type StoredSet = Stored<Object<Set>>;
 
 /// Brings a set up to date with the processes that have ended.
 fn caught_up(task: &Task, mut set: StoredSet) -> Result<StoredSet> {
-    set.body.catch_up(task);
-    set.commit(task).map(|()| set)
+    if set.body.catch_up(task) {
+        set.commit(task)?;
+    }
+    Ok(set)
 }
 
 fn semget(task: &Task, key: Key, count: i32, flags: GetFlags) -> Result<i32> {

@@ -89,10 +89,13 @@ impl Set {
     }
 
     /// Forgets the waiters that were killed, and undoes the operations of processes that have ended.
-    pub fn catch_up(&mut self, task: &Task) {
+    /// Returns whether there were any.
+    pub fn catch_up(&mut self, task: &Task) -> bool {
+        let before = self.waiters.len() + self.undos.len();
         self.waiters.retain(|waiter| !waiter.process.has_ended(task));
         let ended: Vec<_> =
             self.undos.extract_if(.., |undo| undo.process.has_ended(task)).collect();
+        let has_changed = self.waiters.len() + self.undos.len() < before;
         for Undo { process, adjustments } in ended {
             for (number, adjustment) in adjustments {
                 if let Some(semaphore) = self.semaphores.get_mut(usize::from(number)) {
@@ -104,6 +107,7 @@ impl Set {
             self.operated = now();
             self.serve_waiters();
         }
+        has_changed
     }
 
     /// Whether the end of another process would change the set.

@@ -13,7 +13,7 @@ use super::{now, table};
 use crate::base::abi::{Arg, Call, Mode, Plain, Show};
 use crate::base::prelude::*;
 pub(super) use crate::base::schema::IpcObject as Object;
-use crate::objects::store::{CONFLICT, Stored, retry};
+use crate::objects::store::{CONFLICT, Stored, discard, retry};
 use crate::process::Task;
 
 flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
@@ -175,7 +175,7 @@ impl<T: Body> Object<T> {
             if retry(&mut insert)? { Ok(id) } else { Err(CONFLICT) }
         };
         make(id).and_then(&mut enter).inspect_err(|_| {
-            task.rundir().remove(Self::name(id).as_bytes());
+            discard(task, Self::name(id));
             T::discard(task, id);
         })
     }

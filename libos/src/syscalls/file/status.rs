@@ -8,6 +8,8 @@ use sedge_pal::file::path;
 
 use super::target::{AtFlags, resolve};
 use crate::base::abi::{Mode, OutBytes, Path, Show};
+use crate::base::accessor::Accessor;
+use crate::base::path::split_last;
 use crate::base::prelude::*;
 use crate::process::Task;
 use crate::vfs;
@@ -99,16 +101,43 @@ pub(super) fn stat_path(
     at: AtFlags,
     stat: &mut Stat,
 ) -> Result<()> {
-    if let Some(fast) = &FastLookup::find(task, directory, path)
-        && let Some(found) = fast.recall(&task.stat_cache().plain, 0, stat, path::stat_entry_into)
-    {
+    if let Some(found) = stat_directly(task, directory, path, stat) {
         found?;
-        if stat.file_type() != libc::S_IFLNK || !at.follows() {
-            vfs::give_guest_owners(task, stat);
+        if stat.file_type() != libc::S_IFLNK
+            || !at.follows()
+            || follow_directly(task, directory, path, stat).is_some()
+        {
             return Ok(());
         }
     }
     resolve(task, directory, path, at)?.stat(task).map(|found| *stat = found)
+}
+
+/// It follows no link. `None` means that the path has to be walked.
+#[inline(always)]
+fn stat_directly(task: &Task, directory: Fd, path: &[u8], stat: &mut Stat) -> Option<Result<()>> {
+    let fast = &FastLookup::find(task, directory, path)?;
+    Some(match fast.recall(&task.stat_cache().plain, 0, stat, path::stat_entry_into) {
+        Some(found) => found.map(|()| vfs::give_guest_owners(task, stat)),
+        None => fast.known_status()?.map(|found| *stat = found),
+    })
+}
+
+/// Follows the few links at the end of `path`. The walk has the say on all that fails.
+#[inline(never)]
+fn follow_directly(task: &Task, directory: Fd, path: &[u8], stat: &mut Stat) -> Option<()> {
+    const FEW: usize = 4;
+    let mut path = Accessor::restricted(task).is_none().then(|| path.to_vec())?;
+    for _ in 0..FEW {
+        let target = FastLookup::find(task, directory, &path)?.ask(path::read_link)?.ok()?;
+        path.truncate(if target.starts_with(b"/") { 0 } else { split_last(&path).0.len() });
+        path.extend(target);
+        stat_directly(task, directory, &path, stat)?.ok()?;
+        if stat.file_type() != libc::S_IFLNK {
+            return Some(());
+        }
+    }
+    None
 }
 
 fn statx(
@@ -132,7 +161,11 @@ fn statx(
         let (known, mut stat) = (&task.stat_cache().extended, Statx::default());
         let found = fast.recall(known, variant, &mut stat, |file, name, stat| {
             file.statx(name, sync, mask.0).map(|found| *stat = found)
-        })?;
+        });
+        let Some(found) = found else {
+            let known = (!mask.contains(StatMask::STATX_BTIME)).then(|| fast.known_status())??;
+            return Some(known.map(|stat| (Statx::from(&stat), fast.origin())));
+        };
         Some(found.map(|()| {
             vfs::owners::give_guest_owners_extended(task, &mut stat);
             (stat, fast.origin())

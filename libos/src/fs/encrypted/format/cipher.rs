@@ -1,8 +1,5 @@
 //! AES-128-GCM with an all-zero IV, which is sound only because no key seals twice.
 
-use aes_gcm::aes::Aes128;
-use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
-use cmac::{Cmac, Mac};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Key, NODE, Node, Result, Storage};
@@ -25,18 +22,13 @@ impl Slot {
 
     /// Encrypts `bytes` in place, with a key that has never been used.
     pub fn seal(key: Key, bytes: &mut [u8]) -> Self {
-        let tag = Aes128Gcm::new(&key.into())
-            .encrypt_inout_detached(&Default::default(), &[], bytes.into())
-            .expect("a node is far below the cipher's limit");
-        Self { key, tag: tag.into() }
+        Self { key, tag: sedge_cipher::seal(&key, &[0; _], bytes) }
     }
 
     /// Decrypts `bytes` in place, and returns whether they are what was sealed.
     #[must_use]
     pub fn unseal(&self, bytes: &mut [u8]) -> bool {
-        Aes128Gcm::new(&self.key.into())
-            .decrypt_inout_detached(&Default::default(), &[], bytes.into(), &self.tag.into())
-            .is_ok()
+        sedge_cipher::unseal(&self.key, &[0; _], bytes, &self.tag)
     }
 }
 
@@ -44,11 +36,7 @@ impl Slot {
 pub(super) fn derive(key: &Key, nonce: &Nonce) -> Key {
     const LABEL: &[u8] = b"SGX-PROTECTED-FS-METADATA-KEY";
     const PADDING: [u8; 64 - LABEL.len()] = [0; _];
-    let mut mac = <Cmac<Aes128> as KeyInit>::new(key.into());
-    for part in [&1u32.to_le_bytes(), LABEL, &PADDING, nonce, &128u32.to_le_bytes()] {
-        mac.update(part);
-    }
-    mac.finalize().into_bytes().into()
+    sedge_cipher::cmac(key, &[&1u32.to_le_bytes(), LABEL, &PADDING, nonce, &128u32.to_le_bytes()])
 }
 
 /// Random keys, fetched several at a time.

@@ -4,6 +4,7 @@
 //! [`sedge_pal::cpu::with_vector_registers`].
 
 mod cipher;
+mod detached;
 mod header;
 mod journal;
 mod recovery;
@@ -18,6 +19,7 @@ use sedge_pal::Errno;
 use sedge_pal::errno::{EDQUOT, ENOSPC};
 
 use self::cipher::Slot;
+pub use self::detached::Detached;
 use self::header::{Header, INLINE};
 use self::journal::{Commit, Journal};
 
@@ -112,6 +114,8 @@ pub struct Contents<'a> {
     tag: Tag,
     /// Decrypted tree nodes, by their index in the tree.
     trees: Nodes,
+    /// A few decrypted blocks, by their index.
+    blocks: Nodes,
     journal: Option<Journal>,
     /// The nodes of a recovery file. Readers see these, and the next commit puts them back.
     saved: Nodes,
@@ -192,8 +196,8 @@ impl<'a> Contents<'a> {
     }
 
     fn with(storage: &'a dyn Storage, key: &Key, header: Box<Header>, tag: Tag) -> Self {
-        let (trees, saved) = Default::default();
-        Self { storage, key: *key, header, tag, trees, journal: None, saved }
+        let (trees, blocks, saved) = Default::default();
+        Self { storage, key: *key, header, tag, trees, blocks, journal: None, saved }
     }
 
     fn unseal(storage: &'a dyn Storage, key: &Key, first: &Node) -> Result<Self> {
@@ -269,7 +273,11 @@ impl<'a> Contents<'a> {
         for (block, inside, range) in pieces(offset, len) {
             match block {
                 None => buffer[range].copy_from_slice(&self.header.data[inside]),
-                Some(block) => buffer[range].copy_from_slice(&self.block(block)?[inside]),
+                Some(block) => {
+                    let node = self.block(block)?;
+                    buffer[range].copy_from_slice(&node[inside]);
+                    self.keep_block(block, node);
+                }
             }
         }
         self.trim_cache();
@@ -307,7 +315,7 @@ impl<'a> Contents<'a> {
     fn shrink(&mut self, size: u64) -> Result<()> {
         let old_size = self.size();
         self.header.size.set(size);
-        self.trees.clear();
+        (self.trees, self.blocks) = Default::default();
         match self.commit(Nodes::new(), old_size, false) {
             // A full disk must not keep a file from making room.
             Err(Error::Host(ENOSPC | EDQUOT))
@@ -373,9 +381,21 @@ impl<'a> Contents<'a> {
         Ok(Slot::within(self.tree(block / BLOCKS_PER_TREE)?, block % BLOCKS_PER_TREE))
     }
 
+    /// It leaves [`Self::blocks`], if it is there.
     fn block(&mut self, block: u64) -> Result<Box<Node>> {
+        if let Some(node) = self.blocks.remove(&block) {
+            return Ok(node);
+        }
         let slot = *self.slot_of_block(block)?;
         self.load(node_of_block(block), &slot)
+    }
+
+    fn keep_block(&mut self, block: u64, node: Box<Node>) {
+        const KEPT: usize = 16;
+        if self.blocks.len() == KEPT {
+            self.blocks.pop_first();
+        }
+        self.blocks.insert(block, node);
     }
 
     fn trim_cache(&mut self) {
@@ -396,7 +416,13 @@ impl<'a> Contents<'a> {
             };
             let keeps_some = inside.len() < NODE && block < block_count(old_size);
             let mut node = if keeps_some { self.block(block)? } else { Box::new([0; NODE]) };
+            let is_whole = inside.len() == NODE;
             node[inside].copy_from_slice(&bytes[range]);
+            self.blocks.remove(&block);
+            // The next write is likely to go on in it.
+            if !is_whole {
+                self.keep_block(block, node.clone());
+            }
             *self.slot_of_block(block)? = Slot::seal(keys.take()?, &mut node[..]);
             sealed.insert(node_of_block(block), node);
             changed_trees.insert(block / BLOCKS_PER_TREE);

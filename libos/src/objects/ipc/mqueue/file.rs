@@ -2,10 +2,12 @@
 //!
 //! The FIFO has no offset, so its `O_APPEND` flag says that this open file has been read to the end.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use sedge_pal::file::fcntl::Control;
 use sedge_pal::file::path::OpenHow;
 
-use super::{MessageQueue, Names, Queue};
+use super::{MessageQueue, Names, Queue, show_level};
 use crate::base::abi::{Buffers, TransferFlags, Whence};
 use crate::base::accessor::Accessor;
 use crate::base::caller::Caller;
@@ -90,6 +92,12 @@ impl FileOperations for MessageQueue {
             (0, Whence::SEEK_CUR) if flags & AT_END == 0 => Ok(0),
             _ => Err(file.refusal(ESPIPE, "can only be rewound")),
         }
+    }
+
+    fn poll(&self, caller: &dyn Caller, file: &File) {
+        let task = Task::of(caller);
+        task.registry().has_polled_queues.store(1, SeqCst);
+        let _ = Queue::read(task, file, 0).and_then(|queue| show_level(task, queue, &file.host));
     }
 
     fn size(&self, caller: &dyn Caller, file: &File) -> Result<Option<i64>> {

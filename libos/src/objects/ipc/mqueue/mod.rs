@@ -1,11 +1,14 @@
 //! POSIX message queues.
 //!
-//! A queue's host fd is a FIFO of two pages that carries no message. It is kept empty, half full or
-//! full as the queue is, so that `poll` and epoll see the right bits. It also holds `O_NONBLOCK`,
+//! A queue's host fd is a FIFO of two pages that carries no message. Once a queue has been polled, it is
+//! kept empty, half full or full as the queue is, so that `poll` and epoll see the right bits.
+//! It also holds `O_NONBLOCK`,
 //! and tells whether anyone still has the queue open.
 
 pub(crate) mod file;
 pub(crate) mod notify;
+
+use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::fd::Stat;
 use sedge_pal::file::fcntl::Control;
@@ -24,7 +27,7 @@ use crate::base::owners::Owners;
 use crate::base::prelude::*;
 pub(crate) use crate::base::schema::OpenQueue as MessageQueue;
 use crate::base::schema::{PosixQueue as Queue, QueueNames as Names};
-use crate::objects::store::{CONFLICT, Stored, retry, with_restart};
+use crate::objects::store::{CONFLICT, Stored, discard, retry, with_restart};
 use crate::process::Task;
 use crate::vfs::File;
 
@@ -133,6 +136,9 @@ impl Queue {
 fn show_level(task: &Task, mut queue: Stored<Queue>, fifo: &HostFd) -> Result<()> {
     /// A guest can do anything to the FIFO.
     const MOST_STEPS: usize = 64;
+    if task.registry().has_polled_queues.load(SeqCst) == 0 {
+        return Ok(());
+    }
     for _ in 0..MOST_STEPS {
         let has_adjusted = pal::ipc::adjust_gauge(fifo, queue.level())?;
         match queue.is_current(task)? {
@@ -197,6 +203,8 @@ pub(super) fn restore(task: &Task) -> Result<()> {
     let names = Names::read(task)?;
     for &id in names.ids.values().chain(&names.removed) {
         let Ok(mut queue) = Stored::<Queue>::open(task, state_name(id)) else { continue };
+        // It may be in an epoll list.
+        task.registry().has_polled_queues.store(1, SeqCst);
         queue.receivers.clear();
         queue.registration.iter_mut().for_each(|it| it.process.follow_restore(task));
         queue.commit(task)?;
@@ -281,7 +289,7 @@ fn create(
         names.commit(task).map(|()| (id, fifo))
     };
     make().inspect_err(|_| {
-        task.rundir().remove(state_name(id).as_bytes());
+        discard(task, state_name(id));
         task.rundir().remove(&fifo_name(id));
     })
 }
@@ -353,7 +361,7 @@ fn mq_timedsend(
         let is_first = queue.messages.len() == queue.receivers.len();
         let registration = queue.registration.take_if(|_| is_first).filter(|it| it.stands(&file));
         let at = queue.messages.partition_point(|&(other, _)| other >= priority);
-        queue.messages.insert(at, (priority, text.clone()));
+        queue.messages.insert(at, (priority, text.clone().into()));
         queue.commit(task).map(|()| (queue, registration))
     })?;
     let level = show_level(task, queue, &file.host);
