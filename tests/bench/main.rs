@@ -30,9 +30,12 @@ const SEDGE: &str = "sedge";
 struct Options {
     /// Run the rows whose names contain one of these
     filters: Vec<String>,
-    /// Samples for each row and runner
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Take at least this many samples of each row
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Go on up to this many while a row's interval holds its target
+    #[arg(long, value_name = "ROUNDS", default_value_t = 41, value_parser = clap::value_parser!(u32).range(..=999))]
+    most_rounds: u32,
     /// Let the peers, which are slow, take part in only this many rounds
     #[arg(long, value_name = "ROUNDS", value_parser = clap::value_parser!(u32).range(1..))]
     peer_rounds: Option<u32>,
@@ -75,14 +78,22 @@ fn take_rounds(
     };
     let mut results: Vec<Result<Vec<Round>>> = runners.iter().map(|_| Ok(Vec::new())).collect();
     let peer_rounds = options.peer_rounds.unwrap_or(options.rounds) as usize;
-    for round in 0..options.rounds as usize {
-        let has_peers = round < peer_rounds && !row.work.excludes_peers();
+    let is_decided = |results: &[Result<Vec<Round>>]| {
+        let native = results[0].as_deref().unwrap_or_default();
+        score(row, SEDGE, &results[1], native).score.is_none_or(|it| it.decides(row.target.limit()))
+    };
+    // Round 0 warms each runner up, and is dropped.
+    for round in 0..=options.rounds.max(options.most_rounds) as usize {
+        if round > options.rounds as usize && is_decided(&results) {
+            break;
+        }
+        let has_peers = round <= peer_rounds && !row.work.excludes_peers();
         let taking_part = if has_peers { runners.len() } else { 2 };
         // Each round starts with another runner, so that none always finds the caches cold.
         for index in (0..taking_part).map(|turn| (turn + round) % taking_part) {
             let Ok(taken) = &mut results[index] else { continue };
             match take(&runners[index].1) {
-                Ok(sample) => taken.push(sample),
+                Ok(sample) => taken.extend((round > 0).then_some(sample)),
                 Err(error) => results[index] = Err(error),
             }
         }
@@ -135,7 +146,6 @@ fn describe_machine(options: &Options) -> Result<Report> {
         cpus: std::thread::available_parallelism()?.get(),
         kernel: fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().to_owned(),
         pinned_to: options.pin,
-        rounds: options.rounds,
         rows: Vec::new(),
     })
 }
@@ -188,10 +198,7 @@ fn main() -> Result<ExitCode> {
         let opened = fs::OpenOptions::new().append(true).create(true).open(path);
         opened.with_context(|| format!("cannot write {path:?}"))?;
     }
-    println!(
-        "{}, {} CPUs, Linux {}, {} rounds",
-        report.cpu, report.cpus, report.kernel, report.rounds
-    );
+    println!("{}, {} CPUs, Linux {}", report.cpu, report.cpus, report.kernel);
     print!("{}", Heading(&runners[1..].iter().map(|(name, _)| *name).collect::<Vec<_>>()));
     for row in &rows {
         let result = measure(row, &runners, &options);

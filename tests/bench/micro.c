@@ -1,11 +1,14 @@
-// micro WORK [heap=MIB] [fds=N] [maps=N] [threads=N]
+// micro WORK [heap=MIB] [fds=N] [maps=N] [threads=N] [size=N] [path=PATH] [cd=PATH] [warm=SECONDS]
 // Repeats one operation, checks each result, and prints the nanoseconds that one takes.
-// The options first load the process with dirty memory, open files, mappings or idle threads.
+// The options first load the process with dirty memory, open files, mappings or idle threads. Some work
+// takes a size or a path. It is repeated untimed for as long as `warm` says.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <mqueue.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -15,7 +18,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
 #include <sys/resource.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -33,6 +39,8 @@
 static char *true_argv[] = {"/bin/true", NULL};
 // Work that has something to set up restarts the clock afterwards.
 static double started;
+static const char *path = DEEP_FILE;
+static long size, warm;
 
 static double now(void) {
     struct timespec time;
@@ -130,7 +138,84 @@ static void do_sendto(long count) {
 
 static void do_stat(long count) {
     struct stat status;
-    REPEAT(count) CHECK(stat(DEEP_FILE, &status) == 0 && status.st_size == PAGE);
+    REPEAT(count) CHECK(stat(path, &status) == 0 && status.st_size == PAGE);
+}
+
+static void do_missing(long count) {
+    struct stat status;
+    REPEAT(count) CHECK(stat(path, &status) == -1 && errno == ENOENT);
+}
+
+static void do_cat(long count) {
+    static char text[16 * PAGE];
+    REPEAT(count) {
+        int fd = open(path, O_RDONLY);
+        long total = 0, len;
+        while ((len = read(fd, text, sizeof text)) > 0) total += len;
+        CHECK(len == 0 && total > 0 && close(fd) == 0);
+    }
+}
+
+// It makes its own file, which may so be an encrypted one. Closing that is not timed.
+static void use_new_file(long count, int appends) {
+    char page[PAGE];
+    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_APPEND, 0600);
+    CHECK(write(fd, memset(page, 'x', PAGE), PAGE) == PAGE && unlink(path) == 0);
+    started = now();
+    REPEAT(count) {
+        page[PAGE - 1] = 0;
+        CHECK(appends ? write(fd, page, 100) == 100 : pread(fd, page, PAGE, 0) == PAGE && page[PAGE - 1] == 'x');
+    }
+    double finished = now();
+    CHECK(close(fd) == 0);
+    started += now() - finished;
+}
+
+static void do_reread(long count) { use_new_file(count, 0); }
+
+static void do_append(long count) { use_new_file(count, 1); }
+
+static void do_msg(long count) {
+    struct { long kind; char text[64]; } message = {1, ""};
+    int queue = msgget(IPC_PRIVATE, 0600);
+    REPEAT(size) CHECK(msgsnd(queue, &message, 64, 0) == 0);
+    REPEAT(count) CHECK(msgsnd(queue, &message, 64, 0) == 0 && msgrcv(queue, &message, 64, 0, 0) == 64);
+    CHECK(msgctl(queue, IPC_RMID, NULL) == 0);
+}
+
+static void do_sem(long count) {
+    int set = semget(IPC_PRIVATE, size ?: 1, 0600);
+    REPEAT(count) CHECK(semop(set, &(struct sembuf){0, done % 2 ? -1 : 1, 0}, 1) == 0);
+    CHECK(semctl(set, 0, IPC_RMID) == 0);
+}
+
+static void do_shm(long count) {
+    int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+    REPEAT(count) CHECK(shmdt(shmat(segment, NULL, 0)) == 0);
+    CHECK(shmctl(segment, IPC_RMID, NULL) == 0);
+}
+
+static void do_mq(long count) {
+    char text[64] = "";
+    mqd_t queue = mq_open("/sedge-micro", O_RDWR | O_CREAT, 0600, &(struct mq_attr){.mq_maxmsg = 10, .mq_msgsize = 64});
+    CHECK(mq_unlink("/sedge-micro") == 0);
+    REPEAT(count) CHECK(mq_send(queue, text, 64, 0) == 0 && mq_receive(queue, text, 64, NULL) == 64);
+    CHECK(mq_close(queue) == 0);
+}
+
+// It passes an open file, or with `size` a socket.
+static void do_pass(long count) {
+    int ends[2], fd = size ? socket(AF_INET, SOCK_STREAM, 0) : open(path, O_RDONLY);
+    union { struct cmsghdr head; char room[CMSG_SPACE(sizeof fd)]; } control = {
+        .head = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof control};
+    int *passed = (int *)CMSG_DATA(&control.head);
+    CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+    REPEAT(count) {
+        *passed = fd;
+        CHECK(sendmsg(ends[0], &message, 0) == 0 && recvmsg(ends[1], &message, 0) == 0 && close(*passed) == 0);
+    }
+    CHECK(close(ends[0]) == 0 && close(ends[1]) == 0 && close(fd) == 0);
 }
 
 static void do_open(long count) { REPEAT(count) CHECK(close(open(DEEP_FILE, O_RDONLY)) == 0); }
@@ -243,6 +328,11 @@ static const struct {
     {"thread", do_thread},   {"fork", do_fork},
     {"exec", do_exec},       {"spawn", do_spawn},
     {"chmod", do_chmod},     {"connect", do_connect},
+    {"missing", do_missing}, {"cat", do_cat},
+    {"reread", do_reread},   {"append", do_append},
+    {"msg", do_msg},         {"sem", do_sem},
+    {"shm", do_shm},         {"mq", do_mq},
+    {"pass", do_pass},
 };
 
 static void *idle(void *running) {
@@ -273,13 +363,18 @@ static void load(const char *option) {
         REPEAT(count) CHECK(pthread_create(&thread, &small, idle, &running) == 0);
         // A thread that is still starting can take a signal that is meant for this one.
         REPEAT(count) CHECK(sem_wait(&running) == 0);
-    } else {
+    } else if (!strncmp(option, "path=", 5)) {
+        path = option + 5;
+    } else if (!strncmp(option, "cd=", 3)) {
+        CHECK(chdir(option + 3) == 0);
+    } else if (sscanf(option, "size=%ld", &size) != 1 && sscanf(option, "warm=%ld", &warm) != 1) {
         errx(2, "unknown option %s", option);
     }
 }
 
 // Doubles the count until one batch lasts 0.1 s. The shorter batches are the warm-up.
 static double measure(void (*run)(long)) {
+    for (double until = now() + warm * 1e9; now() < until;) run(1000);
     for (long count = 4;; count *= 2) {
         started = now();
         run(count);
@@ -292,5 +387,5 @@ int main(int argc, char **argv) {
     for (int i = 2; i < argc; i++) load(argv[i]);
     for (size_t i = 0; argc > 1 && i < sizeof works / sizeof *works; i++)
         if (!strcmp(argv[1], works[i].name)) return printf("%f\n", measure(works[i].run)) < 0;
-    errx(2, "usage: micro WORK [heap=MIB] [fds=N] [maps=N] [threads=N]");
+    errx(2, "usage: micro WORK [OPTION=VALUE]...");
 }

@@ -12,7 +12,7 @@ fn find(program: &str) -> Option<PathBuf> {
 /// Each installed peer, set to show the host's files and network and to stay in its directory.
 pub fn installed() -> Vec<(&'static str, Runner)> {
     let wrappers = [
-        ("runsc", "--rootless --network=host do"),
+        ("runsc", "--root runsc --platform=systrap --rootless --network=host do"),
         ("proot", "-r / -w ."),
         ("bwrap", "--bind / / --dev /dev --proc /proc --unshare-pid --die-with-parent"),
     ];
@@ -25,4 +25,14 @@ pub fn installed() -> Vec<(&'static str, Runner)> {
     }
     peers.extend(find("gramine-direct").map(|_| ("gramine", Runner::Gramine)));
     peers
+}
+
+/// With the mounts of `bench.manifest`, and no network.
+pub fn bubblewrap_like_the_manifest() -> Runner {
+    let system =
+        ["/bin", "/etc", "/lib", "/lib64", "/usr"].map(|it| format!("--ro-bind {it} {it}"));
+    let rest = "--bind . /app --chdir /app --tmpfs /tmp --dev /dev --proc /proc";
+    let line =
+        format!("/usr/bin/bwrap --unshare-all --die-with-parent {} {rest}", system.join(" "));
+    Runner::Behind(line.split(' ').map(str::to_owned).collect())
 }

@@ -12,7 +12,6 @@ pub struct Report {
     pub cpus: usize,
     pub kernel: String,
     pub pinned_to: Option<usize>,
-    pub rounds: u32,
     pub rows: Vec<RowResult>,
 }
 
@@ -35,6 +34,8 @@ pub struct RunnerResult {
     pub error: Option<String>,
 }
 
+/// A median, and the interval that holds the true one with a confidence of 95%, or of all that so few
+/// values allow.
 #[derive(Clone, Copy, Serialize)]
 pub struct Spread {
     pub least: f64,
@@ -46,10 +47,27 @@ impl Spread {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<f64> = values.into_iter().collect();
         values.sort_by(f64::total_cmp);
-        let (least, most) = (*values.first()?, *values.last()?);
-        let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
-        Some(Self { least, median, most })
+        let (last, outside) = (values.len().checked_sub(1)?, outside_the_interval(values.len()));
+        let median = f64::midpoint(values[last / 2], values[values.len() / 2]);
+        Some(Self { least: values[outside], median, most: values[last - outside] })
     }
+
+    /// Whether the interval lies on one side of `limit`.
+    pub fn decides(self, limit: f64) -> bool {
+        self.most <= limit || self.least > limit
+    }
+}
+
+/// How many of `count` sorted values to leave out at each end. Each lies below the true median by an
+/// even chance, whatever their distribution.
+fn outside_the_interval(count: usize) -> usize {
+    let (mut exactly, mut at_most) = (0.5_f64.powi(count as i32), 0.0);
+    let is_unlikely = |&below: &usize| {
+        at_most += exactly;
+        exactly *= (count - below) as f64 / (below + 1) as f64;
+        at_most <= 0.025
+    };
+    (0..count / 2).take_while(is_unlikely).last().unwrap_or(0)
 }
 
 impl Target {
@@ -84,8 +102,8 @@ impl RowResult {
         let sedge = self.runners.iter().find(|runner| runner.name == crate::SEDGE);
         match sedge.and_then(|sedge| sedge.score) {
             None => "",
+            Some(score) if !score.decides(self.target.limit()) => "unclear",
             Some(score) if score.median <= self.target.limit() => "met",
-            Some(score) if score.least <= self.target.limit() => "unclear",
             Some(_) => "missed",
         }
     }
@@ -161,8 +179,10 @@ mod tests {
     }
 
     #[test]
-    fn only_the_median_meets_a_target() {
-        assert_eq!(verdict(&[9.0, 1.0, 1.5]), "met");
+    fn only_an_interval_on_one_side_of_the_target_decides() {
+        assert_eq!(verdict(&[1.4, 1.0, 1.5]), "met");
+        assert_eq!(verdict(&[&[1.0; 8][..], &[9.0]].concat()), "met");
+        assert_eq!([6, 9, 17, 40].map(outside_the_interval), [0, 1, 4, 13]);
         assert_eq!(verdict(&[1.0, 2.2]), "unclear");
         assert_eq!(verdict(&[1.6, 1.7]), "missed");
         assert_eq!(verdict(&[]), "");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::work::{Load, Mounts, Program, Work};
+use crate::work::{Load, Mounts, NOTHING, Program, Work};
 
 pub struct Row {
     pub name: &'static str,
@@ -47,20 +47,20 @@ fn wall(name: &'static str, key: &'static str) -> Row {
 }
 
 const PYTHON_START: Program =
-    Program { setup: "", argv: &["/usr/bin/python3", "-c", "pass"], runs: 20, prints: "" };
+    Program { argv: &["/usr/bin/python3", "-c", "pass"], runs: 20, ..NOTHING };
 
 const BASH_LOOP: Program = Program {
-    setup: "",
     argv: &["/bin/bash", "-ec", "for n in {1..200}; do /bin/true; done; echo $n"],
     runs: 2,
     prints: "200\n",
+    ..NOTHING
 };
 
 const SQLITE: Program = Program {
-    setup: "",
     argv: &["/usr/bin/sqlite3", "-batch", "-bail", "example.db", ".read commits.sql"],
     runs: 2,
     prints: "3000|9004500500\nok\n",
+    ..NOTHING
 };
 
 const MAKE: Program = Program {
@@ -68,11 +68,13 @@ const MAKE: Program = Program {
     argv: &["/usr/bin/make", "--always-make", "--old-file=build", "-j2", "check"],
     runs: 2,
     prints: "the parts are linked\n",
+    ..NOTHING
 };
 
 /// 50,000 files in 500 directories, dated well before the index. The runners see different owners,
 /// for which git would read every file again whenever another runner had written the index.
 const TREE: &str = "git init -q tree; cd tree; git config core.checkStat minimal
+    git config core.trustCtime false
     for dir in {1..500}; do mkdir $dir; touch -d 2020-01-01 $dir/{1..100}; done
     git add .; git -c user.name=x -c user.email=x@example.invalid commit -qm tree; touch new";
 
@@ -81,6 +83,7 @@ const GIT_STATUS: Program = Program {
     argv: &["/usr/bin/git", "-C", "tree", "status", "--short"],
     runs: 2,
     prints: "?? new\n",
+    ..NOTHING
 };
 
 const FIND: Program = Program {
@@ -99,6 +102,49 @@ const FIND: Program = Program {
     ],
     runs: 2,
     prints: "tree/new\n",
+    ..NOTHING
+};
+
+const IMPORTS: Program = Program {
+    setup: "python3 -m pip install --quiet --target packages numpy==2.2.6 pandas==2.3.3",
+    argv: &[
+        "/usr/bin/python3",
+        "-BIc",
+        "import sys; sys.path.insert(0, 'packages'); import pandas; print(pandas.Series([1, 2]).sum())",
+    ],
+    runs: 1,
+    prints: "3\n",
+    mounts: Mounts::Image("packages"),
+};
+
+const PIP_INSTALL: Program = Program {
+    setup: "python3 -m pip download --quiet --dest wheels flask==3.1.0 requests==2.32.3",
+    argv: &[
+        "/bin/sh",
+        "-ec",
+        "python3 -m pip install -q --no-index --no-cache-dir -f wheels --target site flask requests
+        ls -d site/flask; rm -r site",
+    ],
+    runs: 1,
+    prints: "site/flask\n",
+    ..NOTHING
+};
+
+/// With the toolchain that builds Sedge, copied to where its user can read it.
+const CARGO_BUILD: Program = Program {
+    setup: r#"toolchain/bin/cargo new -q --vcs none app
+        for n in {1..8}; do
+            toolchain/bin/cargo new -q --vcs none --lib app/part$n
+            echo "part$n.path = 'part$n'" >>app/Cargo.toml
+        done"#,
+    argv: &[
+        "/bin/sh",
+        "-ec",
+        "export PATH=$PWD/toolchain/bin:$PATH CARGO_HOME=$PWD/home; cd app; cargo run -q; rm -r target",
+    ],
+    runs: 1,
+    prints: "Hello, world!\n",
+    ..NOTHING
 };
 
 const REDIS_GET: Load = Load {
@@ -134,37 +180,76 @@ const PGBENCH: Load = Load {
 
 pub fn all() -> Vec<Row> {
     let among_mounts = |count| Work::Micro("stat", Mounts::Extra(count));
+    let in_image = |program| Program { mounts: Mounts::Image("tree"), ..program };
     let mut rows = vec![
         micro("getppid", 0.4, "getppid"),
         micro("sigprocmask", 0.4, "sigprocmask"),
         micro("signal to oneself", 0.4, "signal"),
-        micro("clock_gettime", 1.1, "clock_gettime"),
-        micro("pread, 4 KiB", 1.4, "pread"),
+        // gVisor's is slow in its first two seconds.
+        micro("clock_gettime", 1.1, "clock_gettime warm=3"),
+        micro("pread, 4 KiB", 1.2, "pread"),
         micro("pread, two threads and fds", 1.4, "pread-pair"),
         micro("sendto, loopback", 1.4, "sendto"),
-        micro("stat", 1.5, "stat"),
+        micro("stat", 1.2, "stat"),
+        micro("stat, through a link", 1.6, "stat path=deep/b/c/d/link"),
+        micro("stat, through ..", 1.6, "stat cd=deep/b/c path=../c/d/../d/file"),
+        micro("stat, through ../..", 1.6, "stat cd=deep/b/c path=../../b/c/d/file"),
         row("stat, immutable = true", 0.3, Work::Micro("stat", Mounts::Immutable)),
-        micro("open, close", 1.5, "open"),
+        micro("open, close", 1.25, "open"),
         micro("chmod", 1.5, "chmod"),
         micro("connect, Unix", 1.5, "connect"),
         micro("pipe ping-pong", 1.15, "pipe"),
         micro("futex ping-pong", 1.15, "futex"),
         micro("mmap, touch, munmap", 1.15, "mmap"),
         micro("thread create, join", 1.3, "thread"),
-        micro("fork, wait", 1.4, "fork"),
+        micro("fork, wait", 1.35, "fork"),
         micro("fork, wait, 1 GiB dirty", 1.1, "fork heap=1024"),
-        micro("fork, exec", 1.4, "exec"),
-        row("python3 -c pass", 1.3, Work::Program("python", PYTHON_START)),
+        micro("fork, exec", 1.2, "exec"),
+        micro("posix_spawn", 1.2, "spawn"),
+        row("python3 -c pass", 1.2, Work::Program("python", PYTHON_START)),
         wall("the wall", "net = 'host'"),
         wall("the wall, net = \"none\"", "net = 'none'"),
-        row("bash, 200 commands", 1.4, Work::Program("bash", BASH_LOOP)),
-        row("sqlite inserts", 1.07, Work::Program("sqlite", SQLITE)),
-        row("make -j2", 1.2, Work::Program("make", MAKE)),
-        row("git status, 50,000 files", 1.2, Work::Program("git", GIT_STATUS)),
+        row("start, against bwrap", 1.0, Work::StartOrBubblewrap),
+        row("bash, 200 commands", 1.25, Work::Program("bash", BASH_LOOP)),
+        row("sqlite inserts", 1.1, Work::Program("sqlite", SQLITE)),
+        row("make -j2", 1.1, Work::Program("make", MAKE)),
+        row("git status, 50,000 files", 1.1, Work::Program("git", GIT_STATUS)),
         row("find, 50,000 files", 1.2, Work::Program("git", FIND)),
+        row("pip install", 1.1, Work::Program("python", PIP_INSTALL)),
+        row("cargo build", 1.1, Work::Program("", CARGO_BUILD)),
+        row("image: stat", 0.3, Work::Micro("stat", Mounts::Image("deep"))),
+        row(
+            "image: a missing name",
+            0.3,
+            Work::Micro("missing path=deep/b/c/d/none", Mounts::Image("deep")),
+        ),
+        row("image: git status", 0.7, Work::Program("git", in_image(GIT_STATUS))),
+        row("image: find", 0.7, Work::Program("git", in_image(FIND))),
+        row("image: numpy and pandas", 1.0, Work::Program("python", IMPORTS)),
+        micro("/proc/self/stat", 2.0, "cat path=/proc/self/stat maps=6000 threads=100"),
+        micro("/proc/self/statm", 2.0, "cat path=/proc/self/statm maps=6000 threads=100"),
+        micro("/proc/self/status", 2.0, "cat path=/proc/self/status maps=6000 threads=100"),
+        micro("/proc/self/smaps", 2.0, "cat path=/proc/self/smaps maps=2000"),
+        micro("System V queue", 2.0, "msg"),
+        micro("System V queue, 100 queued", 2.0, "msg size=100"),
+        micro("System V semaphore", 2.0, "sem"),
+        micro("System V semaphore, one of 100", 2.0, "sem size=100"),
+        micro("POSIX queue", 2.0, "mq"),
+        micro("passing a file", 2.0, "pass"),
+        micro("passing a socket", 2.0, "pass size=1"),
+        row(
+            "encrypted: rereading 4 KiB",
+            3.0,
+            Work::Micro("reread path=secret/file", Mounts::Encrypted),
+        ),
+        row(
+            "encrypted: appending 100 bytes",
+            10.0,
+            Work::Micro("append path=secret/file", Mounts::Encrypted),
+        ),
         row("redis GET", 1.07, Work::Server(REDIS_GET)),
         row("redis SET", 1.07, Work::Server(REDIS_SET)),
-        row("nginx, static file", 1.07, Work::Server(NGINX)),
+        row("nginx, static file", 1.1, Work::Server(NGINX)),
         row("pgbench", 1.07, Work::Server(PGBENCH)),
         row("pytorch, per step", 1.03, Work::Training),
         row("trace, against strace -f", 0.1, Work::Traced("sqlite", SQLITE)),

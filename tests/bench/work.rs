@@ -8,12 +8,14 @@ use toml::{Table, Value};
 pub enum Work {
     /// `micro.c` with these arguments.
     Micro(&'static str, Mounts),
-    /// A whole command, start-up included, in a copy of the named example.
+    /// A whole command, start-up included, in a copy of the named example, or else beside a Rust toolchain.
     Program(&'static str, Program),
     /// The same while it is traced to a file: by Sedge, or natively by `strace -f`.
     Traced(&'static str, Program),
     /// The start and end of a program that does nothing, with this key under `sedge.`.
     Start(&'static str),
+    /// The same with no network, where the native one starts under `bwrap --unshare-all`.
+    StartOrBubblewrap,
     Server(Load),
     Training,
     /// A kernel on the GPU.
@@ -35,6 +37,10 @@ pub enum Mounts {
     Plain,
     Immutable,
     Extra(u32),
+    /// At `secret`.
+    Encrypted,
+    /// This directory is an image, of the same files.
+    Image(&'static str),
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +52,7 @@ pub struct Program {
     pub runs: u32,
     /// How its output must end.
     pub prints: &'static str,
+    pub mounts: Mounts,
 }
 
 /// Scripts for the host, which find the server's port in `$port`.
@@ -73,9 +80,11 @@ impl From<f64> for Sample {
     }
 }
 
-const NOTHING: Program = Program { setup: "", argv: &["/bin/true"], runs: 40, prints: "" };
+pub const NOTHING: Program =
+    Program { setup: "", argv: &["/bin/true"], runs: 40, prints: "", mounts: Mounts::Plain };
 
-const MICRO_FILES: &str = "mkdir -p deep/b/c/d; printf 'x%.0s' {1..4096} >deep/b/c/d/file";
+const MICRO_FILES: &str = "mkdir -p deep/b/c/d secret; printf 'x%.0s' {1..4096} >deep/b/c/d/file
+    ln -s file deep/b/c/d/link";
 
 impl Work {
     /// Whether this work needs something that only Sedge has, so that peers sit it out.
@@ -90,7 +99,12 @@ impl Work {
                 | Self::Enter
                 | Self::Launch
                 | Self::Traffic(_)
-                | Self::Micro(_, Mounts::Immutable | Mounts::Extra(_))
+                | Self::Micro(
+                    _,
+                    Mounts::Immutable | Mounts::Extra(_) | Mounts::Encrypted | Mounts::Image(_)
+                )
+                | Self::Program(_, Program { mounts: Mounts::Image(_), .. })
+                | Self::StartOrBubblewrap
         )
     }
 
@@ -105,9 +119,10 @@ impl Work {
                 Ok(stage)
             }
             Self::Program(example, program) | Self::Traced(example, program) => {
-                let stage = Stage::of(example)?;
+                let stage =
+                    if example.is_empty() { with_toolchain()? } else { Stage::of(example)? };
                 stage.shell(program.setup)?;
-                write_manifest(&stage, program.argv[0], Mounts::Plain)?;
+                write_manifest(&stage, program.argv[0], program.mounts)?;
                 Ok(stage)
             }
             Self::Start(key) => {
@@ -115,6 +130,7 @@ impl Work {
                 write_manifest(&stage, NOTHING.argv[0], Mounts::Plain)?;
                 with_key(stage, key)
             }
+            Self::StartOrBubblewrap => Self::Start("net = 'none'").prepare(),
             Self::Launch => {
                 let stage = Stage::empty()?;
                 stage.compile("cuda", include_str!("../programs/cuda.c"))?;
@@ -139,7 +155,10 @@ impl Work {
             Self::Launch => self_timed(runner, stage, "launch"),
             Self::Program(_, program) => time(runner, stage, program),
             Self::Traced(_, program) => traced(runner, stage, program),
-            Self::Start(_) => time(runner, stage, &NOTHING),
+            Self::StartOrBubblewrap if *runner == Runner::Native => {
+                time(&crate::peers::bubblewrap_like_the_manifest(), stage, &NOTHING)
+            }
+            Self::Start(_) | Self::StartOrBubblewrap => time(runner, stage, &NOTHING),
             Self::Server(load) => serve(runner, load),
             Self::Restore(load) => crate::warm::time(runner, stage, load),
             Self::Copies(count) => crate::warm::memory(runner, stage, *count),
@@ -171,8 +190,41 @@ fn write_manifest(stage: &Stage, entrypoint: &str, mounts: Mounts) -> Result<()>
         Mounts::Plain => {}
         Mounts::Immutable => mount("/app/deep".to_owned(), Some("immutable")),
         Mounts::Extra(count) => (0..count).for_each(|n| mount(format!("/extra{n}"), None)),
+        Mounts::Encrypted => {
+            list.push(
+                toml::toml! { type = "encrypted"  path = "/app/secret"  uri = "file:secret" }
+                    .into(),
+            );
+            let keys = toml::toml! { default = "000102030405060708090a0b0c0d0e0f" };
+            manifest["fs"]
+                .as_table_mut()
+                .context("fs is no table")?
+                .insert("insecure__keys".into(), keys.into());
+        }
+        Mounts::Image(directory) => {
+            stage.shell(&format!(
+                "umoci init --layout image; umoci new --image image:it
+                umoci insert --rootless --image image:it {directory} /"
+            ))?;
+            let path = format!("/app/{directory}");
+            list.push(toml::toml! { type = "image"  path = path  uri = "oci:image:it" }.into());
+        }
     }
     stage.write("bench.manifest", &manifest.to_string()).map(drop)
+}
+
+/// A stage with a copy of the Rust toolchain that is in use, whose own place its user may not reach.
+fn with_toolchain() -> Result<Stage> {
+    let (stage, mut copy) = (Stage::empty()?, std::process::Command::new("sh"));
+    copy.args([
+        "-ec",
+        r#"from=$(rustc --print sysroot); mkdir "$0"; cp -r "$from/bin" "$from/lib" "$0""#,
+    ]);
+    ensure!(
+        copy.arg(stage.dir().join("toolchain")).status()?.success(),
+        "cannot copy the toolchain"
+    );
+    Ok(stage)
 }
 
 /// Adds a key under `sedge.` to `bench.manifest`.
