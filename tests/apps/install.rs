@@ -40,6 +40,6 @@ fn install(source: impl Fn(&mut Command) -> &mut Command) -> Result<()> {
     ensure!(job.finish(BUILD_TIME)?.status.success(), "cargo install failed{}", job.last_words());
 
     let installed = std::fs::read_dir(root.path().join("bin"))?.count();
-    ensure!(installed == 2, "{installed} binaries were installed");
+    ensure!(installed == 3, "{installed} binaries were installed");
     crate::cases::hello(&Runner::sedge(root.path().join("bin/sedge")))
 }

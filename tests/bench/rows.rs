@@ -105,8 +105,10 @@ const FIND: Program = Program {
     ..NOTHING
 };
 
+/// An image rounds times to seconds, which would make compiled modules stale.
 const IMPORTS: Program = Program {
-    setup: "python3 -m pip install --quiet --target packages numpy==2.2.6 pandas==2.3.3",
+    setup: "python3 -m pip install --quiet --no-compile --target packages numpy==2.2.6 pandas==2.3.3
+        find packages -exec touch -d 2020-01-01 {} +; python3 -m compileall -qx /tests/ packages",
     argv: &[
         "/usr/bin/python3",
         "-BIc",
@@ -144,6 +146,19 @@ const CARGO_BUILD: Program = Program {
     ],
     runs: 1,
     prints: "Hello, world!\n",
+    ..NOTHING
+};
+
+/// It names the processes, since natively there are all the host's besides.
+const PS: Program = Program {
+    argv: &[
+        "/bin/bash",
+        "-ec",
+        "for n in {1..50}; do sleep 60 & all+=$!,; done
+        for n in {1..100}; do ps uq ${all%,}; done | wc -l; kill ${all//,/ }",
+    ],
+    runs: 1,
+    prints: "5100\n",
     ..NOTHING
 };
 
@@ -230,6 +245,7 @@ pub fn all() -> Vec<Row> {
         micro("/proc/self/statm", 2.0, "cat path=/proc/self/statm maps=6000 threads=100"),
         micro("/proc/self/status", 2.0, "cat path=/proc/self/status maps=6000 threads=100"),
         micro("/proc/self/smaps", 2.0, "cat path=/proc/self/smaps maps=2000"),
+        row("ps, 50 processes", 1.5, Work::Program("bash", PS)),
         micro("System V queue", 2.0, "msg"),
         micro("System V queue, 100 queued", 2.0, "msg size=100"),
         micro("System V semaphore", 2.0, "sem"),

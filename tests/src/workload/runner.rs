@@ -76,6 +76,7 @@ impl Runner {
             Self::Sedge { binary, patch, options } => {
                 let mut command = unprivileged(binary);
                 command.env("TERM", TERM).envs((!patch).then_some(("SEDGE_NO_PATCH", "1")));
+                command.env("SEDGE_IMAGE_CACHE", stage.tmp().join("images"));
                 command.args(std::env::var(WITHOUT).map(|layers| crate::without(&[&layers])));
                 command.arg("run").args(options).arg(format!("{name}.manifest"));
                 command
