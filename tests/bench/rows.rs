@@ -107,7 +107,8 @@ const FIND: Program = Program {
 
 /// An image rounds times to seconds, which would make compiled modules stale.
 const IMPORTS: Program = Program {
-    setup: "python3 -m pip install --quiet --no-compile --target packages numpy==2.2.6 pandas==2.3.3
+    setup:
+        "python3 -m pip install --quiet --no-compile --target packages numpy==2.2.6 pandas==2.3.3
         find packages -exec touch -d 2020-01-01 {} +; python3 -m compileall -qx /tests/ packages",
     argv: &[
         "/usr/bin/python3",

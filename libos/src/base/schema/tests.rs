@@ -165,7 +165,7 @@ impl<'de> de::Deserializer<'de> for &mut Tracer {
     }
 
     serde::forward_to_deserialize_any! {
-        i128 u128 f32 f64 char str bytes byte_buf unit_struct identifier ignored_any
+        i128 u128 f32 f64 char str bytes unit_struct identifier ignored_any
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
@@ -189,6 +189,11 @@ impl<'de> de::Deserializer<'de> for &mut Tracer {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
         let made = self.parts((1, &[]), |parts| visitor.visit_seq(parts));
         self.shaped(["[", "]"], made)
+    }
+
+    /// Postcard stores bytes as it stores a list of them.
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
+        self.deserialize_seq(visitor)
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Made<V::Value> {
