@@ -97,8 +97,10 @@ fn every_key_is_read() {
             millicpus: Some(1500),
             overlay_size: Some(3 << 30),
         },
+        devices: sedge.devices.clone(),
         ..Sedge::default()
     };
+    assert_eq!(Vec::from_iter(sedge.devices.iter().map(|class| &class.value)), ["rdma"]);
     assert_eq!(sedge, expected);
 }
 
