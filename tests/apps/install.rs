@@ -33,7 +33,7 @@ pub fn from_git() -> Result<()> {
 
 fn install(source: impl Fn(&mut Command) -> &mut Command) -> Result<()> {
     let root = scratch_dir()?;
-    let mut cargo = Command::new("cargo");
+    let mut cargo = sedge_tests::cargo();
     cargo.current_dir(root.path()).args(["install", "--locked", "--root"]).arg(root.path());
     source(&mut cargo);
     let mut job = Job::spawn(cargo)?;

@@ -35,13 +35,25 @@ pub(crate) fn profile_dir() -> Result<PathBuf> {
     Ok(dir.to_owned())
 }
 
+/// Cargo, without the variables that it has set for this program. Some build scripts run again when
+/// those change, and all that depends on them would be built anew.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()));
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
 fn build() -> Result<PathBuf> {
     let dir = profile_dir()?;
     let profile = dir.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
     // Cargo merges features over what it builds. These share the most with `test` and `install`.
     let scope: &[_] =
         if profile == "dev" { &["--workspace", "--test=cli"] } else { &["--package=sedge"] };
-    let status = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()))
+    let status = cargo()
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args(["build", "--quiet", "--bin", "sedge", "--bin", "sedge-image", "--profile"])
         .arg(profile)

@@ -9,7 +9,7 @@ mod seccomp;
 mod unjudged;
 pub mod workload;
 
-pub use binary::{sedge_binary, try_sedge_binary};
+pub use binary::{cargo, sedge_binary, try_sedge_binary};
 pub use container::{can_make_containers, in_container};
 pub use manifest::ManifestBuilder;
 pub use namespaces::{forbid_namespaces, without};
