@@ -49,10 +49,14 @@ impl Guest for Task {
 
     fn trapped(&self, site: GuestAddr) {
         self.log_state().count_trap();
-        let is_last =
-            matches!(pal::cpu::registers().rax as i64, libc::SYS_exit_group | libc::SYS_execve);
-        if self.config().patch_syscalls && !is_last {
-            patch::trapped(self.memory(), site.0);
+        if !self.config().patch_syscalls {
+            return;
+        }
+        let number = pal::cpu::registers().rax as u32;
+        patch::children::note(self.member().record, site.0, number);
+        if !matches!(number.into(), libc::SYS_exit_group | libc::SYS_execve) {
+            let tail = patch::trapped(self.memory(), self.registry(), site.0, number);
+            tail.inspect(|&tail| pal::cpu::resume_at(GuestAddr(tail)));
         }
     }
 

@@ -188,3 +188,35 @@ fn killing_sedge_ends_every_process() {
     // Each guest process holds the pipe, so its end shows that all are gone.
     assert_eq!(std::io::read_to_string(stdout).unwrap(), "");
 }
+
+/// How often the first and the last child trap, as the program `name`. Each prints its number.
+fn traps_of_children(name: &str, command: &str) -> (u32, u32) {
+    let host = Host::new();
+    let manifest = host.manifest("/bin/sh").set_str("loader.log_level", "debug");
+    let script = format!("n=0; while [ $((n += 1)) -le 40 ]; do {command}; done");
+    let output = host.command(&manifest).args(["-c", &script]).output().unwrap();
+    assert!(text(&output.stdout).lines().map(|line| line.parse::<u32>().unwrap()).eq(1..=40));
+    let is_child = |line: &&str| line.contains(&format!(":{name}]")) && !line.starts_with("[P2:");
+    let traps = text(&output.stderr).lines().filter(is_child);
+    let traps =
+        traps.filter_map(|line| line.strip_suffix(" trapped")?.rsplit(' ').next()?.parse().ok());
+    let [first, .., last] = traps.collect::<Vec<u32>>()[..] else { panic!("{output:?}") };
+    (first, last)
+}
+
+#[test]
+fn later_children_find_the_sites_of_earlier_ones_patched() {
+    for (name, command) in [("echo", "/bin/echo $n"), ("sh", "(echo $n)")] {
+        let (first, last) = traps_of_children(name, command);
+        assert!(last * 2 < first, "{name}: {first} traps, and then {last}");
+    }
+}
+
+#[test]
+fn a_path_that_has_ended_in_a_link_is_looked_up_afresh() {
+    let script = "cd /data; mkdir d; touch f; ln -s d l
+        for change in : 'ln -sfn f l' 'rm l' 'mkdir l' 'rmdir l' 'ln -s l l' 'ln -sfn /data/d l'; do
+            $change; [ -d l ] && printf d; [ -f l ] && printf f; printf ,
+        done";
+    assert_eq!(text(&Host::new().shell(script).stdout), "d,f,,d,,,d,");
+}

@@ -7,7 +7,7 @@ use sedge_pal::file::metadata::Statfs;
 use super::host::{HostFs, file_of};
 use crate::base::caller::Caller;
 use crate::base::prelude::*;
-use crate::vfs::{Dentry, FileSystem, Followed, MountInfo};
+use crate::vfs::{Adopter, Dentry, FileSystem, Followed, MountInfo};
 
 pub(crate) struct Tmpfs;
 
@@ -22,6 +22,10 @@ impl FileSystem for Tmpfs {
 
     fn is_transparent(&self) -> bool {
         true
+    }
+
+    fn adopter(&self) -> Option<Adopter> {
+        HostFs.adopter()
     }
 
     fn describe(&self, _: &Dentry) -> Vec<MountInfo> {

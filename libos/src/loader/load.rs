@@ -14,7 +14,7 @@ use super::{Image, Program, stack};
 use crate::base::prelude::*;
 use crate::memory::{
     AddressSpace, Content, Layout, MapFlags, PAGE, Placement, Protection, page_ceiling, page_floor,
-    random_pages,
+    patch, random_pages,
 };
 use crate::process::{Task, limits};
 use crate::vfs::File;
@@ -38,12 +38,12 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
     space.heap = heap..heap;
 
     let entry = bias.wrapping_add(elf.entry);
-    let (interpreter_base, start) = match &image.interpreter {
+    let (interpreter_base, start, loader) = match &image.interpreter {
         Some((Program { file, copy, .. }, elf)) => {
-            map_elf(&mut space, elf, source(task, file, copy), 0)
-                .map(|(bias, _)| (bias, bias.wrapping_add(elf.entry)))?
+            let (bias, extent) = map_elf(&mut space, elf, source(task, file, copy), 0)?;
+            (bias, bias.wrapping_add(elf.entry), Some(extent))
         }
-        None => (0, entry),
+        None => (0, entry, None),
     };
 
     let host = |key| [key, pal::system::auxiliary(key)];
@@ -68,6 +68,9 @@ pub(crate) fn load(task: &Task, image: &Image, program: &File) -> Result<()> {
     ];
     let mut layout = stack::build(&mut space, image, auxiliary)?;
     space.admit(limits::on_memory(task), Placement::ANYWHERE, 0, true)?;
+    if let Some(extent) = loader.filter(|_| task.config().patch_syscalls) {
+        patch::loader::patch(&mut space, task.registry(), extent, start)?;
+    }
     drop(space);
 
     let relocate = |range: Range<u64>| bias.wrapping_add(range.start)..bias.wrapping_add(range.end);

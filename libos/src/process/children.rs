@@ -9,6 +9,7 @@ use super::task::Task;
 use crate::base::abi::signal::sender_field;
 use crate::base::prelude::*;
 use crate::base::registry::Member;
+use crate::memory::patch;
 
 /// The guest pid of a child of this process, or of one that was reaped a moment ago.
 pub(super) fn child_pid(task: &Task, host: HostPid) -> Option<Pid> {
@@ -38,6 +39,7 @@ pub(crate) fn translate(task: &Task, mut info: SigInfo, is_reaped: bool) -> SigI
         info.code = libc::CLD_DUMPED;
     }
     if let Some(member) = member.filter(|_| is_reaped && has_ended(&info)) {
+        patch::children::count(task.memory(), task.registry(), member.record);
         forget(task, &member);
     }
     info

@@ -12,6 +12,7 @@ use sedge_pal::file::metadata::Statx;
 use sedge_pal::file::path::{self, OpenHow};
 
 use super::context::{Context, Place};
+use super::link_hints::LinkHints;
 use super::origin::Origin;
 use crate::base::accessor::Accessor;
 use crate::base::config::MountSpec;
@@ -106,6 +107,10 @@ impl<'a, C: Context> FastLookup<'a, C> {
 
     pub fn origin(&self) -> Origin {
         self.directory.origin().below()
+    }
+
+    pub(super) fn parts(&self) -> (&Place, &'a [u8]) {
+        (&self.directory, self.rest)
     }
 
     /// The status, if the file system has it at hand. A link is not followed.
@@ -217,9 +222,10 @@ fn is_final<T>(answer: &Result<T>) -> bool {
     !matches!(answer, Err(ELOOP | EACCES))
 }
 
-/// What a process has learnt of files in `immutable` mounts.
+/// What a process has learnt of links, and of files in `immutable` mounts.
 #[derive(Default)]
 pub(crate) struct StatCache {
     pub plain: LookupCache<Stat>,
     pub extended: LookupCache<Statx>,
+    pub links: LinkHints,
 }

@@ -42,6 +42,11 @@ pub(crate) trait FileSystem: Any + Sync {
         false
     }
 
+    /// Set if the VFS may have the host open a whole path for reading. It makes a file of the result.
+    fn adopter(&self) -> Option<Adopter> {
+        None
+    }
+
     /// Whether a shared mapping may be of a copy that holds only the pages which were mapped.
     fn maps_copies(&self) -> bool {
         false
@@ -338,6 +343,9 @@ pub(crate) enum Link {
     Jump(Dentry),
 }
 
+/// Takes the host's fd, its origin, the path that led to it, and how that was opened.
+pub(crate) type Adopter = fn(&dyn Caller, HostFd, Origin, &[u8], OpenHow) -> Result<File>;
+
 #[derive(Clone, Copy)]
 pub(crate) struct PathLimits {
     pub how: OpenHow,
@@ -345,6 +353,8 @@ pub(crate) struct PathLimits {
     pub has_mounts: bool,
     /// How many links the walk has followed.
     pub links: u32,
+    /// The host has just declined this very path.
+    pub is_declined: bool,
 }
 
 pub(crate) enum Resolved {

@@ -60,6 +60,7 @@ pub(crate) struct WorkingDirectory {
     /// Whether it is the host's working directory too, for as long as it is current.
     pub(super) is_entered: bool,
     is_below_a_lone_anchor: OnceBool,
+    is_fenced: OnceBool,
 }
 
 impl WorkingDirectory {
@@ -71,6 +72,14 @@ impl WorkingDirectory {
                 .is_ok_and(|it| mounts.is_below_a_lone_anchor(file.origin, it.identity()))
         };
         self.is_below_a_lone_anchor.get_or_init(|| self.dentry.host_file().is_some_and(is_below))
+    }
+
+    /// Whether it is so besides that the host sees `..` cross a mount just where the guest does.
+    pub(super) fn is_fenced(&self, mounts: &Mounts) -> bool {
+        self.is_fenced.get_or_init(|| {
+            self.lies_below_a_lone_anchor(mounts)
+                && self.dentry.host_file().is_some_and(|file| mounts.is_fenced(file))
+        })
     }
 }
 
@@ -88,6 +97,7 @@ impl FsContext {
             changes: self.changes.load(Relaxed),
             is_entered,
             is_below_a_lone_anchor: OnceBool::new(),
+            is_fenced: OnceBool::new(),
         })
     }
 

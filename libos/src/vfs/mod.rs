@@ -12,6 +12,7 @@ mod dentry;
 mod devices;
 mod entries;
 mod fast_lookup;
+mod fast_open;
 mod fd_table;
 mod file;
 mod filesystem;
@@ -20,6 +21,7 @@ mod inode;
 mod kinds;
 mod label;
 mod last_step;
+mod link_hints;
 mod listing;
 mod mounts;
 mod names;
@@ -41,9 +43,9 @@ pub(crate) use self::file::{
     Appearance, Executable, File, FileOperations, Location, Mapper, Operation, Transfer,
 };
 pub(crate) use self::filesystem::{
-    Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MappedFile, MountInfo,
-    Mutability, New, PathLimits, Purpose, Resolved, Step, entries_of, filesystem_named, has,
-    register_filesystems,
+    Adopter, Change, Component, DirEntry, Entry, FileSystem, Followed, Intent, Link, MappedFile,
+    MountInfo, Mutability, New, PathLimits, Purpose, Resolved, Step, entries_of, filesystem_named,
+    has, register_filesystems,
 };
 pub(crate) use self::fs_context::{FsContext, Which, WorkingDirectory};
 pub(crate) use self::inode::{below_root, read_only};

@@ -1,5 +1,7 @@
 //! The mount tree. It is built once, by the first process, and never changes.
 
+use sedge_pal::file::path::{self, OpenHow};
+
 use super::dentry::{Dentry, Handle};
 use super::file::File;
 use super::filesystem;
@@ -206,6 +208,19 @@ impl Mounts {
         let mut anchors = self.anchors.iter().filter(|it| it.dentry.origin().mount == origin.mount);
         origin.mount.is_some()
             && anchors.all(|it| !it.has_children() && it.identity != Some(identity))
+    }
+
+    /// Whether this directory's mount begins where the host's mount of it does.
+    pub(super) fn is_fenced(&self, directory: &File) -> bool {
+        let mount_id =
+            |file: &File| file.host.statx(b"", 0, libc::STATX_MNT_ID).map(|it| it.mount_id);
+        let up = OpenHow { resolve: libc::RESOLVE_NO_XDEV, ..OpenHow::new(libc::O_PATH) };
+        let root =
+            self.anchors.iter().find(|it| it.dentry.origin().mount == directory.origin.mount);
+        root.and_then(|root| root.dentry.host_file()).is_some_and(|root| {
+            path::open_own_at(&root.host, b"..", up).err() == Some(EXDEV)
+                && mount_id(root).is_ok_and(|id| mount_id(directory) == Ok(id))
+        })
     }
 
     /// The anchor in `origin`'s mount that is this host directory.

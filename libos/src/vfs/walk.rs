@@ -16,6 +16,7 @@ use super::busy;
 use super::context::{Context, Place, changed_root};
 use super::dentry::{Dentry, Handle};
 use super::devices::open_device;
+use super::fast_open::{self, Attempt};
 use super::file::File;
 use super::filesystem::{Component, Followed, Intent, Link, PathLimits, Resolved, Step, has};
 use super::last_step::last_step;
@@ -63,8 +64,16 @@ pub(crate) fn open_sparing_programs(
     (directory, path): (Fd, &[u8]),
     how: OpenHow,
 ) -> Result<File> {
+    #[inline(never)]
+    fn walk<C: Context>(walk: Walk<'_, C>, directory: Fd, path: &[u8]) -> Result<File> {
+        walk.open(directory, path)
+    }
+    let is_declined = match fast_open::descend(task, directory, path, how) {
+        Attempt::Done(opened) => return opened,
+        attempt => matches!(attempt, Attempt::Declined),
+    };
     let programs = busy::writes(how).then_some(registry);
-    Walk { programs, ..Walk::new(task, how) }.open(directory, path)
+    walk(Walk { programs, is_declined, ..Walk::new(task, how) }, directory, path)
 }
 
 /// Opens something that has been found already. May sleep.
@@ -145,6 +154,8 @@ struct Walk<'a, C> {
     depth: usize,
     links: u32,
     followed: Vec<Followed>,
+    /// See [`PathLimits::is_declined`].
+    is_declined: bool,
 }
 
 impl<'a, C: Context> Walk<'a, C> {
@@ -162,6 +173,7 @@ impl<'a, C: Context> Walk<'a, C> {
             depth: 0,
             links: 0,
             followed: Vec::new(),
+            is_declined: false,
         }
     }
 
@@ -236,6 +248,12 @@ impl<'a, C: Context> Walk<'a, C> {
             [b'/', ..] if !is_scoped => self.root(),
             _ => Place::start(self.task, directory)?,
         };
+        if path.starts_with(b"../")
+            && self.who.is_none()
+            && let Attempt::Done(opened) = fast_open::climb(self.task, &from, path, self.how)
+        {
+            return opened.map(Found::Opened);
+        }
         self.scope = is_scoped.then(|| from.clone());
         match self.run(from, path) {
             Err(ENOENT)
@@ -314,7 +332,9 @@ impl<'a, C: Context> Walk<'a, C> {
                         // The host's `..` would not stop at a changed root either.
                         let has_mounts =
                             anchor.is_some_and(Anchor::has_children) || self.root.is_some();
-                        let limits = PathLimits { how: self.how, has_mounts, links: self.links };
+                        let (how, links) = (self.how, self.links);
+                        let is_declined = self.is_declined && links == 0;
+                        let limits = PathLimits { how, has_mounts, links, is_declined };
                         let resolved = match who {
                             Some(who) => self.search_ahead(who, &at, rest, limits),
                             None if self.root.is_some() && goes_up(rest) => Ok(None),

@@ -23,6 +23,7 @@ struct Chunk {
 #[derive(Debug)]
 pub(crate) struct Chunks {
     spare: *mut u8,
+    has_claimed_spare: bool,
     newest: *mut Chunk,
 }
 
@@ -30,7 +31,12 @@ pub(crate) struct Chunks {
 unsafe impl Send for Chunks {}
 
 impl Chunks {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (*mut u8, usize)> {
+    pub(crate) fn holds(&self, address: *mut u8) -> bool {
+        let mut all = [(self.spare, FIRST_CHUNK)].into_iter().chain(self.iter());
+        all.any(|(start, len)| address.addr().wrapping_sub(start.addr()) < len)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (*mut u8, usize)> {
         let mut chunk = self.newest;
         core::iter::from_fn(move || {
             // SAFETY: each link is null or the head of a live mapping, read before it is yielded.
@@ -52,8 +58,7 @@ impl Chunks {
 // SAFETY: `acquire` does not allocate, and hands over memory that nothing else uses.
 unsafe impl talc::source::Source for Chunks {
     fn acquire<B: Binning>(talc: &mut Talc<Self, B>, layout: Layout) -> Result<(), ()> {
-        let spare = core::mem::take(&mut talc.source.spare);
-        let (start, len) = if spare.is_null() {
+        let (start, len) = if core::mem::replace(&mut talc.source.has_claimed_spare, true) {
             let needed = layout.size().checked_add(layout.align() + FIRST_CHUNK).ok_or(())?;
             let grown = FIRST_CHUNK << talc.source.iter().count().min(7);
             let len = needed.max(grown).checked_next_multiple_of(4096).ok_or(())?;
@@ -63,7 +68,7 @@ unsafe impl talc::source::Source for Chunks {
             talc.source.newest = chunk;
             (chunk.wrapping_add(1).cast(), len - size_of::<Chunk>())
         } else {
-            (spare, FIRST_CHUNK)
+            (talc.source.spare, FIRST_CHUNK)
         };
         // SAFETY: the range is this heap's alone until the heap is thrown away.
         unsafe { talc.claim(start, len) }.map(drop).ok_or(())
@@ -76,8 +81,13 @@ pub(crate) struct Heap(UnsafeCell<Mutex<Talc<Chunks, DefaultBinning>>>);
 unsafe impl Sync for Heap {}
 
 impl Heap {
+    /// `spare` is [`FIRST_CHUNK`] bytes that nothing else uses.
     pub(crate) const fn new(spare: *mut u8) -> Self {
-        Self(UnsafeCell::new(Mutex::new(Talc::new(Chunks { spare, newest: ptr::null_mut() }))))
+        Self(UnsafeCell::new(Mutex::new(Talc::new(Chunks {
+            spare,
+            has_claimed_spare: false,
+            newest: ptr::null_mut(),
+        }))))
     }
 
     pub(crate) fn talc(&self) -> &Mutex<Talc<Chunks, DefaultBinning>> {

@@ -1,4 +1,5 @@
-//! What each thread has of its own: one mapping of `guard | stack | Block | signal stack`.
+//! What each thread has of its own: one mapping of `guard | stack | Block | signal stack | heap`.
+//! Only a vfork child touches the last part, whose pages then serve the next one.
 
 use alloc::boxed::Box;
 use core::arch::asm;
@@ -9,7 +10,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use memoffset::offset_of;
 
-use super::arena::Heap;
+use super::arena::{FIRST_CHUNK, Heap};
 use super::callbacks::{Fault, Guest};
 use super::fds::FdScope;
 use super::gs;
@@ -24,7 +25,7 @@ const GUARD: usize = 4096;
 /// The block shares its page with the top of the stack, so that a shallow call touches one page.
 const BLOCK_AT: usize = (512 << 10) - size_of::<Block>();
 const SIGNAL_STACK: usize = 32 << 10;
-const MAPPING: usize = BLOCK_AT + size_of::<Block>() + SIGNAL_STACK;
+const MAPPING: usize = BLOCK_AT + size_of::<Block>() + SIGNAL_STACK + FIRST_CHUNK;
 /// How many blocks of ended threads are kept for new ones.
 const KEPT: usize = 16;
 
@@ -170,7 +171,7 @@ impl Block {
             fds: FdScope::new(),
             wait_end: Cell::new(0),
             repeats_wait: Cell::new(false),
-            heap: Heap::new(ptr::null_mut()),
+            heap: Heap::new(Self::first_chunk(this)),
             next_retired: Cell::new(None),
             inbox: Inbox::new(),
         };
@@ -179,6 +180,10 @@ impl Block {
             this.write(block);
             &*this
         }
+    }
+
+    fn first_chunk(this: *const Self) -> *mut u8 {
+        this.wrapping_add(1).cast::<u8>().cast_mut().wrapping_add(SIGNAL_STACK)
     }
 
     fn map() -> Result<&'static Self> {
@@ -252,7 +257,7 @@ impl Block {
                 if keep == 0 {
                     link.set(block.next_retired.get());
                     // SAFETY: what a vfork child allocated for itself has ended with it.
-                    unsafe { block.heap.clear(ptr::null_mut()).release() };
+                    unsafe { block.heap.clear(Self::first_chunk(block.this)).release() };
                     return Some(block);
                 }
                 keep -= 1;

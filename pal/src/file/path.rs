@@ -30,6 +30,12 @@ pub fn open_at(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<HostFd> 
     open_from(directory.0, path, how, how.flags & libc::O_PATH as u64 == 0)
 }
 
+/// [`open_at`] for the busiest caller, to whose frame the host call then returns.
+#[inline(always)]
+pub fn open_at_inlined(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<HostFd> {
+    open_inlined(directory.0, path, how, how.flags & libc::O_PATH as u64 == 0)
+}
+
 /// Like [`open_at`], for a file of the LibOS's own: it is not interrupted.
 pub fn open_own_at(directory: &HostFd, path: &[u8], how: OpenHow) -> Result<HostFd> {
     open_from(directory.0, path, how, false)
@@ -47,18 +53,27 @@ pub(crate) fn open_from(
     how: OpenHow,
     may_sleep: bool,
 ) -> Result<HostFd> {
+    open_inlined(directory, path, how, may_sleep)
+}
+
+#[inline(always)]
+fn open_inlined(directory: i32, path: &[u8], how: OpenHow, may_sleep: bool) -> Result<HostFd> {
     let how = OpenHow { flags: how.flags | libc::O_CLOEXEC as u64, ..how };
     let size = size_of::<OpenHow>();
-    let opened = with_c_string(path, |path| {
-        // SAFETY: reads the path and a struct open_how.
-        HostFd::opened(unsafe {
-            if may_sleep {
-                host_blocking!(SYS_openat2, directory, path, &raw const how, size)
-            } else {
-                host!(SYS_openat2, directory, path, &raw const how, size)
-            }
-        })
-    });
+    let opened = with_c_string(
+        path,
+        #[inline(always)]
+        |path| {
+            // SAFETY: reads the path and a struct open_how.
+            HostFd::opened(unsafe {
+                if may_sleep {
+                    host_blocking!(SYS_openat2, directory, path, &raw const how, size)
+                } else {
+                    host!(SYS_openat2, directory, path, &raw const how, size)
+                }
+            })
+        },
+    );
     match opened {
         Err(EACCES) if broker::has(Duties::ENTRIES | Duties::TERMINALS) => {
             open_through_broker(directory, path, how, may_sleep)
@@ -137,10 +152,16 @@ pub fn stat_entry(directory: &HostFd, name: &[u8]) -> Result<Stat> {
 /// Like [`stat_entry`], without a copy.
 #[inline(always)]
 pub fn stat_entry_into(directory: &HostFd, name: &[u8], stat: &mut Stat) -> Result<()> {
-    with_c_string(name, |name| {
-        // SAFETY: reads the name and writes a struct stat.
-        unsafe { host!(SYS_newfstatat, directory, name, &raw mut *stat, libc::AT_SYMLINK_NOFOLLOW) }
-    })
+    with_c_string(
+        name,
+        #[inline(always)]
+        |name| {
+            // SAFETY: reads the name and writes a struct stat.
+            unsafe {
+                host!(SYS_newfstatat, directory, name, &raw mut *stat, libc::AT_SYMLINK_NOFOLLOW)
+            }
+        },
+    )
     .map(drop)
 }
 

@@ -77,11 +77,7 @@ pub fn while_locked<T>(work: impl FnOnce() -> T) -> T {
 pub struct Allocator;
 
 fn owner(address: *mut u8) -> &'static Heap {
-    let holds = |heap: &&Heap| {
-        let talc = heap.talc().lock();
-        talc.source.iter().any(|(start, len)| address.addr().wrapping_sub(start.addr()) < len)
-    };
-    private_heap().filter(holds).unwrap_or(&SHARED)
+    private_heap().filter(|heap| heap.talc().lock().source.holds(address)).unwrap_or(&SHARED)
 }
 
 // SAFETY: talc upholds the contract, and each block goes back to the heap that it came from.

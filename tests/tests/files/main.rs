@@ -123,8 +123,9 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
     let (_dir, dir) = build(&["tests/files/model.c"]);
     let program = dir.join("program");
     for seed in (1..=6).map(|seed| seed.to_string()) {
-        let tree = dir.join(&seed);
-        fs::create_dir(&tree).unwrap();
+        // No path goes up so far that it leaves `dir`.
+        let tree = dir.join("d/".repeat(16)).join(&seed);
+        fs::create_dir_all(&tree).unwrap();
         let native =
             |step: &str| output(Command::new(&program).args([step, &seed]).current_dir(&tree));
         native("build");
@@ -133,8 +134,15 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
         for (step, mount) in ways {
             let expected = native(step);
             assert!(expected.contains("cwd=") && expected.contains("ELOOP"));
-            for (layout, without) in LAYOUTS.iter().flat_map(|it| [(it, ""), (it, "namespaces")]) {
-                let manifest = ManifestBuilder::new(&program).root("/").start_dir(&tree);
+            // The host follows no link in a mount that does not show its `/proc`.
+            let whole = ManifestBuilder::new(&program).root("/");
+            let part =
+                ManifestBuilder::new(&program).set_str("fs.root.type", "tmpfs").read_write(&dir);
+            let hosts = [(&whole, ""), (&whole, "namespaces"), (&part, "")];
+            for (layout, (manifest, without)) in
+                LAYOUTS.iter().flat_map(|it| hosts.map(|host| (it, host)))
+            {
+                let manifest = manifest.clone().start_dir(&tree);
                 let point = |name| tree.join(name).canonicalize().unwrap();
                 let manifest = layout.iter().map(point).fold(manifest, mount);
                 let run = under_sedge(&dir, &manifest, &[step, &seed]);

@@ -61,8 +61,9 @@ static void try_open(const char *call, int directory, const char *path, int flag
 }
 
 static void probe(int may_write) {
-    int directory = open(".", O_PATH);
+    int start = open(".", O_PATH);
     for (int round = 0; round < 250; round++) {
+        int directory = round % 2 && !fchdir(start) ? AT_FDCWD : start;
         const char *path = random_path();
         char text[2048];
         struct stat status;
@@ -87,7 +88,7 @@ static void probe(int may_write) {
         int next = openat(directory, path, O_PATH | O_DIRECTORY);
         if (next >= 0 && !fchdir(next) && getcwd(text, sizeof text - 1) && !strncmp(strcat(text, "/"), top, strlen(top))) {
             printf(" cwd=%s", text);
-            dup2(next, directory);
+            dup2(next, start);
         }
         if (next >= 0) close(next);
         putchar('\n');

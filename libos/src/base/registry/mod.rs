@@ -49,6 +49,9 @@ pub struct Registry {
     forks_held_until: AtomicI64,
     /// A bit for each mount, by its index modulo 64, from which a writable program has been run.
     mounts_with_programs: AtomicU64,
+    /// How many programs have been given a dynamic loader, up to a few, and where those make syscalls.
+    pub(crate) loads: AtomicU64,
+    pub(crate) loader_sites: [AtomicU64; 48],
     /// No record at or above this index has been used.
     records_used: AtomicU32,
     /// Not zero once a thread has had another user or group than the instance's first.
@@ -98,6 +101,8 @@ sedge_pal::shareable!(Registry {
     counter,
     forks_held_until,
     mounts_with_programs,
+    loads,
+    loader_sites,
     records_used,
     has_other_ids,
     is_renamed,
@@ -351,6 +356,7 @@ impl Registry {
         let record = &self.records[index];
         record.other_threads.store(0, Relaxed);
         record.fatal_status.store(0, Relaxed);
+        record.trapped_at.iter().for_each(|[place, _]| place.store(0, Relaxed));
         record.has_unlike_threads.store(0, Relaxed);
         self.clear_annex(index);
         let pid = self.allocate(|pid| Holder { host_tid: HostPid::NONE, index, pid });

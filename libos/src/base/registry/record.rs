@@ -69,6 +69,8 @@ pub(crate) struct Record {
     pub(super) program: [AtomicU64; 2],
     /// The address of its `ProcInfo`, in its own memory.
     pub proc_info: AtomicU64,
+    /// The first syscall sites at which it trapped before `execve`, for its parent to patch.
+    pub trapped_at: [[AtomicU64; 2]; 4],
 }
 
 /// A soft limit that the host does not know, since it would count what is Sedge's own.
@@ -157,5 +159,6 @@ sedge_pal::shareable!(Record {
     open_files,
     soft_limits,
     program,
-    proc_info
+    proc_info,
+    trapped_at
 });

@@ -46,7 +46,9 @@ pub(super) fn resolve_path(
     // The host keeps its own count of links, which is right only if it follows all of them.
     let host_follows = limits.links == 0 && !limits.has_mounts;
     let links = if host_follows { RESOLVE_NO_MAGICLINKS } else { RESOLVE_NO_SYMLINKS };
-    if let Some(file) = try_open(config, directory, path, limits, links)? {
+    if !limits.is_declined
+        && let Some(file) = try_open(config, directory, path, limits, links)?
+    {
         return Ok(Some(Resolved::Opened(file)));
     }
     // Most often it is the last name that is a link.

@@ -23,7 +23,7 @@ use crate::base::prelude::*;
 use crate::objects::host::HostFile;
 use crate::vfs::owners::{give_guest_owners_extended, overriding, unlinking};
 use crate::vfs::{
-    Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Followed, Intent, Link,
+    Adopter, Change, Component, Dentry, DirEntry, Entry, File, FileSystem, Followed, Intent, Link,
     MountInfo, Mutability, New, Origin, PathLimits, Resolved, Step, TO_DIRECTORY, VirtualPath,
     entries_of, give_guest_owners, guest_path, has,
 };
@@ -96,6 +96,12 @@ impl FileSystem for HostFs {
 
     fn is_transparent(&self) -> bool {
         true
+    }
+
+    fn adopter(&self) -> Option<Adopter> {
+        Some(|caller, host, origin, path, how| {
+            owned::opened_existing(caller, opened(host, origin, path), how)
+        })
     }
 
     fn mutability(&self) -> Mutability {

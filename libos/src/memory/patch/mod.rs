@@ -5,6 +5,8 @@
 //! its pages are not executable, so another thread either runs the old bytes, or faults, waits for
 //! the memory lock and runs the new ones.
 
+pub(crate) mod children;
+pub(crate) mod loader;
 mod plan;
 
 use alloc::collections::BTreeMap;
@@ -18,6 +20,7 @@ use x86_64::registers::rflags::RFlags;
 use self::plan::{JUMP_LEN, Moved, SYSCALL};
 use super::{AddressSpace, Content, GuestPages, Memory, PAGE, Placement, Protection, page_floor};
 use crate::base::prelude::*;
+use crate::base::registry::Registry;
 use crate::base::schema;
 
 /// A patch costs about as much as this many traps, and many sites run only once.
@@ -53,6 +56,8 @@ pub(crate) struct Patches {
     slots: BTreeMap<u64, Patch>,
     pub pools: Vec<u64>,
     early_traps: u8,
+    /// Where the dynamic loader lies, if its sites are to be [remembered](loader).
+    loader: Range<u64>,
     /// How often code has been changed.
     generation: u64,
     /// How many threads are traced. While any is, nothing is patched.
@@ -96,7 +101,7 @@ impl Patches {
         };
         let sites = sites.into_iter().map(|(at, it)| (at, site(it))).collect();
         let slots = slots.into_iter().map(|(at, it)| (at, patch(it))).collect();
-        Self { sites, slots, pools, early_traps, generation, tracees: 0 }
+        Self { sites, slots, pools, early_traps, generation, ..Self::default() }
     }
 
     /// Forgets the sites in memory that has been replaced.
@@ -118,30 +123,31 @@ impl Patches {
     }
 }
 
-/// Counts a trap at `site`, and patches the site when that pays.
-pub(crate) fn trapped(memory: &Memory, site: u64) {
+/// Counts a trap of call `number` at `site`, and patches the site when that pays. Gives the address
+/// at which the call then goes on, if the patch has covered the next instruction.
+pub(crate) fn trapped(memory: &Memory, registry: &Registry, site: u64, number: u32) -> Option<u64> {
     // A call that has nothing to do with memory must not wait for another thread's `mmap`.
-    let Some(mut space) = memory.try_lock() else { return };
+    let mut space = memory.try_lock()?;
+    let loader = Some(space.patches.loader.clone()).filter(|it| it.contains(&site));
     if space.patches.tracees > 0 {
-        return;
-    } else if space.patches.early_traps < TRAPS_BEFORE_ANY_PATCH {
+        return None;
+    } else if loader.is_none() && space.patches.early_traps < TRAPS_BEFORE_ANY_PATCH {
         space.patches.early_traps += 1;
-        return;
+        return None;
     }
-    let Some(area) = space.patchable_area(site) else { return };
+    let area = space.patchable_area(site)?;
     let Site::Trapped(count) = space.patches.sites.entry(site).or_insert(Site::Trapped(0)) else {
-        return;
+        return None;
     };
     *count += 1;
-    if *count == TRAPS_BEFORE_PATCH {
-        let patched = space.patch(site, &area, cpu::registers().rax as u32);
-        let state =
-            patched.map_or(Site::Unsuitable, |(slot, _)| Site::Patched { slot, jumps_into: 0 });
-        space.patches.sites.insert(site, state);
-        if let Some(tail) = patched.and_then(|(slot, moved)| moved.tail(slot)) {
-            cpu::resume_at(GuestAddr(tail));
-        }
+    if *count < TRAPS_BEFORE_PATCH && loader.is_none() {
+        return None;
     }
+    space.patches.sites.insert(site, Site::Unsuitable);
+    let code = space.code_around(site, &area)?;
+    let moved = code.plan(number);
+    loader.inspect(|loader| loader::remember(registry, site - loader.start, &code, moved));
+    moved?.tail(space.patch(&code, moved?, AddressSpace::change_code)?)
 }
 
 /// Whether the fault is that of a trampoline's guard. The registers are then as after `syscall`.
@@ -199,6 +205,26 @@ pub(crate) fn leave_trampoline(memory: &Memory, registers: &mut Registers) {
     }
 }
 
+/// The program's own bytes around a site.
+struct Code {
+    site: u64,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Code {
+    fn at(&self, range: Range<u64>) -> Option<&[u8]> {
+        self.bytes
+            .get(range.start.checked_sub(self.start)? as usize..(range.end - self.start) as usize)
+    }
+
+    /// `number` is the call that is being made there.
+    fn plan(&self, number: u32) -> Option<Moved> {
+        let (before, rest) = self.bytes.split_at((self.site - self.start) as usize);
+        plan::choose(before, rest.strip_prefix(&SYSCALL)?, number)
+    }
+}
+
 impl AddressSpace {
     fn patchable_area(&self, address: u64) -> Option<Range<u64>> {
         let (range, area) = self.areas.get_key_value(&address)?;
@@ -206,39 +232,48 @@ impl AddressSpace {
         (is_fixed && area.protection == Protection::READ_EXECUTE).then(|| range.clone())
     }
 
-    fn patch(&mut self, site: u64, area: &Range<u64>, number: u32) -> Option<(u64, Moved)> {
+    fn code_around(&self, site: u64, area: &Range<u64>) -> Option<Code> {
         let window =
             site.saturating_sub(plan::BEFORE).max(area.start)..(site + plan::AFTER).min(area.end);
-        let mut code = vec![0; (window.end - window.start) as usize];
-        pal::guest::read(GuestAddr(window.start), &mut code).ok()?;
+        let mut bytes = vec![0; (window.end - window.start) as usize];
+        pal::guest::read(GuestAddr(window.start), &mut bytes).ok()?;
         for (_, other) in self.patches.touching(&window) {
             for (address, byte) in (other.moved.covered(other.site).start..).zip(other.original) {
                 if window.contains(&address) {
-                    code[(address - window.start) as usize] = byte;
+                    bytes[(address - window.start) as usize] = byte;
                 }
             }
         }
-        let (before, rest) = code.split_at((site - window.start) as usize);
-        let moved = plan::choose(before, rest.strip_prefix(&SYSCALL)?, number)?;
-        let covered = moved.covered(site);
+        Some(Code { site, start: window.start, bytes })
+    }
+
+    /// Has `write` put the jump at an address, and gives the trampoline's.
+    fn patch(
+        &mut self,
+        code: &Code,
+        moved: Moved,
+        write: fn(&mut Self, u64, &[u8]) -> Result<()>,
+    ) -> Option<u64> {
+        let (site, covered) = (code.site, moved.covered(code.site));
         if self.patches.touching(&covered).next().is_some() {
             return None;
         }
-
-        let original =
-            &code[(covered.start - window.start) as usize..(covered.end - window.start) as usize];
+        let original = code.at(covered.clone())?;
+        let patch = Patch { site, moved, original: *original.first_chunk()? };
         let (slot, jump) = self.find_slot(site, moved)?;
         pal::guest::write(GuestAddr(slot), &moved.trampoline(site, slot, original)?).ok()?;
-        self.change_code(covered.start, &jump).ok()?;
-        self.patches.slots.insert(slot, Patch { site, moved, original: *original.first_chunk()? });
-        Some((slot, moved))
+        write(self, covered.start, &jump).ok()?;
+        self.patches.slots.insert(slot, patch);
+        self.patches.sites.insert(site, Site::Patched { slot, jumps_into: 0 });
+        Some(slot)
     }
 
     fn find_slot(&mut self, site: u64, moved: Moved) -> Option<(u64, [u8; JUMP_LEN])> {
         let in_pool = |patches: &Patches, pool: u64| {
+            let mut taken = patches.slots.range(pool..).map(|(&slot, _)| slot).peekable();
             let mut free = (pool..pool + POOL)
                 .step_by(SLOT as usize)
-                .filter(|slot| !patches.slots.contains_key(slot));
+                .filter(|slot| taken.next_if_eq(slot).is_none());
             free.find_map(|slot| Some((slot, moved.jump_to(site, slot)?)))
         };
         let mut near = self.patches.pools.iter().filter(|pool| pool.abs_diff(site) < REACH);

@@ -128,8 +128,10 @@ fn install(
         mode: mode.into(),
         resolve: resolve.0,
     };
-    let open = || vfs::open_sparing_programs(task, task.registry(), (directory, &path), how);
-    let file = task.block(open)?;
+    let file = task.block(
+        #[inline(always)]
+        || vfs::open_sparing_programs(task, task.registry(), (directory, &path), how),
+    )?;
     Ok(reserved.install(file, flags.contains(OpenFlags::O_CLOEXEC)))
 }
 

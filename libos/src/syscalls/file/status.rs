@@ -101,12 +101,19 @@ pub(super) fn stat_path(
     at: AtFlags,
     stat: &mut Stat,
 ) -> Result<()> {
+    let links = &task.stat_cache().links;
+    if at.follows() && links.has(path) {
+        if follow_directly(task, directory, path, stat).is_some() {
+            return Ok(());
+        }
+        links.forget(path);
+    }
     if let Some(found) = stat_directly(task, directory, path, stat) {
         found?;
-        if stat.file_type() != libc::S_IFLNK
-            || !at.follows()
-            || follow_directly(task, directory, path, stat).is_some()
-        {
+        if stat.file_type() != libc::S_IFLNK || !at.follows() {
+            return Ok(());
+        } else if follow_directly(task, directory, path, stat).is_some() {
+            links.note(path);
             return Ok(());
         }
     }
@@ -117,7 +124,15 @@ pub(super) fn stat_path(
 #[inline(always)]
 fn stat_directly(task: &Task, directory: Fd, path: &[u8], stat: &mut Stat) -> Option<Result<()>> {
     let fast = &FastLookup::find(task, directory, path)?;
-    Some(match fast.recall(&task.stat_cache().plain, 0, stat, path::stat_entry_into) {
+    #[expect(clippy::redundant_closure, reason = "the shim of a function's call is not inlined")]
+    let found = fast.recall(
+        &task.stat_cache().plain,
+        0,
+        stat,
+        #[inline(always)]
+        |file, name, stat| path::stat_entry_into(file, name, stat),
+    );
+    Some(match found {
         Some(found) => found.map(|()| vfs::give_guest_owners(task, stat)),
         None => fast.known_status()?.map(|found| *stat = found),
     })
