@@ -1,15 +1,18 @@
 //! `run` and `exec` without `--detach`: the caller's process waits for the one that it has started.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, WaitOptions};
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions};
 
+use crate::host;
 use crate::signals::{self, Signals};
 
 /// Makes the caller the parent of the processes that its children leave behind.
@@ -18,12 +21,24 @@ pub fn adopt_orphans() -> Result<()> {
         .context("cannot adopt orphans")
 }
 
-/// `io::copy` would splice, and hold a pipe's lock while it waits for a terminal.
-fn copy(mut from: impl Read, mut to: impl Write) {
+/// Says whether more may come. `io::copy` would splice, and hold a pipe's lock while it waits for a terminal.
+fn copy_some(mut from: impl Read, mut to: impl Write) -> bool {
     let mut bytes = [0; 1 << 14];
-    while let Ok(len @ 1..) = from.read(&mut bytes)
-        && to.write_all(&bytes[..len]).and_then(|()| to.flush()).is_ok()
-    {}
+    let Ok(len @ 1..) = from.read(&mut bytes) else { return false };
+    to.write_all(&bytes[..len]).and_then(|()| to.flush()).is_ok()
+}
+
+/// Once `end` can be read, it copies only what has been written. A process that stays in the
+/// background may hold the terminal for ever, and keep it full.
+fn copy_output(master: &File, end: &PipeReader) {
+    const LAST_PIECES: usize = 1024;
+    while host::await_any([master.as_fd(), end.as_fd()], None) == [true, false] {
+        if !copy_some(master, io::stdout()) {
+            return;
+        }
+    }
+    let has_more = || host::await_any([master.as_fd()], Some(Duration::ZERO)) == [true];
+    (0..LAST_PIECES).all(|_| has_more() && copy_some(master, io::stdout()));
 }
 
 fn pass_signals(child: Pid, signals: &Signals, terminal: Option<&File>) -> Result<i32> {
@@ -47,18 +62,18 @@ fn pass_signals(child: Pid, signals: &Signals, terminal: Option<&File>) -> Resul
 /// Passes signals on, and copies to and from the master of its `terminal`. Gives its exit code.
 pub fn attend(child: Pid, signals: &Signals, terminal: Option<File>) -> Result<i32> {
     let Some(master) = terminal else { return pass_signals(child, signals, None) };
-    let (input, output) = (master.try_clone()?, master.try_clone()?);
+    let (input, (end, is_running)) = (master.try_clone()?, io::pipe()?);
     let before = termios::tcgetattr(stdin()).ok();
     if let Some(mut raw) = before.clone() {
         raw.make_raw();
         termios::tcsetattr(stdin(), OptionalActions::Drain, &raw)?;
     }
-    std::thread::spawn(move || copy(io::stdin(), input));
-    let (done, is_done) = std::sync::mpsc::channel::<()>();
-    std::thread::spawn(move || (copy(output, io::stdout()), drop(done)));
-    let code = pass_signals(child, signals, Some(&master));
-    // The end of its session's leader has hung the terminal up.
-    let _ = is_done.recv();
+    std::thread::spawn(move || while copy_some(io::stdin(), &input) {});
+    let code = std::thread::scope(|scope| {
+        let _is_running = is_running;
+        scope.spawn(|| copy_output(&master, &end));
+        pass_signals(child, signals, Some(&master))
+    });
     before.inspect(|before| _ = termios::tcsetattr(stdin(), OptionalActions::Drain, before));
     code
 }

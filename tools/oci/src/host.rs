@@ -43,7 +43,9 @@ pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let name = path.file_name().unwrap_or_default().display();
     let draft = path.with_file_name(format!(".{name}.{}", std::process::id()));
     let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
-    written.with_context(|| format!("cannot write {path:?}"))
+    written
+        .inspect_err(|_| _ = fs::remove_file(&draft))
+        .with_context(|| format!("cannot write {path:?}"))
 }
 
 /// Waits until one of these can be read, or the time is up. Says which can.

@@ -81,8 +81,9 @@ fn directory_of(root: &Path, id: &str) -> Result<PathBuf> {
     Ok(root.join(id))
 }
 
-/// Those of creators that were killed, and one that has the caller's name.
-fn remove_left_drafts(root: &Path) {
+/// The name under which the caller makes or removes a container's directory, so that none is ever
+/// seen in part. No id has it. What a killed process has left under such a name is removed.
+fn free_draft(root: &Path) -> PathBuf {
     for entry in fs::read_dir(root).into_iter().flatten().flatten() {
         let creator =
             entry.file_name().to_str().and_then(|name| name.strip_prefix('~')?.parse().ok());
@@ -91,6 +92,7 @@ fn remove_left_drafts(root: &Path) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
+    root.join(format!("~{}", getpid()))
 }
 
 impl Container {
@@ -107,9 +109,7 @@ impl Container {
             .mode(0o700)
             .create(root)
             .with_context(|| format!("cannot make {root:?}; name another directory with --root"))?;
-        // No container is ever seen without its record. No id has this name.
-        let draft = root.join(format!("~{}", getpid()));
-        remove_left_drafts(root);
+        let draft = free_draft(root);
         DirBuilder::new()
             .mode(0o700)
             .create(&draft)
@@ -134,11 +134,12 @@ impl Container {
     pub fn find(root: &Path, id: &str) -> Result<Option<Self>> {
         let directory = directory_of(root, id)?;
         let load = || {
-            let record = match fs::read(directory.join(RECORD)) {
+            let read = |name| fs::read(directory.join(name));
+            let (record, spec) = match read(RECORD).and_then(|record| Ok((record, read(CONFIG)?))) {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-                text => serde_json::from_slice(&text?)?,
+                texts => texts?,
             };
-            let spec = spec::read(&fs::read(directory.join(CONFIG))?, false)?;
+            let (record, spec) = (serde_json::from_slice(&record)?, spec::read(&spec, false)?);
             anyhow::Ok(Some(Self { id: id.into(), spec, record, directory: directory.clone() }))
         };
         load().with_context(|| format!("cannot read the container in {directory:?}"))
@@ -239,7 +240,8 @@ impl Container {
 
     pub fn remove(&self) -> Result<()> {
         self.record.cgroup.remove()?;
-        match fs::remove_dir_all(&self.directory) {
+        let draft = free_draft(self.directory.parent().unwrap_or(&self.directory));
+        match fs::rename(&self.directory, &draft).and_then(|()| fs::remove_dir_all(&draft)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => removed.with_context(|| format!("cannot remove {:?}", self.directory)),
         }

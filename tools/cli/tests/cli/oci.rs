@@ -1,8 +1,10 @@
 //! The OCI runtime, without an engine. `tests/oci/engines` runs it under those.
 
 use std::fs;
+use std::mem::MaybeUninit;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
+use rustix::fs::inotify;
 use serde_json::{Value, json};
 
 use crate::{Ran, Scratch, binary};
@@ -127,6 +129,36 @@ fn a_container_goes_through_its_states_and_leaves_nothing() {
         1 /root /work box\nbye\n\
         createRuntime created\ncreateContainer created\npoststart running\npoststop stopped\n";
     assert_eq!(bundle.bash(&format!("{AWAIT}{steps}")).expect(0, "").stdout, expected);
+}
+
+#[test]
+fn exec_does_not_wait_for_a_process_that_keeps_its_terminal() {
+    let Some(bundle) = Bundle::new("sleep 60") else { return };
+    let steps = "oci run --detach one &>/dev/null
+        oci exec --tty one bash -c 'trap \"\" HUP; sleep 1000 & seq 20000' </dev/null | tail -n 1
+        oci exec one echo alive";
+    assert_eq!(bundle.bash(steps).expect(0, "").stdout, "20000\r\nalive\n");
+}
+
+#[test]
+fn a_pid_file_that_cannot_be_written_leaves_no_draft() {
+    let Some(bundle) = Bundle::new("true") else { return };
+    let ran = bundle.bash("mkdir -p pids/taken; oci run --pid-file pids/taken one; ls -A pids");
+    assert_eq!(ran.expect(0, "cannot write").stdout, "taken\n");
+}
+
+/// A `delete` that is killed then leaves the id free, or the container whole.
+#[test]
+fn a_containers_directory_gives_its_name_up_before_it_is_emptied() {
+    let Some(bundle) = Bundle::new("true") else { return };
+    bundle.bash("oci run --keep one").expect(0, "");
+    let watcher = inotify::init(inotify::CreateFlags::NONBLOCK).unwrap();
+    let events = inotify::WatchFlags::MOVE_SELF | inotify::WatchFlags::DELETE;
+    inotify::add_watch(&watcher, bundle.0.path("state/one"), events).unwrap();
+    assert_eq!(bundle.bash("oci delete one; ls -A state").expect(0, "").stdout, "");
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let first = inotify::Reader::new(&watcher, &mut buffer).next().unwrap().events();
+    assert_eq!(first, inotify::ReadFlags::MOVE_SELF);
 }
 
 #[test]

@@ -112,8 +112,9 @@ impl Cgroup {
             host::set(path, value)
                 .with_context(|| format!("linux.resources.{key}: cannot set {file:?} to {value:?}"))
         };
+        let cpu_max = self.with("cpu").and_then(|it| fs::read_to_string(it.join("cpu.max")).ok());
         // Of two limits that bound each other, either may have to move first.
-        let mut left = settings::of(resources, self.is_unified)?;
+        let mut left = settings::of(resources, self.is_unified, &cpu_max.unwrap_or_default())?;
         left.retain(|setting| set(setting).is_err());
         left.iter().try_for_each(set)
     }

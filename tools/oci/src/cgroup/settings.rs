@@ -36,7 +36,8 @@ impl List {
     }
 }
 
-pub fn of(resources: &Resources, is_unified: bool) -> Result<Vec<Setting>> {
+/// `cpu_max` is what that file of version 2 holds now, if the cgroup has it.
+pub fn of(resources: &Resources, is_unified: bool, cpu_max: &str) -> Result<Vec<Setting>> {
     let Resources { cpu, pids, block_io: io, .. } = resources;
     ensure!(
         !(1..=OWN_PROCESSES).contains(&pids.limit),
@@ -47,7 +48,7 @@ pub fn of(resources: &Resources, is_unified: bool) -> Result<Vec<Setting>> {
     list.text("cpu.cpus", "cpuset.cpus", &cpu.cpus);
     list.text("cpu.mems", "cpuset.mems", &cpu.mems);
     if is_unified {
-        version_2(resources, &mut list)?
+        version_2(resources, cpu_max, &mut list)?
     } else {
         version_1(resources, &mut list)?
     }
@@ -121,7 +122,7 @@ fn version_1(resources: &Resources, list: &mut List) -> Result<()> {
     Ok(())
 }
 
-fn version_2(resources: &Resources, list: &mut List) -> Result<()> {
+fn version_2(resources: &Resources, cpu_max: &str, list: &mut List) -> Result<()> {
     let Resources { memory, cpu, block_io: io, network, unified, .. } = resources;
     let old = [
         ("memory.kernelTCP", memory.kernel_tcp > 0),
@@ -152,8 +153,14 @@ fn version_2(resources: &Resources, list: &mut List) -> Result<()> {
     };
     list.number("cpu.shares", "cpu.weight", weight(cpu.shares, 2, 262_144));
     if cpu.quota != 0 || cpu.period != 0 {
-        let quota = if cpu.quota > 0 { cpu.quota.to_string() } else { "max".into() };
-        let period = if cpu.period > 0 { cpu.period } else { 100_000 };
+        // One file holds both, and an update may give only one.
+        let (old_quota, old_period) = cpu_max.trim().split_once(' ').unwrap_or(("max", "100000"));
+        let quota = match cpu.quota {
+            0 => old_quota.into(),
+            ..0 => "max".into(),
+            quota => quota.to_string(),
+        };
+        let period = if cpu.period > 0 { cpu.period.to_string() } else { old_period.into() };
         list.text("cpu.quota", "cpu.max", format!("{quota} {period}"));
     }
     list.number("cpu.burst", "cpu.max.burst", cpu.burst);
@@ -171,7 +178,7 @@ fn version_2(resources: &Resources, list: &mut List) -> Result<()> {
 #[cfg(test)]
 mod tests {
     fn settings(json: &str, is_unified: bool) -> String {
-        match super::of(&serde_json::from_str(json).unwrap(), is_unified) {
+        match super::of(&serde_json::from_str(json).unwrap(), is_unified, "20000 50000\n") {
             Ok(all) => all.iter().map(|it| format!("{}={};", it.file, it.value)).collect(),
             Err(error) => error.to_string(),
         }
@@ -188,6 +195,13 @@ mod tests {
             settings(json, true),
             "pids.max=max;memory.max=10;memory.swap.max=20;cpu.weight=39;"
         );
+    }
+
+    #[test]
+    fn a_quota_or_a_period_alone_leaves_the_other() {
+        assert_eq!(settings(r#"{"cpu": {"quota": 30000}}"#, true), "cpu.max=30000 50000;");
+        assert_eq!(settings(r#"{"cpu": {"quota": -1}}"#, true), "cpu.max=max 50000;");
+        assert_eq!(settings(r#"{"cpu": {"period": 40000}}"#, true), "cpu.max=20000 40000;");
     }
 
     #[test]
