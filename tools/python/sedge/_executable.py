@@ -13,13 +13,12 @@ def executable() -> str:
     if chosen := os.environ.get("SEDGE"):
         return chosen
     packages = Path(__file__).absolute().parent.parent
-    # As in PREFIX/lib/python3.12/site-packages, and as under `pip install --target`.
-    prefix = packages.parents[2] if packages.name.endswith("-packages") else packages
-    found = shutil.which(prefix / "bin/sedge") or shutil.which(
-        "sedge", path=sysconfig.get_path("scripts")
+    # As under `pip install --target`, and as in PREFIX/lib/python3.12/site-packages.
+    prefixes = [packages, *(packages.parents[2:3] if packages.name.endswith("-packages") else [])]
+    places = [*(os.fspath(prefix / "bin") for prefix in prefixes), sysconfig.get_path("scripts")]
+    for place in places:
+        if found := shutil.which(os.path.join(place, "sedge")):
+            return found
+    raise SedgeError(
+        f"there is no sedge in {' or '.join(places)}; install the wheel, or name one in $SEDGE"
     )
-    if found is None:
-        raise SedgeError(
-            f"there is no sedge in {prefix / 'bin'}; install the wheel, or name one in $SEDGE"
-        )
-    return os.fspath(found)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 import subprocess
 import weakref
 from contextlib import suppress
@@ -75,7 +76,9 @@ class Link:
         own, other = _pair()
         with other:
             try:
-                socket.send_fds(self.socket, [b"c"], [other.fileno()])
+                # `socket.send_fds` drops its flags, and the program may not ignore SIGPIPE.
+                fds = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", other.fileno())
+                self.socket.sendmsg([b"c"], [fds], socket.MSG_NOSIGNAL)
             except OSError as error:
                 own.close()
                 cause = "it was closed" if self._is_ending else f"its server is gone ({error})"

@@ -3,6 +3,7 @@
 import asyncio
 import http.server
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -81,6 +82,7 @@ def test_a_manifest_stands_in(project: Path, image: str) -> None:
     [
         ({"memory": "lots"}, 'memory "lots"'),
         ({"cow": "."}, "cow: .*expected a sequence"),
+        ({"env": {"A": 1}}, r"env\.A: .*expected a string$"),
         ({"ro": ["/no/such/path"]}, "/no/such/path"),
         ({"image": "oci:/no/such/layout"}, "/no/such/layout"),
         ({"allow": ["localhost"]}, 'allow "localhost"'),
@@ -160,6 +162,36 @@ def test_a_guest_can_end_it(box: Sandbox) -> None:
     box.run("kill -KILL 1")
     with pytest.raises(SandboxEndedError, match="pid 1 was killed"):
         eventually(lambda: box.run(["true"]) is None)
+
+
+def test_a_server_that_is_gone_raises_no_sigpipe(box: Sandbox) -> None:
+    server, signals = box._session._link._server.process, []
+    server.kill()
+    server.wait()
+    old = signal.signal(signal.SIGPIPE, lambda *_: signals.append("SIGPIPE"))
+    try:
+        with pytest.raises(SandboxEndedError, match="server is gone"):
+            box.run(["true"])
+    finally:
+        signal.signal(signal.SIGPIPE, old)
+    with pytest.raises(SandboxEndedError):
+        box.close()
+    assert signals == []
+    eventually(lambda: not processes())
+
+
+@pytest.mark.parametrize(
+    ("packages", "prefix"),
+    [("lib/python3/site-packages", "."), ("any", "any"), ("a/site-packages", "a/site-packages")],
+)
+def test_it_finds_the_executable_of_its_wheel(tmp_path: Path, packages: str, prefix: str) -> None:
+    shutil.copytree(Path(sedge.__file__).parent, tmp_path / packages / "sedge")
+    wanted = tmp_path / prefix / "bin/sedge"
+    wanted.parent.mkdir()
+    wanted.touch(0o755)
+    command = [sys.executable, "-c", "import sedge; print(sedge.executable())"]
+    found = subprocess.check_output(command, cwd=tmp_path / packages, env={}, text=True)
+    assert found == f"{wanted}\n"
 
 
 def test_it_outlives_the_thread_that_made_it() -> None:
