@@ -11,13 +11,13 @@ use std::sync::OnceLock;
 
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
-    Resource, Rlimit, Signal, getpid, getppid, getrlimit, set_parent_process_death_signal,
-    setrlimit, setsid,
+    Resource, Rlimit, Signal, getpid, getppid, set_parent_process_death_signal, setrlimit, setsid,
 };
 use sedge_manifest::Manifest;
 
 use crate::child::Child;
 use crate::error::{Result, cannot, failed_to};
+use crate::host;
 use crate::launch::{Options, Request, SERVE_ARGUMENT, Start};
 
 /// This process's limit on fds, as it was before [`raise_open_files`].
@@ -25,8 +25,7 @@ static OPEN_FILES: OnceLock<Rlimit> = OnceLock::new();
 
 /// Lets this process have as many fds as its hard limit allows. Its instances keep the old limit.
 pub fn raise_open_files() {
-    let old = OPEN_FILES.get_or_init(|| getrlimit(Resource::Nofile));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: old.maximum, ..*old });
+    OPEN_FILES.get_or_init(|| host::lift_limit(Resource::Nofile));
 }
 
 /// An instance to be started, in the manner of [`std::process::Command`].

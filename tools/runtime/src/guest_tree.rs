@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use sedge_libos::config::MountSpec;
 use sedge_libos::preview::{DanglingLink, Location, Preview, Resolution};
 use sedge_manifest::path::{MountPoints, beneath, clean};
 use sedge_manifest::{FilePolicy, Manifest, MountKind};
 use sedge_pal::errno::{EMFILE, ENOTDIR};
 
-use crate::host::{as_path, path_bytes};
+use crate::host::{as_path, lift_limit, path_bytes};
 
 /// What a run mounts between the root and the manifest's other mounts.
 const BUILT_IN: [&str; 4] = ["/proc", "/dev", "/sys", "/dev/shm"];
@@ -49,14 +49,6 @@ struct Opened {
 
 /// With the limit on fds to go back to.
 struct RaisedLimit(Rlimit);
-
-impl RaisedLimit {
-    fn new() -> Self {
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        Self(limit)
-    }
-}
 
 impl Drop for RaisedLimit {
     fn drop(&mut self) {
@@ -97,7 +89,9 @@ impl Opened {
             match Preview::new(&specs) {
                 Ok(preview) => return Some(Self { preview, sources, _limit: limit }),
                 Err((index @ 1.., ENOTDIR)) => specs[index].is_covered = true,
-                Err((_, EMFILE)) if limit.is_none() => limit = Some(RaisedLimit::new()),
+                Err((_, EMFILE)) if limit.is_none() => {
+                    limit = Some(RaisedLimit(lift_limit(Resource::Nofile)))
+                }
                 Err(_) => return None,
             }
         }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 use sedge_pal::system::procfs::HostTask;
 use sedge_pal::system::task::TaskStatus;
@@ -22,6 +22,15 @@ pub fn as_path(bytes: &[u8]) -> &Path {
 
 pub fn path_bytes(path: &Path) -> Vec<u8> {
     path.as_os_str().as_bytes().to_vec()
+}
+
+/// Raises this process's soft limit to the hard one, if it can, and gives the old pair.
+pub fn lift_limit(resource: Resource) -> Rlimit {
+    let old = getrlimit(resource);
+    if old.current != old.maximum {
+        let _ = setrlimit(resource, Rlimit { current: old.maximum, ..old });
+    }
+    old
 }
 
 /// Returns the child's id in the parent. The process has one thread.

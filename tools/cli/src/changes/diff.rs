@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use sedge_manifest::path::{clean, quote};
-use sedge_runtime::changes::{Change, ChangedOverlay, Store};
+use sedge_runtime::changes::{Change, ChangedOverlay, Store, within};
 
-use super::listing::{self, within};
 use super::patch::Patch;
-use super::text;
+use super::{listing, text};
 use crate::output::{Failed, Outcome, cannot, tell};
 
 #[derive(clap::Args)]

@@ -1,21 +1,13 @@
 //! One change as a line of text, and as a JSON object.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use sedge_libos::overlay::Stat;
-use sedge_runtime::changes::{Aspects, Change, View};
+use sedge_runtime::changes::{Aspects, Change, View, within};
 use serde_json::{Map, Value, json};
 
 use super::text;
-
-/// A path of a view, below the directory that is the view's root.
-pub fn within(directory: &Path, path: &[u8]) -> Vec<u8> {
-    let directory = directory.as_os_str().as_bytes();
-    let is_joined = path.is_empty() || directory.is_empty() || directory.ends_with(b"/");
-    [directory, if is_joined { b"" } else { b"/" }, path].concat()
-}
 
 fn verb(change: &Change) -> &'static str {
     match (change.old, change.new) {

@@ -4,10 +4,9 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use sedge_libos::overlay::Stat;
-use sedge_runtime::changes::{Change, View};
+use sedge_runtime::changes::{Change, View, within};
 use sha1::{Digest, Sha1};
 
-use super::listing::within;
 use super::{hunks, text};
 
 /// Both versions of a file are held in memory, and a sparse one costs a guest nothing.

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use sedge_runtime::Error;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Deserializer, Value, json};
 
 use crate::output::Failed;
 
@@ -98,18 +98,11 @@ pub fn expect(client: &UnixStream, kind: u8) -> Answer<Vec<u8>> {
     Ok(frame.ok_or_else(|| String::from("the request has broken off"))?.1)
 }
 
-/// A struct whose fields all have defaults, from the next request. An error names the field.
+/// From the next request. An error names the field, and no place in a text that the user never saw.
 pub fn settings<T: DeserializeOwned>(client: &UnixStream) -> Answer<T> {
     let text = expect(client, REQUEST)?;
-    let error = match serde_json::from_slice(&text) {
-        Ok(settings) => return Ok(settings),
-        Err(error) => error,
-    };
-    let fields: Map<String, Value> = serde_json::from_slice(&text).unwrap_or_default();
-    let culprit = fields.iter().find_map(|(key, value)| {
-        let alone = json!({key: value}).to_string();
-        Some(format!("{key}: {}", serde_json::from_slice::<T>(alone.as_bytes()).err()?))
-    });
-    let message = culprit.unwrap_or(error.to_string());
-    Err(message.rsplit_once(" at line ").map_or(&*message, |it| it.0).to_owned().into())
+    serde_path_to_error::deserialize(&mut Deserializer::from_slice(&text)).map_err(|error| {
+        let message = error.to_string();
+        message.rsplit_once(" at line ").map_or(&*message, |it| it.0).to_owned().into()
+    })
 }

@@ -16,5 +16,5 @@ pub use differences::{Aspects, Change, differences};
 pub use overlay::ChangedOverlay;
 pub use store::{Base, Store, StoredOverlay};
 pub(crate) use store::{make_overlay_directory, overlay_spec};
-pub use tree::{is_directory, join, split};
+pub use tree::{is_directory, join, split, within};
 pub use view::View;

@@ -8,6 +8,7 @@ use sedge_libos::overlay::{Lower, Stat};
 
 use super::differences::{Change, differences};
 use super::store::{StoredOverlay, config_for};
+use super::tree::within;
 use super::view::View;
 use crate::control::LiveOverlay;
 use crate::error::{Result, cannot};
@@ -76,6 +77,6 @@ impl ChangedOverlay {
 
     /// The guest's path of one of its changes.
     pub fn path_of(&self, change: &Change) -> PathBuf {
-        self.path.join(as_path(&change.path)).components().collect()
+        as_path(&within(&self.path, &change.path)).into()
     }
 }

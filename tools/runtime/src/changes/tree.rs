@@ -16,6 +16,13 @@ pub fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
     if directory.is_empty() { name.to_vec() } else { [directory, b"/", name].concat() }
 }
 
+/// A path of a view, below the directory that is the view's root.
+pub fn within(directory: &Path, path: &[u8]) -> Vec<u8> {
+    let directory = directory.as_os_str().as_encoded_bytes();
+    let is_joined = path.is_empty() || directory.is_empty() || directory.ends_with(b"/");
+    [directory, if is_joined { b"" } else { b"/" }, path].concat()
+}
+
 /// The directory and the last name.
 pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     match path.iter().rposition(|&byte| byte == b'/') {

@@ -8,7 +8,6 @@ mod visit;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
@@ -269,28 +268,33 @@ impl Instance {
         parent.is_some_and(|parent| host::descends_from(parent, self.supervisor))
     }
 
-    /// Whether its first program has been loaded, and so can be about to handle signals.
-    pub fn has_started(&self) -> bool {
-        let mut copy = Box::<Board>::new_zeroed();
+    /// A copy of what lies at `offset` in its registry. A mapping would fault if a guest shortened the file.
+    ///
+    /// # Safety
+    /// Any bytes are a valid `T`.
+    unsafe fn read_registry<T>(&self, offset: usize) -> Option<Box<T>> {
+        let mut copy = Box::<T>::new_zeroed();
         // SAFETY: the box holds that many zeros.
-        let bytes =
-            unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr().cast(), size_of::<Board>()) };
-        let offset = std::mem::offset_of!(Registry, board) as u64;
-        let read = File::open(self.directory.join(REGISTRY))
-            .and_then(|file| file.read_exact_at(bytes, offset));
-        // SAFETY: any bytes are a valid board.
-        read.is_ok() && unsafe { copy.assume_init() }.has_started()
+        let bytes = unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr().cast(), size_of::<T>()) };
+        let file = File::open(self.directory.join(REGISTRY)).ok()?;
+        file.read_exact_at(bytes, offset as u64).ok()?;
+        // SAFETY: the caller vouches for any bytes.
+        Some(unsafe { copy.assume_init() })
     }
 
-    /// By the ids in the instance's pid namespace. They are read from a copy of the registry, since a
-    /// mapping would fault if a guest shortened the file.
+    /// Whether its first program has been loaded, and so can be about to handle signals.
+    pub fn has_started(&self) -> bool {
+        // SAFETY: any bytes are a valid board.
+        let board = unsafe { self.read_registry::<Board>(std::mem::offset_of!(Registry, board)) };
+        board.is_some_and(|board| board.has_started())
+    }
+
+    /// By the ids in the instance's pid namespace.
     fn guest_pids(&self) -> Option<HashMap<HostPid, i32>> {
-        let mut copy = Box::<Registry>::new_zeroed();
-        // SAFETY: the box holds that many zeros.
-        let bytes = unsafe { slice::from_raw_parts_mut(copy.as_mut_ptr().cast(), Registry::SIZE) };
-        File::open(self.directory.join(REGISTRY)).ok()?.read_exact(bytes).ok()?;
-        // SAFETY: any bytes are a valid registry, and the result does not refer to it.
-        let registry: &'static Registry = unsafe { &*copy.as_ptr() };
+        // SAFETY: any bytes are a valid registry.
+        let copy = unsafe { self.read_registry::<Registry>(0) }?;
+        // SAFETY: the copy outlives this reference, and the result does not refer to it.
+        let registry: &'static Registry = unsafe { &*std::ptr::from_ref(&*copy) };
         Some(registry.process_ids().map(|(pid, inner_id)| (inner_id, pid)).collect())
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use sedge_libos::snapshot::wire::STATE_VERSION;
 use sedge_manifest::Manifest;
 use sedge_manifest::path::quote;
@@ -125,7 +125,7 @@ impl Restored {
 fn fill_fds(ceiling: u64) -> io::Result<()> {
     let (limit, null) = (getrlimit(Resource::Nofile), File::open("/dev/null")?);
     if limit.current.is_some_and(|current| current < ceiling.saturating_add(64)) {
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        crate::host::lift_limit(Resource::Nofile);
     }
     while (null.try_clone()?.into_raw_fd() as u64) < ceiling {}
     std::mem::forget(null);
