@@ -33,7 +33,7 @@ modules! {
     { filesystem overlay::OverlayFs, file overlay::LowerFile, file overlay::Superblock, state overlay::Remapped, }
     { filesystem dev::DEVFS, filesystem dev::DEVPTS, }
     { filesystem mqueue::MQUEUEFS, }
-    { filesystem proc::PROCFS, filesystem proc::namespaces::NSFS, }
+    { filesystem proc::PROCFS, filesystem proc::namespaces::NSFS, state proc::RecentFiles, }
     { filesystem sys::SYSFS, }
     { filesystem synthetic::SYNTHETIC, }
     { file kernfs::KernfsFile, notes kernfs::keeps_note, }

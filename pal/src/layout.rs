@@ -18,6 +18,8 @@ pub const PAGE: u64 = Size4KiB::SIZE;
 pub const USER_END: u64 = (1 << 47) - PAGE;
 /// Room for Sedge's own mappings, which the host puts next to Sedge's image.
 const OWN_ROOM: u64 = 64 << 30;
+/// How much is [`reserved`] below the top of the host's stack, and above it.
+pub const STACK_ROOM: u64 = 16 << 20;
 /// The unmapped start of the window. It is longer than the largest huge page, by which a guest's
 /// mapping may be rounded up into it.
 const GUARD: u64 = 4 << 30;
@@ -76,11 +78,6 @@ pub(crate) fn start() -> Start {
     Start { stack: STACK.load(Relaxed), heap: HEAP.load(Relaxed) }
 }
 
-/// An address on the stack that the host gave Sedge. A forked child does not have that stack.
-pub fn first_stack() -> u64 {
-    start().stack
-}
-
 /// The addresses that are not the guest's: around Sedge's image, the C library's first allocation,
 /// and the host's stack. They may overlap.
 pub fn reserved() -> [Range<u64>; 3] {
@@ -89,7 +86,11 @@ pub fn reserved() -> [Range<u64>; 3] {
         page.saturating_sub(room)..(page + room).min(USER_END)
     };
     let start = start();
-    [around(own_code().start, OWN_ROOM), around(start.heap, 1 << 20), around(start.stack, 16 << 20)]
+    [
+        around(own_code().start, OWN_ROOM),
+        around(start.heap, 1 << 20),
+        around(start.stack, STACK_ROOM),
+    ]
 }
 
 /// The first of Sedge's addresses, and how many follow. Null is never one.

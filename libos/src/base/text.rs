@@ -32,13 +32,14 @@ pub(crate) fn decimal<T: core::str::FromStr>(word: &[u8]) -> Option<T> {
 }
 
 pub(crate) fn hexadecimal(word: &[u8]) -> Option<u64> {
-    u64::from_str_radix(str::from_utf8(word).ok()?, 16).ok()
+    let add = |sum: u64, &digit: &u8| Some(sum << 4 | u64::from(char::from(digit).to_digit(16)?));
+    word.iter().try_fold(0, add).filter(|_| (1..=16).contains(&word.len()))
 }
 
 /// The number on the line `key: number`.
 pub(crate) fn value(text: &[u8], key: &str) -> Option<u64> {
-    let (_, value) =
-        lines(text).filter_map(|line| split(line, b':')).find(|line| line.0 == key.as_bytes())?;
+    let value =
+        lines(text).find_map(|line| line.strip_prefix(key.as_bytes())?.strip_prefix(b":"))?;
     decimal(first_word(value).0)
 }
 
@@ -66,6 +67,26 @@ impl Text {
     pub fn push_line(&mut self, line: &[u8]) {
         self.push(line);
         self.0.push(b'\n');
+    }
+
+    /// `{value:width$}`, at a fraction of the cost of `write!`.
+    pub fn push_decimal(&mut self, value: u64, width: usize) {
+        self.push_digits::<10>(value, width, b' ');
+    }
+
+    /// The same for `{value:0width$x}`.
+    pub fn push_hexadecimal(&mut self, value: u64, width: usize) {
+        self.push_digits::<16>(value, width, b'0');
+    }
+
+    fn push_digits<const BASE: u64>(&mut self, mut value: u64, width: usize, padding: u8) {
+        let (mut digits, mut start) = ([padding; 24], 24);
+        while start == digits.len() || value > 0 {
+            start -= 1;
+            digits[start] = b"0123456789abcdef"[(value % BASE) as usize];
+            value /= BASE;
+        }
+        self.push(&digits[start.min(digits.len().saturating_sub(width))..]);
     }
 
     /// Writes each of the `special` bytes as an octal escape.

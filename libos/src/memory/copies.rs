@@ -10,7 +10,6 @@ pub(crate) const CHECKED_COPY: &str = "checked ";
 
 /// The file that a copy stands for, as the host's list of mappings showed it then.
 pub(crate) struct Original<'a> {
-    pub device: &'a [u8],
     /// Its device and inode.
     pub identity: (u64, u64),
     /// The end of a long one is missing.
@@ -40,6 +39,6 @@ impl<'a> Original<'a> {
         let (major, minor) = str::from_utf8(device).ok()?.split_once(':')?;
         let hex = |text| u32::from_str_radix(text, 16).ok();
         let inode = str::from_utf8(inode).ok()?.parse().ok()?;
-        Some(Self { device, identity: (libc::makedev(hex(major)?, hex(minor)?), inode), name })
+        Some(Self { identity: (libc::makedev(hex(major)?, hex(minor)?), inode), name })
     }
 }

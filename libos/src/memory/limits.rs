@@ -10,6 +10,8 @@ use crate::base::prelude::*;
 pub(crate) struct Limits {
     pub total: u64,
     pub data: u64,
+    /// No stack has been let grow longer than this.
+    pub stack: u64,
 }
 
 impl Limits {
@@ -53,8 +55,11 @@ impl AddressSpace {
         total: Option<u64>,
         data: Option<u64>,
     ) -> Result<()> {
-        if limits.total != u64::MAX {
-            self.settle_stack();
+        // Only the host knows how far the stack has grown, which matters only near the limit.
+        let at_most =
+            |more: u64| self.sizes.total.saturating_add(more).saturating_add(limits.stack);
+        if total.is_some_and(|more| at_most(more) > limits.total) {
+            self.settled_sizes();
         }
         let check = |used: u64, more: Option<u64>, limit, name| match more {
             Some(more) if used.saturating_add(more) > limit => {

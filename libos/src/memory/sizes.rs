@@ -51,8 +51,8 @@ impl AddressSpace {
         self.sizes = sizes;
     }
 
-    /// Learns how far the first thread's stack has grown.
-    pub fn settle_stack(&mut self) {
+    /// The sizes, after a look at how far the first thread's stack has grown.
+    pub fn settled_sizes(&mut self) -> Sizes {
         let mut bottom = self.layout.stack_top;
         while let Some((range, Area { grows_down: true, .. })) =
             self.areas.get_key_value(&bottom.wrapping_sub(1))
@@ -60,5 +60,6 @@ impl AddressSpace {
             bottom = range.start;
         }
         self.settle(&(bottom.saturating_sub(PAGE)..bottom));
+        self.sizes
     }
 }

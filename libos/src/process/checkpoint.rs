@@ -328,7 +328,6 @@ fn build(state: Box<Owned>, borrowed: Option<&'static Memory>) -> Box<Task> {
     // The process does not move again, so the addresses of its parts hold.
     let Process { parts, executable, .. } = &*process;
     let mut info = ProcInfo {
-        first_stack: pal::memory::first_stack(),
         reserved: pal::memory::reserved().each_ref().map(Span::from),
         executable: executable.as_ref().map(|file| Label::of_file(file, false)).unwrap_or_default(),
         memory: memory.info_address(),

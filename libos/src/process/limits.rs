@@ -38,7 +38,8 @@ pub(crate) fn on_memory(task: &Task) -> Limits {
     let record = task.member().record;
     let (total, data) =
         (record.soft_limit(GuestLimit::AddressSpace), record.soft_limit(GuestLimit::Data));
-    Limits { total, data: if data == 0 { hard_data_limit(task) } else { data } }
+    let stack = task.registry().highest_stack_limit.load(Relaxed);
+    Limits { total, data: if data == 0 { hard_data_limit(task) } else { data }, stack }
 }
 
 /// For Valgrind's sake, Linux lets a soft limit of 0 bind only `brk`.
@@ -100,6 +101,9 @@ pub(crate) fn set(task: &Task, process: &Member, resource: u32, new: Limit) -> R
         _ if which.is_some() => hosts.soft,
         _ => new.soft,
     };
+    if resource == RLIMIT_STACK {
+        task.registry().highest_stack_limit.fetch_max(soft.max(hosts.soft), SeqCst);
+    }
     if soft != hosts.soft {
         host::prlimit(id, resource, Some(&Limit { soft, ..hosts }))?;
     }

@@ -22,10 +22,8 @@ pub(crate) struct ProcInfo {
     pub personality: u32,
     pub login_uid: u32,
 
-    /// Where Sedge itself is.
+    /// See [`sedge_pal::memory::reserved`].
     pub reserved: [Span; 3],
-    /// See [`sedge_pal::memory::first_stack`].
-    pub first_stack: u64,
     pub executable: Label,
     // The rest are the addresses of things that change too often to be copied here.
     /// A [`MemoryInfo`].
@@ -56,6 +54,11 @@ pub(crate) struct ThreadInfo {
 }
 
 impl ProcInfo {
+    /// An address on the stack that the host gave Sedge. A forked child does not have that stack.
+    pub fn host_stack(&self) -> u64 {
+        self.reserved[2].start.wrapping_add(sedge_pal::memory::STACK_ROOM)
+    }
+
     /// It points into `attributes`, and so must follow each change of what it shows.
     pub(super) fn update(
         &mut self,

@@ -108,6 +108,8 @@ pub(crate) struct FdTable {
     chunks: [OnceBox<Box<[Slot]>>; CHUNKS],
     /// The address of each chunk, or 0.
     addresses: [AtomicU64; CHUNKS],
+    /// The highest number that has been open. Other processes read it.
+    highest: AtomicU64,
     taken: Mutex<Taken>,
     has_had_peers: AtomicBool,
     /// The fds through which signals were asked for, by their host fds. Either may have been closed.
@@ -211,6 +213,9 @@ impl FdTable {
         let slots = self.chunks[chunk].get_or_init(make);
         if self.addresses[chunk].load(Relaxed) == 0 {
             self.addresses[chunk].store(address_of(&slots[0]), Relaxed);
+        }
+        if fd.0 as u64 > self.highest.load(Relaxed) {
+            self.highest.fetch_max(fd.0 as u64, Relaxed);
         }
         &slots[index]
     }
@@ -337,6 +342,12 @@ impl State for FdTable {
         if self.has_had_peers.load(Relaxed) {
             self.share_with(None);
         }
+        // A child's table is as large as its fds need.
+        if self.highest.load(Relaxed) >= 64 {
+            let bits = &self.taken.lock().bits;
+            self.highest
+                .store(64 * bits.iter().rposition(|&it| it != 0).unwrap_or(0) as u64, Relaxed);
+        }
     }
 
     fn executed(&self) {
@@ -368,6 +379,12 @@ impl FdTable {
     /// The address that a reader starts from.
     pub fn labels(&self) -> u64 {
         address_of(&self.addresses)
+    }
+
+    /// The address of the word that holds the highest number that has been open.
+    pub fn highest_address(labels: u64) -> u64 {
+        let table = labels.wrapping_sub(core::mem::offset_of!(Self, addresses) as u64);
+        table.wrapping_add(core::mem::offset_of!(Self, highest) as u64)
     }
 
     pub fn read_label(

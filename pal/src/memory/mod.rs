@@ -10,7 +10,7 @@ use crate::errno::{EINVAL, ENOMEM, Result};
 use crate::fd::HostFd;
 use crate::guest::GuestAddr;
 use crate::layout;
-pub use crate::layout::{PAGE, USER_END, first_stack, reserved};
+pub use crate::layout::{PAGE, STACK_ROOM, USER_END, reserved};
 
 /// Whole pages that hold nothing of Sedge's, so that changing them cannot harm it.
 #[derive(Clone, Debug)]

@@ -90,6 +90,16 @@ pub fn peek(thread: HostPid, address: u64, to: &mut [u8]) -> Result<()> {
     if copied as usize == len { Ok(()) } else { Err(EFAULT) }
 }
 
+/// Several [`peek`]s in one call.
+pub fn peek_all<const N: usize>(thread: HostPid, parts: [(u64, &mut [u8]); N]) -> Result<()> {
+    let remote = parts.each_ref().map(|(address, to)| [*address, to.len() as u64]);
+    let local = parts.map(|(_, to)| Sink::own(to));
+    // SAFETY: reads two arrays of struct iovec, and writes only what the first describes.
+    let copied =
+        unsafe { host!(SYS_process_vm_readv, thread, local.as_ptr(), N, remote.as_ptr(), N, 0) }?;
+    if copied == remote.iter().map(|[_, len]| len).sum() { Ok(()) } else { Err(EFAULT) }
+}
+
 /// Lets the descendants of `ancestor` [`peek`] at this process on a host with Yama. Other hosts
 /// refuse the call, and have no need of it.
 pub fn allow_peeking(ancestor: HostPid) {

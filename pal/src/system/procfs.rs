@@ -2,6 +2,7 @@
 
 use alloc::format;
 use alloc::string::String;
+use alloc::vec;
 use alloc::vec::Vec;
 
 use zerocopy::FromZeros;
@@ -10,6 +11,7 @@ use crate::broker::{self, Duties, Request, TaskSetting};
 use crate::errno::{EACCES, ENOENT, EROFS, Result};
 use crate::fd::{HostFd, Stat};
 use crate::file::path::{self, OpenHow};
+use crate::guest::Sink;
 use crate::host::with_c_string;
 use crate::pid::HostPid;
 
@@ -75,7 +77,7 @@ pub const HARDWARE: Names = Names(
 pub const DEVICES: Names = Names("full null ptmx random tty urandom zero");
 
 /// A process, or one of its threads.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct HostTask {
     pub process: HostPid,
     pub thread: Option<HostPid>,
@@ -196,6 +198,20 @@ impl Source<'_> {
     pub fn list(self) -> Result<Vec<String>> {
         let names = self.open(libc::O_RDONLY | libc::O_DIRECTORY)?.entry_names()?;
         Ok(names.into_iter().filter_map(|name| String::from_utf8(name).ok()).collect())
+    }
+}
+
+/// The present text of an open `stat`, `statm` or `status`. The host makes such a file up in one
+/// piece at each read from its start, so a read that leaves room has got all of it.
+pub fn read_record(file: &HostFd) -> Result<Vec<u8>> {
+    let mut text = vec![0; 2048];
+    loop {
+        let len = file.read_at(Sink::own(&mut text), 0)?;
+        if len < text.len() {
+            text.truncate(len);
+            return Ok(text);
+        }
+        text.resize(4 * len, 0);
     }
 }
 

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::str::FromStr;
 
-use super::procfs::{HostTask, Source};
+use super::procfs::{HostTask, Source, read_record};
 use crate::errno::{EIO, Result};
 use crate::pid::HostPid;
 
@@ -61,15 +61,18 @@ pub struct TaskStat {
 
 impl TaskStat {
     pub fn read(task: HostTask) -> Result<Self> {
-        Self::parse(Source::Task(task, "stat").read()?).ok_or(EIO)
+        Self::parse(read_record(&Source::Task(task, "stat").open(libc::O_RDONLY)?)?).ok_or(EIO)
     }
 
-    fn parse(line: Vec<u8>) -> Option<Self> {
+    pub fn parse(line: Vec<u8>) -> Option<Self> {
         // The name may hold anything, parentheses and line ends included.
         let start = line.iter().position(|&byte| byte == b'(')? + 1;
         let end = line.iter().rposition(|&byte| byte == b')').filter(|&end| end >= start)?;
-        let fields: Vec<_> = fields_after(&line, end).map(|(_, field)| field).collect();
-        let field = |number: usize| fields.get(number - 3).copied();
+        let mut fields = [None; 53];
+        for (number, field) in fields_after(&line, end).take(50) {
+            fields[number] = Some(field);
+        }
+        let field = |number: usize| fields[number];
         let int = |at| number::<i32>(field(at)?);
         Some(Self {
             state: State::parse(field(3)?)?,

@@ -81,3 +81,15 @@ CASE(the_address_space_bounds_a_stack_that_has_a_higher_limit) {
     limit_to(RLIMIT_AS, 200 * MB);
     EXPECT(run_helper("uses_stack", "24"), EXITED(0));
 }
+
+CASE(a_stack_that_has_grown_leaves_less_room) {
+    limit_to(RLIMIT_STACK, 8 * MB);
+    limit_to(RLIMIT_AS, 100 * MB);
+    long room = 100 * MB;
+    char *pages;
+    while ((pages = map(NULL, room, PROT_NONE, MAP_PRIVATE)) == MAP_FAILED) room -= MB;
+    MUST(munmap(pages, room));
+    use_stack(4 * MB);
+    EXPECT_TRUE(map(NULL, room, PROT_NONE, MAP_PRIVATE) == MAP_FAILED);
+    EXPECT_TRUE(map(NULL, room - 5 * MB, PROT_NONE, MAP_PRIVATE) != MAP_FAILED);
+}

@@ -135,3 +135,65 @@ CASE(sizes_agree_with_the_map_after_the_stack_has_grown) {
     EXPECT(stat_field(path_of(child, "stat"), 23) / 1024, size);
     end(child);
 }
+
+enum { MANY = 600, ROOM = 1 << 20 };
+static char whole[ROOM], pieces[ROOM];
+
+// Neighbours differ, so that they cannot merge. The stack grows now, and not between two reads.
+static char *map_many(void) {
+    char *pages = map_private(MANY * PAGE);
+    for (int i = 0; i < MANY; i += 2) MUST(mprotect(pages + i * PAGE, PAGE, PROT_NONE));
+    use_stack(1 << 18);
+    return pages;
+}
+
+static long read_on(int fd, char *to, long len, long step) {
+    for (long count; (count = MUST(read(fd, to + len, step)));) ASSERT((len += count) + step < ROOM);
+    to[len] = 0;
+    return len;
+}
+
+CASE(a_long_list_is_the_same_however_it_is_read) {
+    map_many();
+    int fd = MUST(open("/proc/self/maps", O_RDONLY));
+    long len = read_on(fd, whole, 0, 1 << 16);
+    MUST(lseek(fd, 0, SEEK_SET));
+    bool is_same = read_on(fd, pieces, 0, 333) == len && !strcmp(pieces, whole);
+    long offsets[] = {len - 100, 7, len / 2, len / 2 - 5000, len / 2 + 5000};
+    for (size_t i = 0; i < COUNT(offsets); i++)
+        is_same &= pread(fd, pieces, 100, offsets[i]) == 100 && !memcmp(pieces, whole + offsets[i], 100);
+    EXPECT_TRUE(is_same);
+    EXPECT(pread(fd, pieces, 100, 2 * len), 0);
+}
+
+// Counts the mappings among `pages`, and checks that all are whole and in order.
+static int count_among(char *text, char *pages) {
+    int count = 0;
+    struct mapping m, last = {};
+    for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n")) {
+        if (*line >= 'A' && *line <= 'Z') continue;
+        ASSERT(parse(line, &m) && m.start >= last.end);
+        count += m.start >= (unsigned long)pages && m.end <= (unsigned long)pages + MANY * PAGE;
+        last = m;
+    }
+    return count;
+}
+
+CASE(a_list_goes_on_with_what_is_mapped_by_then) {
+    char *pages = map_many();
+    int fd = MUST(open("/proc/self/smaps", O_RDONLY));
+    EXPECT(read(fd, pieces, 100), 100);
+    MUST(munmap(pages + (MANY - 100) * PAGE, 100 * PAGE));
+    read_on(fd, pieces, 100, 1000);
+    EXPECT(count_among(pieces, pages), MANY - 100);
+}
+
+CASE(a_child_reads_on_in_its_parents_list) {
+    char *pages = map_many(), *text = map_shared(ROOM);
+    MUST(munmap(pages + (MANY - 1) * PAGE, PAGE));
+    int fd = MUST(open("/proc/self/maps", O_RDONLY));
+    EXPECT(read(fd, text, 100), 100);
+    EXPECT(IN_CHILD(munmap(pages, MANY * PAGE); for (int i = 1; i < 100; i++) read(fd, text + 100 * i, 100)), 0);
+    read_on(fd, text, 10000, 1000);
+    EXPECT(count_among(text, pages), MANY - 1);
+}

@@ -236,3 +236,34 @@ CASE(namespaces) {
     EXPECT_TRUE(!same_file("/proc/self/ns/net", "/proc/self/ns/pid"));
     end(child);
 }
+
+CASE(each_read_tells_of_its_own_process_as_it_is_then) {
+    EXPECT_TRUE(strcmp(value("/proc/self/status", "Name"), "child") != 0);
+    for (int number = SIGUSR1; number <= SIGUSR2; number += SIGUSR2 - SIGUSR1) {
+        pid_t child = stopped(SPAWN({
+            prctl(PR_SET_NAME, "child");
+            EXPECT_STR(value("/proc/self/status", "Name"), "child");
+            raise(SIGSTOP);
+            signal(number, SIG_IGN);
+            raise(SIGSTOP);
+        }));
+        long before = stat_field(path_of(child, "stat"), 33);
+        MUST(kill(child, SIGCONT));
+        EXPECT(stat_field(path_of(stopped(child), "stat"), 33) ^ before, 1 << (number - 1));
+        int fd = MUST(open(path_of(child, "stat"), O_RDONLY));
+        end(child);
+        EXPECT_ERR(read(fd, &(char){0}, 1), ESRCH);
+    }
+}
+
+CASE(the_fd_table_is_as_large_as_its_fds_need) {
+    EXPECT(IN_CHILD({
+        MUST(dup2(0, 200));
+        EXPECT_STR(value("/proc/self/status", "FDSize"), "256");
+    }), EXITED(0));
+    MUST(dup2(0, 500));
+    MUST(close(500));
+    pid_t child = stopped(SPAWN(raise(SIGSTOP)));
+    EXPECT_TRUE(atoi(value(path_of(child, "status"), "FDSize")) < 512);
+    end(child);
+}

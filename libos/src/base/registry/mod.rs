@@ -52,6 +52,8 @@ pub struct Registry {
     /// How many programs have been given a dynamic loader, up to a few, and where those make syscalls.
     pub(crate) loads: AtomicU64,
     pub(crate) loader_sites: [AtomicU64; 48],
+    /// The highest that the host's `RLIMIT_STACK` has been in any process with an `RLIMIT_AS`.
+    pub(crate) highest_stack_limit: AtomicU64,
     /// No record at or above this index has been used.
     records_used: AtomicU32,
     /// Not zero once a thread has had another user or group than the instance's first.
@@ -103,6 +105,7 @@ sedge_pal::shareable!(Registry {
     mounts_with_programs,
     loads,
     loader_sites,
+    highest_stack_limit,
     records_used,
     has_other_ids,
     is_renamed,

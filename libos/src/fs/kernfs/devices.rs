@@ -24,7 +24,7 @@ pub(super) fn find<'a>(
         Some((_, DeviceEntry::Text(text))) => Item { size: 4096, ..Item::text(|| Ok(&text[..])) },
         _ if is_tree(path) || path.match_indices('/').any(|(end, _)| is_tree(&path[..end])) => {
             let stat = Source::OfClass(path).stat()?;
-            mirror::item(|path| Source::OfClass(path), path.into(), &stat)?
+            mirror::item(|path| Source::OfClass(path), path.into(), &stat, |_, _| Ok(()))?
         }
         _ => return passage(devices, path, own),
     };

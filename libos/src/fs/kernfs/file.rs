@@ -12,6 +12,7 @@ use serde::{Deserializer, Serializer};
 use super::Kernfs;
 use super::held::Held;
 use super::item::{ALWAYS_READY, Content, Item};
+use super::part::{Part, SavedPart};
 use super::watch::Witness;
 use super::window::Window;
 use crate::base::abi::{Buffers, TransferFlags, Whence};
@@ -39,11 +40,12 @@ pub(crate) struct KernfsFile {
     witness: Witness,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 enum Text {
     #[default]
     Unread,
     Read(#[serde(with = "serde_bytes")] Vec<u8>),
+    Part(Part),
     /// In a snapshot of state version 1, the host fd is on a file that holds it.
     OnHost,
 }
@@ -67,7 +69,7 @@ impl Serialize for Buffer {
         /// A longer text is made again, since it would not fit in a message to another process.
         const LONGEST: usize = 4096;
         let text = self.text.lock();
-        let is_long = matches!(&*text, Text::Read(bytes) if bytes.len() > LONGEST);
+        let is_long = matches!(&*text, Text::Read(bytes) | Text::Part(Part { bytes, .. }) if bytes.len() > LONGEST);
         (if is_long { &Text::Unread } else { &*text }, Held::of(self.locked.get())).serialize(to)
     }
 }
@@ -90,10 +92,10 @@ fn gone(error: Errno) -> Errno {
     if error == ENOENT { ESRCH } else { error }
 }
 
-/// A file in memory with these bytes, open for this access.
-fn host_file(text: &[u8], access: i32) -> Result<HostFd> {
+/// A file in memory with these bytes at this offset, open for this access.
+fn host_file(text: &[u8], offset: u64, access: i32) -> Result<HostFd> {
     let memfd = pal::fd::memfd(b"kernfs", libc::MFD_CLOEXEC)?;
-    memfd.write_all(text).and_then(|()| memfd.reopen_own(access))
+    memfd.write_all_at(text, offset).and_then(|()| memfd.reopen_own(access))
 }
 
 impl KernfsFile {
@@ -121,7 +123,8 @@ impl KernfsFile {
 
     fn own_inode(&self, file: &File) -> Result<&HostFd> {
         let access = || Ok(file.host.status_flags()? as i32 & (O_ACCMODE | O_PATH));
-        let make = || access().and_then(|it| host_file(b"", it)).map(|it| Box::new(Arc::new(it)));
+        let make =
+            || access().and_then(|it| host_file(b"", 0, it)).map(|it| Box::new(Arc::new(it)));
         self.buffer.locked.get_or_try_init(make).map(|host| &**host)
     }
 
@@ -133,14 +136,15 @@ impl KernfsFile {
         self.filesystem()?.item(caller, &self.at).map_err(gone)
     }
 
-    /// Brings the text up to date for a read at `offset`, or else at the file's own. A read that
-    /// goes on from an earlier one sees the same text. `work` is given all of it, and the offset.
+    /// Brings the text up to date for a read of `len` bytes at `offset`, or else at the file's own.
+    /// A read that goes on from an earlier one sees the same text. `work` is given the offset, and
+    /// what there is from it on.
     fn with_text<T>(
         &self,
         caller: &dyn Caller,
         file: &File,
-        offset: Option<u64>,
-        work: impl FnOnce(&[u8], usize) -> Result<T>,
+        (offset, len): (Option<u64>, usize),
+        work: impl FnOnce(u64, &[u8]) -> Result<T>,
     ) -> Result<T> {
         if !self.is_readable && !file.is_readable()? {
             return Err(EBADF);
@@ -149,29 +153,48 @@ impl KernfsFile {
         }
         let position = || offset.map_or_else(|| file.host.seek(0, libc::SEEK_CUR as u32), Ok);
         let mut text = self.buffer.text.lock();
-        let mut at = position()?;
-        match *text {
-            Text::Read(_) if at > 0 || self.is_constant => {}
-            Text::OnHost if at > 0 && file.host.stat()?.size > 0 => {
-                *text = Text::Read(file.host.read_all()?)
+        let (mut at, mut is_fresh) = (position()?, self.is_constant);
+        loop {
+            let wanted = at..at.saturating_add(len as u64);
+            let earlier = match &mut *text {
+                Text::Read(bytes) if at > 0 || is_fresh => {
+                    return work(at, bytes.get(at as usize..).unwrap_or_default());
+                }
+                Text::Part(part) if (at > 0 || is_fresh) && part.covers(&wanted) => {
+                    return work(at, part.from(at));
+                }
+                Text::Part(part) if at > 0 => part.split_off(at),
+                Text::OnHost if at > 0 && file.host.stat()?.size > 0 => {
+                    *text = Text::Read(file.host.read_all()?);
+                    continue;
+                }
+                _ => Part::first(),
+            };
+            // Making the text takes other locks, and may look at this very file.
+            drop(text);
+            let fresh = match self.item(caller)?.content {
+                Content::Text(read) => read().map(Text::Read),
+                Content::Parts(more) => earlier.extend(wanted.end, more).map(Text::Part),
+                _ => Err(EINVAL),
+            };
+            let fresh = fresh.map_err(gone)?;
+            text = self.buffer.text.lock();
+            if Task::of(caller).has_other_threads() {
+                at = position()?;
             }
-            _ => {
-                // Making the text takes other locks, and may look at this very file.
-                drop(text);
-                let Content::Text(read) = self.item(caller)?.content else { return Err(EINVAL) };
-                let fresh = read().map_err(gone)?;
-                text = self.buffer.text.lock();
-                let before = at;
-                if Task::of(caller).has_other_threads() {
-                    at = position()?;
-                }
-                if at == before || !matches!(*text, Text::Read(_)) {
-                    *text = Text::Read(fresh);
-                }
+            is_fresh = at == wanted.start;
+            if is_fresh {
+                *text = fresh;
             }
         }
-        let Text::Read(bytes) = &*text else { return Err(EIO) };
-        work(bytes, (at as usize).min(bytes.len()))
+    }
+}
+
+/// How much of a long text to make for a read. Linux makes no more than a page.
+fn at_once(to: Buffers) -> usize {
+    match to {
+        Buffers::One(_, len) => len.min(32 << 10),
+        Buffers::Many(..) => pal::memory::PAGE as usize,
     }
 }
 
@@ -191,6 +214,7 @@ impl FileOperations for KernfsFile {
         Ok(Some(match &*self.buffer.text.lock() {
             Text::Unread => encode(&(self.at.save(), &b""[..])),
             Text::Read(text) => encode(&(self.at.save(), text)),
+            Text::Part(part) => encode(&(self.at.save(), part.save())),
             Text::OnHost => encode(&self.at.save()),
         }))
     }
@@ -199,7 +223,10 @@ impl FileOperations for KernfsFile {
         let (at, text) = match decode::<(schema::VirtualPath, Vec<u8>)>(saved) {
             Ok((at, bytes)) if bytes.is_empty() => (at, Text::Unread),
             Ok((at, bytes)) => (at, Text::Read(bytes)),
-            Err(_) => (decode(saved)?, Text::OnHost),
+            Err(_) => match decode::<(_, SavedPart)>(saved) {
+                Ok((at, part)) => (at, Text::Part(Part::load(part))),
+                Err(_) => (decode(saved)?, Text::OnHost),
+            },
         };
         Ok(Self {
             at: VirtualPath::load(at),
@@ -214,16 +241,19 @@ impl FileOperations for KernfsFile {
     fn read(&self, caller: &dyn Caller, file: &File, to: Buffers, how: Transfer) -> Result<usize> {
         how.check(TransferFlags::empty())?;
         let (task, how) = (Task::of(caller), Transfer { flags: TransferFlags::empty(), ..how });
-        let from_text = |text: &[u8], offset: usize| {
-            let len = to.scatter(&text[offset..])?;
+        let from_text = |offset: u64, text: &[u8]| {
+            let len = to.scatter(text)?;
             if len > 0 && how.offset.is_none() {
-                file.host.seek((offset + len) as i64, libc::SEEK_SET as u32)?;
+                file.host.seek(offset as i64 + len as i64, libc::SEEK_SET as u32)?;
             }
             Ok(len)
         };
         match &self.window {
             Some(window) if file.is_readable()? => window.read(task, to, how),
-            _ => self.with_text(caller, file, how.offset.map(|offset| offset as u64), from_text),
+            _ => {
+                let wanted = (how.offset.map(|offset| offset as u64), at_once(to));
+                self.with_text(caller, file, wanted, from_text)
+            }
         }
         .inspect(|&len| self.witness.note_read(len))
     }
@@ -322,13 +352,14 @@ impl FileOperations for KernfsFile {
         offset: u64,
         len: usize,
     ) -> Result<Vec<u8>> {
-        let read = |text: &[u8], at: usize| Ok(text[at..][..len.min(text.len() - at)].to_vec());
-        self.with_text(caller, file, Some(offset), read).map_err(for_splice)
+        let read = |_, text: &[u8]| Ok(text[..len.min(text.len())].to_vec());
+        self.with_text(caller, file, (Some(offset), len), read).map_err(for_splice)
     }
 
     fn stage(&self, caller: &dyn Caller, file: &File, range: Range<u64>) -> Result<HostFd> {
-        let copy = |text: &[u8], _| host_file(text, libc::O_RDONLY);
-        self.with_text(caller, file, Some(range.start), copy).map_err(for_splice)
+        let copy = |offset, text: &[u8]| host_file(text, offset, libc::O_RDONLY);
+        let len = range.end.saturating_sub(range.start) as usize;
+        self.with_text(caller, file, (Some(range.start), len), copy).map_err(for_splice)
     }
 
     fn location(&self) -> Location<'_> {

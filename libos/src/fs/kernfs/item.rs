@@ -3,8 +3,10 @@
 use libc::{S_IFCHR, S_IFDIR, S_IFLNK, S_IFREG};
 use sedge_pal::system::procfs::{Names, Source};
 
+use super::part::{Cursor, More};
 use super::window::Window;
 use crate::base::prelude::*;
+use crate::base::text::Text;
 use crate::vfs::Link;
 
 /// Work that is put off until the guest asks for more than the file's status.
@@ -47,6 +49,8 @@ pub(crate) enum Content<'a> {
     /// The names that may be in it. Those that cannot be found are left out of a listing.
     Directory(Later<'a, Vec<String>>),
     Text(Later<'a, Vec<u8>>),
+    /// A text that may be long, and is made only as far as it is read.
+    Parts(More<'a>),
     Link(Later<'a, Link>),
     /// It is made when the file is opened.
     Window(Later<'a, Window>),
@@ -89,6 +93,11 @@ impl<'a> Item<'a> {
     pub fn text<T: Into<Vec<u8>>>(read: impl FnOnce() -> Result<T> + 'a) -> Self {
         let content = Content::Text(Box::new(|| read().map(T::into)));
         Self { is_sequence: true, ..Self::new(S_IFREG | 0o444, content) }
+    }
+
+    /// See [`More`].
+    pub fn parts(more: impl FnOnce(&mut Cursor, &mut Text, usize) -> Result<()> + 'a) -> Self {
+        Self { is_sequence: true, ..Self::new(S_IFREG | 0o444, Content::Parts(Box::new(more))) }
     }
 
     /// The host's text as it is.

@@ -23,12 +23,10 @@ impl Mirror {
             Err(ENOENT) if !self.shown.contains(&path) => return self.passage(&path),
             stat => stat?,
         };
-        if stat.file_type() == libc::S_IFLNK {
-            // A link to something that is not shown is not shown either.
-            let target = (self.source)(&path).read_link()?;
-            (self.source)(&resolve(&path, &target).ok_or(ENOENT)?).stat()?;
-        }
-        item(self.source, path, &stat)
+        // A link to something that is not shown is not shown either.
+        item(self.source, path, &stat, |path, target| {
+            (self.source)(&resolve(path, target).ok_or(ENOENT)?).stat().map(drop)
+        })
     }
 
     /// A directory on the way to what is shown.
@@ -50,15 +48,20 @@ impl Mirror {
     }
 }
 
-/// The host's own directory, link or file, which has this status.
+/// The host's own directory, link or file, which has this status. `check_link` is given a link's
+/// path and target.
 pub(super) fn item<'a>(
     source: fn(&str) -> Source<'_>,
     path: String,
     stat: &Stat,
+    check_link: impl FnOnce(&str, &[u8]) -> Result<()>,
 ) -> Result<Item<'a>> {
     let item = match stat.file_type() {
         libc::S_IFDIR => Item::directory(move || source(&path).list()),
-        libc::S_IFLNK => Item::link_to(source(&path).read_link()?),
+        libc::S_IFLNK => {
+            let target = source(&path).read_link()?;
+            check_link(&path, &target).map(|()| Item::link_to(target))?
+        }
         _ if stat.mode & libc::S_IROTH == 0 => return Err(ENOENT),
         _ => Item::text(move || source(&path).read()),
     };

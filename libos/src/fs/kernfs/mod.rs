@@ -9,6 +9,7 @@ mod held;
 mod item;
 pub(super) mod mirror;
 pub(crate) mod open_files;
+mod part;
 mod watch;
 mod window;
 
@@ -22,6 +23,7 @@ use smallvec::SmallVec;
 pub(crate) use self::file::{KernfsFile, keeps_note};
 use self::item::Content;
 pub(crate) use self::item::{ALWAYS_READABLE, ALWAYS_READY, Item};
+pub(crate) use self::part::Cursor;
 pub(crate) use self::window::Window;
 use super::host::devices::HostDevices;
 use crate::base::accessor::Accessor;

@@ -5,34 +5,35 @@ use core::ops::Range;
 use sedge_pal::memory::PAGE;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::maps::{self, Mapping};
+use super::mappings::{Mapping, Mappings};
+use super::maps::Namer;
 use super::subject::Subject;
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
 use crate::base::span::Span;
-use crate::base::text;
 use crate::fs::kernfs::Item;
 
 fn name_of(Range { start, end }: &Range<u64>) -> String {
     format!("{start:x}-{end:x}")
 }
 
+fn all(subject: Subject<'_>) -> Result<Vec<Mapping>> {
+    let mut all = Vec::new();
+    Mappings::for_each(subject, "maps", |mapping| all.push(mapping)).map(|()| all)
+}
+
 pub(super) fn files(subject: Subject<'_>) -> Item<'_> {
     let list = move || {
-        maps::with_mappings(subject, "maps", |mappings, _| {
-            mappings.iter().filter(|it| it.inode != 0).map(|it| name_of(&it.range)).collect()
-        })
+        Ok(all(subject)?.iter().filter(|it| it.has_file()).map(|it| name_of(&it.range)).collect())
     };
     Item { holds_only_links: true, ..Item::directory(list) }
 }
 
 pub(super) fn file<'a>(subject: Subject<'a>, name: &str) -> Result<Item<'a>> {
-    let (path, is_written) = maps::with_mappings(subject, "maps", |mappings, _| {
-        let found = mappings.iter().find(|it| it.inode != 0 && name_of(&it.range) == name)?;
-        let path = found.shown(subject.task, maps::program(subject).as_ref()).name;
-        Some((path, found.allows(b'w') && found.allows(b's')))
-    })?
-    .ok_or(ENOENT)?;
+    let found = all(subject)?.into_iter().find(|it| it.has_file() && name_of(&it.range) == name);
+    let found = found.ok_or(ENOENT)?;
+    let path = Namer::new(subject).shown(&found).1.to_vec();
+    let is_written = found.allows(b'w') && found.allows(b's');
     let can = |capability| subject.task.credentials().can(capability);
     Ok(Item {
         size: 64,
@@ -56,7 +57,7 @@ const ACCESS: &[u8] = b"rwxs";
 const COVERING_OR_NEXT: u64 = 0x10;
 const FILE_BACKED: u64 = 0x20;
 
-fn access(mapping: &Mapping<'_>) -> u64 {
+fn access(mapping: &Mapping) -> u64 {
     (0..).zip(ACCESS).map(|(bit, &letter)| u64::from(mapping.allows(letter)) << bit).sum()
 }
 
@@ -84,29 +85,24 @@ pub(super) fn ioctl(subject: Subject<'_>, code: u32, at: GuestAddr) -> Result<u6
     {
         return Err(EINVAL);
     }
-    maps::with_mappings(subject, "maps", |mappings, _| {
-        let is_wanted = |it: &&Mapping<'_>| {
-            let has = access(it) | COVERING_OR_NEXT | if it.inode != 0 { FILE_BACKED } else { 0 };
-            let is_near = it.range.start <= query.address || query.flags & COVERING_OR_NEXT != 0;
-            query.address < it.range.end && is_near && query.flags & !has == 0
-        };
-        let found = mappings.iter().find(is_wanted);
-        let found = found.ok_or(if mappings.is_empty() { ESRCH } else { ENOENT })?;
-        let shown = found.shown(subject.task, maps::program(subject).as_ref());
-        (query.start, query.end, query.access) =
-            (found.range.start, found.range.end, access(found));
-        (query.page_size, query.offset, query.inode) = (PAGE, found.offset, shown.inode);
-        let (major, minor) = text::split(&shown.device, b':').unwrap_or_default();
-        [query.major, query.minor] =
-            [major, minor].map(|it| text::hexadecimal(it).unwrap_or(0) as u32);
+    let is_wanted = |it: &&Mapping| {
+        let has = access(it) | COVERING_OR_NEXT | if it.has_file() { FILE_BACKED } else { 0 };
+        let is_near = it.range.start <= query.address || query.flags & COVERING_OR_NEXT != 0;
+        query.address < it.range.end && is_near && query.flags & !has == 0
+    };
+    let (mappings, mut namer) = (all(subject)?, Namer::new(subject));
+    let found = mappings.iter().find(is_wanted);
+    let found = found.ok_or(if mappings.is_empty() { ESRCH } else { ENOENT })?;
+    let ((device, inode), name) = namer.shown(found);
+    (query.start, query.end, query.access) = (found.range.start, found.range.end, access(found));
+    (query.page_size, query.offset, query.inode) = (PAGE, found.offset, inode);
+    (query.major, query.minor) = (libc::major(device), libc::minor(device));
 
-        let id = (query.build_id_size != 0).then(|| build_id(subject, &mappings, found)).flatten();
-        let name =
-            if shown.name.is_empty() { shown.name } else { [&shown.name[..], b"\0"].concat() };
-        query.build_id_size = give(query.build_id, query.build_id_size, &id.unwrap_or_default())?;
-        query.name_size = give(query.name, query.name_size, &name)?;
-        pal::guest::write(at, &query.as_bytes()[..len]).map(|()| 0)
-    })?
+    let id = (query.build_id_size != 0).then(|| build_id(subject, &mappings, found)).flatten();
+    let name = if name.is_empty() { Vec::new() } else { [name, b"\0"].concat() };
+    query.build_id_size = give(query.build_id, query.build_id_size, &id.unwrap_or_default())?;
+    query.name_size = give(query.name, query.name_size, &name)?;
+    pal::guest::write(at, &query.as_bytes()[..len]).map(|()| 0)
 }
 
 fn give(to: GuestAddr, room: u32, bytes: &[u8]) -> Result<u32> {
@@ -118,12 +114,15 @@ fn give(to: GuestAddr, room: u32, bytes: &[u8]) -> Result<u32> {
 }
 
 /// That of the ELF file in `mapping`, read from wherever the process has mapped its notes.
-fn build_id(subject: Subject<'_>, all: &[Mapping<'_>], mapping: &Mapping<'_>) -> Option<Vec<u8>> {
+fn build_id(subject: Subject<'_>, all: &[Mapping], mapping: &Mapping) -> Option<Vec<u8>> {
     const NT_GNU_BUILD_ID: u32 = 3;
     let read = |offset: u64, len: u64| {
-        let holder = all.iter().filter(|it| it.is_of_same_file(mapping)).find(|it| {
-            offset.checked_sub(it.offset).is_some_and(|at| at < it.range.end - it.range.start)
-        })?;
+        let holder = all
+            .iter()
+            .filter(|it| it.has_file() && it.identity == mapping.identity)
+            .find(|it| {
+                offset.checked_sub(it.offset).is_some_and(|at| at < it.range.end - it.range.start)
+            })?;
         let start = holder.range.start + (offset - holder.offset);
         Some(subject.items::<u8>(Span { start, end: start + len.min(PAGE) }))
     };

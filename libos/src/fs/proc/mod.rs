@@ -2,14 +2,17 @@
 
 mod ended;
 mod fds;
+mod inside;
 pub(crate) mod locks;
 mod machine;
 mod map_query;
+mod mappings;
 mod maps;
 pub(crate) mod mounts;
 pub(crate) mod namespaces;
 mod net;
 mod process;
+mod recent;
 mod settings;
 mod sizes;
 pub(crate) mod status;
@@ -20,8 +23,9 @@ use alloc::string::ToString;
 
 use sedge_pal::system::procfs::{Names, SYSTEM_FILES, Source};
 
+pub(crate) use self::recent::RecentFiles;
 use self::subject::Subject;
-use super::kernfs::{ALWAYS_READY, Item, Kernfs};
+use super::kernfs::{ALWAYS_READY, Cursor, Item, Kernfs};
 use crate::base::prelude::*;
 use crate::base::text::{self, Text};
 use crate::objects::ipc;
@@ -31,7 +35,8 @@ const OWN_FILES: Names = Names("cgroups cmdline mounts net self sys sysvipc thre
 
 /// The caller's `/proc/self/maps`, whatever is mounted at `/proc`.
 pub(crate) fn own_maps(task: &Task) -> Result<Vec<u8>> {
-    maps::list(Subject::process(task, task.tid())?, "maps").map(|text| text.0)
+    let (subject, mut out) = (Subject::process(task, task.tid())?, Text::default());
+    maps::list(subject, "maps", &mut Cursor::default(), &mut out, usize::MAX).map(|()| out.0)
 }
 
 pub(crate) static PROCFS: Kernfs = Kernfs {

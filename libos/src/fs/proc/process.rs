@@ -31,11 +31,13 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
     let jump = |to: fn(Subject<'a>) -> Result<Dentry>| {
         Item::link(move || to(subject.inspected()?).map(Link::Jump))
     };
+    let mappings =
+        |file| Item::parts(move |cursor, out, len| maps::list(subject, file, cursor, out, len));
     let mount_table = |item| Item { polls_as: Some(ALWAYS_READABLE), ..item };
     let item = match *names {
         [] => Item::directory_of(ENTRIES),
         ["task"] if !subject.is_thread => Item {
-            subdirectories: subject.threads().count() as u64,
+            subdirectories: subject.thread_count(),
             ..Item::directory(move || Ok(subject.threads().map(|tid| tid.to_string()).collect()))
         },
         ["task", tid, ref rest @ ..] if !subject.is_thread => {
@@ -82,7 +84,7 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
         ["limits"] => Item::text(move || limits(subject)),
         ["maps"] => Item {
             ioctl: Some(Box::new(move |code, at| map_query::ioctl(subject, code, GuestAddr(at)))),
-            ..private(Item::text(move || maps::list(subject, "maps")), 0o444)
+            ..private(mappings("maps"), 0o444)
         },
         ["map_files"] if !subject.is_thread => private(map_query::files(subject), 0o500),
         ["map_files", name] if !subject.is_thread => map_query::file(subject.inspected()?, name)?,
@@ -91,7 +93,7 @@ pub(crate) fn find<'a>(subject: Subject<'a>, names: &[&'a str]) -> Result<Item<'
             Item::text(move || Ok(format!("{:08x}\n", subject.proc_info().personality))),
             0o400,
         ),
-        ["smaps"] => private(Item::text(move || maps::list(subject, "smaps")), 0o444),
+        ["smaps"] => private(mappings("smaps"), 0o444),
         ["smaps_rollup"] => private(Item::text(move || maps::rollup(subject)), 0o444),
         ["mem"] => private(window(subject, "mem"), 0o600),
         ["pagemap"] => private(window(subject, "pagemap"), 0o400),

@@ -17,27 +17,29 @@ pub(super) struct Sizes {
     pub stack: u64,
     pub program: u64,
     pub libraries: u64,
-    pub heap_start: u64,
 }
 
 impl Sizes {
-    /// All zero if the process has no memory, or the host does not let us see it. `status` is the
-    /// host's, if the caller has read that.
-    pub fn of(subject: Subject<'_>, shown: &ProcInfo, status: Option<&[u8]>) -> Self {
-        let (info, growth) = if subject.is_own() {
-            subject.task.memory().lock().settle_stack();
-            (subject.task.memory().lock().info, 0)
+    /// `memory` is what the process shows, and `status` the host's if the caller has read that.
+    pub fn of(
+        subject: Subject<'_>,
+        shown: &ProcInfo,
+        memory: &MemoryInfo,
+        status: Option<&[u8]>,
+    ) -> Self {
+        let (sizes, growth) = if subject.is_own() {
+            (subject.task.memory().lock().settled_sizes(), 0)
+        } else if memory.sizes.total == 0 {
+            return Self::default();
         } else {
-            let Ok(info) = subject.peek::<MemoryInfo>(shown.memory) else { return Self::default() };
             // A process learns of its stack's growth only when it looks.
             let stacks = |status: &[u8]| text::value(status, "VmStk");
-            let stacks =
-                status.map_or_else(|| stacks(&subject.file("status").read().ok()?), stacks);
-            let unknown = (stacks.unwrap_or(0) << 10).saturating_sub(info.sizes.stack);
-            let has_own = unknown > 0 && subject.peek::<u8>(shown.first_stack).is_ok();
-            (info, unknown.saturating_sub(if has_own { OWN_STACK } else { 0 }))
+            let stacks = status.map_or_else(|| stacks(&subject.record("status").ok()?), stacks);
+            let unknown = (stacks.unwrap_or(0) << 10).saturating_sub(memory.sizes.stack);
+            let has_own = unknown > 0 && subject.peek::<u8>(shown.host_stack()).is_ok();
+            (memory.sizes, unknown.saturating_sub(if has_own { OWN_STACK } else { 0 }))
         };
-        let memory::Sizes { total, data, stack, code } = info.sizes;
+        let memory::Sizes { total, data, stack, code } = sizes;
         let text = page_floor(shown.code.end.wrapping_add(PAGE - 1));
         let program = text.saturating_sub(page_floor(shown.code.start)).min(code);
         Self {
@@ -46,7 +48,6 @@ impl Sizes {
             stack: stack.saturating_add(growth),
             program,
             libraries: code - program,
-            heap_start: info.heap.start,
         }
     }
 

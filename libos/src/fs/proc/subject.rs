@@ -1,19 +1,16 @@
 //! The process or thread that a directory of `/proc` is about, and how to look into it.
 
-use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use sedge_pal::memory::PAGE;
 use sedge_pal::system::procfs::{HostTask, Source};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::base::abi::signal::{Action, Handler};
+use super::recent::RecentFiles;
 use crate::base::credentials::shown::Shown;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, TraceeState};
 use crate::base::span::Span;
 use crate::base::text;
-use crate::memory::MemoryInfo;
 use crate::process::proc_info::{ProcInfo, ThreadInfo};
 use crate::process::{Task, Thread};
 use crate::vfs;
@@ -31,24 +28,6 @@ pub(crate) struct Subject<'a> {
     host_tid: HostPid,
     /// Whether it is under `task/`, where the counts are the thread's alone.
     pub is_thread: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Signals {
-    pub pending: u64,
-    pub shared_pending: u64,
-    pub blocked: u64,
-    pub ignored: u64,
-    pub caught: u64,
-}
-
-/// What the host's list of mappings does not tell.
-pub(crate) struct SpecialMappings {
-    /// Sedge's own, in order.
-    pub hidden: Vec<Range<u64>>,
-    pub heap: Range<u64>,
-    pub vdso: Range<u64>,
-    pub stack: u64,
 }
 
 fn unreadable(error: Errno) -> Errno {
@@ -72,6 +51,13 @@ impl<'a> Subject<'a> {
         registry.threads(pid).chain(ended.filter(move |&tid| registry.thread(tid).is_err()))
     }
 
+    pub fn thread_count(self) -> u64 {
+        match self.task.registry().has_traced() {
+            true => self.threads().count() as u64,
+            false => 1 + u64::from(self.member.record.other_threads.load(Relaxed)),
+        }
+    }
+
     pub fn is_own(self) -> bool {
         self.member.pid == self.task.pid()
     }
@@ -90,12 +76,13 @@ impl<'a> Subject<'a> {
         Source::Task(self.host(), name)
     }
 
-    pub fn credentials(self) -> Shown {
-        self.task.credentials_of(&self.member, self.tid)
+    /// The host's `stat`, `statm` or `status`.
+    pub fn record(self, name: &'static str) -> Result<Vec<u8>> {
+        self.task.subsystem::<RecentFiles>().read((self.host(), name))
     }
 
-    pub fn groups(self) -> Vec<u32> {
-        self.task.groups_of(&self.member, self.tid)
+    pub fn credentials(self) -> Shown {
+        self.task.credentials_of(&self.member, self.tid)
     }
 
     /// Who owns one of its entries, as in Linux's `task_dump_owner`.
@@ -152,6 +139,14 @@ impl<'a> Subject<'a> {
         self.task.peek_into(&self.member, self.tid, address, to).map_err(unreadable)
     }
 
+    /// The same for several places at once.
+    pub fn peek_all<const N: usize>(self, parts: [(u64, &mut [u8]); N]) -> Result<()> {
+        if self.is_own() || self.member.is_reaper() {
+            return parts.into_iter().try_for_each(|(address, to)| self.peek_into(address, to));
+        }
+        pal::process::remote::peek_all(self.host_tid, parts).map_err(unreadable)
+    }
+
     pub fn thread_info(self) -> Result<ThreadInfo> {
         self.task.thread_info(&self.member, self.tid).map_err(unreadable)
     }
@@ -188,55 +183,6 @@ impl<'a> Subject<'a> {
     /// All zero for a zombie.
     pub fn proc_info(self) -> ProcInfo {
         self.try_proc_info().unwrap_or_default()
-    }
-
-    pub fn signals(self) -> Signals {
-        let ProcInfo { process_signals: [actions, shared], .. } = self.proc_info();
-        let Ok(actions) = self.peek::<[Action; 64]>(actions) else { return Signals::default() };
-        let set = |is_in: fn(Handler) -> bool| {
-            (0..64).filter(|&bit| is_in(actions[bit].handler)).map(|bit| 1 << bit).sum()
-        };
-        let word = |address| self.peek(address).unwrap_or(0);
-        let [blocked, pending] = self.thread_info().map_or([0; 2], |info| info.signals.map(word));
-        Signals {
-            pending,
-            shared_pending: word(shared),
-            blocked,
-            ignored: set(|handler| handler == Handler::IGNORE),
-            caught: set(|handler| handler != Handler::IGNORE && handler != Handler::DEFAULT),
-        }
-    }
-
-    /// The host's `maps` or `smaps`, and what is needed to make the guest's of it.
-    pub fn memory_map(self, file: &str) -> Result<(Vec<u8>, SpecialMappings)> {
-        // Pools only ever come, so one that is in the text is also in the list that is read after it.
-        let host = if self.member.is_reaper() { Vec::new() } else { self.file(file).read()? };
-        let proc_info = if host.is_empty() { self.proc_info() } else { self.try_proc_info()? };
-        let memory: MemoryInfo = match self.is_own() {
-            true => self.task.memory().lock().info,
-            false => self.peek(proc_info.memory).unwrap_or_default(),
-        };
-        let pools = self
-            .items::<u64>(memory.pools)
-            .into_iter()
-            .map(|pool| pool..pool.saturating_add(crate::memory::patch::POOL));
-        let mut hidden: Vec<_> =
-            proc_info.reserved.map(Span::range).into_iter().chain(pools).collect();
-        hidden.sort_unstable_by_key(|range| range.start);
-        let vdso = self
-            .items::<[u64; 2]>(proc_info.auxiliary)
-            .into_iter()
-            .find(|[key, _]| *key == libc::AT_SYSINFO_EHDR);
-        let vdso = vdso.map_or(0..0, |[_, start]| start..start.saturating_add(PAGE));
-        Ok((
-            host,
-            SpecialMappings {
-                hidden,
-                heap: memory.heap.range(),
-                vdso,
-                stack: proc_info.stack_start,
-            },
-        ))
     }
 
     /// The open fds, in order.

@@ -1,13 +1,15 @@
 //! The host's tables of sockets, cut down to those that the guest's fds hold.
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use core::sync::atomic::Ordering::Relaxed;
 
 use sedge_pal::broker::{self, Duties};
 use sedge_pal::system::procfs::{HostTask, Source};
 
+use super::file::SocketFile;
+use super::gateway::RelayedSocket;
 use super::unix;
 use crate::base::prelude::*;
+use crate::base::registry::PID_MAX;
 use crate::base::text;
 use crate::process::Task;
 use crate::vfs::FdTable;
@@ -17,28 +19,26 @@ use crate::vfs::FdTable;
 pub(crate) struct Holder {
     pub process: HostTask,
     pub fd: i32,
+    may_be_socket: bool,
 }
 
-/// Those of all the instance's fd tables.
-pub(crate) fn holders(task: &Task) -> Vec<Holder> {
-    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
-    for member in task.registry().members() {
-        let is_alone = member.record.other_threads.load(Relaxed) == 0;
-        let threads = (!is_alone).then(|| task.registry().threads(member.pid));
-        for tid in [member.pid].into_iter().chain(threads.into_iter().flatten()) {
-            if let Ok(info) = task.thread_info(&member, tid)
-                && let Ok((_, thread)) = task.registry().thread(tid)
-                && seen.insert((member.pid, info.fd_labels))
-            {
-                let process = if member.pid == task.pid() { HostPid::CURRENT } else { member.host };
-                let process = HostTask { process, thread: Some(thread) };
-                let peek = |address, to: &mut [u8]| task.peek_into(&member, tid, address, to);
-                let labels = FdTable::read_labels(info.fd_labels, peek).unwrap_or_default();
-                all.extend(labels.iter().map(|(_, label)| Holder { process, fd: label.host_fd() }));
-            }
-        }
-    }
-    all
+/// Those of all the instance's fd tables, the caller's first. A table is read when its turn comes.
+pub(crate) fn holders(task: &Task) -> impl Iterator<Item = Holder> {
+    let (registry, mut seen) = (task.registry(), BTreeSet::new());
+    let table = move |tid| {
+        let (member, thread) = registry.thread(tid).ok()?;
+        let labels = task.thread_info(&member, tid).ok()?.fd_labels;
+        seen.insert((member.pid, labels)).then_some(())?;
+        let process = if member.pid == task.pid() { HostPid::CURRENT } else { member.host };
+        let process = HostTask { process, thread: Some(thread) };
+        let peek = |address, to: &mut [u8]| task.peek_into(&member, tid, address, to);
+        Some(FdTable::read_labels(labels, peek).ok()?.into_iter().map(move |(_, label)| {
+            let may_be_socket = label.may_be::<SocketFile>() || label.may_be::<RelayedSocket>();
+            Holder { process, fd: label.host_fd(), may_be_socket }
+        }))
+    };
+    let all = 1..=registry.id_count().min(PID_MAX as u64 - 1) as Pid;
+    [task.tid()].into_iter().chain(all.rev()).filter_map(table).flatten()
 }
 
 pub(crate) struct Row {
@@ -54,7 +54,7 @@ impl Row {
 
     /// The socket itself, if the host hands it over.
     pub fn socket(&self) -> Option<HostFd> {
-        let Holder { process: HostTask { process, .. }, fd } = self.holder;
+        let Holder { process: HostTask { process, .. }, fd, .. } = self.holder;
         let copy = match process {
             HostPid::CURRENT => pal::fd::duplicate_number(fd),
             _ => pal::process::open_pidfd(process, 0)
@@ -86,15 +86,26 @@ pub(crate) fn read(task: &Task, name: &str) -> Result<(Vec<u8>, Vec<Row>)> {
     if name == "unix" && broker::has(Duties::SOCKETS) {
         table.extend(Source::UnixSockets(task.registry().reaper()).read()?);
     }
-    let socket = |holder: Holder| {
-        let stat = Source::Fd(holder.process, holder.fd).stat().ok()?;
-        (stat.file_type() == libc::S_IFSOCK).then_some((stat.inode, holder))
-    };
-    let held: BTreeMap<_, _> = holders(task).into_iter().filter_map(socket).collect();
-    let row = |line: &[u8]| {
-        let inode = text::decimal(text::words(line).nth(if name == "unix" { 6 } else { 9 })?)?;
+    let column = if name == "unix" { 6 } else { 9 };
+    let with_inode = |line| Some((line, text::decimal::<u64>(text::words(line).nth(column)?)?));
+    let mut lines = text::lines(&table);
+    let heading = lines.next().unwrap_or_default().into();
+    // A socket that no fd holds has no inode.
+    let lines = Vec::from_iter(lines.filter_map(with_inode).filter(|&(_, inode)| inode != 0));
+    let mut sought = BTreeSet::from_iter(lines.iter().map(|&(_, inode)| inode));
+    let (mut held, mut holders) = (BTreeMap::new(), holders(task).filter(|it| it.may_be_socket));
+    while !sought.is_empty()
+        && let Some(holder) = holders.next()
+    {
+        if let Ok(stat) = Source::Fd(holder.process, holder.fd).stat()
+            && stat.file_type() == libc::S_IFSOCK
+            && sought.remove(&stat.inode)
+        {
+            held.insert(stat.inode, holder);
+        }
+    }
+    let row = |(line, inode): (&[u8], u64)| {
         Some(Row { line: line.into(), inode, holder: *held.get(&inode)? })
     };
-    let mut lines = text::lines(&table);
-    Ok((lines.next().unwrap_or_default().into(), lines.filter_map(row).collect()))
+    Ok((heading, lines.into_iter().filter_map(row).collect()))
 }
