@@ -40,6 +40,21 @@ impl RunDir {
         self.open(name, flags)
     }
 
+    /// Opens a regular file for reading and writing with `O_CREAT` and `flags`.
+    pub fn create(&self, name: &[u8], flags: i32) -> Result<HostFd> {
+        let how = OpenHow::new(libc::O_RDWR | libc::O_CREAT | flags);
+        let how = OpenHow { mode: OWN.into(), resolve: libc::RESOLVE_BENEATH, ..how };
+        let file = match path::open_own_at(&self.0, name, how) {
+            // Its maker has yet to undo the umask.
+            Err(EACCES) => return self.open_or_make(name, libc::S_IFREG),
+            file => file?,
+        };
+        if file.stat()?.mode & OWN != OWN {
+            file.set_mode(OWN)?;
+        }
+        Ok(file)
+    }
+
     /// Readers see no mixture as long as all who write `name` at once write the same bytes.
     pub fn write(&self, name: &[u8], bytes: &[u8]) -> Result<()> {
         let file = self.open_or_make(name, libc::S_IFREG)?;

@@ -4,6 +4,7 @@
 //! Its lock comes before every other.
 
 pub(crate) mod aio;
+mod attachments;
 pub(crate) mod barrier;
 pub(crate) mod copies;
 pub(crate) mod flags;
@@ -165,6 +166,7 @@ pub(crate) struct AddressSpace {
     /// From where `brk` began to where it is.
     pub heap: Range<u64>,
     pub patches: Patches,
+    pub attachments: attachments::Attachments,
     /// Whether any area has ever been a restored one.
     has_restored: bool,
     /// The same for a sealed one, and for one that is shared and writable.
@@ -210,6 +212,7 @@ impl AddressSpace {
     /// Notes a mapping that the host has just made.
     pub fn record(&mut self, range: Range<u64>, area: Area) {
         self.patches.forget(&range);
+        self.attachments.forget(&range);
         self.free.remove(range.clone());
         self.insert(range, area);
     }
@@ -225,6 +228,7 @@ impl AddressSpace {
     /// Notes that the host has just unmapped `range`, which is not reserved.
     fn forget(&mut self, range: Range<u64>) {
         self.patches.forget(&range);
+        self.attachments.forget(&range);
         self.discount(&range);
         self.areas.remove(range.clone());
         self.free.insert(range);

@@ -22,11 +22,13 @@ use crate::base::instance::Instance;
 use crate::base::ownership::Ownership;
 use crate::base::prelude::*;
 use crate::base::registry::{Member, Registry};
+use crate::base::rundir::RunDir;
 use crate::base::span::address_of;
 use crate::base::state::State;
 use crate::memory::{Memory, seeds};
 use crate::signal::timers::Timers;
 use crate::signal::{ProcessSignals, TaskSignals};
+use crate::vfs::passing::Peer;
 use crate::vfs::{
     Context, FdTable, File, FsContext, Listings, Mounts, StatCache, WorkingDirectory,
 };
@@ -126,6 +128,16 @@ impl Caller for Task {
 
     fn credentials(&self, look: &mut dyn FnMut(&Credentials)) {
         self.with_credentials(look);
+    }
+}
+
+impl Peer for Task {
+    fn registry(&self) -> &Registry {
+        Task::registry(self)
+    }
+
+    fn rundir(&self) -> &RunDir {
+        Task::rundir(self)
     }
 }
 

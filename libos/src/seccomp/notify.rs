@@ -87,8 +87,7 @@ pub(super) fn ask(task: &Task, filter: &Filter, data: &Data) -> Result<Option<u6
 }
 
 fn add_fd(task: &Task, request: &AddFd, host: HostFd) -> Result<Fd> {
-    let (file, close_on_exec) =
-        (passing::unpack(task, (task.registry(), task.rundir()), host)?, request.target_flags != 0);
+    let (file, close_on_exec) = (passing::unpack(task, host)?, request.target_flags != 0);
     match request.flags & AT_NUMBER {
         0 => Ok(task.install_received(task.files().reserve()?, file, close_on_exec)),
         _ => task.files().replace(request.target, file, close_on_exec).map(|_| request.target),
@@ -163,7 +162,7 @@ impl Listener {
             return Err(EINVAL);
         }
         let (file, socket) = (task.file(request.source)?, self.find(task, request.id)?);
-        let packed = passing::pack(task, (task.registry(), task.rundir()), &file)?;
+        let packed = passing::pack(task, &file)?;
         let (socket, mut result) = (Socket(&socket), ESRCH.to_register());
         socket
             .send_own(request.as_bytes(), Some(packed.as_ref().unwrap_or(&file.host)), 0)

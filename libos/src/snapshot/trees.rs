@@ -15,6 +15,7 @@ use crate::base::schema::{EntryBody, Root, Tree, TreeEntry};
 use crate::base::state::{About, Outcome, quoted};
 use crate::fs::host::guest_xattrs;
 use crate::memory::image::PageWriter;
+use crate::objects::ipc;
 use crate::process::Task;
 use crate::vfs::Origin;
 use crate::vfs::owners::{HostInode, is_device};
@@ -108,6 +109,19 @@ fn save(
             times: [stat.accessed, stat.modified],
             body,
         });
+    }
+    if root.is_none() {
+        for (name, bytes) in ipc::save(task).about("the IPC objects")? {
+            let file = pal::fd::memfd(b"saved", libc::MFD_CLOEXEC)?;
+            file.write_all(&bytes)?;
+            entries.push(TreeEntry {
+                path: join(b".", name.as_bytes()),
+                attributes: Vec::new(),
+                mode: libc::S_IFREG | 0o600,
+                times: Default::default(),
+                body: EntryBody::File(save_content(&file, pages)?),
+            });
+        }
     }
     Ok(Tree { root, entries })
 }

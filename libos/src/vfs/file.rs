@@ -471,7 +471,7 @@ impl File {
     }
 
     pub fn is_path(&self) -> Result<bool> {
-        Ok(self.host.status_flags()? & libc::O_PATH as u32 != 0)
+        self.host.is_path()
     }
 
     pub fn is_readable(&self) -> Result<bool> {

@@ -111,11 +111,12 @@ impl Operations {
 
     /// `stat` is that of `host`.
     pub(super) fn recognize_as(host: &HostFd, stat: Stat) -> Self {
-        let is_open = || host.status_flags().is_ok_and(|flags| flags & libc::O_PATH as u32 == 0);
+        let has_content = stat.is_directory() || stat.file_type() == libc::S_IFREG && stat.size > 0;
+        if has_content || host.is_path().unwrap_or(true) {
+            return Self::plain();
+        }
         let appearance = Appearance::with(host, stat);
-        let known =
-            types().iter().find_map(|kind| (kind.recognize)(&appearance)).filter(|_| is_open());
-        known.unwrap_or_else(Self::plain)
+        types().iter().find_map(|kind| (kind.recognize)(&appearance)).unwrap_or_else(Self::plain)
     }
 }
 

@@ -22,6 +22,7 @@ mod kinds;
 mod label;
 mod last_step;
 mod link_hints;
+mod likely_origin;
 mod listing;
 mod mounts;
 mod names;

@@ -123,6 +123,11 @@ impl HostFd {
         unsafe { host!(SYS_ppoll, &raw mut entry, 1, &raw mut time, 0, 0) }.map(|ready| ready == 1)
     }
 
+    /// Whether it is open with `O_PATH`.
+    pub fn is_path(&self) -> Result<bool> {
+        Ok(self.status_flags()? & libc::O_PATH as u32 != 0)
+    }
+
     /// The access mode and status flags.
     pub fn status_flags(&self) -> Result<u32> {
         // SAFETY: takes no pointer.

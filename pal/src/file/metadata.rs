@@ -60,6 +60,28 @@ impl From<&Stat> for Statx {
     }
 }
 
+impl From<&Statx> for Stat {
+    fn from(stat: &Statx) -> Self {
+        let join = |[major, minor]: [u32; 2]| libc::makedev(major, minor);
+        Self {
+            block_size: stat.block_size.into(),
+            links: stat.links.into(),
+            uid: stat.uid,
+            gid: stat.gid,
+            mode: stat.mode.into(),
+            inode: stat.inode,
+            size: stat.size as i64,
+            blocks: stat.blocks as i64,
+            accessed: stat.accessed,
+            changed: stat.changed,
+            modified: stat.modified,
+            special_device: join(stat.special_device),
+            device: join(stat.device),
+            ..Self::default()
+        }
+    }
+}
+
 /// Linux's `struct statfs`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -21,8 +21,8 @@ pub fn unlock(file: &HostFd) {
     let _ = unsafe { host!(SYS_flock, file, libc::LOCK_UN) };
 }
 
-fn lock_byte(file: &HostFd, command: i32, offset: i32) -> Result<i32> {
-    let (l_type, l_whence) = (libc::F_WRLCK as i16, libc::SEEK_SET as i16);
+fn lock_byte(file: &HostFd, command: i32, kind: i32, offset: i32) -> Result<i32> {
+    let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
     let mut lock = libc::flock { l_type, l_whence, l_start: offset.into(), l_len: 1, l_pid: 0 };
     // SAFETY: reads and writes a struct flock.
     unsafe { host!(SYS_fcntl, file, command, &raw mut lock) }?;
@@ -31,11 +31,21 @@ fn lock_byte(file: &HostFd, command: i32, offset: i32) -> Result<i32> {
 
 /// Leaves a numbered mark on a file, which lasts until this process closes any fd of it or ends.
 pub fn mark(file: &HostFd, number: i32) -> Result<()> {
-    lock_byte(file, libc::F_SETLK, number).map(drop)
+    lock_byte(file, libc::F_SETLK, libc::F_WRLCK, number).map(drop)
 }
 
 pub fn is_marked(file: &HostFd, number: i32) -> bool {
-    lock_byte(file, libc::F_OFD_GETLK, number) == Ok(libc::F_WRLCK)
+    lock_byte(file, libc::F_OFD_GETLK, libc::F_WRLCK, number) == Ok(libc::F_WRLCK)
+}
+
+/// Leaves a mark on a file that lasts as long as this open file, which a mapping keeps too.
+pub fn mark_as_open(file: &HostFd) -> Result<()> {
+    lock_byte(file, libc::F_OFD_SETLK, libc::F_RDLCK, 0).map(drop)
+}
+
+/// Whether another open file has left that mark.
+pub fn is_open_elsewhere(file: &HostFd) -> Result<bool> {
+    lock_byte(file, libc::F_OFD_GETLK, libc::F_WRLCK, 0).map(|kind| kind != libc::F_UNLCK)
 }
 
 fn readiness(fd: &HostFd) -> Result<i16> {

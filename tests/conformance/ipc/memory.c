@@ -122,3 +122,22 @@ CASE(proc_shows_segments) {
     RECORD_STR(strtok(read_file("/proc/sysvipc/sem"), "\n"));
     RECORD_STR(strtok(read_file("/proc/sysvipc/msg"), "\n"));
 }
+
+CASE(an_attachment_is_found_where_it_is_now) {
+    int id = new_segment(2 * PAGE);
+    char *room = map_private(6 * PAGE), *other = room + 2 * PAGE, *moved = room + 4 * PAGE;
+    EXPECT(*attach(id, room, SHM_REMAP | SHM_RDONLY), 0);
+    attach(id, other, SHM_REMAP);
+    MUST(mremap(room, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, moved));
+    EXPECT_ERR(shmdt(room), EINVAL);
+    MUST(mprotect(other, PAGE, PROT_READ));
+    EXPECT(IN_CHILD(_exit(shmdt(other) || is_mapped(other + PAGE) || !is_mapped(moved))), 0);
+    MUST(mmap(other, 2 * PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+    EXPECT_ERR(shmdt(other), EINVAL);
+    // The one that has moved keeps the segment.
+    remove_segment(id);
+    EXPECT(status_of(id).shm_nattch, 1);
+    EXPECT(shmdt(moved), 0);
+    EXPECT_TRUE(is_mapped(other) && !is_mapped(moved + PAGE));
+    EXPECT_ERR(shmat(id, NULL, 0), EINVAL);
+}

@@ -165,3 +165,38 @@ CASE(a_queue_stays_whole_when_its_users_are_killed) {
     }
     EXPECT(msgctl(id, IPC_RMID, NULL), 0);
 }
+
+CASE(a_long_queue_keeps_its_order_while_others_use_it_and_are_killed) {
+    enum { COUNT = 900, OTHERS = 9 };
+    int id = new_queue();
+    char text[8];
+    for (int i = 0; i < COUNT; i++) sprintf(text, "%d", i), MUST(send_text(id, 1 + i % 3, text, 0));
+    for (int round = 0; round < 10; round++) {
+        pid_t children[2];
+        for (int i = 0; i < 2; i++) children[i] = SPAWN(for (;;) {
+            MUST(send_text(id, OTHERS, i ? "short" : "longer than a word or two", 0));
+            receive(id, OTHERS, 0);
+        });
+        sleep_ms(round % 3 + 2);
+        for (int i = 0; i < 2; i++) kill_and_reap(children[i]);
+        while (strcmp(receive(id, OTHERS, IPC_NOWAIT), "ENOMSG") != 0)
+            ASSERT(strcmp(message.text, "short") == 0 || strcmp(message.text, "longer than a word or two") == 0);
+    }
+    EXPECT(status_of(id).msg_qnum, COUNT);
+    // The last type, the lowest that is left, and then all the rest.
+    int kinds[] = {3, -2, 0}, firsts[] = {2, 0, 1};
+    for (int pass = 0; pass < 3; pass++)
+        for (int i = firsts[pass]; i < COUNT; i += 3) ASSERT(atoi(receive(id, kinds[pass], IPC_NOWAIT)) == i);
+    EXPECT(status_of(id).msg_cbytes, 0);
+    remove_queue(id);
+}
+
+CASE(a_new_queue_has_nothing_of_a_removed_one) {
+    for (int round = 0, old = -1; round < 4; round++) {
+        int id = new_queue();
+        EXPECT_STR(receive(id, 0, IPC_NOWAIT), "ENOMSG");
+        EXPECT_ERR(send_text(old, 1, "late", 0), EINVAL);
+        if (round % 2) MUST(send_text(id, 1, "left", 0));
+        remove_queue(old = id);
+    }
+}

@@ -156,3 +156,15 @@ CASE(a_thread_is_told_of_a_message) {
     EXPECT(IN_CHILD(MUST(send_text(queue, "x", 0))), 0);
     EXPECT_STR(take(pipe.r), "told");
 }
+
+CASE(each_priority_keeps_its_order) {
+    const char *name = fresh_name();
+    mqd_t queue = MUST(mq_open(name, O_CREAT | O_RDWR | O_NONBLOCK, 0600, &(struct mq_attr){0, 10, 8}));
+    MUST(mq_unlink(name));
+    for (int round = 0; round < 3; round++) {
+        char order[11] = "";
+        for (int i = 0; i < 10; i++) MUST(send_text(queue, (char[]){'a' + i, 0}, "3503851850"[i] - '0'));
+        for (int i = 0; i < 10; i++) strcat(order, receive(queue));
+        EXPECT_STR(order, "ehbfiadgcj");
+    }
+}

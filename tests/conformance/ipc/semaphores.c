@@ -157,3 +157,29 @@ CASE(a_lock_with_undo_passes_on_when_its_holder_is_killed) {
     EXPECT(wait_status(holder), KILLED(SIGKILL));
     remove_set(id);
 }
+
+CASE(a_large_set_keeps_its_sum_while_its_users_are_killed) {
+    enum { COUNT = 2000, EACH = 100, AT_ONCE = 400 };
+    static unsigned short values[COUNT];
+    int id = new_set(COUNT);
+    for (int i = 0; i < COUNT; i++) values[i] = EACH;
+    MUST(semctl(id, 0, SETALL, values));
+    for (int round = 0; round < 10; round++) {
+        pid_t children[2];
+        for (int i = 0; i < 2; i++) children[i] = SPAWN(for (unsigned step = round;; step++) {
+            struct sembuf moves[AT_ONCE];
+            int count = i ? AT_ONCE : 2;
+            for (int at = 0; at < count; at++) moves[at] = (struct sembuf){(step + at * 7) % COUNT, at % 2 ? 1 : -1, IPC_NOWAIT};
+            ASSERT(semop(id, moves, count) == 0 || errno == EAGAIN);
+        });
+        sleep_ms(round % 3 + 2);
+        for (int i = 0; i < 2; i++) {
+            kill_and_reap(children[(round + i) % 2]);
+            int sum = 0;
+            MUST(semctl(id, 0, GETALL, values));
+            for (int at = 0; at < COUNT; at++) sum += values[at];
+            ASSERT(sum == COUNT * EACH);
+        }
+    }
+    remove_set(id);
+}

@@ -62,6 +62,20 @@ CASE(files_and_directories_arrive_whole) {
     EXPECT_STR(basename(getcwd(NULL, 0)), "inner");
 }
 
+CASE(each_file_arrives_in_its_own_mount) {
+    char in_tmp[] = "/tmp/passed-XXXXXX", in_shm[] = "/dev/shm/passed-XXXXXX";
+    MUST(mkstemp(in_tmp) | mkstemp(in_shm));
+    write_file("here", "");
+    const char *paths[] = {in_tmp, realpath("here", NULL), in_shm, "/usr/bin/env", "/usr", "/dev/null"};
+    for (int i = 0; i < 12; i++) {
+        char link[32], path[PATH_MAX] = "";
+        snprintf(link, sizeof link, "/proc/self/fd/%d", FROM_CHILD(open(paths[i % 6], i < 6 ? O_RDONLY : O_PATH)));
+        MUST(readlink(link, path, sizeof path - 1));
+        EXPECT_TRUE(strcmp(path, realpath(paths[i % 6], NULL)) == 0);
+    }
+    MUST(unlink(in_tmp) | unlink(in_shm));
+}
+
 CASE(other_kinds_arrive_whole) {
     eventfd_t value;
     int counter = FROM_CHILD(eventfd(7, 0)), epoll = FROM_CHILD(epoll_create1(0));

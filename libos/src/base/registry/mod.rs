@@ -78,6 +78,8 @@ pub struct Registry {
     pub(crate) init: Record,
     /// Futexes on which IPC objects take turns, and announce their changes.
     pub(crate) ipc_futexes: [AtomicU32; 256],
+    /// Which of the guest's mounts some of the host's are, by their ids; see `vfs/likely_origin.rs`.
+    pub(crate) host_mounts: [AtomicU64; 512],
     /// How often encrypted files have been written, by a digest of their identity.
     pub(crate) encrypted_changes: [AtomicU64; 256],
     /// How many waits of `FUTEX_WAIT_REQUEUE_PI` have begun and ended, by a digest of their word.
@@ -119,6 +121,7 @@ sedge_pal::shareable!(Registry {
     ownership,
     init,
     ipc_futexes,
+    host_mounts,
     encrypted_changes,
     requeue_waits,
     departed,

@@ -1,5 +1,5 @@
-//! System V objects and POSIX message queues. They live in files of the instance's shared directory,
-//! which a snapshot copies byte for byte, so their modules work on these very types.
+//! System V objects and POSIX message queues. A snapshot has them in files of the instance's shared
+//! directory; see `objects/ipc/saving.rs`.
 
 use alloc::collections::BTreeMap;
 
@@ -64,7 +64,7 @@ pub(crate) struct Message {
     pub text: Vec<u8>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Segment {
     pub size: u64,
     pub attached: i64,
@@ -100,7 +100,7 @@ pub(crate) enum Progress {
     Ended(Result<()>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SemaphoreWaiter {
     pub process: ProcessId,
     pub tid: Pid,
@@ -109,7 +109,7 @@ pub(crate) struct SemaphoreWaiter {
 }
 
 /// What is added to each semaphore when a process ends.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SemaphoreUndo {
     pub process: ProcessId,
     pub adjustments: BTreeMap<u16, i16>,
@@ -161,7 +161,7 @@ pub(crate) enum QueueNotice {
     Cookie { socket: u64, cookie: [u8; 32] },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct QueueRegistration {
     pub process: ProcessId,
     pub notice: QueueNotice,

@@ -23,9 +23,10 @@ impl HostObject for Device {
 
     /// Each buffer is a command of its own, as for any driver without `write_iter`.
     fn write(&self, task: &Task, file: &File, from: Buffers, how: Transfer) -> Result<usize> {
+        let node = task.config().devices.node(self.0).ok_or(ENODEV)?;
         let command = |start, len| {
             let call = || io::write(task, &file.host, Buffers::One(start, len), how);
-            fd_fields::translating(task, self.0, (None, start), call)
+            fd_fields::translating(task, node, (None, start), call)
         };
         if let Buffers::One(start, len) = from {
             return command(start, len);

@@ -89,11 +89,10 @@ impl Drop for Changed {
 /// Makes `call` with the host's numbers in its argument, and gives the guest the fds that it opens.
 pub(super) fn translating<T>(
     task: &Task,
-    id: NodeId,
+    node: (&Node, Version),
     (code, argument): (Option<u32>, GuestAddr),
     call: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let node = task.config().devices.node(id).ok_or(ENODEV)?;
     let (mut changed, mut expected) = (Vec::new(), Vec::new());
     for (place, flow) in fields(node, code, argument) {
         let field = InOut::<i32>::new(place);
@@ -126,8 +125,8 @@ pub(super) fn request(
     code: u32,
     argument: u64,
 ) -> Option<Result<u64>> {
-    let (node, _) = task.config().devices.node(id)?;
+    let (node, version) = task.config().devices.node(id)?;
     let call = || task.block(|| host.request(Request::unlisted(code), argument));
     (node.requests.iter().any(|requests| requests.contains(code)))
-        .then(|| translating(task, id, (Some(code), GuestAddr(argument)), call))
+        .then(|| translating(task, (node, version), (Some(code), GuestAddr(argument)), call))
 }

@@ -4,16 +4,19 @@
 //! and [`super::store`] changes such a value so that a process may be stopped or killed at any point.
 //! Nothing has to run when a process ends: whoever next looks at an object notices, and tidies up.
 
+mod messages;
 pub(crate) mod mqueue;
 pub(crate) mod msg;
 pub(crate) mod parse;
 mod permissions;
+mod saving;
 pub(crate) mod sem;
 mod semaphore_set;
 pub(crate) mod shm;
 mod sysv;
 mod table;
 
+pub(crate) use self::saving::{keeps_note, restore, save};
 use crate::base::prelude::*;
 use crate::base::schema::ProcessId;
 use crate::process::Task;
@@ -25,16 +28,6 @@ type Limits = &'static [(&'static str, &'static [u64])];
 pub(crate) fn limits(path: &str) -> Option<&'static [u64]> {
     let mut all = [shm::LIMITS, msg::LIMITS, mqueue::LIMITS, sem::LIMITS].into_iter().flatten();
     all.find(|(name, _)| *name == path).map(|(_, numbers)| *numbers)
-}
-
-/// A snapshot keeps the files of every object.
-pub(crate) fn keeps_note(name: &[u8]) -> bool {
-    matches!(name.split(|&byte| byte == b'.').next(), Some(b"shm" | b"msg" | b"sem" | b"mq"))
-}
-
-/// Tells the objects of a copy about its processes, once all exist and before any runs.
-pub(crate) fn restore(task: &Task) -> Result<()> {
-    sem::restore(task).and_then(|()| mqueue::restore(task))
 }
 
 impl ProcessId {

@@ -2,6 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
+use super::messages::{Entry, Messages};
 use super::permissions::{Permissions, READ, WRITE};
 use super::sysv::{Body, ControlArg, GetFlags, Object};
 use super::table::Key;
@@ -9,8 +10,8 @@ use super::{now, without_restart};
 use crate::base::abi::{Arg, Call, InBytes, Show};
 use crate::base::credentials::capabilities::Capability;
 use crate::base::prelude::*;
-use crate::base::schema::{Message, MessageQueue as Queue};
-use crate::objects::store::{CONFLICT, Stored, retry};
+use crate::base::schema;
+use crate::objects::store::{CONFLICT, Stored, Value, Words, retry};
 use crate::process::Task;
 
 syscalls! { Ipc:
@@ -77,36 +78,72 @@ impl<const IS_OUTPUT: bool> Arg for MessageArg<IS_OUTPUT> {
     }
 }
 
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Queue {
+    /// All have the same priority.
+    pub messages: Messages,
+    /// It limits both the bytes and the number of messages.
+    capacity: u64,
+    /// When, and by whom.
+    last_send: (i64, Pid),
+    last_receive: (i64, Pid),
+}
+
+impl Value for Queue {
+    fn words(&mut self) -> Option<&mut Words> {
+        Some(&mut self.messages.words)
+    }
+}
+
 impl Body for Queue {
     const KIND: &str = "msg";
     const MOST: usize = 32000;
+    type Saved = schema::MessageQueue;
+
+    fn save(&self) -> Result<Self::Saved> {
+        let Self { ref messages, capacity, last_send, last_receive } = *self;
+        let save = |it: Entry| Ok(schema::Message { kind: it.kind, text: messages.text(&it)? });
+        let messages = messages.entries().map(|entry| save(entry?)).collect::<Result<_>>()?;
+        Ok(Self::Saved { messages, capacity, last_send, last_receive })
+    }
+
+    fn load(_: &Task, saved: Self::Saved) -> Result<Self> {
+        let Self::Saved { capacity, last_send, last_receive, .. } = saved;
+        let mut messages = Messages::default();
+        saved.messages.iter().try_for_each(|it| messages.push(0, it.kind, &it.text))?;
+        Ok(Self { messages, capacity, last_send, last_receive })
+    }
 }
 
 impl Queue {
-    fn bytes(&self) -> u64 {
-        self.messages.iter().map(|message| message.text.len() as u64).sum()
-    }
-
     pub(super) fn has_room_for(&self, len: usize) -> bool {
-        self.bytes() + len as u64 <= self.capacity && (self.messages.len() as u64) < self.capacity
+        self.messages.bytes().saturating_add(len) as u64 <= self.capacity
+            && (self.messages.count() as u64) < self.capacity
     }
 
-    pub(super) fn find(&self, kind: i64, flags: MessageFlags) -> Option<usize> {
-        let mut kinds = self.messages.iter().map(|message| message.kind);
-        match kind {
-            _ if flags.contains(MessageFlags::MSG_COPY) => {
-                usize::try_from(kind).ok().filter(|&at| at < kinds.len())
-            }
-            0 => kinds.next().map(|_| 0),
-            ..0 => kinds
-                .zip(0..)
-                .min()
-                .filter(|&(least, _)| least <= kind.saturating_neg())
-                .map(|(_, at)| at),
-            _ => {
-                kinds.position(|other| (other == kind) != flags.contains(MessageFlags::MSG_EXCEPT))
+    /// Linux's `find_msg`.
+    pub(super) fn find(&self, kind: i64, flags: MessageFlags) -> Result<Option<Entry>> {
+        let mut least = None::<Entry>;
+        for (index, entry) in (0..).zip(self.messages.entries()) {
+            let entry = entry?;
+            let is_it = match kind {
+                _ if flags.contains(MessageFlags::MSG_COPY) => index == kind,
+                0 => true,
+                ..0 => {
+                    if entry.kind
+                        <= least.map_or(kind.saturating_neg(), |it| it.kind.saturating_sub(1))
+                    {
+                        least = Some(entry);
+                    }
+                    entry.kind == 1
+                }
+                _ => (entry.kind == kind) != flags.contains(MessageFlags::MSG_EXCEPT),
+            };
+            if is_it {
+                return Ok(Some(entry));
             }
         }
+        Ok(least)
     }
 }
 
@@ -118,8 +155,8 @@ impl Object<Queue> {
             sent: queue.last_send.0,
             received: queue.last_receive.0,
             changed: self.changed,
-            bytes: queue.bytes(),
-            count: queue.messages.len() as u64,
+            bytes: queue.messages.bytes() as u64,
+            count: queue.messages.count() as u64,
             capacity: queue.capacity,
             last_sender: queue.last_send.1,
             last_receiver: queue.last_receive.1,
@@ -134,7 +171,7 @@ fn msgget(task: &Task, key: Key, flags: GetFlags) -> Result<i32> {
         key,
         flags,
         |_| true,
-        |_| Ok(Queue { capacity: DEFAULT_CAPACITY, ..Queue::default() }),
+        || Ok(Queue { capacity: DEFAULT_CAPACITY, ..Queue::default() }),
     )
 }
 
@@ -156,7 +193,7 @@ fn msgsnd(
         if !queue.body.has_room_for(len) {
             return Ok(None);
         }
-        queue.body.messages.push(Message { kind, text: text.clone() });
+        queue.body.messages.push(0, kind, &text)?;
         queue.body.last_send = (now(), task.pid());
         queue.commit(task).map(Some)
     })
@@ -195,20 +232,21 @@ fn msgrcv(
     if room > isize::MAX as usize || copies && (waits || flags.contains(MessageFlags::MSG_EXCEPT)) {
         return Err(EINVAL);
     }
-    let Message { kind, text } = when_possible(task, id, (flags, ENOMSG), |queue| {
+    let (kind, text) = when_possible(task, id, (flags, ENOMSG), |queue| {
         queue.permissions.check(task, READ)?;
-        let Some(at) = queue.body.find(kind, flags) else { return Ok(None) };
-        let message = queue.body.messages.remove(at);
-        if message.text.len() > room && !flags.contains(MessageFlags::MSG_NOERROR) {
+        let Some(entry) = queue.body.find(kind, flags)? else { return Ok(None) };
+        if entry.len > room && !flags.contains(MessageFlags::MSG_NOERROR) {
             return Err(E2BIG);
         }
+        let text = queue.body.messages.text(&entry)?;
         if !copies {
+            queue.body.messages.remove(&entry)?;
             queue.body.last_receive = (now(), task.pid());
             queue.commit(task)?;
-        } else if message.text.len() > room {
+        } else if entry.len > room {
             return Err(EINVAL);
         }
-        Ok(Some(message))
+        Ok(Some((entry.kind, text)))
     })?;
     let text = &text[..room.min(text.len())];
     to.0.write(&kind)?;
@@ -249,8 +287,8 @@ fn report_limits(task: &Task, to: Out<[u32; 8]>, command: Command) -> Result<i32
     let highest = Object::<Queue>::for_each(task, |queue| {
         used = [
             used[0] + 1,
-            used[1] + queue.body.messages.len() as u32,
-            used[2] + queue.body.bytes() as u32,
+            (queue.body.messages.count() as u32).wrapping_add(used[1]),
+            (queue.body.messages.bytes() as u32).wrapping_add(used[2]),
         ];
     })?;
     let (capacity, most) = (DEFAULT_CAPACITY as u32, Queue::MOST as u32);

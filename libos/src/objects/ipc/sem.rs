@@ -7,14 +7,14 @@ use sedge_pal::time::clock::{self, Timespec};
 use zerocopy::FromZeros;
 
 use super::permissions::{Permissions, READ, WRITE};
-use super::semaphore_set::HIGHEST_VALUE;
+use super::semaphore_set::{HIGHEST_VALUE, Set};
 use super::sysv::{Body, ControlArg, GetFlags, Object};
-use super::table::{Key, Table};
+use super::table::Key;
 use super::{ProcessId, now, without_restart};
 use crate::base::abi::{Arg, Call, Show, show_list};
 use crate::base::deadline::Deadline;
 use crate::base::prelude::*;
-use crate::base::schema::{Progress, SemaphoreOperation as Operation, SemaphoreSet as Set};
+use crate::base::schema::{Progress, SemaphoreOperation as Operation};
 use crate::objects::store::{Stored, retry};
 use crate::process::Task;
 
@@ -84,7 +84,7 @@ type StoredSet = Stored<Object<Set>>;
 
 /// Brings a set up to date with the processes that have ended.
 fn caught_up(task: &Task, mut set: StoredSet) -> Result<StoredSet> {
-    if set.body.catch_up(task) {
+    if set.body.catch_up(task)? {
         set.commit(task)?;
     }
     Ok(set)
@@ -92,8 +92,8 @@ fn caught_up(task: &Task, mut set: StoredSet) -> Result<StoredSet> {
 
 fn semget(task: &Task, key: Key, count: i32, flags: GetFlags) -> Result<i32> {
     let count = usize::try_from(count).ok().filter(|&count| count <= LARGEST_SET).ok_or(EINVAL)?;
-    let make = |_| if count == 0 { Err(EINVAL) } else { Ok(Set::new(count)) };
-    Object::get(task, key, flags, |set: &Set| count <= set.semaphores.len(), make)
+    let make = || if count == 0 { Err(EINVAL) } else { Ok(Set::new(count as u16)) };
+    Object::get(task, key, flags, |set: &Set| count <= set.count(), make)
 }
 
 fn semop(task: &Task, id: i32, operations: Operations, count: u32) -> Result<()> {
@@ -128,18 +128,15 @@ fn begin(task: &Task, id: i32, operations: &[Operation]) -> Result<Option<Stored
         set.body.leave(task);
         return set.commit(task).and(result).map(|()| None);
     }
-    if operations
-        .iter()
-        .any(|operation| usize::from(operation.sem_num) >= set.body.semaphores.len())
-    {
+    if operations.iter().any(|operation| usize::from(operation.sem_num) >= set.body.count()) {
         return Err(EFBIG);
     }
     let alters = operations.iter().any(|operation| operation.sem_op != 0);
     set.permissions.check(task, if alters { WRITE } else { READ })?;
-    match set.body.attempt(ProcessId::of(task), operations) {
+    match set.body.attempt(ProcessId::of(task), operations)? {
         Progress::Ended(result) => {
             result?;
-            set.body.serve_waiters();
+            set.body.serve_waiters()?;
             set.commit(task).map(|()| None)
         }
         blocked => {
@@ -184,8 +181,7 @@ fn control(task: &Task, id: i32, number: i32, command: Command, argument: Contro
     let (status, argument) = (argument.0, argument.0.0);
     let read_for = |rights| caught_up(task, Object::read_for(task, id, rights)?);
     let report = |set: &StoredSet| {
-        let (permissions, changed, count) =
-            (set.permissions, set.changed, set.body.semaphores.len());
+        let (permissions, changed, count) = (set.permissions, set.changed, set.body.count());
         status.write(&Status {
             permissions,
             operated: set.body.operated,
@@ -210,7 +206,7 @@ fn control(task: &Task, id: i32, number: i32, command: Command, argument: Contro
         Command::IPC_INFO | Command::SEM_INFO => report_limits(task, Out::new(argument), command),
         Command::GETVAL | Command::GETPID | Command::GETNCNT | Command::GETZCNT => {
             let set = read_for(READ)?;
-            let semaphore = set.body.semaphores.get(number as usize).ok_or(EINVAL)?;
+            let semaphore = set.body.get(number as usize)?.ok_or(EINVAL)?;
             Ok(match command {
                 Command::GETVAL => semaphore.value.into(),
                 Command::GETPID => semaphore.last_user,
@@ -219,7 +215,7 @@ fn control(task: &Task, id: i32, number: i32, command: Command, argument: Contro
         }
         Command::GETALL => {
             let values: Vec<_> =
-                read_for(READ)?.body.semaphores.iter().map(|semaphore| semaphore.value).collect();
+                read_for(READ)?.body.all()?.iter().map(|semaphore| semaphore.value).collect();
             Out::new(argument).write_all(&values).map(|()| 0)
         }
         Command::SETVAL => {
@@ -228,7 +224,7 @@ fn control(task: &Task, id: i32, number: i32, command: Command, argument: Contro
         }
         Command::SETALL => {
             let set = read_for(WRITE)?;
-            let mut values = vec![0; set.body.semaphores.len()];
+            let mut values = vec![0; set.body.count()];
             In::new(argument).read_into(&mut values)?;
             assign(task, set, 0, &values)
         }
@@ -240,11 +236,11 @@ fn assign(task: &Task, mut set: StoredSet, first: usize, values: &[u16]) -> Resu
     if values.iter().any(|&value| i32::from(value) > HIGHEST_VALUE) {
         return Err(ERANGE);
     }
-    if first >= set.body.semaphores.len() {
+    if first >= set.body.count() {
         return Err(EINVAL);
     }
-    (first..).zip(values).for_each(|(number, &value)| set.body.assign(number, value, task.pid()));
-    set.body.serve_waiters();
+    set.body.assign(first, values, task.pid())?;
+    set.body.serve_waiters()?;
     set.changed = now();
     set.commit(task).map(|()| 0)
 }
@@ -253,9 +249,8 @@ fn assign(task: &Task, mut set: StoredSet, first: usize, values: &[u16]) -> Resu
 fn report_limits(task: &Task, to: Out<[i32; 10]>, command: Command) -> Result<i32> {
     const UNDO_SIZE: i32 = 20;
     let mut used = (0, 0);
-    let highest = Object::<Set>::for_each(task, |set| {
-        used = (used.0 + 1, used.1 + set.body.semaphores.len() as i32)
-    })?;
+    let highest =
+        Object::<Set>::for_each(task, |set| used = (used.0 + 1, used.1 + set.body.count() as i32))?;
     let (sets, largest, operations) =
         (Set::MOST as i32, LARGEST_SET as i32, MOST_OPERATIONS as i32);
     let last = if command == Command::SEM_INFO { used } else { (UNDO_SIZE, HIGHEST_VALUE) };
@@ -275,24 +270,11 @@ fn report_limits(task: &Task, to: Out<[i32; 10]>, command: Command) -> Result<i3
     Ok(highest)
 }
 
-pub(super) fn restore(task: &Task) -> Result<()> {
-    for id in Table::read(task, Set::KIND)?.ids() {
-        let Ok(mut set) = Object::<Set>::read(task, id) else { continue };
-        set.body.waiters.iter_mut().for_each(|waiter| waiter.process.follow_restore(task));
-        set.body.undos.iter_mut().for_each(|undo| undo.process.follow_restore(task));
-        set.commit(task)?;
-    }
-    Ok(())
-}
-
 /// `/proc/sysvipc/sem`.
 pub(crate) fn listing(task: &Task) -> Result<String> {
     const HEADING: &str =
         "       key      semid perms      nsems   uid   gid  cuid  cgid      otime      ctime";
     Object::<Set>::listing(task, HEADING, |set| {
-        [
-            format!("{:10}", set.body.semaphores.len()),
-            format!("{:10} {:10}", set.body.operated, set.changed),
-        ]
+        [format!("{:10}", set.body.count()), format!("{:10} {:10}", set.body.operated, set.changed)]
     })
 }

@@ -1,7 +1,8 @@
 //! System V shared memory.
 //!
-//! A segment's pages are a file of the instance's directory, and attaching maps that file. Nobody
-//! counts attachments: the host's own maps of the instance's processes tell how many there are.
+//! A segment's pages are a file of the instance's directory, which the first `shmat` makes. Attaching
+//! opens, locks and maps that file. The mapping keeps it open, so the lock lasts until no process has
+//! the mapping any more. Nobody counts attachments: the host's maps tell how many there are.
 
 use core::ops::Range;
 
@@ -13,13 +14,14 @@ use super::sysv::{Body, ControlArg, GetFlags, Object};
 use super::table::{Key, Table};
 use super::{Limits, now};
 use crate::base::abi::Mode;
+use crate::base::config::ForkMemory;
 use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
-use crate::base::schema::Segment;
+use crate::base::schema;
 use crate::base::text;
 use crate::memory::{Content, MapFlags, PAGE, Placement, Protection, page_ceiling};
-use crate::objects::store::{Stored, retry};
+use crate::objects::store::{Stored, Value, retry};
 use crate::process::Task;
 
 syscalls! { Ipc:
@@ -71,12 +73,68 @@ abi_struct! {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+pub(super) struct Segment {
+    facts: schema::Segment,
+    /// Whether it has come out of a snapshot.
+    is_restored: bool,
+}
+
+impl Value for Segment {}
+
 impl Body for Segment {
     const KIND: &str = "shm";
     const MOST: usize = 4096;
+    type Saved = schema::Segment;
 
-    fn discard(task: &Task, id: i32) {
-        task.rundir().remove(&pages_name(id));
+    fn save(&self) -> Result<Self::Saved> {
+        Ok(self.facts)
+    }
+
+    fn load(_: &Task, facts: Self::Saved) -> Result<Self> {
+        Ok(Self { facts, is_restored: true })
+    }
+}
+
+impl Object<Segment> {
+    /// Whether an `shmat` has made them, at their full size.
+    fn has_pages(&self) -> bool {
+        self.body.facts.attached != 0
+    }
+
+    fn is_removed(&self) -> bool {
+        self.permissions.mode & SHM_DEST != 0
+    }
+
+    /// The file with the pages, locked for an attachment.
+    fn open_pages(&self, task: &Task, access: i32) -> Result<HostFd> {
+        let name = pages_name(self.id);
+        let make = || {
+            let pages = task.rundir().create(&name, 0)?;
+            pages.set_len(page_ceiling(self.body.facts.size)? as i64).map(|()| pages)
+        };
+        let pages = match (!self.has_pages()).then(make).transpose()? {
+            Some(made) if access == libc::O_RDWR => Ok(made),
+            _ => task.rundir().open(&name, access),
+        };
+        let pages = pages.map_err(|error| if error == ENOENT { EIDRM } else { error })?;
+        pal::ipc::mark_as_open(&pages).map(|()| pages)
+    }
+
+    fn is_attached(&self, task: &Task) -> Result<bool> {
+        // A restore and a fork that copies make their mappings anew, without the lock.
+        if self.body.is_restored || task.config().fork_memory == ForkMemory::Copy {
+            return Ok(count_attachments(task, self.id)? > 0);
+        }
+        let open = || task.rundir().open(&pages_name(self.id), libc::O_RDONLY);
+        match self.has_pages().then(open) {
+            None | Some(Err(ENOENT)) => Ok(false),
+            Some(pages) => pal::ipc::is_open_elsewhere(&pages?),
+        }
+    }
+
+    fn count_attachments(&self, task: &Task) -> Result<usize> {
+        if self.has_pages() { count_attachments(task, self.id) } else { Ok(0) }
     }
 }
 
@@ -134,41 +192,50 @@ impl Attachment {
     }
 }
 
-/// Destroys those of the removed segments that `is_wanted` picks and that nobody has attached.
-fn destroy_detached(task: &Task, is_wanted: impl Fn(i32) -> bool) -> Result<()> {
-    for id in Table::read(task, Segment::KIND)?.removed_ids().filter(|&id| is_wanted(id)) {
-        let is_gone = retry(|| match Object::<Segment>::read(task, id) {
-            Ok(_) if count_attachments(task, id)? > 0 => Ok(false),
-            Ok(segment) => segment.destroy(task).map(|()| true),
-            Err(EINVAL) => Ok(true),
-            Err(error) => Err(error),
-        })?;
-        if is_gone {
-            Segment::discard(task, id);
-            Table::forget(task, Segment::KIND, id)?;
-        }
+/// For a segment that has been removed. Returns whether it is gone.
+fn destroy_if_detached(task: &Task, id: i32) -> Result<bool> {
+    let is_gone = retry(|| match Object::<Segment>::read(task, id) {
+        Ok(segment) if segment.is_attached(task)? => Ok(false),
+        Ok(mut segment) => segment.clear(task).map(|()| true),
+        Err(EINVAL) => Ok(true),
+        Err(error) => Err(error),
+    })?;
+    if is_gone {
+        task.rundir().remove(&pages_name(id));
+        Table::forget(task, Segment::KIND, id)?;
     }
-    Ok(())
+    Ok(is_gone)
+}
+
+/// Destroys the removed segments whose last users have gone without `shmdt`.
+fn destroy_detached(task: &Task) -> Result<()> {
+    let table = Table::read(task, Segment::KIND)?;
+    table.removed.iter().try_for_each(|&id| destroy_if_detached(task, id).map(drop))
 }
 
 /// Reads a segment, unless it has been removed and its last user has gone.
 fn read(task: &Task, id: i32, rights: u32) -> Result<Stored<Object<Segment>>> {
-    destroy_detached(task, |removed| removed == id)?;
-    Object::read_for(task, id, rights)
+    let segment = Object::<Segment>::read(task, id)?;
+    if segment.is_removed() && destroy_if_detached(task, id)? {
+        return Err(EINVAL);
+    }
+    segment.permissions.check(task, rights).map(|()| segment)
 }
 
 fn shmget(task: &Task, key: Key, size: u64, flags: SegmentFlags) -> Result<i32> {
-    destroy_detached(task, |_| true)?;
-    let make = |id| {
+    if key == Key::IPC_PRIVATE || flags.contains(SegmentFlags::IPC_CREAT) {
+        destroy_detached(task)?;
+    }
+    let make = || {
         let len = size.checked_next_multiple_of(PAGE).and_then(|len| i64::try_from(len).ok());
-        let len = len.filter(|&len| len > 0).ok_or(EINVAL)?;
+        len.filter(|&len| len > 0).ok_or(EINVAL)?;
         if flags.contains(SegmentFlags::SHM_HUGETLB) {
             return Err(unsupported(format_args!("SHM_HUGETLB"), EPERM));
         }
-        task.rundir().open_or_make(&pages_name(id), libc::S_IFREG)?.set_len(len)?;
-        Ok(Segment { size, creator: task.pid(), ..Segment::default() })
+        let facts = schema::Segment { size, creator: task.pid(), ..Default::default() };
+        Ok(Segment { facts, is_restored: false })
     };
-    Object::get(task, key, GetFlags(flags.0), |segment: &Segment| size <= segment.size, make)
+    Object::get(task, key, GetFlags(flags.0), |segment: &Segment| size <= segment.facts.size, make)
 }
 
 fn shmat(task: &Task, id: i32, address: GuestAddr, flags: AttachFlags) -> Result<GuestAddr> {
@@ -185,30 +252,41 @@ fn shmat(task: &Task, id: i32, address: GuestAddr, flags: AttachFlags) -> Result
         (rights, protection) = (rights | EXECUTE, protection | libc::PROT_EXEC);
     }
     let segment = read(task, id, rights)?;
-    let pages = task.rundir().open(&pages_name(id), access);
-    let pages = pages.map_err(|error| if error == ENOENT { EIDRM } else { error })?;
     let placement = match start {
         _ if address.is_null() => Placement::ANYWHERE,
         _ if replaces => Placement::Replacing(start),
         _ => Placement::Vacant(start),
     };
-    let (len, protection) = (page_ceiling(segment.body.size)?, Protection(protection as u32));
-    let shared = MapFlags(libc::MAP_SHARED as u32);
-    let mut space = task.memory().lock();
-    space.admit(crate::process::limits::on_memory(task), placement, len, false)?;
-    let mapped = space.map(placement, len, protection, shared, Content::File, Some((&pages, 0)));
-    drop(space);
-    let start = GuestAddr(mapped.map_err(|error| if error == EEXIST { EINVAL } else { error })?);
-    // Whoever has counted the attachments before this one must count again.
-    let noted = retry(|| {
-        let mut segment = Object::<Segment>::read_again(task, id)?;
-        (segment.body.attached, segment.body.last_user) = (now(), task.pid());
+    let (len, protection) = (page_ceiling(segment.body.facts.size)?, Protection(protection as u32));
+    let (pages, shared) = (segment.open_pages(task, access)?, MapFlags(libc::MAP_SHARED as u32));
+    let map = || {
+        let mut space = task.memory().lock();
+        space.admit(crate::process::limits::on_memory(task), placement, len, false)?;
+        let start = space.map(placement, len, protection, shared, Content::File, Some((&pages, 0)));
+        let start = start.map_err(|error| if error == EEXIST { EINVAL } else { error })?;
+        space.attachments.insert(start..start + len, id);
+        Ok(start)
+    };
+    let mut known = Some(segment);
+    // Whoever has looked for attachments before this one must look again.
+    let mut note = || {
+        let mut segment = known.take().map_or_else(|| Object::read_again(task, id), Ok)?;
+        (segment.body.facts.attached, segment.body.facts.last_user) = (now(), task.pid());
         segment.rewrite(task)
+    };
+    let attached = map().and_then(|start| {
+        let unmap = |_: &Errno| _ = task.memory().lock().unmap(&(start..start + len));
+        retry(&mut note).map(|()| GuestAddr(start)).inspect_err(unmap)
     });
-    noted.map(|()| start).inspect_err(|_| _ = task.memory().lock().unmap(&(start.0..start.0 + len)))
+    // The file may have been made after the segment was destroyed.
+    if attached.is_err() && matches!(Object::<Segment>::read(task, id), Err(EINVAL)) {
+        task.rundir().remove(&pages_name(id));
+    }
+    attached
 }
 
-fn shmdt(task: &Task, address: GuestAddr) -> Result<()> {
+/// Unmaps what is left of an attachment at `address`, and gives its segment.
+fn unmap_parts(task: &Task, address: GuestAddr) -> Result<i32> {
     let (directory, maps) = (task.rundir().0.host_name()?, host_maps(pal::thread::host_tid())?);
     let parts = text::lines(&maps).filter_map(|line| Attachment::parse(line, &directory));
     let mut parts = parts
@@ -218,17 +296,25 @@ fn shmdt(task: &Task, address: GuestAddr) -> Result<()> {
     parts
         .filter(|part| part.id == id)
         .try_for_each(|part| task.memory().lock().unmap(&part.range))?;
+    Ok(id)
+}
+
+fn shmdt(task: &Task, address: GuestAddr) -> Result<()> {
+    let mut space = task.memory().lock();
+    let whole = space.attachments.at(address.0).map(|(range, id)| space.unmap(&range).map(|()| id));
+    drop(space);
+    let id = whole.unwrap_or_else(|| unmap_parts(task, address))?;
     retry(|| {
         let Ok(mut segment) = read(task, id, 0) else { return Ok(()) };
-        (segment.body.detached, segment.body.last_user) = (now(), task.pid());
+        (segment.body.facts.detached, segment.body.facts.last_user) = (now(), task.pid());
         segment.commit(task)
     })
 }
 
 fn status(task: &Task, segment: &Object<Segment>) -> Result<Status> {
-    let Segment { size, attached, detached, creator, last_user } = segment.body;
+    let schema::Segment { size, attached, detached, creator, last_user } = segment.body.facts;
     let (permissions, changed, attachments) =
-        (segment.permissions, segment.changed, count_attachments(task, segment.id)?);
+        (segment.permissions, segment.changed, segment.count_attachments(task)?);
     Ok(Status {
         permissions,
         size,
@@ -253,7 +339,7 @@ fn control(task: &Task, id: i32, command: Command, argument: Control) -> Result<
         Command::IPC_RMID => remove(task, id).map(|()| 0),
         Command::IPC_STAT => given.write(&status(task, &*read(task, id, READ)?)?).map(|()| 0),
         Command::SHM_STAT | Command::SHM_STAT_ANY => {
-            destroy_detached(task, |_| true)?;
+            destroy_detached(task)?;
             let segment = Object::read_at(task, id, command == Command::SHM_STAT_ANY)?;
             given.write(&status(task, &segment)?).map(|()| segment.id)
         }
@@ -279,8 +365,7 @@ fn control(task: &Task, id: i32, command: Command, argument: Control) -> Result<
 
 /// The segment loses its key now, and its pages when nobody has it attached.
 fn remove(task: &Task, id: i32) -> Result<()> {
-    destroy_detached(task, |removed| removed == id)?;
-    Object::<Segment>::read(task, id)?.permissions.check_owner(task)?;
+    read(task, id, 0)?.permissions.check_owner(task)?;
     Table::mark_removed(task, Segment::KIND, id)?;
     retry(|| {
         // Another process may have destroyed it already.
@@ -289,16 +374,16 @@ fn remove(task: &Task, id: i32) -> Result<()> {
             (0, segment.permissions.mode | SHM_DEST);
         segment.commit(task)
     })?;
-    destroy_detached(task, |removed| removed == id)
+    destroy_if_detached(task, id).map(drop)
 }
 
 /// Fills a `struct shminfo64`, or for `SHM_INFO` a `struct shm_info`.
 fn report_limits(task: &Task, to: GuestAddr, command: Command) -> Result<i32> {
-    destroy_detached(task, |_| true)?;
+    destroy_detached(task)?;
     let (mut count, mut pages, mut resident, most) = (0, 0_u64, 0, Segment::MOST as u64);
     let highest = Object::<Segment>::for_each(task, |segment| {
         resident += resident_bytes(task, segment.id) / PAGE;
-        (count, pages) = (count + 1, pages.saturating_add(segment.body.size.div_ceil(PAGE)));
+        (count, pages) = (count + 1, pages.saturating_add(segment.body.facts.size.div_ceil(PAGE)));
     })?;
     match command {
         Command::SHM_INFO => Out::new(to).write(&[count, pages, resident, 0, 0, 0]),
@@ -311,10 +396,10 @@ fn report_limits(task: &Task, to: GuestAddr, command: Command) -> Result<i32> {
 pub(crate) fn listing(task: &Task) -> Result<String> {
     const HEADING: &str = "       key      shmid perms                  size  cpid  lpid nattch   uid   gid  cuid  cgid      \
         atime      dtime      ctime                   rss                  swap";
-    destroy_detached(task, |_| true)?;
+    destroy_detached(task)?;
     Object::<Segment>::listing(task, HEADING, |segment| {
-        let Segment { size, attached, detached, creator, last_user } = segment.body;
-        let attachments = count_attachments(task, segment.id).unwrap_or(0);
+        let schema::Segment { size, attached, detached, creator, last_user } = segment.body.facts;
+        let attachments = segment.count_attachments(task).unwrap_or(0);
         [
             format!("{size:21} {creator:5} {last_user:5}  {attachments:5}"),
             format!(

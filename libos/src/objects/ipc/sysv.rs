@@ -1,7 +1,8 @@
 //! What the three kinds of System V object share: finding, making and removing them.
 //!
 //! An object is written before its entry and destroyed before it, so an entry without an object is
-//! one whose remover has got no further. Whoever meets it frees it.
+//! one whose remover has got no further. Whoever meets it frees it. The objects that have an index
+//! one after the other have the same file.
 
 use core::fmt::{self, Formatter};
 
@@ -13,7 +14,7 @@ use super::{now, table};
 use crate::base::abi::{Arg, Call, Mode, Plain, Show};
 use crate::base::prelude::*;
 pub(super) use crate::base::schema::IpcObject as Object;
-use crate::objects::store::{CONFLICT, Stored, discard, retry};
+use crate::objects::store::{CONFLICT, Stored, Value, Words, retry};
 use crate::process::Task;
 
 flags! { GetFlags: u32, with Mode = 0o777 { IPC_CREAT, IPC_EXCL } }
@@ -49,22 +50,39 @@ impl<T: Plain + Show, const BY_INDEX: i32, const ANY: i32> Arg for ControlArg<T,
 }
 
 /// The part of an object that depends on its kind.
-pub(crate) trait Body: Serialize + DeserializeOwned {
+pub(crate) trait Body: Value {
     const KIND: &str;
     /// How many there may be.
     const MOST: usize;
+    /// What a snapshot holds of it.
+    type Saved: Serialize + DeserializeOwned;
 
-    /// Removes the files that an object has besides its own.
-    fn discard(_: &Task, _id: i32) {}
+    fn save(&self) -> Result<Self::Saved>;
+
+    /// For a copy of the instance, all of whose processes exist.
+    fn load(task: &Task, saved: Self::Saved) -> Result<Self>;
+}
+
+impl<T: Body> Value for Object<T> {
+    fn words(&mut self) -> Option<&mut Words> {
+        self.body.words()
+    }
 }
 
 impl<T: Body> Object<T> {
-    pub(super) fn name(id: i32) -> String {
-        format!("{}.{id}", T::KIND)
+    fn name(id: i32) -> String {
+        format!("ipc.{}.{}", T::KIND, table::index_of(id))
+    }
+
+    /// Nobody else has its index.
+    pub(super) fn create(self, task: &Task) -> Result<Stored<Self>> {
+        let mut object = Stored::create(task, Self::name(self.id), self)?;
+        object.commit(task).map(|()| object)
     }
 
     pub(super) fn read(task: &Task, id: i32) -> Result<Stored<Self>> {
-        Stored::open(task, Self::name(id))
+        let object = Stored::<Self>::open(task, Self::name(id))?;
+        if object.id == id { Ok(object) } else { Err(EINVAL) }
     }
 
     pub(super) fn read_for(task: &Task, id: i32, rights: u32) -> Result<Stored<Self>> {
@@ -79,7 +97,8 @@ impl<T: Body> Object<T> {
 
     /// For the `*_STAT` commands, which name an object by its index. `*_STAT_ANY` needs no right.
     pub(super) fn read_at(task: &Task, index: i32, is_any: bool) -> Result<Stored<Self>> {
-        let id = Table::read(task, T::KIND)?.id_at(index)?;
+        let id =
+            retry(|| Table::read(task, T::KIND)?.id_at(table::index_of(index)))?.ok_or(EINVAL)?;
         Self::read_for(task, id, if is_any { 0 } else { READ })
     }
 
@@ -92,18 +111,19 @@ impl<T: Body> Object<T> {
     /// `IPC_RMID`, for the kinds that go at once.
     pub(super) fn remove(task: &Task, id: i32) -> Result<()> {
         retry(|| {
-            let object = Self::read(task, id)?;
+            let mut object = Self::read(task, id)?;
             object.permissions.check_owner(task)?;
-            object.destroy(task)
+            object.clear(task)
         })?;
         Table::forget(task, T::KIND, id)
     }
 
     /// Visits every object, and returns the highest index in use.
     pub(super) fn for_each(task: &Task, mut visit: impl FnMut(&Self)) -> Result<i32> {
-        let table = Table::read(task, T::KIND)?;
-        table.ids().filter_map(|id| Self::read(task, id).ok()).for_each(|object| visit(&object));
-        Ok(table.ids().last().map_or(0, table::index_of))
+        let (_, entries) = Table::contents(task, T::KIND)?;
+        let ids = || table::ids_in(&entries);
+        ids().filter_map(|id| Self::read(task, id).ok()).for_each(|object| visit(&object));
+        Ok(ids().last().map_or(0, table::index_of).into())
     }
 
     /// The text of the kind's file in `/proc/sysvipc`. `columns` gives what comes before the owners,
@@ -131,11 +151,11 @@ impl<T: Body> Object<T> {
         key: Key,
         flags: GetFlags,
         suits: impl Fn(&T) -> bool,
-        make: impl Fn(i32) -> Result<T>,
+        make: impl Fn() -> Result<T>,
     ) -> Result<i32> {
         retry(|| {
             let table = Table::read(task, T::KIND)?;
-            match table.find(key).map(|id| (id, Self::read(task, id))) {
+            match table.find(key)?.map(|id| (id, Self::read(task, id))) {
                 Some((id, Err(EINVAL))) => Table::forget(task, T::KIND, id).and(Err(CONFLICT)),
                 Some((_, Err(error))) => Err(error),
                 Some(_) if flags.contains(GetFlags::IPC_CREAT | GetFlags::IPC_EXCL) => Err(EEXIST),
@@ -144,39 +164,34 @@ impl<T: Body> Object<T> {
                 None if key != Key::IPC_PRIVATE && !flags.contains(GetFlags::IPC_CREAT) => {
                     Err(ENOENT)
                 }
-                None => Self::add(task, table, Permissions::new(task, key.0, flags.0), &make),
+                None => Self::add(task, table, Permissions::new(task, key.0, flags.0), make()?),
             }
         })
     }
 
+    /// Fails with the store's conflict if another object gets the key first.
     fn add(
         task: &Task,
-        mut table: Table,
+        mut table: Stored<Table>,
         permissions: Permissions,
-        make: impl Fn(i32) -> Result<T>,
+        body: T,
     ) -> Result<i32> {
-        let (id, key) = (table.fresh_id(task, T::MOST)?, Key(permissions.key));
+        let (id, key) = (table.reserve(task, T::MOST)?, Key(permissions.key));
+        table.commit(task)?;
         let permissions = Permissions { seq: table::sequence_of(id).into(), ..permissions };
-        let mut insert = || match table.insert(task, id, key) {
-            // Others who have only drawn ids of their own are not in the way.
-            Err(CONFLICT) => {
-                table = Table::read(task, T::KIND)?;
-                if table.id_at(id).is_err() && table.find(key).is_none() {
-                    Err(CONFLICT)
-                } else {
-                    Ok(false)
-                }
-            }
-            result => result.map(|()| true),
+        let enter = |mut object: Stored<Self>| match Table::update(task, T::KIND, |table| {
+            table.insert(id, key)
+        }) {
+            Ok(true) => Ok(id),
+            failed => object.clear(task).and(failed).and(Err(CONFLICT)),
         };
-        let mut enter = |body| {
-            let object = Self { id, permissions, changed: now(), body };
-            Stored::create(task, Self::name(id), object)?.commit(task)?;
-            if retry(&mut insert)? { Ok(id) } else { Err(CONFLICT) }
-        };
-        make(id).and_then(&mut enter).inspect_err(|_| {
-            discard(task, Self::name(id));
-            T::discard(task, id);
-        })
+        let entered = Self { id, permissions, changed: now(), body }.create(task).and_then(enter);
+        if entered.is_err() {
+            Table::update(task, T::KIND, |table| {
+                table.release(id);
+                Ok(())
+            })?;
+        }
+        entered
     }
 }

@@ -8,7 +8,7 @@ use super::view::View;
 use crate::base::prelude::*;
 use crate::base::registry::PID_MAX;
 use crate::base::schema::{Key, KeyPayload, KeyTable, Keyrings};
-use crate::objects::store::{Stored, retry};
+use crate::objects::store::{Stored, Value, retry};
 use crate::process::Task;
 
 /// Linux's defaults in `kernel.keys`: how many keys and bytes a user and root may have, and for
@@ -16,6 +16,8 @@ use crate::process::Task;
 const QUOTA: [usize; 2] = [200, 20_000];
 const ROOT_QUOTA: [usize; 2] = [1_000_000, 25_000_000];
 const GRACE: i64 = 300;
+
+impl Value for KeyTable {}
 
 /// What `work` has changed counts even if it then fails, as with a keyring that a lookup has made.
 pub(super) fn transact<T>(task: &Task, work: impl Fn(&mut View<'_>) -> Result<T>) -> Result<T> {

@@ -96,9 +96,7 @@ impl Outgoing {
                     for number in data.as_chunks_mut().0 {
                         // The host judges a bad fd: only Unix sockets mind one.
                         let file = task.file(Fd(i32::from_ne_bytes(*number))).ok();
-                        let pack = |file: &Arc<File>| {
-                            passing::pack(task, (task.registry(), task.rundir()), file)
-                        };
+                        let pack = |file: &Arc<File>| passing::pack(task, file);
                         let envelope = file.as_ref().map(pack).transpose()?.flatten();
                         let sent = envelope.as_ref().or(file.as_ref().map(|file| &file.host));
                         *number = sent.map_or(-1, HostFd::number).to_ne_bytes();
@@ -144,8 +142,7 @@ pub(super) fn deliver(
                     continue;
                 }
                 let Some(host) = fds.next() else { break };
-                let unpack =
-                    |fd| Ok((fd, passing::unpack(task, (task.registry(), task.rundir()), host)?));
+                let unpack = |fd| Ok((fd, passing::unpack(task, host)?));
                 match task.files().reserve().and_then(unpack) {
                     Ok((reserved, file)) => {
                         data.extend(reserved.fd.0.to_ne_bytes());

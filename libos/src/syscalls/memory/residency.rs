@@ -91,7 +91,8 @@ fn remap_file_pages(
         .ok()
         .filter(|_| protection == 0);
     // The lock keeps the mapping from being replaced meanwhile.
-    let _space = task.memory().lock();
+    let mut space = task.memory().lock();
+    range.iter().for_each(|range| space.attachments.forget(range));
     // A checked copy holds only the pages that were mapped, and would show zeros for the others.
     let is_copy = |it: &Mapping| {
         it.range.contains(&address.0) && Original::behind(CHECKED_COPY, &it.name).is_some()

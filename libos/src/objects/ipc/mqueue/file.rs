@@ -17,7 +17,7 @@ use crate::base::prelude::*;
 use crate::base::schema::QueueRegistration as Registration;
 use crate::base::state::{Outcome, decode, encode};
 use crate::objects::ipc::permissions::{READ, WRITE};
-use crate::objects::store::{Stored, retry};
+use crate::objects::store::retry;
 use crate::process::Task;
 use crate::vfs::{File, FileOperations, Operation, Transfer};
 
@@ -29,7 +29,7 @@ fn describe(task: &Task, file: &File) -> Result<String> {
 }
 
 fn line(queue: &Queue, registration: Option<&Registration>) -> String {
-    let size: usize = queue.messages.iter().map(|(_, text)| text.len()).sum();
+    let size = queue.messages.bytes();
     let [method, signal, pid] = registration.map_or([0; 3], Registration::summary);
     format!("QSIZE:{size:<10} NOTIFY:{method:<5} SIGNO:{signal:<5} NOTIFY_PID:{pid:<6}\n")
 }
@@ -41,7 +41,7 @@ pub(crate) fn names(task: &Task) -> Result<Vec<String>> {
 /// The owners, the size and the line of a queue. To open it would end the caller's registration.
 pub(crate) fn named(task: &Task, name: &[u8]) -> Result<(Owners, i64, String)> {
     let id = *Names::read(task)?.ids.get(name).ok_or(ENOENT)?;
-    let queue = Stored::<Queue>::open(task, super::state_name(id)).or(Err(ENOENT))?;
+    let queue = Queue::open(task, id).or(Err(ENOENT))?;
     Ok((queue.owners, queue.size, line(&queue, queue.registration.as_ref())))
 }
 

@@ -1,9 +1,8 @@
 //! POSIX message queues.
 //!
-//! A queue's host fd is a FIFO of two pages that carries no message. Once a queue has been polled, it is
-//! kept empty, half full or full as the queue is, so that `poll` and epoll see the right bits.
-//! It also holds `O_NONBLOCK`,
-//! and tells whether anyone still has the queue open.
+//! A queue's host fd is a FIFO of two pages that carries no message. It holds `O_NONBLOCK`, and tells
+//! whether anyone still has the queue open. Once a queue has been polled, the FIFO is kept empty, half
+//! full or full as the queue is, so that `poll` and epoll see the right bits.
 
 pub(crate) mod file;
 pub(crate) mod notify;
@@ -19,6 +18,7 @@ use sedge_pal::time::clock::Timespec;
 use zerocopy::FromZeros;
 
 use super::ProcessId;
+use super::messages::{Entry, Messages};
 use super::permissions::{READ, WRITE};
 use crate::base::abi::{InBytes, Mode, OutBytes};
 use crate::base::accessor::Accessor;
@@ -26,8 +26,8 @@ use crate::base::credentials::capabilities::{Capability, require};
 use crate::base::owners::Owners;
 use crate::base::prelude::*;
 pub(crate) use crate::base::schema::OpenQueue as MessageQueue;
-use crate::base::schema::{PosixQueue as Queue, QueueNames as Names};
-use crate::objects::store::{CONFLICT, Stored, discard, retry, with_restart};
+use crate::base::schema::{PosixQueue, QueueNames as Names, QueueRegistration};
+use crate::objects::store::{CONFLICT, Stored, Value, Words, discard, retry, with_restart};
 use crate::process::Task;
 use crate::vfs::File;
 
@@ -69,7 +69,7 @@ abi_struct! {
 const FIRST_SIZE: i64 = 80;
 
 fn state_name(id: u64) -> String {
-    format!("mq.{id}")
+    format!("ipc.mq.{id}")
 }
 
 fn fifo_name(id: u64) -> Vec<u8> {
@@ -79,6 +79,27 @@ fn fifo_name(id: u64) -> Vec<u8> {
 fn is_unlimited(task: &Task) -> bool {
     task.credentials().can(Capability::CAP_SYS_RESOURCE)
 }
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Queue {
+    owners: Owners,
+    capacity: usize,
+    longest: usize,
+    messages: Messages,
+    /// The process of each thread that is waiting for a message.
+    receivers: Vec<ProcessId>,
+    pub(super) registration: Option<QueueRegistration>,
+    /// That of its inode, which has nothing to do with its messages.
+    size: i64,
+}
+
+impl Value for Queue {
+    fn words(&mut self) -> Option<&mut Words> {
+        Some(&mut self.messages.words)
+    }
+}
+
+impl Value for Names {}
 
 impl Queue {
     fn new(task: &Task, mode: u32, attributes: Option<Attributes>) -> Result<Self> {
@@ -95,17 +116,21 @@ impl Queue {
             owners: Owners { uid, gid, mode, special_device: 0 },
             capacity,
             longest,
-            messages: Vec::new(),
+            messages: Messages::default(),
             receivers: Vec::new(),
             registration: None,
             size: FIRST_SIZE,
         })
     }
 
+    pub(super) fn open(task: &Task, id: u64) -> Result<Stored<Self>> {
+        Stored::open(task, state_name(id))
+    }
+
     /// Reads the queue behind an fd that has `rights`.
     pub fn read(task: &Task, file: &File, rights: u32) -> Result<Stored<Self>> {
         match file.require::<MessageQueue>(EBADF)? {
-            open if open.rights & rights == rights => Stored::open(task, state_name(open.id)),
+            open if open.rights & rights == rights => Self::open(task, open.id),
             _ => Err(EBADF.because("the queue is not open for this")),
         }
     }
@@ -124,11 +149,31 @@ impl Queue {
     }
 
     fn level(&self) -> Level {
-        match self.messages.len() {
+        match self.messages.count() {
             0 => Level::Empty,
             count if count < self.capacity => Level::Half,
             _ => Level::Full,
         }
+    }
+
+    /// A receiver that is waiting lists itself again in a copy.
+    pub(super) fn save(&self) -> Result<PosixQueue> {
+        let Self { owners, capacity, longest, ref messages, registration, size, .. } = *self;
+        let save = |entry: Entry| Ok((entry.priority, messages.text(&entry)?.into()));
+        let messages = messages.entries().map(|entry| save(entry?)).collect::<Result<_>>()?;
+        let receivers = Vec::new();
+        Ok(PosixQueue { owners, capacity, longest, messages, receivers, registration, size })
+    }
+
+    pub(super) fn restore(task: &Task, id: u64, saved: PosixQueue) -> Result<()> {
+        let PosixQueue { owners, capacity, longest, mut registration, size, .. } = saved;
+        let (mut messages, receivers) = (Messages::default(), Vec::new());
+        saved.messages.iter().try_for_each(|(priority, text)| messages.push(*priority, 0, text))?;
+        registration.iter_mut().for_each(|it| it.process.follow_restore(task));
+        // It may be in an epoll list.
+        task.registry().has_polled_queues.store(1, SeqCst);
+        let queue = Self { owners, capacity, longest, messages, receivers, registration, size };
+        Stored::create(task, state_name(id), queue)?.commit(task)
     }
 }
 
@@ -174,7 +219,7 @@ impl Names {
         let mut names = Self::read(task)?;
         let count = names.removed.len();
         names.removed.retain(|&id| {
-            let queue = Stored::<Queue>::open(task, state_name(id));
+            let queue = Queue::open(task, id);
             // Opening and closing the FIFO would end this process's registration.
             let is_ours = |queue: &Stored<Queue>| {
                 queue.registration.as_ref().is_some_and(|it| it.is_of(task))
@@ -198,18 +243,10 @@ impl Names {
     }
 }
 
-/// A receiver that was waiting lists itself again.
-pub(super) fn restore(task: &Task) -> Result<()> {
+/// Those of all queues, with or without a name.
+pub(super) fn ids(task: &Task) -> Result<Vec<u64>> {
     let names = Names::read(task)?;
-    for &id in names.ids.values().chain(&names.removed) {
-        let Ok(mut queue) = Stored::<Queue>::open(task, state_name(id)) else { continue };
-        // It may be in an epoll list.
-        task.registry().has_polled_queues.store(1, SeqCst);
-        queue.receivers.clear();
-        queue.registration.iter_mut().for_each(|it| it.process.follow_restore(task));
-        queue.commit(task)?;
-    }
-    Ok(())
+    Ok(names.ids.values().chain(&names.removed).copied().collect())
 }
 
 /// Only the host knows it, and asking by `umask` would change it for a moment.
@@ -258,13 +295,13 @@ fn mq_open(
         }
     })?;
     fifo.control(Control::SetPipeSize, 2 * pal::memory::PAGE)?;
-    show_level(task, Stored::open(task, state_name(id))?, &fifo)?;
+    show_level(task, Queue::open(task, id)?, &fifo)?;
     fifo.control(Control::SetStatusFlags, (flags & OpenFlags::O_NONBLOCK).0.into())?;
     Ok(number.install(File::new(fifo, MessageQueue { id, rights }), true))
 }
 
 fn open_existing(task: &Task, id: u64, rights: u32) -> Result<HostFd> {
-    let queue = Stored::<Queue>::open(task, state_name(id))?;
+    let queue = Queue::open(task, id)?;
     if !Accessor::of(task).is_allowed(task, &queue.status(), rights & 7) {
         return Err(EACCES);
     }
@@ -299,7 +336,7 @@ fn mq_unlink(task: &Task, name: PathArg) -> Result<()> {
     retry(|| {
         let mut names = Names::read(task)?;
         let id = names.ids.remove(&name).ok_or(ENOENT)?;
-        let status = match Stored::<Queue>::open(task, state_name(id)) {
+        let status = match Queue::open(task, id) {
             Err(_) if !names.is_current(task)? => return Err(CONFLICT),
             queue => queue?.status(),
         };
@@ -351,17 +388,16 @@ fn mq_timedsend(
     pal::guest::read(from.0, &mut text)?;
     let (queue, registration) = retry(|| {
         let mut queue = first.take().map_or_else(|| Queue::read(task, &file, WRITE), Ok)?;
-        while queue.messages.len() >= queue.capacity {
+        while queue.messages.count() >= queue.capacity {
             refuse_if_nonblocking(task, &file)?;
             queue.wait_for_change(task, timeout.as_ref()).map_err(with_restart)?;
             queue = Queue::read(task, &file, WRITE)?;
         }
         queue.receivers.retain(|receiver| !receiver.has_ended(task));
         // Each waiting receiver will take one message, which on Linux is never in the queue.
-        let is_first = queue.messages.len() == queue.receivers.len();
+        let is_first = queue.messages.count() == queue.receivers.len();
         let registration = queue.registration.take_if(|_| is_first).filter(|it| it.stands(&file));
-        let at = queue.messages.partition_point(|&(other, _)| other >= priority);
-        queue.messages.insert(at, (priority, text.clone().into()));
+        queue.messages.push(priority, 0, &text)?;
         queue.commit(task).map(|()| (queue, registration))
     })?;
     let level = show_level(task, queue, &file.host);
@@ -387,9 +423,9 @@ fn mq_timedreceive(
             if room < queue.longest {
                 return Err(EMSGSIZE);
             }
-            if !queue.messages.is_empty() || waited.is_err() {
+            if queue.messages.count() > 0 || waited.is_err() {
                 queue.receivers.extract_if(.., |it| is_listed && *it == process).next();
-                let message = queue.messages.extract_if(.., |_| true).next();
+                let message = queue.messages.pop()?;
                 queue.commit(task)?;
                 let error = with_restart(waited.err().unwrap_or(EAGAIN));
                 return Ok((queue, message.ok_or(error)?));
@@ -421,7 +457,7 @@ fn mq_getsetattr(
         mq_flags: status_flags(&file)?,
         mq_maxmsg: queue.capacity,
         mq_msgsize: queue.longest,
-        mq_curmsgs: queue.messages.len(),
+        mq_curmsgs: queue.messages.count(),
         ..Attributes::new_zeroed()
     };
     if let Some(flags) = new {
