@@ -9,7 +9,7 @@ use crate::base::prelude::*;
 use crate::memory::patch;
 use crate::process::signal::deliver;
 use crate::process::{Halt, Observers, Task, exit, thread_exit};
-use crate::{dispatch, observe, ptrace};
+use crate::{dispatch, observe, paging, ptrace};
 
 impl Guest for Task {
     fn started(&self) {
@@ -61,7 +61,9 @@ impl Guest for Task {
     }
 
     fn fault(&self, fault: &Fault) {
-        if self.registry().has_traced() && ptrace::step::explains(self, fault) {
+        if self.is_observed_by(Observers::PAGER) && paging::explains(self, fault)
+            || self.registry().has_traced() && ptrace::step::explains(self, fault)
+        {
         } else if fault.info.signal != libc::SIGTRAP && patch::is_guard(self.memory()) {
             self.log_state().count_trap();
             pal::thread::make_syscall();
@@ -78,6 +80,9 @@ impl Guest for Task {
             if ptrace::step::leaves_host_code(self) {
                 return;
             }
+        }
+        if self.is_observed_by(Observers::PAGER) {
+            paging::load_stack(self);
         }
         if deliver::deliver(self).is_break() {
             thread_exit::exit_thread(self, 0);

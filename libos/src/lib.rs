@@ -22,6 +22,7 @@ mod memory;
 mod modules;
 mod objects;
 mod observe;
+mod paging;
 #[doc(hidden)]
 pub mod parsers;
 pub mod preview;

@@ -7,7 +7,7 @@ use crate::base::prelude::*;
 use crate::process::{Observers, Task};
 use crate::ptrace::call::{self, Call};
 use crate::seccomp::{self, Verdict};
-use crate::{dispatch, sharing, trace};
+use crate::{dispatch, paging, sharing, trace};
 
 #[cold]
 #[inline(never)]
@@ -38,6 +38,10 @@ fn make(task: &Task, (number, arguments): Call) -> Result<u64> {
     let dispatch = || match task.is_observed_by(Observers::LOG) {
         true => trace::observe(task, number, &arguments).result(),
         false => dispatch::dispatch(task, number, &arguments).result(),
+    };
+    let dispatch = || match task.is_observed_by(Observers::PAGER) {
+        true => paging::around(task, number, &arguments, dispatch),
+        false => dispatch(),
     };
     if task.is_observed_by(Observers::PEERS) {
         sharing::around(task, number, dispatch)

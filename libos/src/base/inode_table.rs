@@ -134,9 +134,10 @@ impl InodeTable {
     /// Fails only if the table cannot be mapped.
     pub(crate) fn get(&self, key: Key) -> Result<Option<Value>> {
         let first = self.words(0)?[key.head()].load(Acquire);
-        if first != 0 {
-            self.words(self.words(0)?[ALLOCATED].load(Acquire) as usize)?;
+        if first == 0 {
+            return Ok(None);
         }
+        self.words(self.words(0)?[ALLOCATED].load(Acquire) as usize)?;
         Ok(self.chain(first).find(|record| record.key() == key).map(Record::value))
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod aio;
 mod attachments;
 pub(crate) mod barrier;
 pub(crate) mod copies;
+pub(crate) mod deferred;
 pub(crate) mod flags;
 mod gaps;
 pub(crate) mod image;
@@ -146,18 +147,18 @@ impl DerefMut for MemoryGuard<'_> {
 }
 
 /// `RangeMap` itself panics on an empty range, which a damaged checkpoint may hold.
-fn read_areas<'de, D: serde::Deserializer<'de>>(
+fn read_ranges<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone + Eq>(
     from: D,
-) -> core::result::Result<RangeMap<u64, Area>, D::Error> {
+) -> core::result::Result<RangeMap<u64, T>, D::Error> {
     let checked = |((start, end), area)| {
         (start < end).then_some((start..end, area)).ok_or_else(|| serde::de::Error::custom("empty"))
     };
-    Vec::<((u64, u64), Area)>::deserialize(from)?.into_iter().map(checked).collect()
+    Vec::<((u64, u64), T)>::deserialize(from)?.into_iter().map(checked).collect()
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AddressSpace {
-    #[serde(deserialize_with = "read_areas")]
+    #[serde(deserialize_with = "read_ranges")]
     pub areas: RangeMap<u64, Area>,
     /// What is neither an area nor reserved. Neighbouring mappings leave no gap, so it is short.
     #[serde(skip)]
@@ -196,6 +197,9 @@ pub(crate) struct AddressSpace {
     #[serde(skip)]
     pub info: MemoryInfo,
     pub seeds: seeds::Seeds,
+    #[serde(deserialize_with = "read_ranges")]
+    deferred: RangeMap<u64, deferred::Deferred>,
+    sources_made: u64,
 }
 
 impl AddressSpace {
@@ -205,6 +209,7 @@ impl AddressSpace {
             heap: (&self.heap).into(),
             pools: Span::of(&self.patches.pools),
             has_shared: self.has_shared.into(),
+            has_deferred: (!self.deferred.is_empty()).into(),
             sizes: self.sizes,
         };
     }
@@ -213,6 +218,7 @@ impl AddressSpace {
     pub fn record(&mut self, range: Range<u64>, area: Area) {
         self.patches.forget(&range);
         self.attachments.forget(&range);
+        self.forget_deferred(&range);
         self.free.remove(range.clone());
         self.insert(range, area);
     }
@@ -229,6 +235,7 @@ impl AddressSpace {
     fn forget(&mut self, range: Range<u64>) {
         self.patches.forget(&range);
         self.attachments.forget(&range);
+        self.forget_deferred(&range);
         self.discount(&range);
         self.areas.remove(range.clone());
         self.free.insert(range);
@@ -437,5 +444,7 @@ pub(crate) struct MemoryInfo {
     pub pools: Span,
     /// Not zero once an area has been shared and writable.
     pub has_shared: u64,
+    /// Not zero while it has [`deferred`] pages.
+    pub has_deferred: u64,
     pub sizes: Sizes,
 }

@@ -318,6 +318,17 @@ impl Task {
         self.process.parts.subsystems.iter()
     }
 
+    /// Sends every thread's calls past [`crate::paging`] from now on.
+    pub fn expect_deferred_pages(&self) {
+        self.threads().values().for_each(|it| it.set_observer(super::Observers::PAGER, true));
+    }
+
+    /// See [`Subsystem::load_pages`].
+    pub fn load_pages(&self, pages: &core::ops::Range<u64>) -> Result<bool> {
+        let mut all = self.subsystems().filter(|_| !pages.is_empty());
+        all.try_fold(false, |any, subsystem| Ok(subsystem.load_pages(self, pages)? || any))
+    }
+
     /// Call it after a change to the queues, holding no lock. `added` is what has just been queued.
     #[inline]
     pub fn signals_changed(&self, added: SigSet) {

@@ -70,6 +70,16 @@ pub(crate) trait Subsystem: Any + Send + Sync {
     /// The guest has unmapped these pages.
     fn unmapped(&self, caller: &dyn Caller, pages: &Range<u64>) {}
 
+    /// Loads those of `pages` that it has deferred, and returns whether there were any. No lock is held.
+    fn load_pages(&self, caller: &dyn Caller, pages: &Range<u64>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The mapping at `address` may be about to show more of its file. No lock is held.
+    fn remapping(&self, caller: &dyn Caller, address: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// `msync`.
     fn sync_mappings(&self, caller: &dyn Caller, waits: bool) -> Result<()> {
         Ok(())

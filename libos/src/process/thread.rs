@@ -47,6 +47,8 @@ bitflags::bitflags! {
         const SECCOMP = 1 << 2;
         /// Its process shares a table with another.
         const PEERS = 1 << 3;
+        /// Its process may have deferred pages.
+        const PAGER = 1 << 4;
     }
 }
 

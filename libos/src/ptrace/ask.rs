@@ -27,6 +27,7 @@ const LONGEST: u64 = 2 << 20;
 pub(super) enum Question {
     /// The answer is as long as what was written.
     WriteMemory(u64, Vec<u8>),
+    LoadPages,
     Get(Part),
     Set(Part, Vec<u8>),
 }

@@ -64,6 +64,7 @@ pub(super) fn serve(task: &Task, question: Question) -> Result<Vec<u8>> {
             bytes.truncate(len);
             Ok(bytes)
         }
+        Question::LoadPages => task.load_pages(&(0..u64::MAX)).map(|_| Vec::new()),
         Question::Get(part) => get(task, part),
         Question::Set(part, bytes) => {
             set(task, part, &bytes).inspect(|_| show(task)).map(|len| vec![0; len])

@@ -29,12 +29,17 @@ pub(crate) fn check_limit(len: u64) -> Result<()> {
     Ok(())
 }
 
+/// A file of no bytes, open for writing.
+pub(crate) fn empty(name: &[u8]) -> Result<HostFd> {
+    const LONGEST_NAME: usize = 249;
+    let name = &name[..name.len().min(LONGEST_NAME)];
+    pal::fd::memfd(name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)
+}
+
 /// A sealed file that holds what `fill` has written.
 pub(crate) fn make(name: &[u8], fill: impl FnOnce(&HostFd) -> Result<()>) -> Result<HostFd> {
-    const LONGEST_NAME: usize = 249;
     const SEALS: i32 = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK;
-    let name = &name[..name.len().min(LONGEST_NAME)];
-    let copy = pal::fd::memfd(name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?;
+    let copy = empty(name)?;
     fill(&copy)?;
     copy.control(Control::AddSeals, SEALS as u64)?;
     copy.reopen_own(libc::O_RDONLY)

@@ -23,6 +23,7 @@ use crate::base::caller::Caller;
 use crate::base::owners::Owners;
 use crate::base::prelude::*;
 use crate::base::state::{Outcome, encode, refuse};
+use crate::memory::{MapFlags, Protection};
 
 /// What a kind of file can do. `file` is the open file that `self` belongs to.
 #[allow(unused_variables, reason = "the names say what an implementation is given")]
@@ -251,7 +252,8 @@ impl Transfer {
 pub(crate) struct Mapper<'a> {
     pub offset: u64,
     pub len: u64,
-    pub is_shared: bool,
+    pub protection: Protection,
+    pub flags: MapFlags,
     pub map: &'a dyn Fn(&HostFd) -> Result<u64>,
 }
 

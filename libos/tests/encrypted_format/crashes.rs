@@ -138,6 +138,23 @@ fn a_write_after_a_killed_checkpoint_survives_a_power_cut() {
     }
 }
 
+/// Its journal is closed, or another instance's, so a checkpoint has to come before its commit.
+#[test]
+fn a_synced_log_survives_every_crash_of_the_next_writer() {
+    let rng = &mut TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    let (disk, append) = (Disk::with_content(&[0; 7000]), Step::Append { len: 100, byte: 1 });
+    (0..4).for_each(|_| append.apply(&mut disk.open()).unwrap());
+    Call::Sync.make(&disk).unwrap();
+    let (synced, append) = ([disk.content().unwrap()], Call::Change(append));
+    for start in [disk.after_power_cut(rng), disk] {
+        for killed in interrupt(&start, &append, &synced, rng) {
+            let left = killed.after_power_cut(rng);
+            interrupt(&left, &Call::Fsync, &[left.content().unwrap()], rng);
+            interrupt(&killed, &Call::Rename, &append.contents(&synced[0]), rng);
+        }
+    }
+}
+
 /// A write of the header and two nodes was interrupted, under Gramine's `enable_recovery`.
 #[test]
 fn a_recovery_file_is_read_and_rolled_back() {

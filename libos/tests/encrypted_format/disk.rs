@@ -74,6 +74,11 @@ impl Disk {
         (0..now.count).map(|number| &now.node(number)[..]).collect::<Vec<_>>().concat()
     }
 
+    /// How many nodes are not holes.
+    pub fn used(&self) -> usize {
+        self.now.borrow().nodes.len()
+    }
+
     pub fn try_open(&self) -> std::result::Result<Contents<'_>, Error> {
         Contents::open(self, &KEY, self.name.get().as_bytes())
     }

@@ -123,10 +123,22 @@ fn a_full_disk_and_bad_requests_lose_nothing() {
     assert_eq!((file.content(), file.bytes().len()), (Ok(pattern(10)), NODE));
 }
 
+#[test]
+fn a_full_disk_keeps_the_log_and_lets_the_file_shrink() {
+    let mut file = Disk::with_content(&pattern(7000));
+    (0..3).for_each(|index| file.open().write(7000 + index * 100, &[1; 100]).unwrap());
+    file.capacity = Some(file.used());
+    assert_eq!(file.open().checkpoint(), Err(Error::Host(ENOSPC)));
+    assert_eq!(file.content(), Ok([pattern(7000), vec![1; 300]].concat()));
+    file.open().resize(10).unwrap();
+    assert_eq!(file.content(), Ok(pattern(10)));
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Write { offset: usize, len: usize, byte: u8 },
     Resize(usize),
+    Append { len: usize, byte: u8 },
 }
 
 impl Step {
@@ -134,6 +146,7 @@ impl Step {
         match *self {
             Self::Write { offset, len, byte } => contents.write(offset as u64, &vec![byte; len]),
             Self::Resize(size) => contents.resize(size as u64),
+            Self::Append { len, byte } => contents.write(contents.size(), &vec![byte; len]),
         }
     }
 
@@ -144,6 +157,7 @@ impl Step {
                 bytes[offset..offset + len].fill(byte);
             }
             Self::Resize(size) => bytes.resize(size, 0),
+            Self::Append { len, byte } => bytes.resize(bytes.len() + len, byte),
         }
     }
 }
@@ -154,6 +168,7 @@ fn step(edges: &'static [usize]) -> impl Strategy<Value = Step> {
     prop_oneof![
         2 => write.prop_map(|(offset, len, byte)| Step::Write { offset, len, byte }),
         1 => place().prop_map(Step::Resize),
+        3 => (1..1100usize, 1..=255u8).prop_map(|(len, byte)| Step::Append { len, byte }),
     ]
 }
 

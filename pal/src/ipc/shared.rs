@@ -108,7 +108,8 @@ impl SharedFile {
         let key = [self.identity.0, self.identity.1, (len as u64) << 2 | protection as u64];
         for attached in ATTACHED.iter().take(USED.load(Relaxed)) {
             let start = attached.start.load(Acquire);
-            let is_it = attached.key.each_ref().map(|word| word.load(Relaxed)) == key;
+            let has = |index: usize| attached.key[index].load(Relaxed) == key[index];
+            let is_it = has(1) && has(2) && has(0);
             if start != 0 && is_it && layout::is_guarded(start, len) {
                 return Ok(start);
             }

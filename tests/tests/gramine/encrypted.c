@@ -236,6 +236,113 @@ CASE(file_keeps_what_a_read_has_shown_before_a_kill) {
     EXPECT_STR(read_file("f"), "secret");
 }
 
+enum { PIECE = 128 << 10, PIECES = 24, LARGE = PIECES * PIECE };
+
+// Each piece starts with its number, as text.
+static int open_large(void) {
+    int fd = open_with("f", "");
+    MUST(ftruncate(fd, LARGE));
+    for (int piece = 0; piece < PIECES; piece++) MUST(pwrite(fd, format("%02d", piece), 2, piece * PIECE));
+    return fd;
+}
+
+static char *map_large(int fd, int type) { return MUST(mmap(NULL, LARGE, PROT_READ | PROT_WRITE, type, fd, 0)); }
+
+static void *read_pieces(void *pages) {
+    for (int piece = 0; piece < PIECES; piece++) ASSERT(atoi((char *)pages + piece * PIECE) == piece);
+    return NULL;
+}
+
+HELPER(exit_with) { return atoi(argv[0]); }
+
+CASE(file_mappings_serve_calls_before_they_are_touched) {
+    int fd = open_large();
+    struct pair pair = unix_pair(SOCK_DGRAM);
+    for (int *type = (int[]){MAP_PRIVATE, MAP_SHARED, 0}; *type; type++) {
+        char *pages, got[8] = "";
+#define FRESH(piece) ((pages = map_large(fd, *type)) + (piece) * PIECE)
+        EXPECT(write(pair.a, FRESH(1), 2) + writev(pair.a, &(struct iovec){FRESH(2), 2}, 1), 4);
+        EXPECT(sendmsg(pair.a, &(struct msghdr){.msg_iov = &(struct iovec){FRESH(3), 2}, .msg_iovlen = 1}, 0), 2);
+        EXPECT(read(pair.b, got, 2) + read(pair.b, got + 2, 2) + read(pair.b, FRESH(4) + 2, 2), 6);
+        EXPECT_STR(format("%s%s", got, pages + 4 * PIECE), "01020403");
+        pages[4 * PIECE + 2] = 0;
+        EXPECT(mkdir(FRESH(5), 0755) + rmdir("05"), 0);
+        EXPECT(IN_CHILD(execv(self_path(), (char *[]){"self", "--helper", "exit_with", FRESH(6), NULL})), EXITED(6));
+        EXPECT(pread(MUST(open("/proc/self/mem", O_RDONLY)), got, 3, (long)FRESH(7)) + atoi(got), 10);
+        EXPECT(pwrite(fd, FRESH(8), 2, 8 * PIECE), 2);
+        FRESH(0);
+        pid_t child = SPAWN(pause());
+        EXPECT(process_vm_readv(child, &(struct iovec){got, 3}, 1, &(struct iovec){pages + 9 * PIECE, 3}, 1, 0), 3);
+        EXPECT_STR(got, "09");
+        EXPECT(kill(child, SIGKILL) + wait_status(child), KILLED(SIGKILL));
+        EXPECT(IN_CHILD(read_pieces(pages)), 0);
+        pthread_t thread = start_thread(read_pieces, pages);
+        read_pieces(pages);
+        join_thread(thread);
+        // The next round forks a process that has several threads.
+        start_thread((void *(*)(void *))pause, NULL);
+    }
+}
+
+CASE(file_mappings_can_be_changed_before_they_are_touched) {
+    int fd = open_large();
+    for (int *type = (int[]){MAP_PRIVATE, MAP_SHARED, 0}; *type; type++) {
+        char *pages = map_large(fd, *type);
+        EXPECT(madvise(pages, LARGE, MADV_DONTNEED) + mprotect(pages, PIECE, PROT_NONE), 0);
+        EXPECT(IN_CHILD(_exit(*pages)), KILLED(SIGSEGV));
+        MUST(mprotect(pages, LARGE, PROT_READ));
+        MUST(mmap(pages + PIECE, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+        MUST(munmap(pages + 2 * PIECE, PAGE));
+        EXPECT_STR(format("%s,%s,%s", pages, pages + PIECE, pages + 3 * PIECE), "00,,03");
+        EXPECT(IN_CHILD(_exit(pages[2 * PIECE])), KILLED(SIGSEGV));
+        char *moved = MUST(mremap(pages + 4 * PIECE, PIECE, PIECE, MREMAP_MAYMOVE | MREMAP_FIXED, map_shared(PIECE)));
+        EXPECT_STR(moved, "04");
+        EXPECT(munmap(moved, PIECE) + munmap(pages, LARGE), 0);
+    }
+    read_pieces(MUST(mremap(MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 0)), PAGE, LARGE, MREMAP_MAYMOVE)));
+}
+
+CASE(file_mappings_follow_writes_to_any_page_before_a_kill) {
+    int fd = open_large();
+    char *pages = MUST(mmap(NULL, 1L << 30, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)), got[3] = "";
+    EXPECT_STR(pages + PIECE, "01");
+    EXPECT(pwrite(fd, "a", 1, PIECE) + pwrite(fd, "b", 1, 2 * PIECE), 2);
+    EXPECT(IN_CHILD(_exit(pages[LARGE])), KILLED(SIGBUS));
+    EXPECT(pwrite(fd, "c", 1, LARGE) + pwrite(fd, "d", 1, LARGE + PIECE), 2);
+    EXPECT_STR(format("%s%s%s%s", pages + PIECE, pages + 2 * PIECE, pages + LARGE, pages + LARGE + PIECE), "a1b2cd");
+    pid_t killed = SPAWN(map_large(fd, MAP_SHARED)[9 * PIECE] = 'e'; raise(SIGKILL));
+    EXPECT(wait_status(killed), KILLED(SIGKILL));
+    EXPECT(fsync(fd) + munmap(pages, 1L << 30) + pread(fd, got, 2, 9 * PIECE), 2);
+    EXPECT_STR(got, "e9");
+}
+
+CASE(file_shows_small_appends_after_a_kill) {
+    int fd = open_with("f", ""), reader = MUST(open("f", O_RDONLY));
+    for (int round = 1; round <= 3; round++) {
+        EXPECT(IN_CHILD(for (int turn = 0; turn < 150; turn++) put(fd, "secret"); raise(SIGKILL)), KILLED(SIGKILL));
+        EXPECT(status_of("f").st_size, round * 900);
+        char got[1000];
+        EXPECT(read(reader, got, sizeof got), 900);
+        EXPECT_MEM(got + 888, "secretsecret", 12);
+    }
+}
+
+// What is not touched is not decrypted, so damage there goes unnoticed. /raw is the same directory.
+CASE(damage_shows_in_a_mapping_where_it_is_touched) {
+    enum { GUARD_INSTALL = 102 };
+    if (madvise(map_shared(PAGE), PAGE, GUARD_INSTALL)) return;
+    close(open_large());
+    MUST(pwrite(MUST(open("/raw/f", O_WRONLY)), "damage", 6, 10 * PIECE + PIECE / 4));
+    int fd = MUST(open("f", O_RDWR));
+    for (int *type = (int[]){MAP_PRIVATE, MAP_SHARED, 0}; *type; type++) {
+        char *pages = map_large(fd, *type);
+        pages[20 * PIECE] = 'x';
+        EXPECT(fsync(fd) + msync(pages, LARGE, MS_SYNC), 0);
+        EXPECT(IN_CHILD(_exit(pages[10 * PIECE])), KILLED(SIGBUS));
+        EXPECT_ERR(write(fd, pages + 10 * PIECE, 1), EFAULT);
+    }
+}
+
 CASE(file_can_be_executed) {
     copy_file(self_path(), "copy");
     char *arguments[] = {"copy", "--helper", "is_at", absolute("copy"), NULL};

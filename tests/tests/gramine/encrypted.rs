@@ -114,6 +114,12 @@ fn damage_gives_errors_that_name_it() {
 }
 
 #[test]
+fn a_mapping_and_its_fsync_decrypt_only_what_is_touched() {
+    let scratch = with_mount(&format!("{MOUNT}, {{ path = '/raw', uri = 'file:enc' }}"));
+    scratch.pass("damage_shows_in_a_mapping_where_it_is_touched");
+}
+
+#[test]
 fn the_guest_can_set_a_key() {
     let scratch = with_samples();
     scratch.manifest("fs.insecure__keys.other = '61616161616161616161616161616161'", MOUNT);

@@ -82,6 +82,8 @@ pub struct Registry {
     pub(crate) host_mounts: [AtomicU64; 512],
     /// How often encrypted files have been written, by a digest of their identity.
     pub(crate) encrypted_changes: [AtomicU64; 256],
+    /// How often their journals have all been closed.
+    pub(crate) encrypted_rounds: AtomicU64,
     /// How many waits of `FUTEX_WAIT_REQUEUE_PI` have begun and ended, by a digest of their word.
     pub(crate) requeue_waits: [[AtomicU32; 2]; 128],
     /// Processes that were reaped lately, by their host ids. Their sockets and messages outlive them.
@@ -123,6 +125,7 @@ sedge_pal::shareable!(Registry {
     ipc_futexes,
     host_mounts,
     encrypted_changes,
+    encrypted_rounds,
     requeue_waits,
     departed,
     records,

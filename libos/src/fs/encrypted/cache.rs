@@ -6,10 +6,10 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::fd::Stat;
+use once_cell::race::OnceBox;
 use zerocopy::IntoBytes;
 
-use super::format::Detached;
+use super::format::State;
 use crate::base::prelude::*;
 use crate::base::text::digest;
 use crate::process::Task;
@@ -19,9 +19,9 @@ use crate::process::Task;
 pub(super) struct Changes(&'static AtomicU64);
 
 impl Changes {
-    pub fn of(task: &Task, ciphertext: &Stat) -> Self {
+    pub fn of(task: &Task, (device, inode): (u64, u64)) -> Self {
         let all = &task.registry().encrypted_changes;
-        Self(&all[digest([ciphertext.device, ciphertext.inode].as_bytes()) as usize % all.len()])
+        Self(&all[digest([device, inode].as_bytes()) as usize % all.len()])
     }
 
     pub fn note(self) {
@@ -30,7 +30,7 @@ impl Changes {
 }
 
 struct Known {
-    contents: Detached,
+    contents: Box<State>,
     changes: Changes,
     count: u64,
 }
@@ -43,7 +43,10 @@ impl Known {
 
 /// A copy starts empty.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Option<Box<Known>>>);
+pub(super) struct Cache {
+    known: Mutex<Option<Known>>,
+    identity: OnceBox<(u64, u64)>,
+}
 
 impl Clone for Cache {
     fn clone(&self) -> Self {
@@ -52,19 +55,24 @@ impl Clone for Cache {
 }
 
 impl Cache {
+    /// That of its own `ciphertext`.
+    pub fn identity(&self, ciphertext: &HostFd) -> Result<(u64, u64)> {
+        self.identity.get_or_try_init(|| Ok(Box::new(ciphertext.stat()?.identity()))).copied()
+    }
+
     /// During a turn.
-    pub fn take(&self) -> Option<Detached> {
-        self.0.lock().take().filter(|known| known.is_current()).map(|known| known.contents)
+    pub fn take(&self) -> Option<Box<State>> {
+        self.known.lock().take().filter(|known| known.is_current()).map(|known| known.contents)
     }
 
     /// During a turn, for a file that has no view.
-    pub fn put(&self, contents: Detached, changes: Changes) {
-        *self.0.lock() = Some(Box::new(Known { contents, changes, count: changes.0.load(SeqCst) }));
+    pub fn put(&self, contents: Box<State>, changes: Changes) {
+        *self.known.lock() = Some(Known { contents, changes, count: changes.0.load(SeqCst) });
     }
 
     /// Reads with no turn and no host call, if all of it is at hand.
     pub fn read(&self, offset: u64, to: GuestAddr, len: usize) -> Option<usize> {
-        let known = self.0.lock();
+        let known = self.known.lock();
         let mut parts = known.as_ref().filter(|it| it.is_current())?.contents.parts(offset, len);
         parts.try_fold(0, |done, part| {
             pal::guest::write(to + done, part?).ok().and(Some(done + part?.len()))

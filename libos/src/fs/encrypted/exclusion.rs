@@ -1,12 +1,12 @@
 //! Keeping users of one file apart. All of it is host locks, which end with whoever holds them.
 
 use core::ops::Range;
+use core::sync::atomic::Ordering::SeqCst;
 
-use sedge_pal::fd::Stat;
 use sedge_pal::file::fcntl::{LockCommand, RecordLock};
-use sedge_pal::guest::{Sink, Source};
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::EncryptedState;
 use crate::base::prelude::*;
 use crate::base::text::digest;
 use crate::process::Task;
@@ -38,52 +38,66 @@ pub(super) fn is_marked(file: &HostFd, bytes: Range<i64>) -> Result<bool> {
 
 /// The bytes that stand for the turns.
 const CREATION: i64 = 0;
-const ROUNDS: i64 = 1;
-const FILES: Range<i64> = 2..i64::MAX;
+const FILES: Range<i64> = 1..i64::MAX;
+
+/// An open file for a process's next turn. A child must close its copy, or a lock could outlive its holder.
+pub(super) type Spare = Mutex<Option<Arc<HostFd>>>;
+
+fn open_turns(task: &Task) -> Result<HostFd> {
+    task.rundir().open_or_make(b"encrypted.turns", libc::S_IFREG)
+}
 
 /// While this lives, no other thread of the instance has a turn on the same thing.
-///
-/// The file that is locked holds the count of the rounds that have been ended.
-pub(super) struct Turn(HostFd);
+pub(super) struct Turn<'a> {
+    turns: Option<Arc<HostFd>>,
+    byte: i64,
+    spare: &'a Spare,
+}
 
-impl Turn {
-    fn take(task: &Task, byte: i64) -> Result<Self> {
-        let turns = task.rundir().open_or_make(b"encrypted.turns", libc::S_IFREG)?;
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let bytes = self.byte..self.byte + 1;
+        let unlock =
+            |it: &Arc<HostFd>| lock(it, LockCommand::SetOpenFile, libc::F_UNLCK, bytes).is_ok();
+        *self.spare.lock() = self.turns.take().filter(unlock);
+    }
+}
+
+impl<'a> Turn<'a> {
+    fn take(task: &'a Task, byte: i64) -> Result<Self> {
+        let spare = &task.subsystem::<EncryptedState>().spare;
+        let kept = spare.lock().take();
+        let turns = kept.map_or_else(|| open_turns(task).map(Arc::new), Ok)?;
         lock(&turns, LockCommand::WaitOpenFile, libc::F_WRLCK, byte..byte + 1)?;
-        Ok(Self(turns))
+        Ok(Self { turns: Some(turns), byte, spare })
     }
 
-    pub fn on_file(task: &Task, stat: &Stat) -> Result<Self> {
-        let digest = digest([stat.device, stat.inode].as_bytes());
+    pub fn on_file(task: &'a Task, (device, inode): (u64, u64)) -> Result<Self> {
+        let digest = digest([device, inode].as_bytes());
         Self::take(task, FILES.start + (digest >> 2) as i64)
     }
 
     /// It lasts from the making of a file until that has its header.
-    pub fn on_creation(task: &Task) -> Result<Self> {
+    pub fn on_creation(task: &'a Task) -> Result<Self> {
         Self::take(task, CREATION)
     }
+}
 
-    fn ended_rounds(&self) -> Result<u64> {
-        let mut count = 0;
-        self.0.read_at(Sink::own(u64::as_mut_bytes(&mut count)), 0).map(|_| count)
-    }
-
-    /// See [`super::format::Storage::round`]. It also changes as often as Linux writes its cache back.
-    pub fn round(&self) -> Result<u64> {
-        const NANOSECONDS: i64 = 30_000_000_000;
-        Ok(self.ended_rounds()? + (pal::time::clock::monotonic() / NANOSECONDS) as u64)
-    }
+/// See [`super::format::Storage::round`]. It also changes as often as Linux writes its cache back.
+pub(super) fn round(task: &Task) -> u64 {
+    const NANOSECONDS: i64 = 30_000_000_000;
+    let ended = task.registry().encrypted_rounds.load(SeqCst);
+    ended.wrapping_add((pal::time::clock::monotonic() / NANOSECONDS) as u64)
 }
 
 /// Makes every journal of the instance keep its last commit until a checkpoint.
 pub(super) fn end_round(task: &Task) -> Result<()> {
-    let turn = Turn::take(task, ROUNDS)?;
-    turn.0.write_at(Source::own((turn.ended_rounds()? + 1).as_bytes()), 0)?;
+    task.registry().encrypted_rounds.fetch_add(1, SeqCst);
     // A turn that has begun may still commit in the old round. They are awaited one by one, since
     // there may never be a moment without any.
-    let mut left = Vec::from([FILES]);
+    let (turns, mut left) = (open_turns(task)?, Vec::from([FILES]));
     while let Some(bytes) = left.pop() {
-        if let Some(byte) = find_locked(&turn.0, bytes.clone())? {
+        if let Some(byte) = find_locked(&turns, bytes.clone())? {
             Turn::take(task, byte)?;
             left.extend([bytes.start..byte, byte + 1..bytes.end]);
         }

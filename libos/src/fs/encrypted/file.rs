@@ -69,7 +69,7 @@ impl FileOperations for EncryptedFile {
     }
 
     fn mmap(&self, caller: &dyn Caller, file: &File, mapper: &Mapper<'_>) -> Result<u64> {
-        mapping::map(Task::of(caller), file, mapper.range()?, mapper.is_shared, mapper.map)
+        mapping::map(Task::of(caller), file, mapper)
     }
 
     fn delegate(&self, file: &File, operation: Operation) -> Result<()> {

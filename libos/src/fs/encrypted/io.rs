@@ -4,7 +4,7 @@ use sedge_pal::file::transfer::Flush;
 
 use super::Ciphertext;
 use super::format::BATCH;
-use super::session::{Session, with_cached_session, with_session};
+use super::session::{Session, with_session};
 use super::stored::{Outcome, with_stored};
 use crate::base::abi::{Buffers, TransferFlags};
 use crate::base::prelude::*;
@@ -65,7 +65,7 @@ pub(super) fn read(task: &Task, file: &File, to: Buffers, how: Transfer) -> Resu
     {
         return Ok(done);
     }
-    with_cached_session(task, ciphertext(file)?, |session| {
+    with_session(task, ciphertext(file)?, |session| {
         let start = position(file, offset)?;
         let done = transfer(to, start, |offset, address, len| {
             let bytes = read_batch(session, offset, len)?;
@@ -85,7 +85,7 @@ pub(super) fn write(task: &Task, file: &File, from: Buffers, how: Transfer) -> R
     let Transfer { offset, flags } = how.check(TransferFlags::empty())?;
     let appends = flags.contains(F::RWF_APPEND)
         || status & libc::O_APPEND != 0 && !flags.contains(F::RWF_NOAPPEND);
-    let done = with_cached_session(task, ciphertext, |session| {
+    let done = with_session(task, ciphertext, |session| {
         let start = if appends { session.size() } else { position(file, offset)? };
         let done = transfer(from, start, |offset, address, len| {
             let bytes = Buffers::One(address, len).gather(len)?;
@@ -141,7 +141,7 @@ pub(super) fn resize(task: &Task, file: &File, len: i64) -> Result<()> {
 #[cold]
 pub(super) fn size(task: &Task, found: &File) -> i64 {
     let read =
-        |file: &File| with_stored(task, file, |stored, key, _| Ok(stored.open(key)?.size())).ok();
+        |file: &File| with_stored(task, file, |stored, key| Ok(stored.open(key)?.size())).ok();
     let is_open = found.downcast::<Ciphertext>().is_some() && found.is_path() == Ok(false);
     let reopened =
         || Some(File::at(found.host.reopen_own(libc::O_RDONLY).ok()?, found.origin, HostFile));

@@ -4,15 +4,16 @@ use core::ops::Range;
 
 use sedge_pal::file::transfer::Flush;
 
+use super::deferred::{self, PrivateCopy, Source, load_view};
 use super::io::flags_if_open_for;
 use super::session::with_session;
-use super::view::{View, decrypt_into};
+use super::view::{Hold, View, decrypt_into};
 use super::{EncryptedState, sync};
 use crate::base::prelude::*;
 use crate::objects::host::HostFile;
 use crate::process::Task;
 use crate::vfs;
-use crate::vfs::{Dentry, File};
+use crate::vfs::{Dentry, File, Mapper};
 
 /// A process's part in a [`View`], with a range that holds all the pages it was mapped at.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,8 +27,12 @@ pub(crate) struct SharedMapping {
 #[derive(Serialize, Deserialize)]
 struct MappedFile {
     ciphertext: File,
-    view: View,
+    view: Hold,
     is_writable: bool,
+}
+
+fn copy_name(task: &Task, ciphertext: &Arc<File>) -> Result<Vec<u8>> {
+    Ok([vfs::copy::IN_PLACE_OF, &Dentry::from(ciphertext.clone()).name(task)?].concat())
 }
 
 /// A sealed file in memory that holds `range` of the content.
@@ -36,11 +41,11 @@ pub(super) fn private_copy(
     ciphertext: &Arc<File>,
     range: Range<u64>,
 ) -> Result<HostFd> {
-    let name = [vfs::copy::IN_PLACE_OF, &Dentry::from(ciphertext.clone()).name(task)?].concat();
-    vfs::copy::make(&name, |copy| {
+    vfs::copy::make(&copy_name(task, ciphertext)?, |copy| {
         with_session(task, ciphertext, |session| {
             let range = range.start..range.end.min(session.size());
             vfs::copy::check_limit(range.end)?;
+            copy.set_len(range.end as i64)?;
             decrypt_into(copy, range, |offset, bytes| session.read(offset, bytes))
         })
     })
@@ -52,31 +57,59 @@ pub(super) fn copy_for_execution(task: &Task, ciphertext: &Arc<File>) -> Result<
     Ok(File::new(private_copy(task, ciphertext, 0..u64::MAX)?, HostFile))
 }
 
-/// `mmap` of `range` of `file`. `map` maps the fd that it is given, and returns the address.
 #[cold]
-pub(super) fn map(
-    task: &Task,
-    file: &File,
-    range: Range<u64>,
-    is_shared: bool,
-    map: impl FnOnce(&HostFd) -> Result<u64>,
-) -> Result<u64> {
+pub(super) fn map(task: &Task, file: &File, mapper: &Mapper<'_>) -> Result<u64> {
     let access = flags_if_open_for(file, libc::O_RDONLY).or(Err(EACCES))? & libc::O_ACCMODE;
-    let ciphertext = super::ciphertext(file).ok_or(EBADF)?;
-    if !is_shared {
-        return map(&private_copy(task, ciphertext, range)?);
+    let (ciphertext, range) = (super::ciphertext(file).ok_or(EBADF)?, mapper.range()?);
+    if range.end > i64::MAX as u64 {
+        return Err(EOVERFLOW);
     }
-    let (view, for_mapping, identity) = with_session(task, ciphertext, |session| {
-        let view = match session.view.take() {
+    let defers = deferred::is_possible(task, mapper);
+    match mapper.flags.is_shared() {
+        true => map_shared(task, ciphertext, mapper, access, defers),
+        false if defers => map_privately(task, ciphertext, mapper),
+        false => (mapper.map)(&private_copy(task, ciphertext, range)?),
+    }
+}
+
+fn map_privately(task: &Task, ciphertext: &Arc<File>, mapper: &Mapper<'_>) -> Result<u64> {
+    let range = mapper.range()?;
+    let len = with_session(task, ciphertext, |session| Ok(session.size()))?.min(range.end);
+    vfs::copy::check_limit(len)?;
+    let copy = vfs::copy::empty(&copy_name(task, ciphertext)?)?;
+    copy.set_len(len as i64)?;
+    let for_mapping = copy.reopen_own(libc::O_RDONLY)?;
+    let private = PrivateCopy { ciphertext: ciphertext.duplicate()?, copy, len };
+    deferred::map(task, Source::Private(Arc::new(private)), range, len, || {
+        (mapper.map)(&for_mapping)
+    })
+}
+
+fn map_shared(
+    task: &Task,
+    ciphertext: &File,
+    mapper: &Mapper<'_>,
+    access: i32,
+    defers: bool,
+) -> Result<u64> {
+    let range = mapper.range()?;
+    let ((view, for_mapping), identity, size) = with_session(task, ciphertext, |session| {
+        let size = session.size();
+        let view = match &mut session.view {
             Some(view) => view,
-            None => View::make(task, session.stat, &mut session.contents)?,
+            none => none.insert(View::make(task, session.stored, size)?),
         };
-        Ok(view.hold(access).map(|for_mapping| (view, for_mapping, session.stat.identity()))?)
+        if !defers {
+            view.load(range.clone(), &mut session.contents)?;
+        }
+        Ok((view.hold(access)?, session.stored.identity, size))
     })?;
     let is_writable = access == libc::O_RDWR;
     let mapped = Arc::new(MappedFile { ciphertext: ciphertext.duplicate()?, view, is_writable });
-    let start = map(&for_mapping)?;
-    let pages = start..start + (range.end - range.start);
+    let map = || (mapper.map)(&for_mapping);
+    let source = || ciphertext.duplicate().map(|it| Source::Shared(Arc::new(it)));
+    let start = if defers { deferred::map(task, source()?, range, size, map) } else { map() }?;
+    let pages = start..start + mapper.len;
     let mappings = &mut task.subsystem::<EncryptedState>().mappings.lock();
     let is_alike = |old: &&mut SharedMapping| {
         old.identity == identity && old.mapped.is_writable == is_writable
@@ -95,6 +128,16 @@ impl MappedFile {
             false => Ok(()),
         }
     }
+}
+
+/// The mapping at `address` is about to show any other part of its file, which no guard would stop.
+pub(super) fn remapping(task: &Task, address: u64) -> Result<()> {
+    let mut all = task.subsystem::<EncryptedState>().mappings.lock().clone();
+    all.retain(|it| it.pages.contains(&address));
+    let is_shared = || task.memory().lock().areas.get(&address).is_some_and(|it| it.is_shared);
+    all.iter()
+        .filter(|_| is_shared())
+        .try_for_each(|it| load_view(task, &it.mapped.ciphertext, 0..u64::MAX))
 }
 
 /// `msync`. It covers every mapping of the process, since `mremap` may have moved one.

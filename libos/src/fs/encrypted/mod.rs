@@ -7,10 +7,11 @@
 //! Each call takes its turn on the file, and has stored its change when it returns. So threads and
 //! processes need no other agreement, but for the count by which a [`Cache`] goes.
 //!
-//! A call enters the process's gate, and then takes its turn on the file. The lists of keys and of
-//! mappings are locked last.
+//! A call enters the process's gate, and then takes its turn on the file. The lists of keys, of
+//! mappings and of sources are locked last.
 
 mod cache;
+mod deferred;
 mod exclusion;
 mod file;
 mod filesystem;
@@ -28,6 +29,7 @@ mod sync;
 mod view;
 
 use self::cache::Cache;
+use self::deferred::Source;
 pub(crate) use self::filesystem::EncryptedFs;
 use self::format::{Key, RECOVERY_SUFFIX};
 use self::gate::Gate;
@@ -51,8 +53,11 @@ pub(crate) struct Ciphertext(Key, #[serde(skip)] Cache);
 #[derive(Default)]
 pub(crate) struct EncryptedState {
     gate: Gate,
+    spare: exclusion::Spare,
     keys: Mutex<Overrides>,
     mappings: Mutex<Vec<SharedMapping>>,
+    /// By the numbers that the address space knows them by.
+    sources: Mutex<Vec<(u64, Source)>>,
 }
 
 /// The ciphertext is written without its kind. Damaged bytes could otherwise nest files until the

@@ -71,14 +71,14 @@ fn create_whole(task: &Task, directory: &File, name: &[u8], mode: u64) -> Outcom
     let how = OpenHow { mode, ..OpenHow::new(libc::O_TMPFILE | O_RDWR) };
     let (origin, directory) = (directory.origin.below(), &directory.host);
     let draft = File::at(path::open_own_at(directory, b".", how)?, origin, HostFile);
-    with_stored(task, &draft, |stored, key, stat| {
+    with_stored(task, &draft, |stored, key| {
         let named = stored.named(join(&directory.host_name()?, name));
         Contents::create(&named, key, &named.bound_path()?)?;
         Name { directory, name }.make_link(&draft.host)?;
         // To the host, the draft's fd stays one of a file without a name.
         let how = OpenHow::new(libc::O_PATH | libc::O_NOFOLLOW);
         let found = path::open_own_at(directory, name, how)?;
-        let is_same = found.stat()?.identity() == stat.identity();
+        let is_same = found.stat()?.identity() == stored.identity;
         Ok(if is_same { open_as_owner(&found) } else { Err(EEXIST) }?)
     })
 }
@@ -92,22 +92,22 @@ fn finish(task: &Task, host: HostFd, origin: Origin, flags: i32) -> Result<File>
     let kind = adopt(task, &host, origin).map_err(|failure| failure.report(&host, EACCES))?;
     let ciphertext = File::at(host, origin, kind);
     let is_writable = is_open_for_writing(&ciphertext.host)?;
-    let stand_in = with_stored(task, &ciphertext, |stored, key, stat| {
+    let stand_in = with_stored(task, &ciphertext, |stored, key| {
         // A file without a header is as good as missing, but never empty.
         if is_writable && flags & (O_CREAT | O_TRUNC) != 0 && is_blank(stored.host)? {
             Contents::create(stored, key, &stored.bound_path()?)?;
         } else {
-            let mut session = Session::open(task, stored, key, stat)?;
+            let mut session = Session::open(task, stored, key)?;
             if flags & O_TRUNC != 0 {
                 session.resize(0)?;
             }
         }
-        Ok(format!("encrypted.{:x}.{:x}", stat.device, stat.inode))
+        Ok(stored.note_name("open"))
     })
     .map_err(|failure| failure.report(&ciphertext.host, EACCES))?;
 
     let kept = flags & (O_ACCMODE | O_APPEND | O_SYNC | O_NOATIME | libc::O_NONBLOCK);
-    let host = task.rundir().open_or_make_as(stand_in.as_bytes(), libc::S_IFREG, kept)?;
+    let host = task.rundir().open_or_make_as(&stand_in, libc::S_IFREG, kept)?;
     Ok(File::at(host, origin, EncryptedFile(Arc::new(ciphertext))))
 }
 

@@ -49,7 +49,7 @@ fn try_rename(
     let (host, origin) = (open_as_owner(&found)?, origin.below());
     let name = join(&to.directory.host_name()?, to.name);
     let moved = adopt(task, &host, origin).and_then(|kind| {
-        with_stored(task, &File::at(host, origin, kind), |stored, key, _| {
+        with_stored(task, &File::at(host, origin, kind), |stored, key| {
             if path::stat_entry(from.directory, from.name)?.identity() != stat.identity() {
                 return Ok(false);
             }

@@ -1,6 +1,5 @@
 //! One call's use of a file's content.
 
-use sedge_pal::fd::Stat;
 use sedge_pal::file::transfer::Flush;
 
 use super::Ciphertext;
@@ -15,43 +14,29 @@ use crate::vfs::File;
 pub(super) struct Session<'a> {
     pub contents: Contents<'a>,
     pub view: Option<View>,
-    /// That of the ciphertext.
-    pub stat: &'a Stat,
     pub stored: &'a Stored<'a>,
     /// After a write has failed, `contents` may be ahead of the file.
     has_failed: bool,
 }
 
-/// Runs `work` during a turn on the open `ciphertext`.
+/// Runs `work` during a turn on the open `ciphertext`. It goes on from the last such call if it can.
 pub(super) fn with_session<T>(
     task: &Task,
     ciphertext: &File,
     work: impl FnOnce(&mut Session<'_>) -> Outcome<T>,
 ) -> Result<T> {
-    with_stored(task, ciphertext, |stored, key, stat| {
-        work(&mut Session::open(task, stored, key, stat)?)
-    })
-    .map_err(|failure| failure.report(&ciphertext.host, EIO))
-}
-
-/// Like [`with_session`], but it goes on from the last such call on this open file if it can.
-pub(super) fn with_cached_session<T>(
-    task: &Task,
-    ciphertext: &File,
-    work: impl FnOnce(&mut Session<'_>) -> Outcome<T>,
-) -> Result<T> {
     let Ciphertext(_, cache) = ciphertext.require(EBADF)?;
-    with_stored(task, ciphertext, |stored, key, stat| {
+    with_stored(task, ciphertext, |stored, key| {
         let mut session = match cache.take() {
-            Some(known) => Session::new(known.attach(stored, key), None, stat, stored),
-            None => Session::open(task, stored, key, stat)?,
+            Some(state) => Session::new(Contents::attach(stored, state), None, stored),
+            None => Session::open(task, stored, key)?,
         };
         let result = work(&mut session)?;
         if session.view.is_none()
             && !session.has_failed
-            && let Some(known) = session.contents.detach()
+            && let Some(state) = session.contents.detach()
         {
-            cache.put(known, stored.changes);
+            cache.put(state, stored.changes);
         }
         Ok(result)
     })
@@ -73,19 +58,14 @@ fn store_changes(contents: &mut Contents<'_>, offset: u64, old: &[u8], new: &[u8
 }
 
 impl<'a> Session<'a> {
-    pub fn open(task: &Task, stored: &'a Stored<'a>, key: &Key, stat: &'a Stat) -> Outcome<Self> {
+    pub fn open(task: &Task, stored: &'a Stored<'a>, key: &Key) -> Outcome<Self> {
         let contents = stored.open(key)?;
-        let view = View::find(task, stat, contents.size())?;
-        Ok(Self::new(contents, view, stat, stored))
+        let view = View::find(task, stored, contents.size())?;
+        Ok(Self::new(contents, view, stored))
     }
 
-    fn new(
-        contents: Contents<'a>,
-        view: Option<View>,
-        stat: &'a Stat,
-        stored: &'a Stored<'a>,
-    ) -> Self {
-        Self { contents, view, stat, stored, has_failed: false }
+    fn new(contents: Contents<'a>, view: Option<View>, stored: &'a Stored<'a>) -> Self {
+        Self { contents, view, stored, has_failed: false }
     }
 
     pub fn size(&self) -> u64 {
@@ -95,11 +75,13 @@ impl<'a> Session<'a> {
     /// What mappings have changed is stored before it is shown, so that a kill cannot take it back.
     pub fn read(&mut self, offset: u64, buffer: &mut [u8]) -> Outcome<usize> {
         let len = self.contents.read(offset, buffer)?;
-        if let Some(view) = &self.view {
-            let (old, mut new) = (&mut buffer[..len], vec![0; len]);
-            view.read(offset, &mut new)?;
+        let Some(view) = &self.view else { return Ok(len) };
+        for run in view.runs(offset..offset + len as u64, true)? {
+            let old = &mut buffer[(run.start - offset) as usize..(run.end - offset) as usize];
+            let mut new = vec![0; old.len()];
+            view.read(run.start, &mut new)?;
             if new != old && self.stored.make_writable()? {
-                store_changes(&mut self.contents, offset, old, &new)?;
+                store_changes(&mut self.contents, run.start, old, &new)?;
                 old.copy_from_slice(&new);
             }
         }
@@ -108,10 +90,11 @@ impl<'a> Session<'a> {
 
     /// Stores all that mappings have changed.
     pub fn write_back(&mut self) -> Outcome<()> {
-        if self.view.is_some() {
-            let mut bytes = vec![0; self.size().min(BATCH as u64) as usize];
-            for offset in (0..self.size()).step_by(BATCH) {
-                self.read(offset, &mut bytes)?;
+        let Some(view) = &self.view else { return Ok(()) };
+        for run in view.runs(0..self.size(), true)? {
+            let mut bytes = vec![0; (run.end - run.start).min(BATCH as u64) as usize];
+            for offset in run.clone().step_by(BATCH) {
+                self.read(offset, &mut bytes[..(run.end - offset).min(BATCH as u64) as usize])?;
             }
         }
         Ok(())
@@ -130,7 +113,7 @@ impl<'a> Session<'a> {
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Outcome<()> {
         self.check_room(offset)?;
         self.contents.write(offset, bytes).inspect_err(|_| self.has_failed = true)?;
-        Ok(self.view.iter().try_for_each(|view| view.write(offset, bytes))?)
+        Ok(self.view.iter().try_for_each(|view| view.write(offset, bytes, self.size()))?)
     }
 
     pub fn resize(&mut self, size: u64) -> Outcome<()> {

@@ -9,10 +9,10 @@ use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::file::transfer::Flush;
 use sedge_pal::guest::Sink;
 
-use super::EncryptedState;
 use super::cache::Changes;
-use super::exclusion::{Turn, claim};
+use super::exclusion::{Turn, claim, round};
 use super::format::{Contents, Error, Instance, Key, NODE, Node, RECOVERY_SUFFIX, Storage, Tag};
+use super::{Ciphertext, EncryptedState};
 use super::{Encryption, format};
 use crate::base::abi::Quoted;
 use crate::base::config::MountSpec;
@@ -79,9 +79,10 @@ pub(super) fn open_as_owner(found: &HostFd) -> Result<HostFd> {
 pub(super) struct Stored<'a> {
     task: &'a Task,
     pub host: &'a HostFd,
-    turn: &'a Turn,
     mount: &'static MountSpec,
     settings: Encryption,
+    /// The ciphertext's device and inode.
+    pub identity: (u64, u64),
     pub changes: Changes,
     /// The canonical host path, and whether it has been deleted, from their first use on.
     name: OnceCell<(Vec<u8>, bool)>,
@@ -93,12 +94,12 @@ pub(super) struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     /// `file` is readable.
-    fn of(task: &'a Task, file: &'a File, stat: &Stat, turn: &'a Turn) -> Result<Self> {
+    fn of(task: &'a Task, file: &'a File, identity: (u64, u64)) -> Result<Self> {
         let mount = file.origin.spec(task.config()).ok_or(EIO)?;
         let settings = super::settings(task.config(), file.origin).ok_or(EIO)?;
         let (host, changes, (name, writer, kept)) =
-            (&file.host, Changes::of(task, stat), Default::default());
-        Ok(Self { task, host, turn, mount, settings, changes, name, writer, kept })
+            (&file.host, Changes::of(task, identity), Default::default());
+        Ok(Self { task, host, mount, settings, identity, changes, name, writer, kept })
     }
 
     pub fn named(&self, name: Vec<u8>) -> Self {
@@ -108,6 +109,11 @@ impl<'a> Stored<'a> {
             kept: self.kept.clone(),
             ..*self
         }
+    }
+
+    /// The name of a file about this one in the instance's directory.
+    pub fn note_name(&self, kind: &str) -> Vec<u8> {
+        format!("encrypted.{:x}.{:x}.{kind}", self.identity.0, self.identity.1).into_bytes()
     }
 
     fn name(&self) -> Result<&(Vec<u8>, bool)> {
@@ -207,6 +213,10 @@ impl Storage for Stored<'_> {
         self.writer().write_all_at(node, number * NODE as u64)
     }
 
+    fn write_part(&self, number: u64, start: usize, bytes: &[u8]) -> Result<()> {
+        self.writer().write_all_at(bytes, number * NODE as u64 + start as u64)
+    }
+
     fn count(&self) -> Result<u64> {
         Ok(self.host.stat()?.size as u64 / NODE as u64)
     }
@@ -260,7 +270,7 @@ impl Storage for Stored<'_> {
     }
 
     fn round(&self) -> Result<u64> {
-        self.turn.round()
+        Ok(round(self.task))
     }
 
     fn limit(&self) -> Result<u64> {
@@ -272,8 +282,7 @@ impl Storage for Stored<'_> {
         tag: Tag,
         check: &mut dyn FnMut() -> format::Result<bool>,
     ) -> format::Result<bool> {
-        let Stat { device, inode, .. } = self.host.stat()?;
-        let name = format!("encrypted.{device:x}.{inode:x}.checked").into_bytes();
+        let name = self.note_name("checked");
         if let Some(&[answer]) =
             self.task.rundir().read(&name).unwrap_or_default().strip_prefix(&tag)
         {
@@ -290,11 +299,15 @@ impl Storage for Stored<'_> {
 pub(super) fn with_stored<T>(
     task: &Task,
     file: &File,
-    work: impl FnOnce(&Stored<'_>, &Key, &Stat) -> Outcome<T>,
+    work: impl FnOnce(&Stored<'_>, &Key) -> Outcome<T>,
 ) -> Outcome<T> {
-    let (_inside, stat) = (task.subsystem::<EncryptedState>().gate.enter(task), file.host.stat()?);
-    let turn = Turn::on_file(task, &stat)?;
-    let stored = Stored::of(task, file, &stat, &turn)?;
+    let _inside = task.subsystem::<EncryptedState>().gate.enter(task);
+    let identity = match file.downcast() {
+        Some(Ciphertext(_, cache)) => cache.identity(&file.host)?,
+        None => file.host.stat()?.identity(),
+    };
+    let _turn = Turn::on_file(task, identity)?;
+    let stored = Stored::of(task, file, identity)?;
     let key = super::keys::of_file(task, file).ok_or(Failure::NoKey(stored.settings.key_name))?;
-    with_vector_registers(|| work(&stored, &key, &stat))
+    with_vector_registers(|| work(&stored, &key))
 }

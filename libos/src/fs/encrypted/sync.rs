@@ -56,7 +56,7 @@ pub(super) fn let_go(task: &Task, ciphertext: &File) -> Result<()> {
     }
     with_session(task, ciphertext, |session| {
         let is_due = session.contents.needs_checkpoint()?
-            && !written(task, false).contains_key(&session.stat.identity());
+            && !written(task, false).contains_key(&session.stored.identity);
         if is_due { session.finish() } else { Ok(()) }
     })
 }

@@ -44,7 +44,9 @@ impl Window {
     }
 
     pub(super) fn read(&self, task: &Task, to: Buffers, how: Transfer) -> Result<usize> {
-        self.process(task).map_or(Ok(0), |_| host::io::read(task, self.host()?, to, how))
+        let Ok(process) = self.process(task) else { return Ok(0) };
+        crate::ptrace::memory::load_pages(task, &process);
+        host::io::read(task, self.host()?, to, how)
     }
 
     pub(super) fn seek(&self, offset: i64, whence: Whence) -> Result<u64> {

@@ -197,7 +197,7 @@ impl FileOperations for LowerFile {
 
     fn mmap(&self, caller: &dyn Caller, file: &File, mapper: &Mapper<'_>) -> Result<u64> {
         match self.copy(caller)? {
-            None if mapper.is_shared && self.0.content.is_some() => {
+            None if mapper.flags.is_shared() && self.0.content.is_some() => {
                 let mount = Mount::of(Task::of(caller), file.origin)?;
                 let inode = mount.before_mapping(&self.0.place.path)?;
                 (mapper.map)(&file.host)

@@ -3,9 +3,13 @@
 //! The tree beside it only holds the content. There each file is its user's, and a device, FIFO or
 //! socket is an empty regular file. docs/images.md has the layout.
 
+use alloc::borrow::ToOwned;
 use alloc::collections::BTreeMap;
 use core::cmp::Ordering;
+use core::hash::BuildHasher;
 
+use once_cell::race::OnceBox;
+use rustc_hash::FxBuildHasher;
 use sedge_pal::fd::Stat;
 use sedge_pal::ipc::shared::{ReadOnly, SharedFile};
 use sedge_pal::time::clock::Timespec;
@@ -14,6 +18,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::base::owners::Owners;
 use crate::base::path::{names, split_last};
 use crate::base::prelude::*;
+use crate::vfs::DirEntry;
 
 const MAGIC: [u8; 16] = *b"sedge index 1\n\0\0";
 
@@ -128,6 +133,22 @@ pub fn build(items: &BTreeMap<Vec<u8>, Item>) -> Option<Vec<u8>> {
     fits.then(|| [&MAGIC, entries.as_bytes(), &text].concat())
 }
 
+/// The directories in which a process has lately looked for a name, by their paths. An index never
+/// changes, so they stay right. A new one takes the place of an old one.
+#[derive(Default)]
+pub(super) struct Directories(OnceBox<[Slot; Self::KEPT]>);
+
+type Slot = Mutex<(Vec<u8>, Entry)>;
+
+impl Directories {
+    const KEPT: usize = 64;
+
+    fn slot(&self, path: &[u8]) -> &Slot {
+        let slots = self.0.get_or_init(|| Box::new(core::array::from_fn(|_| Slot::default())));
+        &slots[FxBuildHasher.hash_one(path) as usize % Self::KEPT]
+    }
+}
+
 /// An index as a process has mapped it. It may be damaged, which gives `EIO`.
 #[derive(Clone, Copy)]
 pub(super) struct Index(ReadOnly);
@@ -141,6 +162,7 @@ impl Index {
         if self.0.get(0) == Some(MAGIC) { self.entry(0).map(drop) } else { Err(EIO) }
     }
 
+    #[inline]
     fn entry(self, number: u32) -> Result<Entry> {
         self.0.get(place_of(number)).ok_or(EIO)
     }
@@ -149,7 +171,7 @@ impl Index {
         self.0.bytes(start as usize, len as usize).ok_or(EIO)
     }
 
-    pub fn child(self, directory: &Entry, name: &[u8]) -> Result<Entry> {
+    fn child(self, directory: &Entry, name: &[u8]) -> Result<Entry> {
         let Extent(mut first, mut count) = directory.content;
         match directory.mode & libc::S_IFMT {
             libc::S_IFDIR => {}
@@ -168,17 +190,36 @@ impl Index {
         Err(ENOENT)
     }
 
-    pub fn find(self, path: &[u8]) -> Result<Entry> {
+    /// Like [`Self::walk`], by way of what `known` holds of this index.
+    pub fn find(self, known: &Directories, path: &[u8]) -> Result<Entry> {
+        let (above, name) = match split_last(path) {
+            (above @ [_, ..], name) if name != b"." && !name.ends_with(b"/") => (above, name),
+            _ => return self.walk(path),
+        };
+        let Some(mut slot) = known.slot(above).try_lock() else { return self.walk(path) };
+        if slot.0 != above {
+            slot.1 = self.walk(above)?;
+            above.clone_into(&mut slot.0);
+        }
+        self.child(&slot.1, name)
+    }
+
+    fn walk(self, path: &[u8]) -> Result<Entry> {
         names(path).try_fold(self.entry(0)?, |directory, name| self.child(&directory, name))
     }
 
-    pub fn children(self, directory: &Entry) -> Result<Vec<(Vec<u8>, Entry)>> {
+    pub fn children(self, directory: &Entry) -> Result<Vec<DirEntry>> {
         if !is_directory(directory.mode) {
             return Err(ENOTDIR);
         }
         let Extent(first, count) = directory.content;
-        let named = |entry: Entry| Ok((self.bytes(entry.name)?.collect(), entry));
-        (first..first.saturating_add(count)).map(|number| named(self.entry(number)?)).collect()
+        // The count may be damaged.
+        let mut all = Vec::with_capacity(count.min(1 << 12) as usize);
+        for number in first..first.saturating_add(count) {
+            let Entry { name, inode, mode, .. } = self.entry(number)?;
+            all.push(DirEntry { name: self.bytes(name)?.collect(), inode: inode.into(), mode });
+        }
+        Ok(all)
     }
 
     pub fn target(self, link: &Entry) -> Result<Vec<u8>> {
@@ -197,6 +238,7 @@ impl Index {
 }
 
 impl Entry {
+    #[inline]
     pub fn stat(&self) -> Stat {
         let time = Timespec { seconds: self.seconds, nanoseconds: self.nanoseconds.into() };
         let has_blocks = self.mode & libc::S_IFMT != libc::S_IFLNK;
@@ -238,11 +280,12 @@ mod tests {
         let file = pal::fd::memfd(b"index", 0).unwrap();
         file.write_all(&build(&items).unwrap()).unwrap();
         let index = Index::map(&SharedFile::new(file).unwrap()).unwrap();
-        let stat = |path: &[u8]| index.find(path).map(|it| (it.inode, it.links, it.uid));
+        let known = &Directories::default();
+        let stat = |path: &[u8]| index.find(known, path).map(|it| (it.inode, it.links, it.uid));
         assert_eq!(stat(b""), Ok((1, 3, 7)));
         assert_eq!([stat(b"a.b"), stat(b"a/twin")], [Ok((3, 2, 7)); 2]);
         let errors = [&b"b"[..], b"a.b/c", b"link/twin"].map(|path| stat(path).unwrap_err());
         assert_eq!(errors, [ENOENT, ENOTDIR, ELOOP]);
-        assert_eq!(index.target(&index.find(b"link").unwrap()), Ok(b"a".to_vec()));
+        assert_eq!(index.target(&index.find(known, b"link").unwrap()), Ok(b"a".to_vec()));
     }
 }

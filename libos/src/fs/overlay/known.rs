@@ -1,4 +1,4 @@
-//! The status of what an image has and the guest has not touched, from its index and the records alone.
+//! What the records say of a path, and the status of what an image has and the guest has not touched.
 
 use sedge_pal::fd::Stat;
 use smallvec::SmallVec;
@@ -10,48 +10,97 @@ use crate::base::path::{names, split_last, strip_directory};
 use crate::base::prelude::*;
 use crate::vfs::Dentry;
 
+pub(super) type LowerPath = SmallVec<[u8; 256]>;
+
+/// Where [`Mount::descend`] has come to.
+#[derive(PartialEq)]
+pub(super) enum Descent<'a> {
+    /// The lower tree has the say, and may have nothing there.
+    Untouched,
+    /// A directory that may have a stub.
+    Stubbed,
+    /// The lower tree has no say about the first of these names.
+    Before(&'a [u8]),
+}
+
+/// Whether `path` surely is names that a directory can hold, with one slash between them.
+fn is_plain(path: &[u8]) -> bool {
+    let goes_on =
+        |last: u8, &byte: &u8| (last != b'/' || !matches!(byte, b'/' | b'.')).then_some(byte);
+    path.len() <= libc::NAME_MAX as usize
+        && path.iter().try_fold(b'/', goes_on).is_some_and(|last| last != b'/')
+}
+
 impl Mount<'_> {
-    /// See [`crate::vfs::FileSystem::known_status`].
-    pub fn known_status(&self, directory: &Dentry, path: &[u8]) -> Option<Result<Stat>> {
-        let (index, place) = (self.layers.lower.index().ok()??, place_of(directory)?);
-        let (start, to_anchor) = match place.origin == self.origin {
-            true => (&place.path[..], &b""[..]),
-            false => (&b""[..], strip_directory(&place.path, &self.spec.path)?),
-        };
-        if split_last(path).1 == b"." {
-            return None;
-        }
-        let who = Accessor::restricted(self.task);
-        let (mut at, mut entry) =
-            (SmallVec::<[u8; 256]>::from_slice(start), index.find(start).ok()?);
+    /// Adds the names of `path` to the lower directory `at`. It looks only at the records.
+    pub fn descend<'a>(&self, at: &mut LowerPath, path: &'a [u8]) -> Result<Descent<'a>> {
         // Nothing below a directory has a record unless that has one.
         let mut has_stub = true;
-        for name in names(to_anchor).chain(names(path)) {
-            if let Some(who) = who {
-                let inode =
-                    has_stub.then(|| self.records.inode(id_of_path(&at))).transpose().ok()?;
-                let is_changed = inode.flatten().is_some_and(|it| it.has(Flags::HAS_STATUS));
-                (!is_changed && who.is_allowed(self.task, &entry.stat(), EXECUTE)).then_some(())?;
-            }
-            if name == b".." || name.len() > libc::NAME_MAX as usize {
-                return None;
-            } else if !at.is_empty() {
+        for name in names(path) {
+            let rest = &path[name.as_ptr().addr() - path.as_ptr().addr()..];
+            let len = at.len();
+            if len > 0 {
                 at.push(b'/');
             }
-            at.extend_from_slice(name);
-            if has_stub {
-                let record = self.records.name(&at).ok()?;
-                has_stub = record.is_some();
-                record.is_none_or(|it| !it.is_hidden()).then_some(())?;
+            if !has_stub && is_plain(rest) {
+                at.extend_from_slice(rest);
+                break;
             }
-            entry = match index.child(&entry, name) {
-                Err(ENOENT) if !has_stub => return Some(Err(ENOENT)),
-                entry => entry.ok()?,
-            };
+            at.extend_from_slice(name);
+            let record = if has_stub { self.records.name(at)? } else { None };
+            if record.is_some_and(|it| it.is_hidden())
+                || name == b".."
+                || name.len() > libc::NAME_MAX as usize
+            {
+                at.truncate(len);
+                return Ok(Descent::Before(rest));
+            }
+            has_stub = record.is_some();
         }
-        let stat = entry.stat();
-        let is_untouched = !has_stub && self.records.inode(id_of_inode(&at, &stat)).ok()?.is_none();
-        let (device, inode) = (self.layers.device(), self.layers.lower_number(stat.identity()));
-        is_untouched.then_some(Ok(Stat { device, inode, ..stat }))
+        Ok(if has_stub { Descent::Stubbed } else { Descent::Untouched })
+    }
+
+    /// Whether the index alone lets `who` search each directory above `path` whose own has at least
+    /// `first` bytes.
+    #[cold]
+    fn may_search(&self, who: Accessor, path: &[u8], first: usize) -> bool {
+        let is_open = |end: usize| {
+            let (directory, inode) = (&path[..end], self.records.inode(id_of_path(&path[..end])));
+            inode.is_ok_and(|inode| inode.is_none_or(|it| !it.has(Flags::HAS_STATUS)))
+                && match self.layers.lower.stat(directory) {
+                    Ok(stat) => who.is_allowed(self.task, &stat, EXECUTE),
+                    Err(error) => error == ENOENT,
+                }
+        };
+        (first..path.len()).filter(|&end| end == 0 || path[end] == b'/').all(is_open)
+    }
+
+    /// See [`crate::vfs::FileSystem::known_status`].
+    pub fn known_status(&self, directory: &Dentry, path: &[u8]) -> Option<Result<Stat>> {
+        let place = place_of(directory).filter(|_| self.layers.lower.has_index())?;
+        let mut at = LowerPath::new();
+        let first = if place.origin == self.origin {
+            at.extend_from_slice(&place.path);
+            at.len()
+        } else {
+            let to_anchor = strip_directory(&place.path, &self.spec.path)?;
+            if let Descent::Before(_) = self.descend(&mut at, to_anchor).ok()? {
+                return None;
+            }
+            0
+        };
+        if split_last(path).1 == b"."
+            || self.descend(&mut at, path) != Ok(Descent::Untouched)
+            || Accessor::restricted(self.task).is_some_and(|who| !self.may_search(who, &at, first))
+        {
+            return None;
+        }
+        match self.layers.lower.stat(&at) {
+            Ok(stat) if matches!(self.records.inode(id_of_inode(&at, &stat)), Ok(None)) => {
+                Some(Ok(self.layers.as_shown(stat)))
+            }
+            Err(ENOENT) => Some(Err(ENOENT)),
+            _ => None,
+        }
     }
 }

@@ -82,6 +82,12 @@ impl Layers {
         inode << 1 ^ if is_other { (digest(&device.to_le_bytes()) % 4095 + 1) << 40 } else { 0 }
     }
 
+    /// The status of a lower inode that has no record.
+    #[inline]
+    pub fn as_shown(&self, stat: Stat) -> Stat {
+        Stat { device: self.device(), inode: self.lower_number(stat.identity()), ..stat }
+    }
+
     pub fn listed_number(&self, inode: u64) -> u64 {
         self.lower_number((self.lower_device, inode))
     }

@@ -5,7 +5,7 @@ use sedge_pal::file::path::{self, OpenHow};
 use sedge_pal::ipc::shared::SharedFile;
 use sedge_pal::time::clock::Timespec;
 
-use super::index::{Index, Xattrs};
+use super::index::{Directories, Index, Xattrs};
 use crate::base::config::{Config, LowerSpec};
 use crate::base::prelude::*;
 use crate::fs::host::guest_xattrs;
@@ -17,6 +17,8 @@ use crate::vfs::entries_of;
 pub struct Lower {
     tree: HostFd,
     index: Option<SharedFile>,
+    #[serde(skip)]
+    known: Directories,
     /// Whether the host refuses a link on the way by itself.
     is_nosymfollow: bool,
     /// The host's user and group, and whose their files seem to be.
@@ -57,13 +59,18 @@ impl Lower {
         Ok(Self {
             tree: path::open_host(&spec.directory, libc::O_PATH | libc::O_DIRECTORY)?,
             index: spec.index.as_deref().map(open_index).transpose()?,
+            known: Directories::default(),
             is_nosymfollow: config.has_nosymfollow_sources,
             own: [(config.host_uid, uid), (config.host_gid, gid)],
             has_unmapped_owners: config.has_unmapped_owners,
         })
     }
 
-    pub(super) fn index(&self) -> Result<Option<Index>> {
+    pub(super) fn has_index(&self) -> bool {
+        self.index.is_some()
+    }
+
+    fn index(&self) -> Result<Option<Index>> {
         self.index.as_ref().map(Index::map).transpose()
     }
 
@@ -75,7 +82,7 @@ impl Lower {
     /// With the guest's owners.
     pub fn stat(&self, path: &[u8]) -> Result<Stat> {
         if let Some(index) = self.index()? {
-            return index.find(path).map(|entry| entry.stat());
+            return index.find(&self.known, path).map(|entry| entry.stat());
         }
         let stat = match path {
             [] => self.tree.stat()?,
@@ -121,7 +128,7 @@ impl Lower {
     /// `EINVAL` if it is no link.
     pub fn read_link(&self, path: &[u8]) -> Result<Vec<u8>> {
         match self.index()? {
-            Some(index) => index.target(&index.find(path)?),
+            Some(index) => index.target(&index.find(&self.known, path)?),
             None => path::read_link(&self.open_file(path, libc::O_PATH)?, b"")
                 .map_err(|error| if error == ENOENT { EINVAL } else { error }),
         }
@@ -134,11 +141,7 @@ impl Lower {
             all.retain(|entry| !matches!(&entry.name[..], b"." | b".."));
             return Ok(all);
         };
-        let all = index.children(&index.find(path)?)?.into_iter().map(|(name, entry)| {
-            let Stat { inode, mode, .. } = entry.stat();
-            DirEntry { name, inode, mode }
-        });
-        Ok(all.collect())
+        index.children(&index.find(&self.known, path)?)
     }
 
     /// The names in a directory, in no order.
@@ -148,7 +151,7 @@ impl Lower {
 
     pub fn xattrs(&self, path: &[u8]) -> Result<Xattrs> {
         match self.index()? {
-            Some(index) => index.xattrs(&index.find(path)?),
+            Some(index) => index.xattrs(&index.find(&self.known, path)?),
             None => guest_xattrs(&self.open_file(path, libc::O_PATH)?),
         }
     }

@@ -3,11 +3,12 @@
 use libc::{O_ACCMODE, O_CREAT, O_DIRECTORY, O_EXCL, O_PATH, O_TMPFILE, O_TRUNC, S_IFDIR, S_IFLNK};
 use sedge_pal::file::path::OpenHow;
 
-use super::layers::{below, optional};
+use super::known::{Descent, LowerPath};
+use super::layers::optional;
 use super::lower::open_beneath;
 use super::mount::{Mount, Node, Side, place_of};
 use super::records::{Flags, Inode, id_of_inode};
-use crate::base::path::{goes_up, names};
+use crate::base::path::goes_up;
 use crate::base::prelude::*;
 use crate::fs::host::HostFs;
 use crate::vfs::{
@@ -110,25 +111,15 @@ impl Mount<'_> {
         let Some(mut start) = self.node(from)?.filter(|_| !goes_up(path)) else { return Ok(None) };
         let mut rest = path;
         if let Node::Lower(lower, S_IFDIR) = &start {
-            let (mut at, mut has_stub) = (lower.clone(), true);
-            let all: Vec<_> = names(path).collect();
-            let mut hidden = None;
-            for (index, name) in all.iter().enumerate() {
-                let next = below(&at, name);
-                let known = if has_stub { self.records.name(&next)? } else { None };
-                if known.is_some_and(|known| known.is_hidden()) {
-                    hidden = Some(all[index]);
-                    break;
-                }
-                (at, has_stub) = (next, known.is_some());
+            let mut at = LowerPath::from_slice(lower);
+            let descent = self.descend(&mut at, path)?;
+            let is_there = || self.layers.lower.stat(&at).is_ok_and(|it| it.is_directory());
+            start = Node::Lower(at.to_vec(), S_IFDIR);
+            match descent {
+                Descent::Untouched => return Ok(is_there().then_some(start)),
+                Descent::Stubbed => return Ok(Some(start)),
+                Descent::Before(left) => rest = left,
             }
-            let Some(name) = hidden else {
-                let is_there =
-                    has_stub || self.layers.lower.stat(&at).is_ok_and(|it| it.is_directory());
-                return Ok(is_there.then_some(Node::Lower(at, S_IFDIR)));
-            };
-            (start, rest) =
-                (Node::Lower(at, S_IFDIR), &path[name.as_ptr().addr() - path.as_ptr().addr()..]);
         }
         let found =
             self.upper_of(&start).and_then(|it| open_beneath(&it.host, rest, O_PATH | O_DIRECTORY));

@@ -19,11 +19,7 @@ impl Overlay<'_> {
         let (inode, lower) =
             match self.find_as(path, open.map_or_else(|| self.layers.lower.stat(path), Ok))? {
                 (Some(inode), lower) => (inode, lower),
-                (None, lower) => {
-                    let stat = lower.ok_or(ENOENT)?;
-                    let inode = self.layers.lower_number(stat.identity());
-                    return Ok(Stat { device: self.layers.device(), inode, ..stat });
-                }
+                (None, lower) => return Ok(self.layers.as_shown(lower.ok_or(ENOENT)?)),
             };
         let stub = match is_directory && !inode.has(Flags::REMOVED) {
             true if lower.is_some() && !inode.has(Flags::HAS_STATUS) => None,

@@ -31,6 +31,7 @@ pub(crate) fn create_thread(task: &Task, args: &CloneArgs) -> Result<Pid> {
         // Another thread may have given this one a filter since.
         let inherit = |new: &Thread| {
             new.set_observer(Observers::PEERS, task.is_observed_by(Observers::PEERS));
+            new.set_observer(Observers::PAGER, task.is_observed_by(Observers::PAGER));
             new.set_seccomp(task.thread().seccomp());
         };
         let begin = move |task: &Task| child.return_from_clone(task);

@@ -78,7 +78,7 @@ fn mmap(
         space.admit(limits::on_memory(task), placement, len, is_data(protection, flags))?;
         space.map(placement, len, protection, flags, content, source)
     };
-    let mapper = Mapper { offset, len, is_shared: flags.is_shared(), map: &|host| map(Some(host)) };
+    let mapper = Mapper { offset, len, protection, flags, map: &|host| map(Some(host)) };
     match file.as_deref() {
         Some(file) if !file.is_plain() => file.operations().mmap(task, file, &mapper),
         file => map(file.map(|file| &file.host)),
@@ -149,6 +149,7 @@ fn mremap(
         }
     }
 
+    task.subsystems().try_for_each(|subsystem| subsystem.remapping(task, old.start))?;
     let mut space = task.memory().lock();
     if space.mapped_runs(&(old.start..old.start.saturating_add(PAGE))).is_empty() {
         return Err(EFAULT);

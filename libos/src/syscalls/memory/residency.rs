@@ -90,6 +90,7 @@ fn remap_file_pages(
     let range = page_range(GuestAddr(page_floor(address.0)), page_floor(len))
         .ok()
         .filter(|_| protection == 0);
+    task.subsystems().try_for_each(|subsystem| subsystem.remapping(task, address.0))?;
     // The lock keeps the mapping from being replaced meanwhile.
     let mut space = task.memory().lock();
     range.iter().for_each(|range| space.attachments.forget(range));

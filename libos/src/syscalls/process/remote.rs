@@ -4,6 +4,7 @@ use core::cmp::Ordering;
 
 use sedge_pal::process::remote::{self, Spans};
 
+use crate::base::abi::Buffers;
 use crate::base::prelude::*;
 use crate::base::registry::Table;
 use crate::process::Task;
@@ -30,13 +31,23 @@ fn transfer(
     task: &Task,
     pid: Pid,
     flags: u64,
+    remote: Buffers,
     copy: impl Fn(HostPid) -> Result<u64>,
 ) -> Result<u64> {
     if flags != 0 {
         return Err(EINVAL);
     }
     match inspected(task, pid) {
-        Ok((_, host)) => copy(host),
+        Ok((process, host)) => {
+            let copied = copy(host);
+            let is_short =
+                copied.map_or_else(|it| it == EFAULT, |len| remote.exceeds(len as usize));
+            if is_short && crate::ptrace::memory::load_pages(task, &process) {
+                copy(host)
+            } else {
+                copied
+            }
+        }
         // Linux looks at the lists first, as the host does before it finds no process 0.
         Err(error) => copy(HostPid::NONE).map_err(|host| if host == ESRCH { error } else { host }),
     }
@@ -51,7 +62,7 @@ fn process_vm_readv(
     remote_count: u64,
     flags: u64,
 ) -> Result<u64> {
-    transfer(task, pid, flags, |host| {
+    transfer(task, pid, flags, Buffers::Many(remote, remote_count as usize), |host| {
         remote::read_memory(host, Spans(local, local_count), Spans(remote, remote_count))
     })
 }
@@ -65,7 +76,7 @@ fn process_vm_writev(
     remote_count: u64,
     flags: u64,
 ) -> Result<u64> {
-    transfer(task, pid, flags, |host| {
+    transfer(task, pid, flags, Buffers::Many(remote, remote_count as usize), |host| {
         remote::write_memory(host, Spans(local, local_count), Spans(remote, remote_count))
     })
 }

@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Key, NODE, Node, Result, Storage};
+use super::{Key, NODE, Node, Result, Storage, Tag};
 
 pub(super) type Nonce = [u8; 32];
 
@@ -37,6 +37,11 @@ pub(super) fn derive(key: &Key, nonce: &Nonce) -> Key {
     const LABEL: &[u8] = b"SGX-PROTECTED-FS-METADATA-KEY";
     const PADDING: [u8; 64 - LABEL.len()] = [0; _];
     sedge_cipher::cmac(key, &[&1u32.to_le_bytes(), LABEL, &PADDING, nonce, &128u32.to_le_bytes()])
+}
+
+/// The key of a record in the log. Its input differs from that of [`derive`] in the first byte.
+pub(super) fn derive_for_record(key: &Key, before: &Tag, nonce: &[u8; 16]) -> Key {
+    sedge_cipher::cmac(key, &[b"SEDGE_LOG_RECORD", before, nonce])
 }
 
 /// Random keys, fetched several at a time.

@@ -1,7 +1,7 @@
 //! The journal, which lies in the file itself, far behind the last node.
 //!
 //! ```text
-//! | base: the nodes as of the last checkpoint | appended nodes | hole | slots | index |
+//! | base: the nodes as of the last checkpoint | appended nodes | hole | slots | log | index |
 //! ```
 //!
 //! Between checkpoints no node of the *base* is written, so a power cut cannot harm it. Nor does a
@@ -25,6 +25,10 @@ const MAGIC: [u8; 16] = *b"SEDGE_JOURNAL_1\n";
 /// How many nodes it can hold. Each may need a second slot for the length of a commit.
 const CAPACITY: usize = 495;
 const SLOTS: u64 = 1024;
+/// Slot 0 is left to the log.
+const FIRST_SLOT: u64 = 1;
+/// The most nodes that the commit of a full log writes.
+const LOG_COMMIT: usize = 32;
 /// The round of a journal that must stay as it is.
 const CLOSED: u64 = u64::MAX;
 
@@ -87,9 +91,17 @@ pub(super) struct Commit {
     pub moves: bool,
 }
 
+impl Commit {
+    /// That of its header.
+    pub fn tag(&self) -> Tag {
+        header::tag(&self.nodes[&0])
+    }
+}
+
 impl Journal {
-    pub fn find(storage: &dyn Storage) -> Result<Option<Self>> {
-        let (end, mut node) = (storage.count()?.saturating_sub(1), Box::new([0; NODE]));
+    /// `end` is the file's last node.
+    pub fn find(storage: &dyn Storage, end: u64) -> Result<Option<Self>> {
+        let mut node = Box::new([0; NODE]);
         if end == 0 || !storage.read(end, &mut node)? || !node.starts_with(&MAGIC) {
             return Ok(None);
         }
@@ -114,11 +126,24 @@ impl Journal {
             storage.keep(commit.old_count)?;
         }
         let replaced = commit.nodes.range(..commit.old_count).count() as u64;
-        let least = commit.old_count.max(commit.count) + replaced;
+        let least = commit.old_count.max(commit.count) + FIRST_SLOT + replaced;
         let wanted = least + (2 * least).clamp(ROOM.0, ROOM.1);
-        let count = commit.old_count.into();
+        let end = wanted.min(storage.limit()?.saturating_sub(1)).max(least);
+        Self::empty(storage, end, base_tag, commit.old_count)
+    }
+
+    /// An empty and closed one in the place of one that is settled or torn, whose log it keeps.
+    pub fn restart(storage: &dyn Storage, base_tag: Tag, count: u64) -> Result<Self> {
+        let end = storage.count()?.saturating_sub(1);
+        let this = Self { round: CLOSED, ..Self::empty(storage, end, base_tag, count)? };
+        // The old index must not lead to slots that are used again.
+        this.write_index(storage).map(|()| this)
+    }
+
+    fn empty(storage: &dyn Storage, end: u64, base_tag: Tag, count: u64) -> Result<Self> {
+        let count = count.into();
         Ok(Self {
-            end: wanted.min(storage.limit()?.saturating_sub(1)).max(least),
+            end,
             is_own: true,
             round: storage.round()?,
             summary: Summary { base_tag, base_count: count, tag: base_tag, count, moves: 0.into() },
@@ -129,6 +154,16 @@ impl Journal {
     /// Whether this instance wrote it, in which case no power cut has come since.
     pub fn is_own(&self) -> bool {
         self.is_own
+    }
+
+    /// The node that holds the index.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Whether the commit of a full log would need no checkpoint first.
+    pub fn can_take_log(&self) -> bool {
+        self.slots.len() + LOG_COMMIT <= CAPACITY && self.span() + LOG_COMMIT as u64 <= self.end
     }
 
     pub fn moves(&self) -> bool {
@@ -166,7 +201,7 @@ impl Journal {
     }
 
     fn depth(&self) -> u64 {
-        self.slots.values().max().map_or(0, |slot| slot + 1)
+        self.slots.values().max().map_or(FIRST_SLOT, |slot| slot + 1)
     }
 
     /// How many nodes it needs before the index.
@@ -178,11 +213,11 @@ impl Journal {
     pub fn add(&mut self, storage: &dyn Storage, commit: &Commit) -> Result<bool> {
         let mut is_taken = [false; SLOTS as usize];
         self.slots.values().for_each(|&slot| is_taken[slot as usize] = true);
-        let free = (0..SLOTS).filter(|&slot| !is_taken[slot as usize]);
+        let free = (FIRST_SLOT..SLOTS).filter(|&slot| !is_taken[slot as usize]);
         let mut next = self.clone();
         next.slots.split_off(&commit.count);
         next.slots.extend(commit.nodes.range(..self.first_free()).map(|(&it, _)| it).zip(free));
-        next.summary.tag = header::tag(&commit.nodes[&0]);
+        next.summary.tag = commit.tag();
         next.summary.count = commit.count.into();
         if commit.moves {
             (next.summary.moves, next.round) = (1.into(), CLOSED);
@@ -220,6 +255,12 @@ impl Journal {
 
     /// Makes the content the new base, on the disk, and ends the journal.
     pub fn checkpoint(&mut self, storage: &dyn Storage) -> Result<()> {
+        self.settle(storage)?;
+        Ok(storage.keep(self.count())?)
+    }
+
+    /// The same, but it leaves the file as long as it is.
+    pub fn settle(&mut self, storage: &dyn Storage) -> Result<()> {
         // Should this be cut short, the journal is all that makes the file whole.
         if self.is_own && self.round != CLOSED {
             self.round = CLOSED;
@@ -234,7 +275,6 @@ impl Journal {
             }
             storage.write(number, &node)?;
         }
-        storage.sync()?;
-        Ok(storage.keep(self.count())?)
+        Ok(storage.sync()?)
     }
 }
