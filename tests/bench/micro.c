@@ -1,7 +1,7 @@
-// micro WORK [heap=MIB] [fds=N] [maps=N] [threads=N] [size=N] [path=PATH] [cd=PATH] [warm=SECONDS]
+// micro WORK [heap=MIB] [fds=N] [maps=N] [threads=N] [children=N] [size=N] [path=PATH] [cd=PATH] [warm=SECONDS]
 // Repeats one operation, checks each result, and prints the nanoseconds that one takes.
-// The options first load the process with dirty memory, open files, mappings or idle threads. Some work
-// takes a size or a path. It is repeated untimed for as long as `warm` says.
+// The options first load the process with dirty memory, open files, mappings, idle threads or children.
+// Some work takes a size or a path. It is repeated untimed for as long as `warm` says.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
@@ -155,6 +155,41 @@ static void do_cat(long count) {
         CHECK(len == 0 && total > 0 && close(fd) == 0);
     }
 }
+
+static void do_head(long count) {
+    char text[100];
+    REPEAT(count) {
+        int fd = open(path, O_RDONLY);
+        CHECK(read(fd, text, sizeof text) == sizeof text && close(fd) == 0);
+    }
+}
+
+// A file of `size` MiB, which the first call makes.
+static int large_file(void) {
+    static int fd;
+    static char block[1 << 20];
+    if (!fd) {
+        fd = open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
+        REPEAT(size) CHECK(write(fd, memset(block, 'x', sizeof block), sizeof block) == sizeof block);
+        CHECK(fsync(fd) == 0 && unlink(path) == 0);
+    }
+    started = now();
+    return fd;
+}
+
+static void touch_mapping(long count, int syncs) {
+    int fd = large_file();
+    REPEAT(count) {
+        volatile char *bytes = mmap(NULL, size << 20, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        CHECK(bytes != MAP_FAILED && bytes[PAGE] == 'x');
+        if (syncs) CHECK((bytes[PAGE + 1] ^= 1) && fsync(fd) == 0);
+        CHECK(munmap((void *)bytes, size << 20) == 0);
+    }
+}
+
+static void do_touch(long count) { touch_mapping(count, 0); }
+
+static void do_fsync(long count) { touch_mapping(count, 1); }
 
 // It makes its own file, which may so be an encrypted one. Closing that is not timed.
 static void use_new_file(long count, int appends) {
@@ -332,7 +367,8 @@ static const struct {
     {"reread", do_reread},   {"append", do_append},
     {"msg", do_msg},         {"sem", do_sem},
     {"shm", do_shm},         {"mq", do_mq},
-    {"pass", do_pass},
+    {"pass", do_pass},       {"head", do_head},
+    {"touch", do_touch},     {"fsync", do_fsync},
 };
 
 static void *idle(void *running) {
@@ -363,6 +399,11 @@ static void load(const char *option) {
         REPEAT(count) CHECK(pthread_create(&thread, &small, idle, &running) == 0);
         // A thread that is still starting can take a signal that is meant for this one.
         REPEAT(count) CHECK(sem_wait(&running) == 0);
+    } else if (sscanf(option, "children=%ld", &count) == 1) {
+        int ends[2];
+        CHECK(pipe(ends) == 0);
+        // They end with this process.
+        REPEAT(count) if (fork() == 0) _exit(close(ends[1]) || read(ends[0], &count, 1));
     } else if (!strncmp(option, "path=", 5)) {
         path = option + 5;
     } else if (!strncmp(option, "cd=", 3)) {

@@ -37,6 +37,11 @@ fn flat(name: &'static str, light: &'static str, heavy: &'static str) -> Row {
     Row { against: Some(Work::Micro(light, Mounts::Plain)), ..micro(name, 1.0, heavy) }
 }
 
+fn flat_encrypted(name: &'static str, light: &'static str, heavy: &'static str) -> Row {
+    let work = |args| Work::Micro(args, Mounts::Encrypted);
+    Row { against: Some(work(light)), ..row(name, 1.0, work(heavy)) }
+}
+
 fn memory(name: &'static str, kib: f64, kind: &'static str) -> Row {
     Row { name, work: Work::Memory(kind), target: Target::ExtraKib(kib), against: None }
 }
@@ -222,6 +227,7 @@ pub fn all() -> Vec<Row> {
         micro("fork, wait, 1 GiB dirty", 1.1, "fork heap=1024"),
         micro("fork, exec", 1.2, "exec"),
         micro("posix_spawn", 1.2, "spawn"),
+        micro("posix_spawn, 10,000 fds", 1.2, "spawn fds=10000"),
         row("python3 -c pass", 1.2, Work::Program("python", PYTHON_START)),
         wall("the wall", "net = 'host'"),
         wall("the wall, net = \"none\"", "net = 'none'"),
@@ -246,11 +252,13 @@ pub fn all() -> Vec<Row> {
         micro("/proc/self/statm", 2.0, "cat path=/proc/self/statm maps=6000 threads=100"),
         micro("/proc/self/status", 2.0, "cat path=/proc/self/status maps=6000 threads=100"),
         micro("/proc/self/smaps", 2.0, "cat path=/proc/self/smaps maps=2000"),
+        micro("/proc/self/smaps_rollup", 2.0, "cat path=/proc/self/smaps_rollup maps=2000"),
         row("ps, 50 processes", 1.5, Work::Program("bash", PS)),
         micro("System V queue", 2.0, "msg"),
         micro("System V queue, 100 queued", 2.0, "msg size=100"),
         micro("System V semaphore", 2.0, "sem"),
         micro("System V semaphore, one of 100", 2.0, "sem size=100"),
+        micro("System V shmat, shmdt", 2.0, "shm"),
         micro("POSIX queue", 2.0, "mq"),
         micro("passing a file", 2.0, "pass"),
         micro("passing a socket", 2.0, "pass size=1"),
@@ -275,6 +283,28 @@ pub fn all() -> Vec<Row> {
         flat("flat: mmap, 1k to 10k mappings", "mmap maps=1000", "mmap maps=10000"),
         flat("flat: signal, 1k to 10k threads", "signal threads=1000", "signal threads=10000"),
         flat("flat: thread, 1k to 10k threads", "thread threads=1000", "thread threads=10000"),
+        flat(
+            "flat: head of maps, 1k to 10k mappings",
+            "head path=/proc/self/maps maps=1000",
+            "head path=/proc/self/maps maps=10000",
+        ),
+        flat(
+            "flat: /proc/net/tcp, 20 to 200 processes",
+            "cat path=/proc/net/tcp children=20",
+            "cat path=/proc/net/tcp children=200",
+        ),
+        flat("flat: queue, 20 to 200 messages", "msg size=20", "msg size=200"),
+        flat("flat: semaphore, sets of 100 to 1k", "sem size=100", "sem size=1000"),
+        flat_encrypted(
+            "flat: encrypted mmap, 5 to 50 MiB",
+            "touch path=secret/file size=5",
+            "touch path=secret/file size=50",
+        ),
+        flat_encrypted(
+            "flat: encrypted fsync, 5 to 50 MiB",
+            "fsync path=secret/file size=5",
+            "fsync path=secret/file size=50",
+        ),
         Row {
             against: Some(among_mounts(10)),
             ..row("flat: stat, 10 to 100 mounts", 1.0, among_mounts(100))

@@ -105,6 +105,21 @@ impl Config {
         self.mounts.iter().any(|mount| mount.filesystem == "trusted")
     }
 
+    /// Whether the host's files carry the guest's owners, set-ID bits and file capabilities.
+    pub(crate) fn has_real_owners(&self) -> bool {
+        self.container.is_some()
+    }
+
+    /// Whether the mounts stand for those that an engine has made, in this order and with these flags.
+    pub(crate) fn has_real_mounts(&self) -> bool {
+        self.container.is_some()
+    }
+
+    /// Linux's `SIGNAL_UNKILLABLE`: a container's pid 1 gets only the signals that it handles.
+    pub(crate) fn is_unkillable(&self, pid: Pid) -> bool {
+        pid == 1 && self.container.is_some()
+    }
+
     /// Whether the host's checks of files are laxer than those for the first user.
     pub(crate) fn has_host_capabilities(&self) -> bool {
         self.container.as_ref().is_some_and(|container| container.has_capabilities)

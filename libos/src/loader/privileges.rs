@@ -29,7 +29,7 @@ impl Inode {
         }
         let (has, (uid, gid)) = (|bits| self.mode & bits == bits, self.owners);
         let may_have_any = task.registry().ownership.has(Uses::FILE_CAPABILITIES)
-            || task.config().container.is_some()
+            || task.config().has_real_owners()
             || self.dentry.mount(task).is_some_and(|mount| mount.lower.is_some());
         let is_asked = may_have_any && task.credentials().heeds_file_capabilities();
         Ok(Grant {

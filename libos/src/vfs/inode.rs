@@ -37,7 +37,7 @@ impl Dentry {
     /// Whether set-ID bits and file capabilities have no effect. In a read-only mount of the host's
     /// they are meant for the host's users, and no guest can have given them.
     pub fn is_nosuid(&self, task: &impl Context) -> bool {
-        if let Some(file) = self.host_file().filter(|_| task.config().container.is_some()) {
+        if let Some(file) = self.host_file().filter(|_| task.config().has_real_owners()) {
             return file.host.statfs().is_ok_and(|it| it.flags & libc::ST_NOSUID != 0);
         }
         let is_hosts = |mount: &MountSpec| mount.read_only && mount.lower.is_none();

@@ -147,7 +147,7 @@ impl<'a> HostInode<'a> {
     /// A directory that the user has made set-group-ID stays so for as long as the guest leaves it so.
     /// A container's becomes so on the host.
     fn host_permissions(&self, wanted: Owners) -> u32 {
-        let allowed = if self.caller.config().container.is_some() { !0 } else { self.status.mode };
+        let allowed = if self.caller.config().has_real_owners() { !0 } else { self.status.mode };
         let kept = if self.status.file_type() == S_IFDIR { allowed & S_ISGID } else { 0 };
         let (plain, config) = (wanted.mode & (0o1777 | kept), self.caller.config());
         let is_widened = is_in_overlay(config, self.origin)
@@ -332,7 +332,7 @@ impl<'a> NewInode<'a> {
         inode.set_capabilities(None)?;
         inode.set(Owners { mode: self.owners.mode | inode.status.mode & 0o1777, ..self.owners })?;
         let (Owners { uid, gid, .. }, given) = (self.owners, &inode.status);
-        if self.caller.config().container.is_some() && (uid, gid) != (given.uid, given.gid) {
+        if self.caller.config().has_real_owners() && (uid, gid) != (given.uid, given.gid) {
             // The record stands for whoever has seen the inode meanwhile, and if the host refuses.
             let _ = inode.fd.set_owners(uid, gid);
         }

@@ -204,7 +204,7 @@ pub(super) fn change_owners(caller: &dyn Caller, file: &File, uid: u32, gid: u32
     }
     let inode = HostInode::of(caller, file)?;
     let old = inode.guest_status();
-    let is_real = config.container.is_some() && file.origin.mount.is_some();
+    let is_real = config.has_real_owners() && file.origin.mount.is_some();
     let host_gid = match gid {
         _ if is_real => gid,
         _ if inode.status.uid != config.host_uid => SAME,

@@ -40,10 +40,9 @@ fn collect(
     rows: &mut Vec<Row>,
 ) -> Result<()> {
     let (root, mount) = (&anchor.dentry, anchor.dentry.origin().mount);
-    let is_container = task.config().container.is_some();
+    let is_real = task.config().has_real_mounts();
     if let (Some(index), Some(spec)) = (mount.filter(|_| mount != outer), root.mount(task)) {
-        let access =
-            if root.is_read_only(task) || is_container && spec.read_only { "ro" } else { "rw" };
+        let access = if root.is_read_only(task) || is_real && spec.read_only { "ro" } else { "rw" };
         let (own_device, mut id, mut parent) = (
             crate::vfs::numbers::shown(task, root.stat(task)?.identity()).0,
             id(index),
@@ -72,7 +71,7 @@ fn collect(
                 source: filesystem.into(),
                 superblock_options: access.into(),
             };
-            if let Some([root, options, _, source, others]) = on_host.filter(|_| is_container) {
+            if let Some([root, options, _, source, others]) = on_host.filter(|_| is_real) {
                 let is_shown = |it: &&str| !["ro", "rw", "nosymfollow"].contains(it);
                 let options = str::from_utf8(options).unwrap_or_default().split(',');
                 row.options = Vec::from_iter(options.filter(is_shown)).join(",");
@@ -111,8 +110,7 @@ pub(crate) fn rows(task: &Task) -> Result<Vec<Row>> {
     let host = Source::Task(HostTask::current_thread(), "mountinfo").read().unwrap_or_default();
     let mut rows = Vec::new();
     collect(task, &host, task.mounts().root(), None, &mut rows)?;
-    if task.config().container.is_some() {
-        // In the order in which they were made.
+    if task.config().has_real_mounts() {
         rows.sort_by_key(|row| row.id);
     }
     Ok(rows)

@@ -32,10 +32,8 @@ pub(crate) fn take(task: &Task, wanted: SigSet) -> Option<SigInfo> {
     }
 }
 
-/// Linux's `SIGNAL_UNKILLABLE`: a container's pid 1 gets only the signals that it handles.
 fn is_spared(task: &Task, action: &Action, signal: i32) -> bool {
-    task.pid() == 1
-        && task.config().container.is_some()
+    task.config().is_unkillable(task.pid())
         && action.handler == Handler::DEFAULT
         && !SigSet::UNBLOCKABLE.has(signal)
         && !task.is_traced()

@@ -69,8 +69,7 @@ fn send_to_other(
 ) -> Result<()> {
     match is_job_control(task, target, info.signal) {
         _ if target.is_reaper() => Ok(()),
-        _ if target.pid == 1
-            && task.config().container.is_some()
+        _ if task.config().is_unkillable(target.pid)
             && [libc::SIGKILL, libc::SIGSTOP].contains(&info.signal) =>
         {
             Ok(())
