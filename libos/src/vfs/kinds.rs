@@ -111,8 +111,13 @@ impl Operations {
 
     /// `stat` is that of `host`.
     pub(super) fn recognize_as(host: &HostFd, stat: Stat) -> Self {
-        let has_content = stat.is_directory() || stat.file_type() == libc::S_IFREG && stat.size > 0;
-        if has_content || host.is_path().unwrap_or(true) {
+        let is_plain = match (stat.file_type(), stat.size) {
+            (libc::S_IFDIR, _) | (libc::S_IFREG, 1..) => true,
+            // It is recognized by its options, of which an `O_PATH` fd has none.
+            (libc::S_IFSOCK, _) => false,
+            _ => host.is_path().unwrap_or(true),
+        };
+        if is_plain {
             return Self::plain();
         }
         let appearance = Appearance::with(host, stat);

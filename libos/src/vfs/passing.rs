@@ -24,10 +24,10 @@ use crate::base::state::encode;
 
 /// A thread in an instance.
 pub(crate) trait Peer: Context {
-    /// It says whether there are any notes.
+    /// It says whether there are any notes and envelopes.
     fn registry(&self) -> &Registry;
 
-    /// It holds them.
+    /// It holds the notes.
     fn rundir(&self) -> &RunDir;
 }
 
@@ -54,6 +54,7 @@ fn decrypt(key: Key, mut all: Vec<u8>) -> Option<Vec<u8>> {
 /// Prepares `file` for whichever process will receive it. Gives the fd to send, if not its own.
 pub(crate) fn pack(task: &impl Peer, file: &File) -> Result<Option<HostFd>> {
     if !file.operations().is_host_object() {
+        task.registry().has_envelopes.store(1, SeqCst);
         let (bytes, fds) = Inherited::record(|| encode(file));
         return envelope::seal(&encrypt(task.config().passing_key, bytes)?, &fds).map(Some);
     }
@@ -76,6 +77,7 @@ pub(crate) fn pack(task: &impl Peer, file: &File) -> Result<Option<HostFd>> {
 pub(crate) fn unpack(task: &impl Peer, host: HostFd) -> Result<File> {
     let (origin, stat) = likely_origin(task, task.registry(), &host)?;
     if stat.file_type() == libc::S_IFSOCK
+        && task.registry().has_envelopes.load(SeqCst) != 0
         && let Some((bytes, fds)) = envelope::open(&host)?
         && let Some(bytes) = decrypt(task.config().passing_key, bytes)
     {
