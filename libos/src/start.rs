@@ -162,6 +162,9 @@ fn begin<S: Start>(
     let table: &'static Registry = registry.attach()?;
     let member = add(table, &config)
         .map_err(|error| if error == EAGAIN { StartError::Full } else { error.into() })?;
+    for stat in inherited.iter().flat_map(HostFd::stat) {
+        vfs::passing::note_arrival(&config, table, &stat);
+    }
     let inherit = |host: HostFd| OpenFd {
         fd: Fd(host.number()),
         file: Arc::new(File::recognize(host, Origin::default())),

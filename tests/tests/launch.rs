@@ -220,3 +220,16 @@ fn a_path_that_has_ended_in_a_link_is_looked_up_afresh() {
         done";
     assert_eq!(text(&Host::new().shell(script).stdout), "d,f,,d,,,d,");
 }
+
+#[test]
+fn a_socket_that_is_given_is_listed_whoever_owns_it() {
+    let host = Host::new();
+    let [given, other] = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let ports = [&given, &other].map(|it| format!(":{:04X} ", it.local_addr().unwrap().port()));
+    // Only root can give it away.
+    let _ = std::os::unix::fs::fchown(&given, Some(12345), None);
+    let mut command = host.command(&host.manifest("/bin/cat"));
+    let output = command.arg("/proc/net/tcp").stdin(std::os::fd::OwnedFd::from(given)).output();
+    let table = output.unwrap().stdout;
+    assert_eq!(ports.map(|port| text(&table).contains(&port)), [true, false]);
+}

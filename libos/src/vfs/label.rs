@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::dentry::{Dentry, Handle};
-use super::file::{File, FileOperations, Location, Operations};
+use super::file::{File, Location, Operations};
 use super::origin::{Origin, VirtualPath};
 use crate::base::error::unsupported;
 use crate::base::prelude::*;
@@ -64,12 +64,6 @@ impl Label {
 
     pub fn closes_on_exec(&self) -> bool {
         self.flags & CLOSES_ON_EXEC != 0
-    }
-
-    /// Tells most files from those of this kind, without a look at their description.
-    pub fn may_be<K: FileOperations>(&self) -> bool {
-        let len = self.description.end.wrapping_sub(self.description.start);
-        size_of::<K>() != 0 || len == K::name().len() as u64
     }
 
     pub fn host_fd(&self) -> i32 {

@@ -16,7 +16,7 @@ use super::context::Context;
 use super::file::{File, Operations};
 use super::likely_origin::likely_origin;
 use super::origin::Origin;
-use crate::base::config::Key;
+use crate::base::config::{Config, Key};
 use crate::base::prelude::*;
 use crate::base::registry::Registry;
 use crate::base::rundir::RunDir;
@@ -73,9 +73,17 @@ pub(crate) fn pack(task: &impl Peer, file: &File) -> Result<Option<HostFd>> {
     Ok(None)
 }
 
+/// For each fd that comes from another process.
+pub(crate) fn note_arrival(config: &Config, registry: &Registry, stat: &Stat) {
+    if stat.file_type() == libc::S_IFSOCK && stat.uid != config.host_uid {
+        registry.has_foreign_sockets.store(1, SeqCst);
+    }
+}
+
 /// The file that a host fd was to its sender. It fails only for want of host fds.
 pub(crate) fn unpack(task: &impl Peer, host: HostFd) -> Result<File> {
     let (origin, stat) = likely_origin(task, task.registry(), &host)?;
+    note_arrival(task.config(), task.registry(), &stat);
     if stat.file_type() == libc::S_IFSOCK
         && task.registry().has_envelopes.load(SeqCst) != 0
         && let Some((bytes, fds)) = envelope::open(&host)?

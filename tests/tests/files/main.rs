@@ -122,9 +122,10 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
     const LAYOUTS: [&[&str]; 3] = [&[], &["."], &["a/b", "b/a", "c", "c/a", "b/f"]];
     let (_dir, dir) = build(&["tests/files/model.c"]);
     let program = dir.join("program");
-    for seed in (1..=6).map(|seed| seed.to_string()) {
+    let check = |seed: String| {
+        let own = dir.join(&seed);
         // No path goes up so far that it leaves `dir`.
-        let tree = dir.join("d/".repeat(16)).join(&seed);
+        let tree = own.join("d/".repeat(6));
         fs::create_dir_all(&tree).unwrap();
         let native =
             |step: &str| output(Command::new(&program).args([step, &seed]).current_dir(&tree));
@@ -145,7 +146,7 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
                 let manifest = manifest.clone().start_dir(&tree);
                 let point = |name| tree.join(name).canonicalize().unwrap();
                 let manifest = layout.iter().map(point).fold(manifest, mount);
-                let run = under_sedge(&dir, &manifest, &[step, &seed]);
+                let run = under_sedge(&own, &manifest, &[step, &seed]);
                 let mut command = Command::new(run.get_program());
                 let found =
                     output(command.arg(sedge_tests::without(&[without])).args(run.get_args()));
@@ -155,5 +156,8 @@ fn paths_resolve_as_on_the_host_in_random_trees() {
                 assert_eq!(found.len(), expected.len());
             }
         }
-    }
+    };
+    std::thread::scope(|scope| {
+        (1..=6).for_each(|seed| _ = scope.spawn(move || check(seed.to_string())))
+    });
 }

@@ -66,6 +66,8 @@ pub struct Registry {
     pub(crate) has_polled_queues: AtomicU32,
     /// The same for an fd that has been passed with a note.
     pub(crate) has_passing_notes: AtomicU32,
+    /// The same for a socket that has come in and that another user of the host owns.
+    pub(crate) has_foreign_sockets: AtomicU32,
     /// The same for one that has been passed in an envelope.
     pub(crate) has_envelopes: AtomicU32,
     /// Not zero once a thread has been traced, or a process has shared a table with another.
@@ -118,6 +120,7 @@ sedge_pal::shareable!(Registry {
     has_watches,
     has_polled_queues,
     has_passing_notes,
+    has_foreign_sockets,
     has_envelopes,
     has_traced,
     has_shared,

@@ -1,12 +1,11 @@
 //! The host's tables of sockets, cut down to those that the guest's fds hold.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use core::sync::atomic::Ordering::SeqCst;
 
 use sedge_pal::broker::{self, Duties};
 use sedge_pal::system::procfs::{HostTask, Source};
 
-use super::file::SocketFile;
-use super::gateway::RelayedSocket;
 use super::unix;
 use crate::base::prelude::*;
 use crate::base::registry::PID_MAX;
@@ -14,12 +13,14 @@ use crate::base::text;
 use crate::process::Task;
 use crate::vfs::FdTable;
 
+/// The column of an Internet socket's user.
+const UID: usize = 7;
+
 /// A host fd that stands for one of the guest's.
 #[derive(Clone, Copy)]
 pub(crate) struct Holder {
     pub process: HostTask,
     pub fd: i32,
-    may_be_socket: bool,
 }
 
 /// Those of all the instance's fd tables, the caller's first. A table is read when its turn comes.
@@ -32,10 +33,12 @@ pub(crate) fn holders(task: &Task) -> impl Iterator<Item = Holder> {
         let process = if member.pid == task.pid() { HostPid::CURRENT } else { member.host };
         let process = HostTask { process, thread: Some(thread) };
         let peek = |address, to: &mut [u8]| task.peek_into(&member, tid, address, to);
-        Some(FdTable::read_labels(labels, peek).ok()?.into_iter().map(move |(_, label)| {
-            let may_be_socket = label.may_be::<SocketFile>() || label.may_be::<RelayedSocket>();
-            Holder { process, fd: label.host_fd(), may_be_socket }
-        }))
+        Some(
+            FdTable::read_labels(labels, peek)
+                .ok()?
+                .into_iter()
+                .map(move |(_, label)| Holder { process, fd: label.host_fd() }),
+        )
     };
     let all = 1..=registry.id_count().min(PID_MAX as u64 - 1) as Pid;
     [task.tid()].into_iter().chain(all.rev()).filter_map(table).flatten()
@@ -65,7 +68,6 @@ impl Row {
 
     /// The user of an Internet socket, and its column.
     pub fn user(&self, task: &Task) -> (u32, usize) {
-        const UID: usize = 7;
         (task.config().guest_uid(text::decimal(self.word(UID)).unwrap_or(0)), UID)
     }
 
@@ -90,10 +92,16 @@ pub(crate) fn read(task: &Task, name: &str) -> Result<(Vec<u8>, Vec<Row>)> {
     let with_inode = |line| Some((line, text::decimal::<u64>(text::words(line).nth(column)?)?));
     let mut lines = text::lines(&table);
     let heading = lines.next().unwrap_or_default().into();
+    // To seek another user's socket would take a look at every fd of the instance.
+    let takes_any = name == "unix"
+        || task.config().has_real_owners()
+        || task.registry().has_foreign_sockets.load(SeqCst) != 0;
+    let user = |line| text::words(line).nth(UID).and_then(text::decimal);
+    let lines = lines.filter(|line| takes_any || user(line) == Some(task.config().host_uid));
     // A socket that no fd holds has no inode.
     let lines = Vec::from_iter(lines.filter_map(with_inode).filter(|&(_, inode)| inode != 0));
     let mut sought = BTreeSet::from_iter(lines.iter().map(|&(_, inode)| inode));
-    let (mut held, mut holders) = (BTreeMap::new(), holders(task).filter(|it| it.may_be_socket));
+    let (mut held, mut holders) = (BTreeMap::new(), holders(task));
     while !sought.is_empty()
         && let Some(holder) = holders.next()
     {

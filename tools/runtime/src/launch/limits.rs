@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use sedge_libos::config::MountSpec;
 
 /// `None` is no limit.
@@ -16,14 +16,7 @@ pub struct SoftLimits {
 /// Raises this process's soft limits to its hard ones, and gives what they were at first.
 pub fn lift() -> &'static SoftLimits {
     static CALLERS: OnceLock<SoftLimits> = OnceLock::new();
-    let lift = |resource| {
-        let old = getrlimit(resource);
-        if old.current != old.maximum {
-            // If this fails, the limit binds Sedge too.
-            let _ = setrlimit(resource, Rlimit { current: old.maximum, ..old });
-        }
-        old.current
-    };
+    let lift = |resource| crate::host::lift_limit(resource).current;
     CALLERS.get_or_init(|| SoftLimits {
         file_size: lift(Resource::Fsize),
         data: lift(Resource::Data),
