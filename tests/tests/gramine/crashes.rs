@@ -132,7 +132,9 @@ fn a_thousand_exits_and_kills_lose_nothing() {
 }
 
 fn power_cuts(count: u32, kernel: &str) {
-    let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(1));
+    // The machine sees the target directory.
+    let scratch = Scratch::within(env!("CARGO_TARGET_TMPDIR"));
+    let mut random = fastrand::Rng::with_seed(1);
     write_manifest(&scratch, Path::new("/disk"), "loader.env.OWN_DISK = '1'");
     let machine = || {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/vm/run"));

@@ -52,7 +52,11 @@ struct Ran {
 
 impl Scratch {
     fn new() -> Self {
-        let scratch = Self(tempfile::tempdir_in("/var/tmp").unwrap());
+        Self::within("/var/tmp")
+    }
+
+    fn within(parent: &str) -> Self {
+        let scratch = Self(tempfile::tempdir_in(parent).unwrap());
         scratch.link("program", program());
         scratch
     }
