@@ -45,7 +45,8 @@ TEMPLATE = """/* Written by hot.py, for {compiler}, and Cargo.lock {lock}.
 SECTIONS {{
   .text.hot : {{
     sedge_hot_code = .;
-    *(.text.sedge_* .text.main .rodata.cst* .rodata.*sedge_libos* .rodata.*sedge_pal* .rodata.*btree*)
+    *(.text.sedge_* .text.main .rodata.cst* .rodata.*sedge_libos* .rodata.*sedge_pal* \
+.rodata.*btree*)
 {hot}
     sedge_hot_code_end = .;
   }}
