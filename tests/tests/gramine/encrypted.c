@@ -330,7 +330,7 @@ CASE(file_shows_small_appends_after_a_kill) {
 // What is not touched is not decrypted, so damage there goes unnoticed. /raw is the same directory.
 CASE(damage_shows_in_a_mapping_where_it_is_touched) {
     enum { GUARD_INSTALL = 102 };
-    if (madvise(map_shared(PAGE), PAGE, GUARD_INSTALL)) return;
+    NEEDS(madvise(map_shared(PAGE), PAGE, GUARD_INSTALL) == 0);
     close(open_large());
     MUST(pwrite(MUST(open("/raw/f", O_WRONLY)), "damage", 6, 10 * PIECE + PIECE / 4));
     int fd = MUST(open("f", O_RDWR));

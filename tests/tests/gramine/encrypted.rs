@@ -116,7 +116,12 @@ fn damage_gives_errors_that_name_it() {
 #[test]
 fn a_mapping_and_its_fsync_decrypt_only_what_is_touched() {
     let scratch = with_mount(&format!("{MOUNT}, {{ path = '/raw', uri = 'file:enc' }}"));
-    scratch.pass("damage_shows_in_a_mapping_where_it_is_touched");
+    let ran =
+        scratch.run(&["gramine-direct", "app", "damage_shows_in_a_mapping_where_it_is_touched"]);
+    assert!(ran.status == 0 && !ran.stdout.is_empty(), "{ran:?}");
+    if ran.stdout.contains("NEEDS") {
+        sedge_tests::not_judged("this host cannot guard the pages of a file");
+    }
 }
 
 #[test]
